@@ -1,0 +1,1 @@
+"""Translators from model formats to the graph. Internal."""

@@ -1,0 +1,1 @@
+"""Rewrites of the graph, and its division into fused groups. Internal."""

@@ -1,0 +1,1 @@
+"""From a fused group to tile IR and its tiling model. Internal."""

@@ -1,0 +1,1 @@
+"""Printers from tile IR to code for one kind of machine. Internal."""
