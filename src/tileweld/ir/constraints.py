@@ -1,0 +1,56 @@
+"""What a graph under construction has learnt about its sizes, and the guards that make it true."""
+
+from __future__ import annotations
+
+from ..errors import TileweldError
+from .graph import Guard
+from .sizes import Atom, Expr, Size, Symbol, atoms, proves, substitute, symbols, terms_of
+
+
+class Equalities:
+    """Replacements of atoms, applied in the order in which they were learnt."""
+
+    def __init__(self, rules: tuple[tuple[Atom, Size], ...] = ()) -> None:
+        self.rules = list(rules)
+        self._seen: dict[Size, tuple[Size, int]] = {}  # a size's form after so many rules
+
+    def resolve(self, size: Size) -> Size:
+        if not isinstance(size, Expr):
+            return size
+        result, applied = self._seen.get(size, (size, 0))
+        for atom, replacement in self.rules[applied:]:
+            if isinstance(result, Expr) and atom.key in result.key:
+                result = substitute(result, {atom: replacement})
+        self._seen[size] = (result, len(self.rules))
+        return result
+
+
+def _solve(zero: Size) -> tuple[Atom, Size] | None:
+    """An atom of `zero == 0` and what it equals. Later symbols give way to earlier ones."""
+    found: list[tuple[Atom, Size]] = []
+    for atom in atoms(zero):
+        if (sign := terms_of(zero).get((atom,))) in (1, -1):
+            value = atom - zero * sign
+            circular = atom in (symbols(value) if isinstance(atom, Symbol) else atoms(value))
+            if not circular and proves(value):
+                found.append((atom, value))
+    return max(found, key=lambda rule: (isinstance(rule[0], Symbol), len(rule[0].key), rule[0].key), default=None)
+
+
+class Constraints(Equalities):
+    def __init__(self) -> None:
+        super().__init__()
+        self.guards: list[Guard] = []
+        self._guarded: set[tuple[Size, str, Size]] = set()
+
+    def require(self, left: Size, relation: str, right: Size, message: str, may_broadcast: bool = False) -> None:
+        left, right = self.resolve(left), self.resolve(right)
+        slack = right - left
+        if slack == 0 or (relation == "<=" and proves(slack)) or (left, relation, right) in self._guarded:
+            return
+        if isinstance(left, int) and isinstance(right, int):
+            raise TileweldError(message.replace("{left}", str(left)).replace("{right}", str(right)))
+        self._guarded.add((left, relation, right))
+        self.guards.append(Guard(left, relation, right, message, may_broadcast))
+        if relation == "==" and (rule := _solve(slack)):
+            self.rules.append(rule)

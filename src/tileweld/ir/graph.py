@@ -1,0 +1,187 @@
+"""The graph: immutable nodes of a few kinds, over tensors with symbolic shapes.
+
+Nothing broadcasts implicitly. An index expression in a node is written in that node's own `axes_of(shape)`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from .dtypes import DType
+from .ops import Array, Op, Reduction
+from .sizes import Atom, Size, Symbol, axis, text, total
+
+Shape: TypeAlias = tuple[Size, ...]
+
+
+@lru_cache(maxsize=1 << 12)
+def axes_of(shape: Shape) -> Shape:
+    """The index of an element of a tensor of this shape."""
+    return tuple(axis(f"i{position}", extent) for position, extent in enumerate(shape))
+
+
+def strides_of(shape: Sequence[Size]) -> Shape:
+    """Row-major, in elements."""
+    strides: list[Size] = [1]
+    for extent in reversed(shape[1:]):
+        strides.append(strides[-1] * extent)
+    return tuple(reversed(strides))[: len(shape)]
+
+
+def flat_index(index: Sequence[Size], shape: Sequence[Size]) -> Size:
+    return total(i * step for i, step in zip(index, strides_of(shape), strict=True))
+
+
+@dataclass(frozen=True, order=True)
+class Origin:
+    """The op in the user's model that a node comes from. Both texts are the user's."""
+
+    position: int  # in the model's order
+    op: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.op} {self.name!r}" if self.name else self.op
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    dtype: DType
+    shape: Shape
+    inputs: tuple[Node, ...]
+    origin: Origin | None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def attributes(self) -> dict[str, Any]:
+        """The fields that this kind of node adds."""
+        return {f.name: getattr(self, f.name) for f in fields(self)[len(fields(Node)) :]}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.dtype}{list(self.shape)}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Input(Node):
+    position: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Constant(Node):
+    value: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Iota(Node):
+    """Each element is an integer expression of its own index and of sizes."""
+
+    value: Size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pointwise(Node):
+    op: Op
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class View(Node):
+    """The input's element at `index` where every expression in `where` is >= 0, and `fill` elsewhere."""
+
+    index: Shape
+    where: Shape = ()
+    fill: float = 0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gather(Node):
+    """Like a view of the first input, but each None in `index` is read from the next of the other inputs.
+
+    Those have this node's shape. A negative value counts from the end, and one out of range fails the run.
+    """
+
+    index: tuple[Size | None, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Concat(Node):
+    axis: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduce(Node):
+    """The reduced axes stay, with extent 1."""
+
+    reduction: Reduction
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MatMul(Node):
+    """[..., m, k] by [..., k, n], with equal leading sizes."""
+
+
+@dataclass(frozen=True)
+class Guard:
+    """What must hold of the sizes for a build to apply. Guards are checked in order."""
+
+    left: Size
+    relation: str  # "==" or "<="
+    right: Size
+    message: str  # with {left} and {right}
+    may_broadcast: bool = False  # if one side is 1, the inputs are valid and need another build
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An input as the caller passes it. Each of its symbols stands nowhere else in the signature."""
+
+    name: str
+    dtype: DType
+    dims: tuple[int | Symbol, ...]
+
+
+@dataclass(frozen=True)
+class Graph:
+    parameters: tuple[Parameter, ...]
+    outputs: tuple[tuple[str, Node], ...]
+    guards: tuple[Guard, ...]
+    labels: Mapping[Symbol, str]  # the user's name for each symbol; only a hint
+    equalities: tuple[tuple[Atom, Size], ...] = ()  # follow from the guards; `unify` applies them, in order
+    nodes: tuple[Node, ...] = field(init=False)  # those that the outputs need, producers first
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "nodes", producers_first(node for _, node in self.outputs))
+
+    def label(self, size: Size) -> int | str:
+        """A size in the user's names."""
+        if isinstance(size, int):
+            return size
+        return text(size, lambda var: self.labels.get(var, var.name) if isinstance(var, Symbol) else var.name)
+
+    def __str__(self) -> str:
+        names = {node: f"%{number}" for number, node in enumerate(self.nodes)}
+        lines = [f"guard {guard.left} {guard.relation} {guard.right}" for guard in self.guards]
+        for node in self.nodes:
+            shown = {} if isinstance(node, Constant) and node.value.size > 4 else node.attributes()
+            words = [*(names[x] for x in node.inputs), *(f"{key}={value}" for key, value in shown.items())]
+            kind = type(node).__name__.lower()
+            lines.append(f"{names[node]}: {node.dtype}{list(node.shape)} = {kind} {', '.join(words)}")
+        return "\n".join([*lines, *(f"output {name!r} = {names[node]}" for name, node in self.outputs)])
+
+
+def producers_first(roots: Iterable[Node]) -> tuple[Node, ...]:
+    done: dict[Node, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            done[node] = None
+        elif node not in done:
+            stack.append((node, True))
+            stack.extend((operand, False) for operand in reversed(node.inputs))
+    return tuple(done)
