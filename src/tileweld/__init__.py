@@ -1,1 +1,3 @@
 """A tensor graph compiler."""
+
+__version__ = "0.1.0"
