@@ -1,0 +1,173 @@
+"""Times the matmul routines on one thread, as a share of the FMA peak measured beside them.
+
+    python benchmarks/contract.py [packed] [strided] [--isa NAME] [--seconds S]
+
+Constant weights cycle through 64 MB of huge pages, so that they come from memory as they do in a real model.
+"""
+
+import argparse
+import ctypes
+import itertools
+import mmap
+import os
+import shlex
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tileweld.targets import cpu
+from tileweld.targets.cpu.contract import contract_unit, packed_elements, register_tile
+from tileweld.targets.cpu.isa import Isa, runnable
+
+WEIGHT_BYTES = 64 << 20
+HUGE_PAGE = 2 << 20
+SAMPLE_FLOPS = 5e7  # under a millisecond, so that most samples miss the scheduler's interruptions
+
+ENCODER_WEIGHTS = [(384, 384), (384, 1536), (1536, 384), (768, 768), (768, 3072), (3072, 768)]
+ENCODER_ROWS = [1, 4, 16, 128, 1232]
+# name, m, n, k, a_row, b_k, b_n
+STRIDED = [
+    *[("Q K^T", m, n, k, 1152, 1, 1152) for m, n, k in [(16, 16, 32), (77, 77, 32), (128, 128, 32), (197, 197, 64)]],
+    *[("Q K^T", m, n, k, 384, 1, 384) for m, n, k in [(96, 1500, 64), (4, 512, 64), (1, 512, 64), (1, 512, 128)]],
+    *[("P V", m, n, k, k, 1152, 1) for m, n, k in [(16, 32, 16), (77, 32, 77), (128, 32, 128), (197, 64, 197)]],
+    *[("P V", m, n, k, k, 384, 1) for m, n, k in [(96, 64, 1500), (4, 64, 512), (1, 64, 512), (1, 128, 512)]],
+    *[("A B", m, 256, 1024, 1024, 1024, 1) for m in (1, 16, 192)],
+    *[("A B^T", m, 256, 1024, 1024, 1, 1024) for m in (1, 16, 192)],
+]
+
+DRIVER = """
+#include "contract.h"
+#include "vector.h"
+
+/* 12 independent chains: more than the latency of an FMA times the pipes that run it. */
+#define CHAINS(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11)
+#define START(i) vf32 sum##i = tw_load_f32(seed + i);
+#define STEP(i) sum##i = sum##i * x + y;
+#define GATHER(i) y += sum##i;
+float peak(int64_t steps, const float *seed) {
+    vf32 x = tw_load_f32(seed), y = tw_load_f32(seed + 1);
+    CHAINS(START)
+    while (steps--) { CHAINS(STEP) }
+    CHAINS(GATHER)
+    return tw_fold_add_f32(y);
+}
+
+void packed(int64_t count, int64_t m, int64_t n, int64_t k, int64_t tile_n, const float *a, const float *b, float *c) {
+    for (; count--; b += k * n)
+        for (int64_t j = 0; j < n; j += tile_n)
+            tw_contract_packed(m, n - j < tile_n ? n - j : tile_n, k, a, k, b + j * k, c, tile_n);
+}
+
+void strided(int64_t count, int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const float *b,
+             int64_t b_k, int64_t b_n, float *c) {
+    while (count--) tw_contract(m, n, k, a, a_row, b, b_k, b_n, c, (n + TW_LANES - 1) / TW_LANES * TW_LANES);
+}
+"""
+
+
+def build(isa: Isa, folder: Path) -> ctypes.CDLL:
+    (folder / "contract.c").write_text(contract_unit(isa))
+    (folder / "driver.c").write_text(DRIVER)
+    flags = ["-O2", "-ffp-contract=fast", "-fno-math-errno", "-Wno-psabi", "-shared", "-fPIC", *isa.flags]
+    include = Path(cpu.__file__).parent / "include"
+    compiler = shlex.split(os.environ.get("CC", "cc"))
+    subprocess.run([*compiler, *flags, f"-I{include}", "contract.c", "driver.c", "-o", "c.so"], cwd=folder, check=True)
+    return ctypes.CDLL(str(folder / "c.so"))
+
+
+def on_huge_pages(elements: int) -> np.ndarray:
+    """Random values: zeros would draw less power, and so run at a higher clock, than real weights."""
+    memory = mmap.mmap(-1, 4 * elements + 2 * HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    whole = np.frombuffer(memory, np.float32)
+    array = whole[-whole.ctypes.data % HUGE_PAGE // 4 :][:elements]
+    return np.random.default_rng(0).random(dtype=np.float32, out=array)
+
+
+def bind(function: Callable[..., object], *arguments: int | np.ndarray) -> Callable[[], float]:
+    """A call that returns its own duration."""
+    words = [ctypes.c_int64(x.ctypes.data if isinstance(x, np.ndarray) else x) for x in arguments]
+
+    def call() -> float:
+        start = time.perf_counter()
+        function(*words)
+        return time.perf_counter() - start
+
+    return call
+
+
+class Bench:
+    def __init__(self, isa: Isa, library: ctypes.CDLL, seconds: float) -> None:
+        self.isa, self.library, self.seconds = isa, library, seconds
+        self.weights = on_huge_pages(WEIGHT_BYTES // 4)
+        self.a, self.c = on_huge_pages(1232 * 3072), on_huge_pages(1 << 20)
+
+    def rates(self, samples: Sequence[Callable[[], float]], flops: float) -> tuple[float, float]:
+        """GFLOP/s of the samples, taken in turn, and of the peak. The lower quartile of the times counts, because
+        the very best is a sample whose weights happened to be cached."""
+        steps = 100_000
+        peak = bind(self.library.peak, steps, self.a)
+        times, peaks = [], []
+        end = time.perf_counter() + self.seconds
+        for index, sample in enumerate(itertools.cycle(samples)):
+            times.append(sample())
+            if index % 4 == 0:
+                peaks.append(peak())
+            if time.perf_counter() > end:
+                break
+        return flops / np.quantile(times, 0.25) / 1e9, steps * 24 * self.isa.lanes / np.quantile(peaks, 0.25) / 1e9
+
+    def packed(self, m: int, k: int, n: int, tile_m: int, tile_n: int) -> tuple[float, float]:
+        """A sample is one row of tiles, on as many matrices as fill `SAMPLE_FLOPS`."""
+        size = packed_elements(k, n, self.isa)
+        count = max(1, int(SAMPLE_FLOPS / (2 * max(tile_m, 16) * k * n)))
+        samples = [
+            bind(self.library.packed, count, tile_m, n, k, tile_n, self.a[i * k :], self.weights[start:], self.c)
+            for start in range(0, len(self.weights) - count * size, count * size)
+            for i in range(0, m - tile_m + 1, tile_m)
+        ]
+        return self.rates(samples, 2 * count * tile_m * k * n)
+
+    def strided(self, m: int, n: int, k: int, a_row: int, b_k: int, b_n: int) -> tuple[float, float]:
+        count = max(1, int(SAMPLE_FLOPS / (2 * max(m, 8) * k * n)))
+        sample = bind(self.library.strided, count, m, n, k, self.a, a_row, self.weights, b_k, b_n, self.c)
+        return self.rates([sample], 2 * count * m * k * n)
+
+
+def report_packed(bench: Bench) -> None:
+    print(f"{'packed':8}{'m':>6}{'k':>6}{'n':>6}{'GFLOP/s':>9}{'peak':>7}{'share':>7}{'GB/s of B':>11}")
+    for m, (k, n) in itertools.product(ENCODER_ROWS, ENCODER_WEIGHTS):
+        tile_m = m if m <= 128 else 16 * register_tile(bench.isa).rows
+        rate, peak = bench.packed(m, k, n, tile_m, 192)
+        print(f"{'':8}{m:6}{k:6}{n:6}{rate:9.1f}{peak:7.1f}{rate / peak:7.0%}{2 * rate / tile_m:11.1f}")
+
+
+def report_strided(bench: Bench) -> None:
+    print(f"{'strided':8}{'m':>6}{'k':>6}{'n':>6}{'GFLOP/s':>9}{'peak':>7}{'share':>7}")
+    for name, m, n, k, *strides in STRIDED:
+        rate, peak = bench.strided(m, n, k, *strides)
+        print(f"{name:8}{m:6}{k:6}{n:6}{rate:9.1f}{peak:7.1f}{rate / peak:7.0%}")
+
+
+def main() -> None:
+    reports = {"packed": report_packed, "strided": report_strided}
+    isas = {isa.name: isa for isa in runnable()}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("reports", nargs="*", metavar="|".join(reports), default=list(reports))
+    parser.add_argument("--isa", choices=isas, default=next(iter(isas)))
+    parser.add_argument("--seconds", type=float, default=0.3, help="for each shape")
+    options = parser.parse_args()
+    if unknown := set(options.reports) - set(reports):
+        parser.error(f"no report is called {', '.join(unknown)}")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(isas[options.isa], build(isas[options.isa], Path(folder)), options.seconds)
+        for name in options.reports:
+            reports[name](bench)
+
+
+if __name__ == "__main__":
+    main()

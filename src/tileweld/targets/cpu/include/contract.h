@@ -1,0 +1,20 @@
+/* One thread's share of a float32 matmul: c[m, n] = a[m, k] @ b[k, n], for any m, n, k >= 0. Strides count elements.
+ *
+ * A is read in place, with unit stride along k. Neither operand needs more than its element's alignment, and
+ * nothing before an operand's first element or past its last is read.
+ *
+ * C is scratch, aligned to 64 bytes, and is overwritten. c_row is a multiple of TW_LANES and at least n. The lanes
+ * that round each row up to a whole vector are overwritten too, with values that mean nothing and may be NaN. */
+#ifndef TW_CONTRACT_H
+#define TW_CONTRACT_H
+#include <stdint.h>
+
+/* B is a run of whole panels from `pack`, best aligned to 64 bytes. The panels that follow it in memory are
+ * prefetched, so a thread does well to take them next; they need not exist. */
+void tw_contract_packed(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const float *panels,
+                        float *c, int64_t c_row);
+
+/* B's element (p, j) is b[p * b_k + j * b_n]. Any strides work, and it is fast when either is 1. */
+void tw_contract(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const float *b, int64_t b_k,
+                 int64_t b_n, float *c, int64_t c_row);
+#endif
