@@ -53,7 +53,7 @@ float peak(int64_t steps, const float *seed) {
     CHAINS(START)
     while (steps--) { CHAINS(STEP) }
     CHAINS(GATHER)
-    return tw_fold_add_f32(y);
+    return tw_fold_add_f32(y)[0];
 }
 
 void packed(int64_t count, int64_t m, int64_t n, int64_t k, int64_t tile_n, const float *a, const float *b, float *c) {

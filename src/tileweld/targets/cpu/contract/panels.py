@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .shape import register_tile
 from ..isa import Isa
+from .shape import register_tile
 
 
 def packed_elements(k: int, n: int, isa: Isa) -> int:
