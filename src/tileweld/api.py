@@ -1,0 +1,46 @@
+"""The way in."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from .model import Model
+from .origin import OnnxOrigin
+from .runtime.options import Options, Shapes
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def compile(
+    source: str | os.PathLike[str] | bytes | onnx.ModelProto,
+    *,
+    target: str = "cpu",
+    threads: int | None = None,
+    precision: str = "exact",
+    strict: bool = False,
+    shapes: Shapes | None = None,
+    fuse: bool = True,
+    isa: str | None = None,
+) -> Model:
+    """Compiles an ONNX model for every size of its inputs, or finds it in the cache.
+
+    Args:
+        source: The path of an ONNX file, its bytes, or a `ModelProto`.
+        target: The machine to compile for. The only one is "cpu".
+        threads: The most that a run may use. By default, the cores that this process is allowed.
+        precision: "exact" keeps every type as the model has it.
+        strict: Refuse a model that has any op without a generated kernel.
+        shapes: Fixes or bounds symbolic sizes: `{"batch": 1, "seq": (1, 512)}`, or `{"image": (1, 3, 224, 224)}`.
+        fuse: False turns fusion off, for comparing and debugging.
+        isa: "avx512", "avx2" or "portable". By default $TILEWELD_ISA, or else the best that this CPU runs.
+
+    Raises:
+        UnsupportedError: The model is valid, but tileweld cannot compile it yet.
+        TileweldError: Something is wrong with the file, the model or a keyword.
+    """
+    options = Options.checked(
+        target=target, threads=threads, precision=precision, strict=strict, shapes=shapes, fuse=fuse, isa=isa
+    )
+    return Model(OnnxOrigin(source), options)

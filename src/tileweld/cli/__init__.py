@@ -1,0 +1,1 @@
+"""The `tileweld` command. Internal."""

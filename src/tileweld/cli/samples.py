@@ -1,0 +1,118 @@
+"""Makes up sizes and values for the inputs that the user did not give."""
+
+from __future__ import annotations
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import TileweldError
+from ..ir.program import TensorInfo
+from ..model import Model
+from ..runtime.build import Deferral
+from ..runtime.feeds import names_text, prepare, unknown_name
+
+Feeds = dict[str, NDArray[Any]]
+
+# Nothing declares the range of an integer input, so these are tried until the model accepts one: varied indices,
+# indices into the smallest of tables, and ones, which also serve as divisors.
+_INTEGER_RANGES = ((0, 100), (0, 2), (0, 1), (1, 2))
+_OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+}
+
+
+class Sizes:
+    """The value of each symbol: from --dim, else from a given array, else a default."""
+
+    def __init__(self, inputs: Sequence[TensorInfo], dims: Mapping[str, int], given: Feeds) -> None:
+        self._inputs = inputs
+        self.known = dict(dims)
+        self.defaults: dict[str, int] = {}
+        self._used: dict[str, None] = {}
+        for info in inputs:
+            for text, size in zip(info.shape, given[info.name].shape if info.name in given else (), strict=False):
+                if isinstance(text, str) and self.known.setdefault(text, size) != size and text in dims:
+                    raise TileweldError(f"--dim sets {text} to {dims[text]}, but it is {size} in input {info.name!r}")
+        self.shapes = {info.name: tuple(map(self._size, info.shape)) for info in inputs}
+        for name in dims.keys() - self._used.keys():
+            raise TileweldError(unknown_name(name, list(self._used), "dimension"))
+
+    def _size(self, size: int | str) -> int:
+        if isinstance(size, int):
+            return size
+        if size not in self.known and not size.isidentifier():
+            before = dict(self.defaults), dict(self._used)
+            try:  # exporters write sizes such as "past + seq"
+                return max(self._evaluate(ast.parse(size, mode="eval").body), 0)
+            except (SyntaxError, ValueError, RecursionError):
+                self.defaults, self._used = before
+        return self._symbol(size)
+
+    def _evaluate(self, node: ast.expr) -> int:
+        match node:
+            case ast.Constant(value=int(value)):
+                return value
+            case ast.Name(id=name):
+                return self._symbol(name)
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+                return _OPERATORS[type(op)](self._evaluate(left), self._evaluate(right))
+        raise ValueError(node)
+
+    def _symbol(self, name: str) -> int:
+        self._used[name] = None
+        if name in self.known:
+            return self.known[name]
+        leads = any(len(info.shape) > 2 and info.shape[0] == name for info in self._inputs)
+        if re.search("batch", name, re.IGNORECASE) or leads:
+            return self.defaults.setdefault(name, 1)
+        # An image has to survive a network's halvings.
+        spatial = any(len(info.shape) >= 4 and name in info.shape[-2:] for info in self._inputs)
+        return self.defaults.setdefault(name, 64 if spatial and not re.search("seq|past|len", name) else 16)
+
+
+def make_up(model: Model, shapes: Mapping[str, tuple[int, ...]], given: Feeds) -> Feeds:
+    """All of a model's feeds, which it has been seen to accept."""
+    prepare(given, [info for info in model.inputs if info.name in given])
+    missing = [info for info in model.inputs if info.name not in given]
+    if not missing:
+        model.run(given)
+        return given
+    if isinstance(model._first, Deferral) and (needs := [name for name in model._first.needs if name not in given]):
+        raise TileweldError(f"the model's sizes depend on the values of {names_text(needs)}; give each with --input")
+
+    errors = []
+    for bounds in _INTEGER_RANGES if any(info.dtype.kind in "iu" for info in missing) else _INTEGER_RANGES[:1]:
+        random = np.random.default_rng(0)
+        feeds = given | {info.name: _sample(info, shapes[info.name], bounds, random) for info in missing}
+        try:
+            model.run(feeds)
+            return feeds
+        except TileweldError as error:
+            errors.append(error)
+    raise TileweldError(f"{errors[-1]}\nThese inputs were made up; choose others with --dim or --input.")
+
+
+def _sample(
+    info: TensorInfo, shape: tuple[int, ...], bounds: tuple[int, int], random: np.random.Generator
+) -> NDArray[Any]:
+    name = info.name.lower()
+    try:
+        if info.dtype.kind == "b" or "mask" in name:
+            return np.ones(shape, info.dtype)
+        if info.dtype.kind not in "iu":
+            return random.standard_normal(shape, np.float32).astype(info.dtype, copy=False)
+        if re.search("type|segment", name):
+            return np.zeros(shape, info.dtype)
+        if "position" in name and shape and bounds == _INTEGER_RANGES[0]:
+            return np.broadcast_to(np.arange(shape[-1]), shape).astype(info.dtype, order="C")
+        return np.asarray(random.integers(*bounds, shape), info.dtype)
+    except (MemoryError, ValueError) as error:
+        raise TileweldError(f"not enough memory to make up input {info.name!r} of shape {list(shape)}") from error

@@ -1,0 +1,146 @@
+"""A compiled model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from numpy.typing import ArrayLike, NDArray
+
+from .errors import CompilerBug, TileweldError
+from .ir.program import Fault, Kernel, TensorInfo
+from .ir.trace import Trace
+from .runtime import machine
+from .runtime.build import FIRST_FAULT, NO_MEMORY, Build, Deferral
+from .runtime.driver import Origin, Variant, obtain
+from .runtime.feeds import names_text, prepare, shape_text
+from .runtime.options import Options
+from .runtime.shim import Outcome
+from .runtime.toolchain import NoCompiler
+from .targets.cpu.isa import choose
+
+_MAX_VARIANTS = 16  # in memory, each with its weights; the others come back from the cache
+
+
+class Model:
+    """What `tileweld.compile` returns. It runs at any size, from any number of threads, and can be pickled."""
+
+    def __init__(self, origin: Origin, options: Options, on_stage: Callable[[str], None] | None = None) -> None:
+        self._origin, self._options, self._on_stage = origin, options, on_stage
+        self._isa = choose(options.isa)
+        self._machine = machine.describe(options.threads)
+        self._first = self._obtain(Variant())
+        # Least recently used first. Each step on it is atomic, so threads need no lock, which a fork could leave held.
+        self._variants: dict[object, Build | Deferral] = {}
+        self._latest: Build | Deferral = self._first
+        self._call: Callable[[object], Outcome] = self._first.call if isinstance(self._first, Build) else _decline
+        self._second_call: Callable[[object], Outcome] = _decline  # of the latest variant that only fixes sizes
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        """The name, dtype and shape of each input. A size is a number, or the name of a symbol."""
+        return self._first.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        """The name, dtype and shape of each output, in the order that `run` returns them."""
+        return self._first.outputs
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        """The name, source ops and generated code of each fused group.
+
+        A model whose sizes depend on the values of an input has none until it has run.
+        """
+        build = self._first if isinstance(self._first, Build) else self._latest
+        return build.kernels if isinstance(build, Build) else ()
+
+    def run(self, feeds: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
+        """Computes the outputs from a dict of inputs by name. The arrays are new, and the caller's to keep."""
+        outcome = self._call(feeds)
+        if type(outcome) is list:
+            return outcome
+        outcome = self._second_call(feeds)
+        if type(outcome) is list:
+            return outcome
+        return self._run_with_build(feeds)[0]
+
+    def __reduce__(self) -> tuple[type[Model], tuple[Origin, Options]]:
+        # Native code stays behind: the other side may have another CPU, and builds or finds its own.
+        return Model, (self._origin, self._options)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{info.name}: {info.dtype}{shape_text(info.shape)}" for info in infos)
+            for infos in (self.inputs, self.outputs)
+        )
+        return f"<tileweld.Model ({inputs}) -> ({outputs})>"
+
+    def _run_with_build(self, feeds: object) -> tuple[list[NDArray[Any]], Build]:
+        """The slow path: converts inputs, finds the variant that they need, and words errors."""
+        build, variant = self._first, Variant()
+        while True:
+            arrays = prepare(feeds, build.inputs)
+            feeds = arrays
+            if isinstance(build, Deferral):
+                reason = f"sizes depend on the values of {names_text(build.needs)}"
+                narrower = Variant(variant.fixed, {**variant.values, **{name: arrays[name] for name in build.needs}})
+            else:
+                outcome = build.call(arrays)
+                if isinstance(outcome, list):
+                    return outcome, build
+                if outcome is None:
+                    raise TileweldError("an input changed its shape or dtype during the call")
+                reason, axes = _diagnose(build.faults, *outcome)
+                sizes = {(index, axis): arrays[build.inputs[index].name].shape[axis] for index, axis in axes}
+                narrower = Variant({**variant.fixed, **sizes}, variant.values)
+            if (len(narrower.fixed), len(narrower.values)) == (len(variant.fixed), len(variant.values)):
+                raise TileweldError(reason)
+            variant = narrower
+            build = self._variant(variant, reason)
+            # The native call checks fixed sizes, but not values.
+            if isinstance(build, Build) and not variant.values and _has_fixed(build, variant):
+                self._second_call = build.call
+
+    def _variant(self, variant: Variant, reason: str) -> Build | Deferral:
+        key = variant.key()
+        build = self._variants.get(key)
+        if build is None:
+            try:
+                build = self._obtain(variant)
+            except NoCompiler as error:
+                raise TileweldError(f"these inputs need one more build of the model ({reason}), but {error}") from None
+        if build is not self._latest:
+            self._variants.pop(key, None)
+        self._variants[key] = self._latest = build
+        for stale in list(self._variants)[:-_MAX_VARIANTS]:
+            self._variants.pop(stale, None)
+        return build
+
+    def _obtain(self, variant: Variant) -> Build | Deferral:
+        try:
+            return obtain(self._origin, self._options, variant, self._isa, self._machine, Trace(self._on_stage))
+        except MemoryError as error:
+            raise TileweldError(f"not enough memory to compile the model: {error}") from error
+
+
+def _decline(feeds: object) -> None:
+    """Stands for the native call of a build that there is not."""
+
+
+def _has_fixed(build: Build, variant: Variant) -> bool:
+    return all(build.inputs[index].shape[axis] == size for (index, axis), size in variant.fixed.items())
+
+
+def _diagnose(faults: tuple[Fault, ...], status: int, left: int, right: int) -> tuple[str, tuple[tuple[int, int], ...]]:
+    """Why a run failed, and the (input, axis) pairs to fix in a variant that would not."""
+    if status == NO_MEMORY:
+        amount = f"{left:,} bytes" if 0 < left < 2**63 - 1 else "more bytes than can be counted"
+        return f"not enough memory: at these input sizes the model has to allocate {amount}", ()
+    if not 0 <= status - FIRST_FAULT < len(faults):
+        raise CompilerBug(f"a run ended with the unknown status {status}")
+    fault = faults[status - FIRST_FAULT]
+    message = fault.message.replace("{left}", str(left)).replace("{right}", str(right))
+    if fault.broadcast is None or 1 not in (left, right):
+        return message, ()
+    return message, fault.broadcast[0 if left == 1 else 1]

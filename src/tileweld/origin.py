@@ -1,0 +1,139 @@
+"""An ONNX model as the origin of programs. Nothing here imports onnx or the compiler until a build is needed."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .errors import TileweldError, ValuesNeeded
+from .ir.program import Program
+from .ir.trace import Trace
+from .runtime.build import Deferral
+from .runtime.cache import Cache, digest
+from .runtime.digests import bytes_digest, file_digest, sources_digest
+from .runtime.driver import Variant
+from .runtime.options import Options
+from .targets.cpu.isa import Isa
+
+if TYPE_CHECKING:
+    from .frontends.onnx import Source
+
+
+class OnnxOrigin:
+    """A file is not kept in memory. If a variant needs it later, it is read again, and has to be the same."""
+
+    def __init__(self, source: object) -> None:
+        self._content = _path_or_bytes(source)
+        self._identity: str | None = None
+        self._digests: list[str] = []  # of the model and of its external data, as they were first seen
+        self._locations: list[str] = []  # of the external data
+        self._parsed: Source | None = None  # handed from `identify` to `compile`
+
+    def recall(self, cache: Cache) -> str | None:
+        if self._identity is None:
+            try:
+                self._digests = [self._own_digest(cache)]
+            except (OSError, ValueError):
+                self._load()  # the frontend has the words for it
+                raise TileweldError(f"cannot read the model {self._content!r}") from None
+            if note := cache.find("note", self._note_key()):
+                try:
+                    self._settle(note.facts, cache)
+                except OSError:
+                    return None
+        return self._identity
+
+    def identify(self, cache: Cache, trace: Trace) -> str:
+        parsed = self._parse(cache, trace)
+        locations = [os.path.relpath(path, self._folder()) for path in parsed.external_files]
+        try:
+            identity = self._settle(locations, cache)
+        except OSError as error:
+            raise TileweldError(f"cannot read the external data {error.filename}: {error.strerror}") from error
+        cache.note(self._note_key(), locations)
+        self._parsed = parsed
+        return identity
+
+    def compile(self, options: Options, variant: Variant, isa: Isa, trace: Trace) -> Program | Deferral:
+        source, self._parsed = self._parsed or self._parse(Cache(), trace), None
+        with trace.stage("import"):
+            from .compiler import compile_graph
+            from .frontends.onnx import to_graph
+
+            try:
+                graph = to_graph(source, shapes=options.shapes, fixed=variant.fixed, values=variant.values)
+            except ValuesNeeded as needed:
+                return Deferral(needed.names, source.inputs, source.outputs)
+        del source
+        return compile_graph(graph, isa, fuse=options.fuse, trace=trace)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A model in one file travels whole, since the path may mean nothing where it arrives."""
+        state = self.__dict__ | {"_parsed": None}
+        if isinstance(self._content, Path) and not self._locations:
+            try:
+                data = self._content.read_bytes()
+            except OSError:
+                return state  # the cache may still hold its build
+            if [bytes_digest(data)] == self._digests:
+                state["_content"] = data
+        return state
+
+    def _folder(self) -> Path:
+        return self._content.parent if isinstance(self._content, Path) else Path.cwd()
+
+    def _own_digest(self, cache: Cache) -> str:
+        return file_digest(self._content, cache) if isinstance(self._content, Path) else bytes_digest(self._content)
+
+    def _note_key(self) -> str:
+        """For the note that lists the external data, which only parsing can tell."""
+        return digest("external data", sources_digest(), self._digests[0], type(self._content).__name__)
+
+    def _settle(self, locations: list[str], cache: Cache) -> str:
+        self._digests[1:] = [file_digest(self._folder() / location, cache) for location in locations]
+        self._locations, self._identity = locations, digest(*self._digests)
+        return self._identity
+
+    def _load(self) -> Source:
+        from .frontends.onnx import load
+
+        return load(self._content)
+
+    def _parse(self, cache: Cache, trace: Trace) -> Source:
+        """Loads the model, and makes sure that it is the one whose digest names the build."""
+        with trace.stage("read"):
+            source = self._load()
+            if isinstance(self._content, bytes):
+                return source
+            paths = [self._content, *(self._folder() / location for location in self._locations)]
+            try:
+                same = [file_digest(path, cache) for path in paths] == self._digests
+            except OSError:
+                same = False
+            if not same:
+                raise TileweldError(f"{self._content} has changed since it was first read; compile it again")
+            return source
+
+
+def _path_or_bytes(source: object) -> Path | bytes:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if isinstance(source, str | os.PathLike):
+        # Absolute, since the working folder may change before a variant is built. Not resolved, since external data
+        # lies beside the link in the Hugging Face cache, and not beside its target.
+        path = Path(os.fsdecode(source)).absolute()
+        try:
+            return path.read_bytes() if path.is_fifo() else path  # a pipe can be read only once
+        except OSError:
+            return path
+    if (onnx := sys.modules.get("onnx")) and isinstance(source, onnx.ModelProto):
+        try:
+            return bytes(source.SerializeToString())
+        except Exception as error:  # its type depends on the build of protobuf
+            raise TileweldError(
+                f"cannot serialise the ModelProto ({error}); if it is over 2 GB, save it with external data "
+                "and pass the path"
+            ) from error
+    raise TileweldError(f"compile takes a path, bytes or an onnx.ModelProto, not a {type(source).__name__}")

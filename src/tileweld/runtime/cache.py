@@ -1,0 +1,291 @@
+"""The cache: folders named for a digest of what went into them, written atomically and checked when read.
+
+An entry is a folder with some files and a manifest. The manifest holds the checksums of the files and any facts
+that the writer wants back, and its first line is its own checksum. Whatever fails a check is deleted and built again.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import fcntl
+import functools
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+import time
+import warnings
+import zlib
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import platformdirs
+
+from ..errors import TileweldError
+
+Kind = Literal["model", "support", "runtime", "note"]
+
+DEFAULT_LIMIT_MB = 8192
+# The folder may hold the user's files too. Only these names are tileweld's.
+_OURS = re.compile(r"(model|support|runtime|note|partial|lock)-[0-9a-f]{32}(-[0-9a-f]{8})?")
+_CHUNK = 4 << 20  # a checksum's share of a file; it is still in the CPU's cache after the read
+_ABANDONED_S = 6 * 3600
+_LOCK_PATIENCE_S = 120
+
+
+class Damaged(Exception):
+    """An entry is not what was written."""
+
+
+def digest(*parts: str | bytes) -> str:
+    state = hashlib.sha256()
+    for part in parts:
+        data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
+        state.update(len(data).to_bytes(8, "little"))
+        state.update(data)
+    return state.hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    facts: Any
+    files: Mapping[str, tuple[int, list[int]]]  # each one's size, and the CRC-32 of each chunk
+
+    @staticmethod
+    def open(folder: Path) -> Entry:
+        try:
+            checksum, _, body = (folder / "manifest").read_bytes().partition(b"\n")
+        except OSError as error:
+            raise Damaged(folder) from error
+        if checksum != digest(body).encode():
+            raise Damaged(folder)
+        with contextlib.suppress(OSError):  # a read-only cache still serves
+            os.utime(folder)
+        return Entry(folder, **json.loads(body))
+
+    def size(self, name: str) -> int:
+        return self.files[name][0]
+
+    def read(self, name: str) -> bytearray:
+        data = bytearray(self.size(name))
+        self.read_into(name, memoryview(data))
+        return data
+
+    def checked_path(self, name: str) -> Path:
+        self.read(name)
+        return self.folder / name
+
+    def read_into(self, name: str, memory: memoryview, threads: int = 1) -> None:
+        size, checksums = self.files[name]
+
+        def read_chunk(index: int) -> bool:
+            chunk = memory[index * _CHUNK : min((index + 1) * _CHUNK, size)]
+            whole = os.preadv(file.fileno(), [chunk], index * _CHUNK) == len(chunk)
+            return whole and zlib.crc32(chunk) == checksums[index]
+
+        try:
+            with open(self.folder / name, "rb", buffering=0) as file:
+                if min(threads, len(checksums)) > 1:
+                    with ThreadPoolExecutor(min(threads, 8)) as pool:
+                        intact = all(pool.map(read_chunk, range(len(checksums))))
+                else:
+                    intact = all(map(read_chunk, range(len(checksums))))
+        except OSError as error:
+            raise Damaged(self.folder) from error
+        if not intact:
+            raise Damaged(self.folder)
+
+
+class Item(NamedTuple):
+    """Something of tileweld's in the cache folder."""
+
+    used: float
+    path: Path
+    bytes: int
+
+    @property
+    def kind(self) -> str:
+        return self.path.name.partition("-")[0]
+
+
+class Cache:
+    def __init__(self) -> None:
+        self.root = Path(os.environ.get("TILEWELD_CACHE_DIR") or platformdirs.user_cache_dir("tileweld"))
+        self.root = Path(os.path.abspath(os.path.expanduser(self.root)))
+        limit = os.environ.get("TILEWELD_CACHE_MAX_MB") or str(DEFAULT_LIMIT_MB)
+        if not limit.isdecimal():
+            raise TileweldError(f"TILEWELD_CACHE_MAX_MB is {limit!r}; set it to a whole number of megabytes")
+        self.limit = int(limit) << 20
+
+    def find(self, kind: Kind, key: str, builder: str | None = "") -> Entry | None:
+        """The entry that this builder made, or with None, that any builder made."""
+        for root in filter(None, (self.root, _stand_ins.get(self.root))):
+            if builder is None:
+                folders = [root / name for name in _names(root) if name.startswith(f"{kind}-{key}")]
+            else:
+                folders = [root / _name(kind, key, builder)]
+            for folder in filter(os.path.lexists, folders):
+                try:
+                    return Entry.open(folder)
+                except Damaged:
+                    discard(folder)
+        return None
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """An empty folder to fill and publish. Whatever is not published is deleted."""
+        folder = self._writable_root() / f"partial-{os.urandom(16).hex()}"
+        try:
+            folder.mkdir()
+            yield folder
+        except OSError as error:
+            raise TileweldError(
+                f"cannot write to the cache in {folder.parent}: {error.strerror or error}; "
+                "make room there, or set TILEWELD_CACHE_DIR to another folder"
+            ) from error
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def publish(self, scratch: Path, kind: Kind, key: str, builder: str = "", facts: Any = None) -> Entry:
+        """Makes an entry of a scratch folder, in one rename. The checksums make an fsync needless."""
+        files = {path.name: _checksums(path) for path in scratch.iterdir()}
+        body = json.dumps({"facts": facts, "files": files}).encode()
+        (scratch / "manifest").write_bytes(digest(body).encode() + b"\n" + body)
+        folder = scratch.with_name(_name(kind, key, builder))
+        try:
+            scratch.rename(folder)
+        except OSError:
+            # Another process was quicker, and may be reading its entry just now, so that one stays if it is sound.
+            with contextlib.suppress(Damaged):
+                return Entry.open(folder)
+            discard(folder)
+            scratch.rename(folder)
+        # Measuring a full cache takes longer than a small compile. So an entry pays for it with a chance in
+        # proportion to its size, and the cache overshoots by a 256th of its limit in the mean.
+        if int(key[:8], 16) / 2**32 * self.limit <= 256 * (len(body) + sum(size for size, _ in files.values())):
+            self._trim(spare=folder)
+        return Entry(folder, **json.loads(body))
+
+    def note(self, key: str, facts: Any) -> None:
+        """Notes only save time, so a cache that is full or read-only goes without."""
+        if not self._why_unwritable():
+            with contextlib.suppress(TileweldError), self.scratch() as folder:
+                self.publish(folder, "note", key, facts=facts)
+
+    @contextlib.contextmanager
+    def turn(self, key: str) -> Iterator[None]:
+        """Waits while another process builds this key. It only saves work: publishing is safe without it."""
+        path = self._writable_root() / f"lock-{key}"
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):  # not every file system has locks
+                file = stack.enter_context(open(path, "ab"))
+                stack.callback(discard, path)
+                deadline = time.monotonic() + _LOCK_PATIENCE_S  # the holder may be suspended
+                while time.monotonic() < deadline:
+                    try:
+                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    except BlockingIOError:
+                        time.sleep(0.02)
+                    else:
+                        stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # a forked child may share the file
+                        break
+            yield
+
+    def items(self) -> list[Item]:
+        """Least recently used first."""
+        items = []
+        for path in (self.root / name for name in _names(self.root)):
+            with contextlib.suppress(OSError):  # another process may be deleting it
+                parts = [path, *path.iterdir()] if path.is_dir() else [path]
+                items.append(Item(path.lstat().st_mtime, path, sum(part.lstat().st_blocks * 512 for part in parts)))
+        return sorted(items)
+
+    def _trim(self, spare: Path) -> None:
+        items = self.items()
+        excess = sum(item.bytes for item in items) - self.limit
+        for item in items:
+            in_progress = item.kind in ("partial", "lock")
+            if time.time() - item.used > _ABANDONED_S if in_progress else excess > 0 and _evictable(item, spare):
+                discard(item.path)
+                excess -= item.bytes
+
+    def _why_unwritable(self) -> str | None:
+        try:
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)  # private, for it holds code that we run
+        except FileExistsError:
+            return "it is not a folder"
+        except OSError as error:
+            return error.strerror or str(error)
+        return None if os.access(self.root, os.W_OK | os.X_OK) else "it is read-only"
+
+    def _writable_root(self) -> Path:
+        if self.root not in _stand_ins:
+            if not (cause := self._why_unwritable()):
+                return self.root
+            _stand_ins[self.root] = _temporary_root()
+            warnings.warn(
+                f"tileweld cannot use {self.root} as its cache ({cause}), so builds last only as long as this "
+                "process; set TILEWELD_CACHE_DIR to a folder that can be written",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        _stand_ins[self.root].mkdir(mode=0o700, exist_ok=True)  # the process that we were forked from may have ended
+        return _stand_ins[self.root]
+
+
+_stand_ins: dict[Path, Path] = {}  # for cache folders that cannot be written
+
+
+def discard(path: Path) -> None:
+    """Deletes an item, as far as permissions allow. Code that is already loaded from it keeps running."""
+    with contextlib.suppress(OSError):
+        if path.is_dir() and not path.is_symlink():
+            # Renamed first, so that nobody finds half an entry or publishes into the remains of one.
+            shutil.rmtree(path.rename(path.with_name(f"partial-{os.urandom(16).hex()}")))
+        else:
+            path.unlink()
+
+
+def _evictable(item: Item, spare: Path) -> bool:
+    # A process reads the runtime once, so its age says little, and without it no cached model runs.
+    return item.path != spare and (item.kind != "runtime" or time.time() - item.used > 30 * 86400)
+
+
+def _name(kind: Kind, key: str, builder: str) -> str:
+    return f"{kind}-{key}-{builder[:8]}" if builder else f"{kind}-{key}"
+
+
+def _names(root: Path) -> list[str]:
+    try:
+        return sorted(filter(_OURS.fullmatch, os.listdir(root)))
+    except OSError:
+        return []
+
+
+def _checksums(path: Path) -> tuple[int, list[int]]:
+    with open(path, "rb") as file:
+        checksums = [zlib.crc32(chunk) for chunk in iter(functools.partial(file.read, _CHUNK), b"")]
+        return file.tell(), checksums
+
+
+def _temporary_root() -> Path:
+    try:
+        root, owner = Path(tempfile.mkdtemp(prefix="tileweld-")), os.getpid()
+    except OSError as error:
+        raise TileweldError(
+            "found no folder for the cache; set TILEWELD_CACHE_DIR to one that can be written"
+        ) from error
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(root, ignore_errors=True)
+
+    return root

@@ -1,0 +1,111 @@
+"""Gets a build: from the cache if it is there, and by compiling otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from numpy.typing import NDArray
+
+from ..errors import TileweldError
+from ..ir.program import Program
+from ..ir.trace import Trace
+from ..targets.cpu.isa import Isa
+from . import build, shim
+from .build import Build, Deferral
+from .cache import Cache, Damaged, Entry, digest, discard
+from .digests import sources_digest
+from .machine import Machine
+from .options import Options
+from .toolchain import compiler_identity, require_compiler, settings_digest
+
+if TYPE_CHECKING:
+    from .workshop import Workshop
+
+_ATTEMPTS = 3  # another process may evict an entry between its writing and its reading
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What one build takes for granted about its inputs, beyond what the model says."""
+
+    fixed: Mapping[tuple[int, int], int] = field(default_factory=dict)  # sizes, by input and axis
+    values: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+
+    def key(self) -> tuple[object, ...]:
+        values = ((name, array.shape, array.tobytes()) for name, array in self.values.items())
+        return tuple(sorted(self.fixed.items())), tuple(sorted(values))
+
+
+class Origin(Protocol):
+    """Where a model's programs come from."""
+
+    def recall(self, cache: Cache) -> str | None:
+        """A digest of the model, if it can be had without parsing it."""
+
+    def identify(self, cache: Cache, trace: Trace) -> str:
+        """That digest, whatever it takes."""
+
+    def compile(self, options: Options, variant: Variant, isa: Isa, trace: Trace) -> Program | Deferral: ...
+
+
+def obtain(
+    origin: Origin, options: Options, variant: Variant, isa: Isa, machine: Machine, trace: Trace
+) -> Build | Deferral:
+    cache = Cache()
+
+    def key_of(identity: str) -> str:
+        return digest(sources_digest(), settings_digest(), identity, options.key(), repr(variant.key()), isa.name)
+
+    def load(entry: Entry, runtime: shim.Shim, *, cached: bool) -> Build | Deferral | None:
+        try:
+            return build.load(entry, runtime, isa, machine, cached=cached)
+        except Damaged:
+            discard(entry.folder)
+            return None
+
+    builder = compiler_identity()
+    identity = origin.recall(cache)
+    entry = cache.find("model", key_of(identity), builder) if identity else None
+    if entry and (runtime := _cached_runtime(cache, builder)) and (result := load(entry, runtime, cached=True)):
+        return result
+
+    from .workshop import Workshop  # a warm start needs nothing that it imports
+
+    with ExitStack() as stack:
+        workshop = stack.enter_context(Workshop(cache, require_compiler(), isa))
+        key = key_of(identity or origin.identify(cache, trace))
+        stack.enter_context(cache.turn(key))
+        for _ in range(_ATTEMPTS):
+            found = cache.find("model", key, builder)
+            entry = found or _make(origin.compile(options, variant, isa, trace), key, cache, workshop, trace)
+            with trace.stage("load"):
+                runtime = _load_runtime(workshop.runtime.result())
+                if runtime and (result := load(entry, runtime, cached=found is not None)):
+                    return result
+    raise TileweldError(f"what is written to the cache in {cache.root} does not read back; set TILEWELD_CACHE_DIR")
+
+
+def _make(result: Program | Deferral, key: str, cache: Cache, workshop: Workshop, trace: Trace) -> Entry:
+    """A function of its own, so that the program's weights are freed before the packed ones are loaded."""
+    if isinstance(result, Program):
+        return workshop.make(result, key, trace)
+    with cache.scratch() as folder:
+        return cache.publish(folder, "model", key, require_compiler().identity, build.facts_of(result, trace.seconds))
+
+
+def _cached_runtime(cache: Cache, builder: str | None) -> shim.Shim | None:
+    if runtime := shim.loaded():
+        return runtime
+    entry = cache.find("runtime", shim.key(), builder)
+    return _load_runtime(entry) if entry else None
+
+
+def _load_runtime(entry: Entry) -> shim.Shim | None:
+    try:
+        return shim.load(entry)
+    except Damaged:
+        discard(entry.folder)
+        return None

@@ -1,0 +1,103 @@
+"""Puts feeds into the form that kernels read, or says what is wrong with them. Ready feeds never come here."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import TileweldError
+from ..ir.program import TensorInfo
+
+_NAMES_SHOWN = 12
+
+
+def shape_text(shape: Sequence[int | str]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+def names_text(names: Sequence[object]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
+
+
+def unknown_name(name: object, known: Sequence[str], noun: str) -> str:
+    """Says that the model has no such input or dimension, and what it does have."""
+    close = difflib.get_close_matches(str(name), known, n=1)
+    choices = f"its {noun}s are {names_text(known)}" if known else f"it has no {noun}s"
+    return f"the model has no {noun} named {name!r}{f' (did you mean {close[0]!r}?)' if close else ''}; {choices}"
+
+
+def prepare(feeds: object, inputs: Sequence[TensorInfo]) -> dict[str, NDArray[Any]]:
+    """A dict that the native call accepts, in the order of the inputs."""
+    names = [info.name for info in inputs]
+    if not isinstance(feeds, Mapping):
+        raise TileweldError(
+            f"run takes a dict of arrays by input name ({names_text(names) or 'this model has none'}), "
+            f"not a {type(feeds).__name__}"
+        )
+    known = set(names)
+    for name in feeds:
+        if name not in known:
+            raise TileweldError(unknown_name(name, names, "input"))
+    if missing := [name for name in names if name not in feeds]:
+        raise TileweldError(f"no value was given for the input{'s' * (len(missing) > 1)} {names_text(missing)}")
+    return {info.name: _prepare_one(feeds[info.name], info) for info in inputs}
+
+
+def _prepare_one(value: object, info: TensorInfo) -> NDArray[Any]:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise TileweldError(f"input {info.name!r} cannot be read as an array: {error}") from error
+    if type(value) in (list, tuple, bool, int, float):
+        array = _from_python(value, array, info)
+    elif array.dtype.kind == "O" and not isinstance(value, np.ndarray):
+        raise TileweldError(f"input {info.name!r} must be an array of {info.dtype}, not a {type(value).__name__}")
+    elif array.dtype != info.dtype and array.dtype.newbyteorder() != info.dtype:
+        # Even a widening is refused: it would hide a copy in every call, and it often means a mix-up of inputs.
+        raise TileweldError(
+            f"input {info.name!r} has dtype {array.dtype}, but the model takes {info.dtype}; "
+            f"convert it with .astype({info.dtype.name!r})"
+        )
+
+    mismatch = f"its shape is {shape_text(array.shape)}, and the model takes {shape_text(info.shape)}"
+    if array.ndim != len(info.shape):
+        raise TileweldError(f"input {info.name!r} has rank {array.ndim} instead of {len(info.shape)}: {mismatch}")
+    for axis, (size, wanted) in enumerate(zip(array.shape, info.shape, strict=True)):
+        if isinstance(wanted, int) and size != wanted:
+            raise TileweldError(f"input {info.name!r} has size {size} instead of {wanted} on axis {axis}: {mismatch}")
+
+    if array.dtype == info.dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    try:
+        return array.astype(info.dtype, order="C")
+    except MemoryError:
+        raise TileweldError(f"not enough memory for a contiguous copy of input {info.name!r}") from None
+
+
+def _from_python(value: object, array: NDArray[Any], info: TensorInfo) -> NDArray[Any]:
+    """Python's numbers have no dtype. A float may round to the input's; all else has to arrive unchanged."""
+    if not array.size or array.dtype == info.dtype:
+        return array.astype(info.dtype, copy=False)
+    if array.dtype.kind not in "biuf":
+        raise TileweldError(f"input {info.name!r} holds something other than numbers that fit {info.dtype}")
+    with np.errstate(all="ignore"):
+        if info.dtype.kind in "biu":
+            # NumPy reads [1, 2**63] as floats, which would round, so Python's own numbers are converted and compared.
+            array = np.array(value, object)
+            try:
+                converted = array.astype(info.dtype)
+            except (OverflowError, ValueError) as error:
+                raise TileweldError(f"input {info.name!r} holds a number that is no {info.dtype}: {error}") from None
+            lost = converted.astype(object) != array
+        else:
+            converted = array.astype(info.dtype)
+            back = converted.astype(array.dtype)
+            lost = np.isinf(back) & np.isfinite(array) if array.dtype.kind == "f" else back != array
+    if np.any(lost):
+        raise TileweldError(f"input {info.name!r} holds {array[lost][0]}, which {info.dtype} cannot hold")
+    return converted

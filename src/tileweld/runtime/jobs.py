@@ -1,0 +1,87 @@
+"""Runs compiler processes, a few at a time, and leaves none behind."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Self, TypeVar
+
+from ..errors import TileweldError
+
+T = TypeVar("T")
+
+_LINES_SHOWN = 12
+
+
+class Jobs:
+    """Tasks that run in the order given. Leaving the `with` block kills whatever still runs."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self._threads = ThreadPoolExecutor(width, thread_name_prefix="tileweld-build")
+        self._lock = threading.Lock()
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._closed = True
+            for process in self._running:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        self._threads.shutdown(cancel_futures=True)
+
+    def start(self, task: Callable[[], T]) -> Future[T]:
+        return self._threads.submit(task)
+
+    def run(self, command: Sequence[str], folder: Path) -> None:
+        """For a task to call. Everything that the command leaves lying about lands in the folder."""
+        litter = dict.fromkeys(("TMPDIR", "ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(folder))
+        # A file and not a pipe: a child forked by another thread would hold a pipe open for as long as it lives.
+        with open(folder / f"log-{threading.get_ident()}", "w+b") as log:
+            with self._lock:
+                if self._closed:
+                    raise CancelledError
+                try:
+                    # In a group of its own, so that one signal reaches the compiler's children too.
+                    process = subprocess.Popen(
+                        command,
+                        stdin=subprocess.DEVNULL,
+                        stdout=log,
+                        stderr=log,
+                        env=os.environ | litter,
+                        process_group=0,
+                    )
+                except OSError as error:
+                    raise TileweldError(f"cannot start the C compiler {command[0]}: {error.strerror}") from error
+                self._running.add(process)
+            status = process.wait()
+            with self._lock:
+                self._running.remove(process)
+            if status:
+                log.seek(0)
+                raise TileweldError(_complaint(command, status, log.read().decode(errors="replace")))
+
+
+def _complaint(command: Sequence[str], status: int, output: str) -> str:
+    ending = f"was ended by signal {-status}" if status < 0 else f"failed with status {status}"
+    lines = output.splitlines()
+    first_error = next((i for i, line in enumerate(lines) if "error" in line), 0)
+    shown = [line[:300] for line in lines[max(first_error - 2, 0) :][:_LINES_SHOWN]]
+    return "\n".join(
+        [
+            f"the C compiler {ending}: {shlex.join(command)}",
+            *shown,
+            "Set CC to a working gcc or clang. If this is one, the fault is tileweld's; please report it.",
+        ]
+    )

@@ -1,0 +1,73 @@
+"""Loads the native runtime, once for each process, so that all models share its threads and its memory."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import TileweldError, UnsupportedError
+from .cache import Damaged, Entry, digest
+from .digests import PACKAGE, sources_digest
+from .toolchain import INCLUDE, settings_digest
+
+SOURCES = PACKAGE / "runtime" / "native"
+LIBRARY = "runtime.so"
+
+# The outputs; or the status and the two details of a failed run; or None for feeds that are not in native form.
+Outcome = list[NDArray[Any]] | tuple[int, int, int] | None
+
+
+class Shim(NamedTuple):
+    """The functions of shim.c."""
+
+    bind: Callable[..., Callable[[object], Outcome]]
+    allocate: Callable[[int, np.dtype[np.uint8]], NDArray[np.uint8]]
+    after_fork: Callable[[], None]
+
+
+# Threads that race to load it all take the first. A lock could be left held by a fork.
+_loaded: list[Shim] = []
+
+
+def key() -> str:
+    return digest(sources_digest(SOURCES), (INCLUDE / "abi.h").read_bytes(), settings_digest())
+
+
+def loaded() -> Shim | None:
+    return _loaded[0] if _loaded else None
+
+
+def load(entry: Entry) -> Shim:
+    if not _loaded:
+        path = entry.checked_path(LIBRARY)
+        with loading(path):
+            start = ctypes.PyDLL(str(path)).tw_shim
+        start.argtypes, start.restype = (ctypes.py_object, ctypes.c_ssize_t), ctypes.py_object
+        functions = start(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API, object.__basicsize__)
+        if functions is None:
+            raise UnsupportedError(f"tileweld needs NumPy 2, and this is NumPy {np.__version__}")
+        _loaded.append(Shim(*functions))
+        os.register_at_fork(after_in_child=_loaded[0].after_fork)
+    return _loaded[0]
+
+
+@contextmanager
+def loading(library: Path) -> Iterator[None]:
+    """Words the failure to load a library that has passed its checks."""
+    try:
+        yield
+    except OSError as error:
+        if not library.exists():
+            raise Damaged(library.parent) from error  # evicted this instant, by another process
+        raise TileweldError(
+            f"cannot load compiled code from the cache: {error}. If that file system is mounted noexec, "
+            "set TILEWELD_CACHE_DIR to a folder on another"
+        ) from error

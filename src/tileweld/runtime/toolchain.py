@@ -1,0 +1,97 @@
+"""Finds a C compiler, and words its command lines."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import platform
+import shlex
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import TileweldError
+from .cache import digest
+from .digests import PACKAGE
+
+INCLUDE = PACKAGE / "targets" / "cpu" / "include"
+FLAGS = (
+    "-std=gnu11",
+    "-O2",
+    "-ffp-contract=fast",
+    "-fno-math-errno",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fno-stack-protector",
+    "-Wno-psabi",
+)
+
+
+class NoCompiler(TileweldError):
+    """Something has to be built, and there is nothing to build it with."""
+
+
+def extra_flags() -> tuple[str, ...]:
+    """What the test suite adds to every command, such as a sanitizer."""
+    return tuple(os.environ.get("TILEWELD_TEST_CFLAGS", "").split())
+
+
+def settings_digest() -> str:
+    """Of all that shapes native code, except its source, its instruction set and its compiler."""
+    return digest(platform.machine(), *FLAGS, *extra_flags())
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    identity: str  # changes when the compiler does
+
+    @staticmethod
+    def at(executable: str, *arguments: str) -> Compiler:
+        # Asking it for its version would cost a warm start a process.
+        real = os.path.realpath(executable)
+        status = os.stat(real)
+        identity = digest(real, str(status.st_size), str(int(status.st_mtime)), *arguments)
+        return Compiler((os.path.abspath(executable), *arguments), identity)
+
+    def compile_command(self, source: Path, output: Path, flags: Sequence[str] = ()) -> list[str]:
+        return [*self.command, *FLAGS, *flags, *extra_flags(), f"-I{INCLUDE}", "-c", str(source), "-o", str(output)]
+
+    def link_command(self, objects: Sequence[Path], output: Path) -> list[str]:
+        # The interpreter has loaded libc already, and linking to it makes zig build its stubs, for seconds.
+        # A sanitizer does need its library.
+        libraries = extra_flags() or ("-nostdlib",)
+        return [*self.command, "-shared", *libraries, *map(str, objects), "-o", str(output)]
+
+
+def require_compiler() -> Compiler:
+    """$CC, else the system's compiler, else the one in the ziglang wheel."""
+    if chosen := os.environ.get("CC", "").strip():
+        try:
+            name, *arguments = [chosen] if shutil.which(chosen) else shlex.split(chosen)
+        except ValueError:
+            name, arguments = chosen, []
+        if path := shutil.which(name):
+            return Compiler.at(path, *arguments)
+        raise NoCompiler(f"CC is set to {chosen!r}, which is not a program; set it to a C compiler, or unset it")
+    for name in ("cc", "gcc", "clang"):
+        if path := shutil.which(name):
+            return Compiler.at(path)
+    spec = importlib.util.find_spec("ziglang")
+    if spec and spec.origin and (path := shutil.which(Path(spec.origin).with_name("zig"))):
+        # With no target, zig uses every feature of this CPU, whichever instruction set was asked for.
+        libc = "gnu" if platform.libc_ver()[0] == "glibc" else "musl"
+        return Compiler.at(path, "cc", "-target", f"{platform.machine()}-linux-{libc}", "-g0")
+    raise NoCompiler(
+        "no C compiler was found; install gcc or clang (on Debian or Ubuntu: apt install gcc), "
+        "or run `pip install ziglang`, or set CC"
+    )
+
+
+def compiler_identity() -> str | None:
+    """None if there is no compiler, and so whatever the cache holds has to do."""
+    try:
+        return require_compiler().identity
+    except NoCompiler:
+        return None

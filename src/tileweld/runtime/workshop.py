@@ -1,0 +1,115 @@
+"""Turns C into cache entries. What all models share is built in the background, while the passes run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+from ..ir.program import Program
+from ..ir.trace import Trace
+from ..targets.cpu.isa import Isa
+from ..targets.cpu.support import support_units
+from . import build, shim
+from .cache import Cache, Damaged, Entry, digest, discard
+from .digests import sources_digest
+from .jobs import Jobs
+from .machine import usable_cores
+from .toolchain import INCLUDE, Compiler, settings_digest
+
+# Starting a compiler and parsing the headers takes as long as compiling about this many characters of kernels.
+_WORTH_A_PROCESS = 2000
+_OBJECT = "unit.o"
+
+
+def batches(units: Sequence[str], cores: int) -> list[str]:
+    """Joins units into a few texts of about equal length, the longest first."""
+    # Length is a rough guide to compile time, so each core gets two batches, and whichever is free takes the next.
+    count = min(len(units), 1 if cores == 1 else 2 * cores, 1 + sum(map(len, units)) // _WORTH_A_PROCESS)
+    groups: list[list[str]] = [[] for _ in range(count)]
+    lengths = [0] * count
+    for unit in sorted(units, key=len, reverse=True):
+        shortest = lengths.index(min(lengths))
+        groups[shortest].append(unit)
+        lengths[shortest] += len(unit)
+    return ["\n".join(group) for group in groups]
+
+
+class Workshop:
+    """Leaving its `with` block stops all work and deletes what is unfinished."""
+
+    def __init__(self, cache: Cache, compiler: Compiler, isa: Isa) -> None:
+        self._cache, self._compiler, self._isa = cache, compiler, isa
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._folder = stack.enter_context(self._cache.scratch())
+            self._jobs = stack.enter_context(Jobs(usable_cores()))
+            self.runtime = self._jobs.start(self._runtime)
+            self._support = [
+                self._jobs.start(functools.partial(self._support_object, f"support{i}", text))
+                for i, text in enumerate(support_units(self._isa))
+            ]
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def make(self, program: Program, key: str, trace: Trace) -> Entry:
+        objects: list[Future[Path]] = [
+            self._jobs.start(functools.partial(self._compile_text, f"kernels{i}", text))
+            for i, text in enumerate(batches(program.units, self._jobs.width))
+        ]
+        with self._cache.scratch() as folder:
+            with trace.stage("pack weights"):
+                build.write_weights(program, folder / build.WEIGHTS)
+            with trace.stage("compile C"):
+                paths = [future.result() for future in (*objects, *self._support)]
+            with trace.stage("link"):
+                self._jobs.start(functools.partial(self._link, paths, folder / build.LIBRARY)).result()
+            facts = build.facts_of(program, trace.seconds)
+            return self._cache.publish(folder, "model", key, self._compiler.identity, facts)
+
+    def _runtime(self) -> Entry:
+        if entry := self._cache.find("runtime", shim.key(), self._compiler.identity):
+            try:
+                entry.checked_path(shim.LIBRARY)
+                return entry
+            except Damaged:
+                discard(entry.folder)
+        objects = [self._compile(source, ()) for source in sorted(shim.SOURCES.glob("*.c"))]
+        with self._cache.scratch() as folder:
+            self._link(objects, folder / shim.LIBRARY)
+            return self._cache.publish(folder, "runtime", shim.key(), self._compiler.identity)
+
+    def _support_object(self, name: str, text: str) -> Path:
+        """A private copy, since another process may evict the entry before the link."""
+        key = digest(text, sources_digest(INCLUDE), settings_digest(), *self._isa.flags)
+        if entry := self._cache.find("support", key, self._compiler.identity):
+            with suppress(Damaged):
+                copy = self._folder / f"{name}.o"
+                copy.write_bytes(entry.read(_OBJECT))
+                return copy
+            discard(entry.folder)
+        path = self._compile_text(name, text)
+        with self._cache.scratch() as folder:
+            (folder / _OBJECT).write_bytes(path.read_bytes())
+            self._cache.publish(folder, "support", key, self._compiler.identity)
+        return path
+
+    def _compile_text(self, name: str, text: str) -> Path:
+        source = self._folder / f"{name}.c"
+        source.write_text(text, encoding="utf-8", errors="backslashreplace")
+        return self._compile(source, self._isa.flags)
+
+    def _compile(self, source: Path, flags: Sequence[str]) -> Path:
+        output = self._folder / f"{source.stem}.o"
+        self._jobs.run(self._compiler.compile_command(source, output, flags), self._folder)
+        return output
+
+    def _link(self, objects: Sequence[Path], output: Path) -> None:
+        self._jobs.run(self._compiler.link_command(objects, output), self._folder)
