@@ -57,7 +57,7 @@ def _prepare_one(value: object, info: TensorInfo) -> NDArray[Any]:
         array = _from_python(value, array, info)
     elif array.dtype.kind == "O" and not isinstance(value, np.ndarray):
         raise TileweldError(f"input {info.name!r} must be an array of {info.dtype}, not a {type(value).__name__}")
-    elif array.dtype != info.dtype and array.dtype.newbyteorder() != info.dtype:
+    elif (array.dtype if array.dtype.isnative else array.dtype.newbyteorder()) != info.dtype:
         # Even a widening is refused: it would hide a copy in every call, and it often means a mix-up of inputs.
         raise TileweldError(
             f"input {info.name!r} has dtype {array.dtype}, but the model takes {info.dtype}; "

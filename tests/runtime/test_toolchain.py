@@ -1,0 +1,99 @@
+"""Finding a compiler, and what happens when it is missing, broken or interrupted."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import time
+from pathlib import Path
+
+import fresh
+import handmade
+import numpy as np
+import pytest
+
+from tileweld import TileweldError
+from tileweld.runtime.toolchain import require_compiler
+from tileweld.runtime.workshop import batches
+
+
+def script(path: Path, body: str) -> Path:
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return path
+
+
+def test_the_order_of_preference(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    assert Path(require_compiler().command[0]).name == "zig"
+    for name in "clang", "gcc", "cc":
+        path = script(tmp_path / name, "")
+        assert require_compiler().command == (str(path),)
+    monkeypatch.setenv("CC", "clang -m64")
+    assert require_compiler().command == (str(tmp_path / "clang"), "-m64")
+    monkeypatch.setenv("CC", str(script(tmp_path / "my compiler", "")))
+    assert require_compiler().command == (str(tmp_path / "my compiler"),)
+
+
+def test_with_no_compiler_the_error_says_how_to_get_one(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("TILEWELD_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    with pytest.raises(TileweldError, match=r"no C compiler was found.*pip install ziglang"):
+        handmade.identity(np.float32).model()
+    monkeypatch.setenv("CC", "gcc-99")
+    with pytest.raises(TileweldError, match="CC is set to 'gcc-99', which is not a program"):
+        handmade.identity(np.float32).model()
+
+
+def test_a_failing_compiler_is_quoted(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("CC", str(script(tmp_path / "cc", "echo 'error: out of cheese' >&2; exit 3")))
+    with pytest.raises(TileweldError, match=r"(?s)failed with status 3.*out of cheese.*Set CC"):
+        handmade.identity(np.float32).model()
+
+
+def test_zig_alone_builds_the_runtime_and_a_model(tmp_path: Path) -> None:
+    code = """
+        assert handmade.identity(np.int8, "n").model().run({"x": [1, 2, 3]})[0].tolist() == [1, 2, 3]
+        handmade.launcher().model().run({"ask": [100, 64, 3, 1000]})
+    """
+    fresh.run(code, PATH=tmp_path, CC=None)
+
+
+def is_alive(pid: str) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    except OSError:
+        return False
+
+
+def test_an_interrupt_leaves_no_children_and_no_files(tmp_path: Path) -> None:
+    pids, cache = tmp_path / "pids", tmp_path / "cache"
+    pids.touch()
+    compiler = script(tmp_path / "cc", f"sleep 600 & echo $$ $! >> '{pids}'; wait")
+    code = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+        handmade.identity(np.float32).model()
+    """
+    process = fresh.start(code, CC=compiler, TILEWELD_CACHE_DIR=cache)
+    while process.poll() is None and not (pids.read_text() and len(list(cache.glob("partial-*"))) == 2):
+        time.sleep(0.01)
+    process.send_signal(signal.SIGINT)
+    assert "KeyboardInterrupt" in process.communicate(timeout=fresh.LIMIT_S)[1]
+    deadline = time.monotonic() + 60
+    while any(map(is_alive, pids.read_text().split())):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    assert not list(cache.iterdir())
+
+
+@pytest.mark.parametrize("cores", [1, 2, 64])
+def test_batches_hold_every_unit_once(cores: int) -> None:
+    units = [f"{i}:" + "x" * (300 * i) for i in range(20)]
+    texts = batches(units, cores)
+    assert sorted("\n".join(texts).split("\n")) == sorted(units)
+    assert min(cores, 20) <= len(texts) <= 2 * cores
+    assert len(batches(["tiny"] * 5, cores)) == 1
