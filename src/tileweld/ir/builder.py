@@ -79,6 +79,10 @@ class Builder:
     def require_at_most(self, left: Size, right: Size, problem: str) -> None:
         self._constraints.require(left, "<=", right, self._blame(problem))
 
+    def assume_false(self, flag: Size, problem: str) -> None:
+        """For a rare case that changes an op's meaning. Sizes that make the flag 1, not 0, get a build of their own."""
+        self._constraints.assume_zero(flag, self._blame(problem))
+
     def broadcast_shapes(self, *shapes: Sequence[Size]) -> Shape:
         """NumPy's rule. Symbols are taken to be equal; one that turns out to be 1 gets a build of its own."""
         result: list[Size] = [1] * max(map(len, shapes))

@@ -54,3 +54,12 @@ class Constraints(Equalities):
         self.guards.append(Guard(left, relation, right, message, may_broadcast))
         if relation == "==" and (rule := _solve(slack)):
             self.rules.append(rule)
+
+    def assume_zero(self, flag: Size, message: str) -> None:
+        """The flag is 0 or 1. The runtime treats a 1 as it does a broadcast, and fixes the sizes behind it."""
+        flag = self.resolve(flag)
+        if isinstance(flag, int) and flag:
+            raise TileweldError(message)
+        if flag != 0 and (flag, "==", 0) not in self._guarded:
+            self._guarded.add((flag, "==", 0))
+            self.guards.append(Guard(flag, "==", 0, message, may_broadcast=True))

@@ -1,0 +1,7 @@
+"""The ONNX frontend: `load` reads and checks a model once, and `to_graph` translates it for one build."""
+
+from .importer import to_graph
+from .loading import load
+from .source import Source
+
+__all__ = ["Source", "load", "to_graph"]

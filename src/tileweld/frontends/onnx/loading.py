@@ -1,0 +1,168 @@
+"""Reads an ONNX model into a `Source`, and says what is wrong with a file that is not one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto
+
+from ...errors import TileweldError
+from ...ir.program import TensorInfo
+from .ordering import make_body, require_closed
+from .source import Body, Call, Function, Reference, Source, Unreadable
+from .tensors import DTYPES, TensorReader, type_name
+
+_LOOKALIKES = {
+    b"version https://git-lfs": "is a Git LFS pointer, not the model. Fetch the model with `git lfs pull`.",
+    b"<": "is an HTML or XML page, not a model. Download the file itself, not the page about it.",
+    b"PK\x03\x04": "is a zip archive, perhaps a PyTorch checkpoint. Unpack it, or export the model to ONNX.",
+    b"\x1f\x8b": "is compressed with gzip. Unpack it first.",
+}
+
+
+def load(source: str | os.PathLike[str] | bytes | ModelProto) -> Source:
+    if isinstance(source, ModelProto):
+        if not source.HasField("graph"):
+            raise TileweldError("The model is empty: it has no graph. Export it again.")
+        return _convert(source, None)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _convert(_parse(bytes(source), "The model"), None)
+    if not isinstance(source, str | os.PathLike):
+        raise TileweldError(f"A model is a path, bytes or an onnx.ModelProto, not a {type(source).__name__}.")
+    path = Path(source)
+    # The path is not resolved: in a cache of symlinks, external data lies beside the link and not beside its target.
+    return _convert(_parse(_read(path), str(path)), path.absolute().parent)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise TileweldError(f"The model {path} cannot be read: {cause}. Check the path.") from None
+
+
+def _parse(data: bytes, subject: str) -> ModelProto:
+    if not data:
+        raise TileweldError(f"{subject} is empty. Export or download it again.")
+    model = ModelProto()
+    try:
+        model.ParseFromString(data)
+        # The opsets come after the graph, so a file that was cut between the two still parses.
+        if model.HasField("graph") and (model.opset_import or 0 < model.ir_version < 3):
+            return model
+    except DecodeError:
+        pass
+    start = data[:256].removeprefix(b"\xef\xbb\xbf").lstrip()
+    otherwise = "is not an ONNX model, or is truncated or corrupt. Export or download it again."
+    problem = next((text for mark, text in _LOOKALIKES.items() if start.startswith(mark)), otherwise)
+    raise TileweldError(f"{subject} {problem}")
+
+
+def _convert(model: ModelProto, folder: Path | None) -> Source:
+    reader, graph = _GraphReader(folder), model.graph
+    body = reader.graph(graph)
+    require_closed(body)
+    if not body.outputs:
+        raise TileweldError("The model has no outputs. Mark at least one tensor as an output.")
+    if len(set(body.inputs)) < len(body.inputs):
+        twice = next(name for name in body.inputs if body.inputs.count(name) > 1)
+        raise TileweldError(f"The model has two inputs named {twice!r}. Rename one.")
+    functions = {(_domain(f.domain), f.name, f.overload): reader.function(f) for f in model.functions}
+    inputs = [value for value in graph.input if value.name not in body.constants]
+    typed_outputs = [value for value in graph.output if value.type.WhichOneof("value") not in (None, "tensor_type")]
+    typed_outputs += [value for value in graph.output if value.type.tensor_type.elem_type]
+    return Source(
+        inputs=tuple(map(_declared, inputs)),
+        outputs=tuple(map(_declared, graph.output)),
+        external_files=tuple(reader.tensors.files),
+        body=body,
+        functions=functions,
+        opset=1 if 0 < model.ir_version < 3 and not model.opset_import else _opset(model.opset_import),
+        unranked=frozenset(value.name for value in inputs if not value.type.tensor_type.HasField("shape")),
+        obstacles=tuple(filter(None, map(_obstacle, [*inputs, *typed_outputs]))),
+    )
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _opset(imports: Iterable[OperatorSetIdProto]) -> int | None:
+    return max((entry.version for entry in imports if not _domain(entry.domain)), default=None)
+
+
+def _declared(value: ValueInfoProto) -> TensorInfo:
+    tensor = value.type.tensor_type
+    shape: list[int | str] = []
+    for axis, dim in enumerate(tensor.shape.dim):
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            shape.append(dim.dim_value)
+        else:
+            shape.append(f"{value.name}_{axis}" if dim.dim_param in ("", "?", "-1") else str(dim.dim_param))
+    dtype = DTYPES.get(tensor.elem_type)
+    return TensorInfo(value.name, dtype.numpy if dtype else np.dtype(object), tuple(shape))
+
+
+def _obstacle(value: ValueInfoProto) -> str | None:
+    kind, element = value.type.WhichOneof("value"), value.type.tensor_type.elem_type
+    if kind is None or (kind == "tensor_type" and not element):
+        raise TileweldError(f"The input {value.name!r} has no type. Declare one in the model.")
+    if kind != "tensor_type":
+        return f"{value.name!r} of type {kind.removesuffix('_type')}"
+    return None if element in DTYPES else f"{value.name!r} of type {type_name(element)}"
+
+
+class _GraphReader:
+    def __init__(self, folder: Path | None) -> None:
+        self.tensors = TensorReader(folder)
+
+    def graph(self, graph: GraphProto) -> Body:
+        constants = {tensor.name: self.tensors.read(tensor, tensor.name) for tensor in graph.initializer}
+        for sparse in graph.sparse_initializer:
+            constants[sparse.values.name] = self.tensors.read_sparse(sparse, sparse.values.name)
+        inputs, outputs = ([value.name for value in values] for values in (graph.input, graph.output))
+        return make_body(inputs, outputs, constants, [self._call(node) for node in graph.node])
+
+    def function(self, function: FunctionProto) -> Function:
+        body = make_body(function.input, function.output, {}, [self._call(node) for node in function.node])
+        require_closed(body)
+        defaults = {a.name: self._attribute(a, function.name) for a in function.attribute_proto}
+        return Function(body, defaults, _opset(function.opset_import))
+
+    def _call(self, node: NodeProto) -> Call:
+        outputs = tuple(node.output)
+        name = node.name or next(filter(None, outputs), "")
+        attributes = {attribute.name: self._attribute(attribute, name) for attribute in node.attribute}
+        return Call(
+            str(node.op_type), _domain(node.domain), node.overload, str(name), tuple(node.input), outputs, attributes
+        )
+
+    def _attribute(self, attribute: AttributeProto, owner: str) -> Any:
+        if attribute.ref_attr_name:
+            return Reference(attribute.ref_attr_name)
+        match attribute.type:
+            case AttributeProto.INT:
+                return attribute.i
+            case AttributeProto.FLOAT:
+                return attribute.f
+            case AttributeProto.STRING:
+                return attribute.s.decode(errors="replace")
+            case AttributeProto.INTS:
+                return list(attribute.ints)
+            case AttributeProto.FLOATS:
+                return list(attribute.floats)
+            case AttributeProto.STRINGS:
+                return [text.decode(errors="replace") for text in attribute.strings]
+            case AttributeProto.TENSOR:
+                return self.tensors.read(attribute.t, owner)
+            case AttributeProto.SPARSE_TENSOR:
+                return self.tensors.read_sparse(attribute.sparse_tensor, owner)
+            case AttributeProto.GRAPH:
+                return self.graph(attribute.g)
+        return Unreadable(f"of the kind {AttributeProto.AttributeType.Name(attribute.type).lower()}")

@@ -1,0 +1,218 @@
+"""What a translator sees of one ONNX node. Whatever it leaves unread is refused, so nothing is silently ignored."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from ...errors import UnsupportedError, ValuesNeeded
+from ...ir.builder import Builder
+from ...ir.dtypes import ALL, DType
+from ...ir.graph import Input, Node
+from ...ir.ops import Array
+from ...ir.sizes import Expr, Size, maximum
+from ..compose.tensor import Tensor
+from .shape_tensors import MOST_ELEMENTS, ShapeTensors
+from .source import Body, Unreadable
+from .tensors import DTYPES, type_name
+
+T = TypeVar("T")
+FIX = "Correct the model, or export it again."
+_LONGEST_OPERAND = 1 << 16  # a Split has one size for each output
+
+
+class Operation:
+    def __init__(
+        self,
+        builder: Builder,
+        shape_tensors: ShapeTensors,
+        input_names: Sequence[str],
+        opset: int,
+        operands: Sequence[Node | None],
+        attributes: Mapping[str, object],
+        outputs: Sequence[str],
+    ) -> None:
+        self.builder, self.shape_tensors, self.opset, self.outputs = builder, shape_tensors, opset, outputs
+        self._input_names, self._operands, self._attributes = input_names, operands, attributes
+        self._unread_attributes = set(attributes)
+        self._unread_operands = {position for position, x in enumerate(operands) if x is not None}
+
+    def fail(self, cause: str, fix: str = FIX) -> NoReturn:
+        self.builder.fail(f"{cause}. {fix}")
+
+    def unsupported(self, what: str) -> NoReturn:
+        raise UnsupportedError(f"{self.builder.origin}: tileweld does not support {what} yet.")
+
+    def finish(self) -> None:
+        if self._unread_operands:
+            self.fail(f"it takes no input at position {min(self._unread_operands)} in opset {self.opset}")
+        if self._unread_attributes:
+            self.unsupported(f"its attribute {min(map(str, self._unread_attributes))!r} in opset {self.opset}")
+
+    def wrap(self, node: Node) -> Tensor:
+        return Tensor(self.builder, node)
+
+    # Operands
+
+    def optional(self, position: int, types: Collection[DType] = ALL) -> Tensor | None:
+        node = self._operands[position] if position < len(self._operands) else None
+        if node is None:
+            return None
+        self._unread_operands.discard(position)
+        if node.dtype not in types:
+            allowed = ", ".join(str(dtype) for dtype in DType if dtype in types)
+            self.fail(f"its input at position {position} has type {node.dtype}", f"Cast it to one of: {allowed}.")
+        return Tensor(self.builder, node)
+
+    def input(self, position: int, types: Collection[DType] = ALL, ranks: Collection[int] | None = None) -> Tensor:
+        if (x := self.optional(position, types)) is None:
+            self.fail(f"its input at position {position} is missing")
+        if ranks is not None and x.rank not in ranks:
+            self.fail(f"its input at position {position} cannot have rank {x.rank}", "Check the shapes of the inputs.")
+        return x
+
+    def inputs(self, types: Collection[DType] = ALL) -> list[Tensor]:
+        """One or more, all of one type."""
+        first = self.input(0, types)
+        return [first, *(self.input(position, [first.dtype]) for position in range(1, len(self._operands)))]
+
+    def scalar(self, position: int, types: Collection[DType] = ALL) -> Tensor | None:
+        """An optional input of one element, with rank 0."""
+        x = self.optional(position, types)
+        return None if x is None else x.squeeze(range(x.rank))
+
+    def has_input(self, position: int) -> bool:
+        return position < len(self._operands) and self._operands[position] is not None
+
+    # Operands that decide a shape, and so have to be known now
+
+    def known(self, x: Tensor) -> list[Size | float]:
+        """The elements, in row-major order."""
+        if math.prod(size for size in x.shape if isinstance(size, int)) > _LONGEST_OPERAND:
+            self.fail(f"an operand that describes a shape has the shape {list(x.shape)}")
+        if (elements := self.shape_tensors.elements(x.node)) is not None:
+            return elements
+        behind = self.shape_tensors.inputs_behind(x.node)
+        if not behind:
+            self.unsupported("the way in which its shape is computed from other sizes")
+        if all(_is_shape_like(node, x.node) for node in behind):
+            raise ValuesNeeded(tuple(self._input_names[node.position] for node in behind))
+        self.unsupported("sizes that depend on the data in a tensor")
+
+    def sizes(self, position: int) -> list[Size]:
+        x = self.input(position, (DType.I64, DType.I32), ranks=(0, 1))
+        return [element if isinstance(element, Expr) else int(element) for element in self.known(x)]
+
+    def numbers(self, position: int) -> list[int]:
+        """Like `sizes`, for an operand that may not vary from run to run."""
+        sizes = self.sizes(position)
+        if any(isinstance(size, Expr) for size in sizes):
+            self.unsupported("axes or steps that depend on a symbolic size")
+        return [size for size in sizes if isinstance(size, int)]
+
+    def axes_operand(self, position: int, since: int) -> list[int] | None:
+        """`axes`, which was an attribute before that opset."""
+        if self.opset < since:
+            return self.integers("axes", None)
+        return self.numbers(position) if self.has_input(position) else None
+
+    def axis(self, axis: int, rank: int) -> int:
+        if not -rank <= axis < rank:
+            self.fail(f"there is no axis {axis} in a tensor of rank {rank}", "Correct the axis or the input's shape.")
+        return axis % rank
+
+    def axes(self, axes: Sequence[int], rank: int) -> list[int]:
+        result = [self.axis(axis, rank) for axis in axes]
+        if len(set(result)) < len(result):
+            self.fail(f"its axes {list(axes)} name an axis twice")
+        return result
+
+    def divided(self, size: Size, parts: Size) -> Size:
+        """Guards that nothing is left over."""
+        divisor = maximum(parts, 1)
+        problem = f"the size {{left}} is not a multiple of {parts if isinstance(parts, int) else 'another'}."
+        self.builder.require_equal(size, size // divisor * parts, f"{problem} Check the shapes of the inputs.")
+        return size // divisor
+
+    # Attributes. Where the default is `...` there is none, and the attribute is required.
+
+    def has(self, name: str) -> bool:
+        return name in self._attributes
+
+    def ignore(self, *names: str) -> None:
+        """For attributes that cannot affect the result."""
+        self._unread_attributes.difference_update(names)
+
+    def _attribute(self, name: str, kind: type, description: str, default: object, element: type = object) -> Any:
+        if name not in self._attributes:
+            if default is ...:
+                self.fail(f"its attribute {name!r} is missing")
+            return default
+        self._unread_attributes.discard(name)
+        value = self._attributes[name]
+        if isinstance(value, Unreadable) and kind is np.ndarray:
+            self.unsupported(value.what)
+        if not isinstance(value, kind) or (isinstance(value, list) and not all(isinstance(x, element) for x in value)):
+            self.fail(f"its attribute {name!r} must be {description}")
+        return value
+
+    def integer(self, name: str, default: object = ...) -> int:
+        return int(self._attribute(name, int, "an integer", default))
+
+    def positive(self, name: str, default: object = ...) -> int:
+        if (value := self.integer(name, default)) < 1:
+            self.fail(f"its attribute {name!r} is {value}, but must be positive")
+        return value
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        return bool(self.integer(name, default))
+
+    def real(self, name: str, default: object = ...) -> float:
+        return float(self._attribute(name, float, "a float", default))
+
+    def text(self, name: str) -> str:
+        return str(self._attribute(name, str, "a string", ...))
+
+    def choice(self, name: str, options: Sequence[str], required: bool = False) -> str:
+        """The first option is the default."""
+        value = self.text(name) if required or self.has(name) else options[0]
+        if value not in options:
+            self.fail(f"its attribute {name!r} is {value!r}", f"Use one of {list(options)}.")
+        return value
+
+    def integers(self, name: str, default: T) -> list[int] | T:
+        result: list[int] | T = self._attribute(name, list, "a list of integers", default, int)
+        return result
+
+    def required_integers(self, name: str) -> list[int]:
+        return list(self._attribute(name, list, "a list of integers", ..., int))
+
+    def reals(self, name: str) -> list[float]:
+        return list(self._attribute(name, list, "a list of floats", ..., float))
+
+    def array(self, name: str, default: object = ...) -> Array:
+        return np.asarray(self._attribute(name, np.ndarray, "a tensor", default))
+
+    def body(self, name: str) -> Body:
+        result: Body = self._attribute(name, Body, "a graph", ...)
+        return result
+
+    def dtype(self, name: str, default: DType | None = None) -> DType:
+        code = self.integer(name, ... if default is None else 0)
+        if default is not None and code == 0:
+            return default
+        if code not in DTYPES:
+            self.unsupported(f"the type {type_name(code)}")
+        return DTYPES[code]
+
+
+def _is_shape_like(graph_input: Input, operand: Node) -> bool:
+    """Whether it is reasonable to build once for each value of this input."""
+    if graph_input is operand:
+        return graph_input.rank <= 1
+    sizes = [size for size in graph_input.shape if isinstance(size, int)]
+    most = 1 if graph_input.dtype.is_float else MOST_ELEMENTS
+    return len(sizes) == graph_input.rank and math.prod(sizes) <= most and (graph_input.rank <= 1 or most > 1)

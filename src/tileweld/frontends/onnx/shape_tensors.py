@@ -1,0 +1,260 @@
+"""Evaluates small tensors that depend only on sizes, with an integer expression for each element.
+
+It works on nodes, not on ONNX's ops, so whatever an exporter does to a shape is covered by the few kinds of node.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import reduce
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...ir import folding, ops
+from ...ir.builder import Builder
+from ...ir.dtypes import HALVES, DType
+from ...ir.graph import Concat, Constant, Gather, Input, Iota, MatMul, Node, Pointwise, Reduce, View, axes_of
+from ...ir.ops import Array
+from ...ir.sizes import Axis, Expr, Size, maximum, minimum, proves, substitute, terms_of
+from ..compose.movement import is_negative, is_zero
+
+MOST_ELEMENTS = 64
+# Below this a float32 holds every whole number, and no quotient of two is rounded to a whole number.
+_EXACT_IN_FLOAT = 2**23
+
+
+class _Quotient(NamedTuple):
+    """A float that may not be whole. It can only be rounded: any other op would add an error of its own."""
+
+    dividend: Size
+    divisor: Size  # positive
+
+
+class _Known(NamedTuple):
+    elements: Array  # of objects: numbers, expressions (0 or 1 for bool) and quotients
+    provided: frozenset[tuple[Size, Size]]  # the first of each pair is at most the second
+
+
+class _Unknown(Exception):
+    """An element has no form as an expression."""
+
+
+class ShapeTensors:
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._known: dict[Node, _Known | None] = {}
+
+    def elements(self, node: Node) -> list[Size | float] | None:
+        """In row-major order. Guards that sizes fit the narrow types that they passed through."""
+        if (value := self._builder.constant_value(node)) is not None:
+            return list(value.reshape(-1).tolist())
+        known = self._evaluate(node)
+        if known is None or any(isinstance(element, _Quotient) for element in known.elements.flat):
+            return None
+        for small, large in sorted(known.provided, key=str):
+            problem = "a size is too large for the type in which the model computes it ({left} > {right})."
+            self._builder.require_at_most(small, large, problem)
+        return [self._builder.resolve(element) for element in known.elements.flat]
+
+    def tensor(self, sizes: list[Size], shape: tuple[int, ...], dtype: DType = DType.I64) -> Node:
+        """The simplest node that has these elements."""
+        builder, elements = self._builder, _array(sizes, shape)
+        if not any(isinstance(size, Expr) for size in sizes):
+            node = builder.constant(elements.astype(dtype.numpy))
+        elif len(set(sizes)) == 1:
+            node = builder.iota(shape, lambda *_: sizes[0], dtype)
+        else:
+            runs = [list(run) for _, run in groupby(sizes, lambda size: isinstance(size, Expr) and size)]
+            node = builder.concat([self.tensor(run, (len(run),), dtype) for run in runs], 0)
+            node = node if len(shape) == 1 else builder.reshape(node, shape)
+        self._known[node] = _Known(elements, frozenset())
+        return node
+
+    def simplified(self, node: Node) -> Node:
+        """A shape tensor without the chain that computed it; any other node as it is."""
+        if node.dtype.is_float or isinstance(node, Constant) or (known := self._evaluate(node)) is None:
+            return node
+        sizes = known.elements.reshape(-1).tolist()
+        # Arithmetic with large factors may be meant to wrap around, which that of sizes does not.
+        if known.provided or any(abs(c) >= 2**31 for x in sizes if isinstance(x, Expr) for c in terms_of(x).values()):
+            return node
+        return self.tensor(sizes, known.elements.shape, node.dtype)
+
+    def inputs_behind(self, root: Node) -> list[Input]:
+        """The graph's inputs whose values reach this node."""
+        seen, stack = {root}, [root]
+        while stack:
+            fresh = [x for x in stack.pop().inputs if x not in seen]
+            seen.update(fresh)
+            stack += fresh
+        return sorted((node for node in seen if isinstance(node, Input)), key=lambda node: node.position)
+
+    def _small_shape(self, node: Node) -> tuple[int, ...] | None:
+        shape = tuple(size for size in self._builder.shape(node) if isinstance(size, int))
+        return shape if len(shape) == node.rank and math.prod(filter(None, shape)) <= MOST_ELEMENTS else None
+
+    def _evaluate(self, root: Node) -> _Known | None:
+        known, stack = self._known, [root]
+        while stack:
+            node = stack.pop()
+            if node in known:
+                continue
+            if isinstance(node, Input | MatMul) or (shape := self._small_shape(node)) is None:
+                known[node] = None
+            elif pending := [x for x in node.inputs if x not in known]:
+                stack += [node, *pending]
+            else:
+                known[node] = self._step(node, shape)
+        return known[root]
+
+    def _step(self, node: Node, shape: tuple[int, ...]) -> _Known | None:
+        operands = [known for x in node.inputs if (known := self._known[x]) is not None]
+        if isinstance(node, Constant) or len(operands) < len(node.inputs):
+            value = self._builder.constant_value(node)  # a small part of a large constant is known too
+            return None if value is None else _Known(_array(value.reshape(-1).tolist(), shape), frozenset())
+        provided = set().union(*(operand.provided for operand in operands))
+        try:
+            elements = list(self._compute(node, shape, [operand.elements for operand in operands], provided))
+        except _Unknown:
+            return None
+        if isinstance(node, Iota | Pointwise | Reduce):
+            provided.update(pair for element in elements for pair in _limits(element, node.dtype))
+        return _Known(_array(elements, shape), frozenset(pair for pair in provided if not proves(pair[1] - pair[0])))
+
+    def _compute(
+        self, node: Node, shape: tuple[int, ...], operands: list[Array], provided: set[tuple[Size, Size]]
+    ) -> Iterator[Any]:
+        if isinstance(node, Concat):
+            yield from np.concatenate(operands, node.axis).flat
+            return
+        for point in np.ndindex(shape):
+            match node:
+                case Iota():
+                    yield self._at(node.value, node, point)
+                case Pointwise():
+                    yield _apply(node.op, [operand[point] for operand in operands], node, provided)
+                case View() if any(_number(self._at(condition, node, point)) < 0 for condition in node.where):
+                    yield node.fill
+                case View():
+                    yield _pick(operands[0], [self._at(i, node, point) for i in node.index])
+                case Gather():
+                    picks = (operand[point] for operand in operands[1:])
+                    yield _pick(
+                        operands[0], [next(picks) if i is None else self._at(i, node, point) for i in node.index]
+                    )
+                case Reduce():
+                    row = operands[0][tuple(slice(None) if a in node.axes else i for a, i in enumerate(point))]
+                    combine, start = node.reduction.combine, node.reduction.identity(node.dtype)
+                    if node.dtype.is_float:
+                        raise _Unknown  # the order of its sums is not ours to choose
+                    yield reduce(lambda a, b: _apply(combine, [a, b], node, provided), row.flat, start)
+
+    def _at(self, size: Size, node: Node, point: tuple[int, ...]) -> Size:
+        if isinstance(size, int):
+            return size
+        index = {axis: i for axis, i in zip(axes_of(node.shape), point, strict=True) if isinstance(axis, Axis)}
+        return self._builder.resolve(substitute(size, index))
+
+
+def _array(elements: list[Any], shape: tuple[int, ...]) -> Array:
+    return np.fromiter(elements, object, len(elements)).reshape(shape)
+
+
+def _number(size: Size) -> int:
+    if isinstance(size, Expr):
+        raise _Unknown
+    return size
+
+
+def _pick(source: Array, index: list[Size]) -> Any:
+    try:
+        return source[tuple(map(_number, index))]
+    except IndexError:
+        raise _Unknown from None  # the run reports it
+
+
+def _limits(element: Any, dtype: DType) -> Iterator[tuple[Size, Size]]:
+    """What makes the element's expression the value that a tensor of this type would hold."""
+    if dtype in (DType.I64, DType.BOOL) or not isinstance(element, Expr | _Quotient):
+        return
+    low, high = (-_EXACT_IN_FLOAT, _EXACT_IN_FLOAT) if dtype.is_float else (int(dtype.lowest), int(dtype.highest))
+    for part in element if isinstance(element, _Quotient) else [element]:
+        yield low, part
+        if dtype is not DType.U64:
+            yield part, high
+
+
+def _truncated(a: Size, b: Size) -> Size:
+    if proves(b):
+        return maximum(a, 0) // b - maximum(-a, 0) // b
+    if proves(-b):
+        return -_truncated(a, -b)
+    raise _Unknown
+
+
+_ON_WHOLE_NUMBERS: dict[ops.Op, Callable[..., Size]] = {
+    ops.NEG: lambda a: -a,
+    ops.ABS: lambda a: maximum(a, -a),
+    ops.ADD: lambda a, b: a + b,
+    ops.SUB: lambda a, b: a - b,
+    ops.MUL: lambda a, b: a * b,
+    ops.DIV: _truncated,
+    ops.REM: lambda a, b: a - b * _truncated(a, b),
+    ops.MAX: maximum,
+    ops.MIN: minimum,
+    ops.EQ: lambda a, b: is_zero(a - b),
+    ops.NE: lambda a, b: 1 - is_zero(a - b),
+    ops.LT: lambda a, b: is_negative(a - b),
+    ops.LE: lambda a, b: 1 - is_negative(b - a),
+    ops.SELECT: lambda condition, a, b: b + condition * (a - b),
+    **dict.fromkeys((ops.CAST, ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT), lambda a: a),
+}
+_ON_TRUTHS: dict[ops.Op, Callable[..., Size]] = {
+    ops.CAST: lambda a: 1 - is_zero(a),
+    ops.NOT: lambda a: 1 - a,
+    ops.AND: minimum,
+    ops.OR: maximum,
+    ops.XOR: lambda a, b: maximum(a, b) - minimum(a, b),
+}
+_ROUNDINGS: dict[ops.Op, Callable[[Size, Size], Size]] = {
+    ops.FLOOR: lambda a, b: a // b,
+    ops.CEIL: lambda a, b: (a + b - 1) // b,
+    ops.TRUNC: _truncated,
+}
+
+
+def _apply(op: ops.Op, operands: list[Any], node: Node, provided: set[tuple[Size, Size]]) -> Any:
+    dtype = node.dtype
+    if op is ops.SELECT and not isinstance(operands[0], Expr):
+        return operands[1] if operands[0] else operands[2]
+    if not any(isinstance(x, Expr | _Quotient) for x in operands):
+        return folding.apply(op, [np.asarray(x, node.inputs[-1].dtype.numpy) for x in operands], dtype).item()
+    if dtype in HALVES:
+        raise _Unknown
+    if isinstance(quotient := operands[0], _Quotient):
+        if (rounding := _ROUNDINGS.get(ops.TRUNC if op is ops.CAST and dtype.is_integer else op)) is None:
+            raise _Unknown
+        return rounding(*quotient)
+    if dtype.is_float and op is ops.DIV:
+        provided.add((1, _whole(operands[1])))
+        return _Quotient(*map(_whole, operands))
+    if op is ops.MUL:
+        for factor, other in operands, operands[::-1]:
+            if isinstance(factor, float) and (factor * 256).is_integer() and not factor.is_integer():
+                numerator, denominator = factor.as_integer_ratio()
+                return _Quotient(_whole(other) * numerator, denominator)
+    function = (_ON_TRUTHS.get(op) if dtype is DType.BOOL else None) or _ON_WHOLE_NUMBERS.get(op)
+    if function is None:
+        raise _Unknown
+    return function(*map(_whole, operands))
+
+
+def _whole(element: Any) -> Size:
+    if isinstance(element, Expr):
+        return element
+    if isinstance(element, _Quotient) or not float(element).is_integer():
+        raise _Unknown
+    return int(element)

@@ -1,0 +1,39 @@
+"""The table from the names of ONNX's ops to their translators. Each family of ops has a module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from ...compose.tensor import Tensor
+from ..operation import Operation
+from . import (
+    activations,
+    arithmetic,
+    attention,
+    generators,
+    indexing,
+    losses,
+    normalisation,
+    products,
+    quantisation,
+    reductions,
+    views,
+)
+
+Translator: TypeAlias = Callable[[Operation], Tensor | Sequence[Tensor]]
+
+FAMILIES: dict[str, dict[str, Translator]] = {
+    "Arithmetic, logic and casts": {**arithmetic.OPS},
+    "Activations": {**activations.OPS},
+    "Constants and shapes": {**generators.OPS},
+    "Views": {**views.OPS},
+    "Indexing": {**indexing.OPS},
+    "Reductions": {**reductions.OPS},
+    "Normalisation": {**normalisation.OPS},
+    "Losses": {**losses.OPS},
+    "Products": {**products.OPS},
+    "Attention": {**attention.OPS},
+    "Quantisation": {**quantisation.OPS},
+}
+TRANSLATORS = {name: translator for family in FAMILIES.values() for name, translator in family.items()}
