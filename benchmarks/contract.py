@@ -1,6 +1,6 @@
 """Times the matmul routines on one thread, as a share of the FMA peak measured beside them.
 
-    python benchmarks/contract.py [packed] [strided] [--isa NAME] [--seconds S]
+    python benchmarks/contract.py [packed] [strided] [--isa NAME] [--storage f32|f16|bf16] [--seconds S]
 
 Constant weights cycle through 64 MB of huge pages, so that they come from memory as they do in a real model.
 """
@@ -9,8 +9,6 @@ import argparse
 import ctypes
 import itertools
 import mmap
-import os
-import shlex
 import subprocess
 import tempfile
 import time
@@ -19,8 +17,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tileweld.targets import cpu
-from tileweld.targets.cpu.contract import contract_unit, packed_elements, register_tile
+from tileweld.ir.dtypes import DType
+from tileweld.runtime.toolchain import FLAGS, INCLUDE, require_compiler
+from tileweld.targets.cpu.contract import contract_unit, packed_elements, packed_routine, register_tile
 from tileweld.targets.cpu.isa import Isa, runnable
 
 WEIGHT_BYTES = 64 << 20
@@ -56,10 +55,10 @@ float peak(int64_t steps, const float *seed) {
     return tw_fold_add_f32(y)[0];
 }
 
-void packed(int64_t count, int64_t m, int64_t n, int64_t k, int64_t tile_n, const float *a, const float *b, float *c) {
+void packed(int64_t count, int64_t m, int64_t n, int64_t k, int64_t tile_n, const float *a, const WEIGHT *b, float *c) {
     for (; count--; b += k * n)
         for (int64_t j = 0; j < n; j += tile_n)
-            tw_contract_packed(m, n - j < tile_n ? n - j : tile_n, k, a, k, b + j * k, c, tile_n);
+            PACKED(m, n - j < tile_n ? n - j : tile_n, k, a, k, b + j * k, c, tile_n);
 }
 
 void strided(int64_t count, int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const float *b,
@@ -69,23 +68,24 @@ void strided(int64_t count, int64_t m, int64_t n, int64_t k, const float *a, int
 """
 
 
-def build(isa: Isa, folder: Path) -> ctypes.CDLL:
-    (folder / "contract.c").write_text(contract_unit(isa))
-    (folder / "driver.c").write_text(DRIVER)
-    flags = ["-O2", "-ffp-contract=fast", "-fno-math-errno", "-Wno-psabi", "-shared", "-fPIC", *isa.flags]
-    include = Path(cpu.__file__).parent / "include"
-    compiler = shlex.split(os.environ.get("CC", "cc"))
-    subprocess.run([*compiler, *flags, f"-I{include}", "contract.c", "driver.c", "-o", "c.so"], cwd=folder, check=True)
-    return ctypes.CDLL(str(folder / "c.so"))
+def build(isa: Isa, storage: DType, folder: Path) -> ctypes.CDLL:
+    sources = {f"{each}.c": contract_unit(isa, each) for each in {DType.F32, storage}}
+    sources["driver.c"] = f"#define PACKED {packed_routine(storage)}\n#define WEIGHT tw_{storage}\n{DRIVER}"
+    for name, source in sources.items():
+        (folder / name).write_text(source)
+    flags = [*FLAGS, *isa.flags, f"-I{INCLUDE}", "-fvisibility=default", "-shared"]
+    subprocess.run([*require_compiler().command, *flags, *sources, "-o", "bench.so"], cwd=folder, check=True)
+    return ctypes.CDLL(str(folder / "bench.so"))
 
 
-def on_huge_pages(elements: int) -> np.ndarray:
+def on_huge_pages(elements: int, dtype: DType = DType.F32) -> np.ndarray:
     """Random values: zeros would draw less power, and so run at a higher clock, than real weights."""
-    memory = mmap.mmap(-1, 4 * elements + 2 * HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    memory = mmap.mmap(-1, dtype.bytes * elements + 2 * HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     memory.madvise(mmap.MADV_HUGEPAGE)
-    whole = np.frombuffer(memory, np.float32)
-    array = whole[-whole.ctypes.data % HUGE_PAGE // 4 :][:elements]
-    return np.random.default_rng(0).random(dtype=np.float32, out=array)
+    whole = np.frombuffer(memory, dtype.numpy)
+    array = whole[-whole.ctypes.data % HUGE_PAGE // dtype.bytes :][:elements]
+    array[:] = np.random.default_rng(0).random(elements, np.float32)
+    return array
 
 
 def bind(function: Callable[..., object], *arguments: int | np.ndarray) -> Callable[[], float]:
@@ -101,10 +101,10 @@ def bind(function: Callable[..., object], *arguments: int | np.ndarray) -> Calla
 
 
 class Bench:
-    def __init__(self, isa: Isa, library: ctypes.CDLL, seconds: float) -> None:
+    def __init__(self, isa: Isa, storage: DType, library: ctypes.CDLL, seconds: float) -> None:
         self.isa, self.library, self.seconds = isa, library, seconds
-        self.weights = on_huge_pages(WEIGHT_BYTES // 4)
-        self.a, self.c = on_huge_pages(1232 * 3072), on_huge_pages(1 << 20)
+        self.weights = on_huge_pages(WEIGHT_BYTES // storage.bytes, storage)
+        self.a, self.b, self.c = on_huge_pages(1232 * 3072), on_huge_pages(1 << 20), on_huge_pages(1 << 20)
 
     def rates(self, samples: Sequence[Callable[[], float]], flops: float) -> tuple[float, float]:
         """GFLOP/s of the samples, taken in turn, and of the peak. The lower quartile of the times counts, because
@@ -134,7 +134,7 @@ class Bench:
 
     def strided(self, m: int, n: int, k: int, a_row: int, b_k: int, b_n: int) -> tuple[float, float]:
         count = max(1, int(SAMPLE_FLOPS / (2 * max(m, 8) * k * n)))
-        sample = bind(self.library.strided, count, m, n, k, self.a, a_row, self.weights, b_k, b_n, self.c)
+        sample = bind(self.library.strided, count, m, n, k, self.a, a_row, self.b, b_k, b_n, self.c)
         return self.rates([sample], 2 * count * m * k * n)
 
 
@@ -142,8 +142,9 @@ def report_packed(bench: Bench) -> None:
     print(f"{'packed':8}{'m':>6}{'k':>6}{'n':>6}{'GFLOP/s':>9}{'peak':>7}{'share':>7}{'GB/s of B':>11}")
     for m, (k, n) in itertools.product(ENCODER_ROWS, ENCODER_WEIGHTS):
         tile_m = m if m <= 128 else 16 * register_tile(bench.isa).rows
-        rate, peak = bench.packed(m, k, n, tile_m, 192)
-        print(f"{'':8}{m:6}{k:6}{n:6}{rate:9.1f}{peak:7.1f}{rate / peak:7.0%}{2 * rate / tile_m:11.1f}")
+        rate, peak = bench.packed(m, k, n, tile_m, 384)
+        bandwidth = rate / (2 * tile_m) * bench.weights.itemsize
+        print(f"{'':8}{m:6}{k:6}{n:6}{rate:9.1f}{peak:7.1f}{rate / peak:7.0%}{bandwidth:11.1f}")
 
 
 def report_strided(bench: Bench) -> None:
@@ -159,12 +160,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("reports", nargs="*", metavar="|".join(reports), default=list(reports))
     parser.add_argument("--isa", choices=isas, default=next(iter(isas)))
+    parser.add_argument("--storage", choices=["f32", "f16", "bf16"], default="f32", help="of the packed weights")
     parser.add_argument("--seconds", type=float, default=0.3, help="for each shape")
     options = parser.parse_args()
     if unknown := set(options.reports) - set(reports):
         parser.error(f"no report is called {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(isas[options.isa], build(isas[options.isa], Path(folder)), options.seconds)
+        isa, storage = isas[options.isa], DType(options.storage)
+        bench = Bench(isa, storage, build(isa, storage, Path(folder)), options.seconds)
         for name in options.reports:
             reports[name](bench)
 

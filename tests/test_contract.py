@@ -5,20 +5,26 @@ import functools
 import itertools
 import math
 import mmap
-import os
-import shlex
+import platform
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tileweld.targets import cpu
-from tileweld.targets.cpu.contract import RegisterTile, contract_unit, pack, packed_elements, register_tile
+from tileweld.ir.dtypes import DType
+from tileweld.runtime.toolchain import FLAGS, INCLUDE, require_compiler
+from tileweld.targets.cpu.contract import (
+    RegisterTile,
+    contract_unit,
+    narrowest_storage,
+    pack,
+    packed_elements,
+    packed_routine,
+    register_tile,
+)
 from tileweld.targets.cpu.isa import ISAS, runnable
 
-COMPILER = shlex.split(os.environ.get("CC", "cc"))
-FLAGS = ["-O2", "-ffp-contract=fast", "-fno-math-errno", "-Wno-psabi", f"-I{Path(cpu.__file__).parent / 'include'}"]
+STORAGES = [DType.F32, DType.F16, DType.BF16]
 UNTOUCHED = np.float32(-12345)
 
 ROWS = [0, 1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 16, 24, 25, 37]
@@ -36,44 +42,41 @@ class Fenced:
 
     def place(self, values, strides, *, at_end):
         """A copy of `values` against one of the fences. The gaps between its elements hold NaN."""
-        memory = self.bytes.view(values.dtype)
-        reaches = [(size - 1) * stride for size, stride in zip(values.shape, strides, strict=True)]
+        memory, size = self.bytes.view(values.dtype), values.itemsize
+        reaches = [(extent - 1) * stride for extent, stride in zip(values.shape, strides, strict=True)]
         span = sum(map(abs, reaches)) + 1 if values.size else 0
         memory = memory[len(memory) - span :] if at_end else memory[:span]
         memory[:] = np.nan
         first = -sum(reach for reach in reaches if reach < 0) if values.size else 0
-        view = np.lib.stride_tricks.as_strided(memory[first:], values.shape, [s * values.itemsize for s in strides])
+        view = np.ndarray(values.shape, values.dtype, memory.view(np.uint8), first * size, [s * size for s in strides])
         view[...] = values
         return view
 
 
+def build(folder, isa, sources, *flags):
+    for name, source in sources.items():
+        (folder / name).write_text(source)
+    warnings = ["-Wall", "-Wextra", "-Werror"]
+    command = [*require_compiler().command, *warnings, *FLAGS, *isa.flags, f"-I{INCLUDE}", *flags, *sources]
+    subprocess.run([*command, "-o", "built"], cwd=folder, check=True)
+    return folder / "built"
+
+
 class Routines:
     def __init__(self, isa, folder):
-        (folder / "unit.c").write_text(contract_unit(isa))
-        command = [
-            *COMPILER,
-            *FLAGS,
-            *isa.flags,
-            "-Wall",
-            "-Wextra",
-            "-Werror",
-            "-shared",
-            "-fPIC",
-            "unit.c",
-            "-o",
-            "u.so",
-        ]
-        subprocess.run(command, cwd=folder, check=True)
-        self.isa, self.library = isa, ctypes.CDLL(str(folder / "u.so"))
+        # 16-bit units differ only in their loads, and at 16 portable lanes each takes seconds to build.
+        self.storages = [DType.F32, DType.BF16] if isa.name == "portable16" else STORAGES
+        units = {f"{storage}.c": contract_unit(isa, storage) for storage in self.storages}
+        self.isa, self.library = isa, ctypes.CDLL(str(build(folder, isa, units, "-shared", "-fvisibility=default")))
         self.a, self.b, self.c = Fenced(), Fenced(), Fenced()
 
-    def multiply(self, layout, a, b, *, at_end=True):
+    def multiply(self, layout, a, b, *, at_end=True, storage=DType.F32):
         """`a @ b`, with B held as `layout` says. Checks that nothing but C and its padding is written."""
         (m, k), n = a.shape, b.shape[1]
         a_row = k + 3
         if layout == "packed":
-            panels = pack(b, self.isa).reshape(-1)
-            function, operand = self.library.tw_contract_packed, [self.b.place(panels, [1], at_end=at_end)]
+            panels = self.b.place(pack(b, self.isa, storage).reshape(-1), [1], at_end=at_end)
+            function, operand = self.library[packed_routine(storage)], [panels]
         else:
             strides = {"rows": [n + 1, 1], "columns": [1, k + 1], "scattered": [-2, 2 * k + 1]}[layout]
             function, operand = self.library.tw_contract, [self.b.place(b, strides, at_end=at_end), *strides]
@@ -103,8 +106,8 @@ def widths(isa):
     return sorted({0, 1, 2, 9 * columns + 5} | {edge + offset for edge in edges for offset in (-1, 0, 1)})
 
 
-def operands(m, n, k, seed=0):
-    rng = np.random.default_rng([m, n, k, seed])
+def operands(m, n, k):
+    rng = np.random.default_rng([m, n, k])
     return rng.random((m, k), np.float32) - 0.5, rng.random((k, n), np.float32) - 0.5
 
 
@@ -140,6 +143,26 @@ def test_nan_and_infinities_reach_exactly_the_results_that_depend_on_them(multip
         np.testing.assert_allclose(multiply(a, b), expected, atol=1e-4, equal_nan=True)
 
 
+def test_16_bit_panels_give_the_same_bits_as_float32(routines):
+    for storage, m, n, k in itertools.product(routines.storages[1:], ROWS, [1, 17, 40, 64, 281], [0, 7, 517]):
+        a, b = operands(m, n, k)
+        b[:1, :3] = [np.inf, np.nan, 1e-7][:n]  # the last is subnormal in f16
+        b = b.astype(storage.numpy).astype(np.float32)
+        narrow, wide = routines.multiply("packed", a, b, storage=storage), routines.multiply("packed", a, b)
+        np.testing.assert_array_equal(narrow, wide)
+
+
+@pytest.mark.parametrize(
+    ("last", "storage"),
+    [(0.5, DType.BF16), (2.0**100, DType.BF16), (1 + 2**-10, DType.F16), (1 + 2**-11, DType.F32), (1e30, DType.F32)],
+)
+def test_weights_are_narrowed_only_if_every_element_survives(last, storage):
+    b = np.ones((40, 50), np.float32)
+    b[-1, -1] = last
+    assert narrowest_storage(b) is storage
+    assert narrowest_storage(b.T) is storage
+
+
 def test_strides_of_zero_broadcast(routines):
     a, b = operands(1, 1, 40)
     for m in (1, 7, 30):
@@ -166,3 +189,44 @@ def test_the_panel_at_column_j_starts_at_element_j_times_k(isa, k, n):
 def test_register_tiles_follow_from_lanes_and_registers():
     assert register_tile(ISAS["avx2"]) == RegisterTile(6, 16)
     assert register_tile(ISAS["avx512"]) == register_tile(ISAS["portable16"]) == RegisterTile(6, 64)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 compiler")
+def test_avx512_compiles_even_where_it_cannot_run(tmp_path):
+    build(tmp_path, ISAS["avx512"], {"unit.c": contract_unit(ISAS["avx512"])}, "-c")
+
+
+SANITIZED_MAIN = """
+#include <stdlib.h>
+#include "contract.h"
+static float *ones(int64_t count) {
+    float *p = malloc(count * sizeof *p);
+    for (int64_t i = 0; i < count; i++) p[i] = 1;
+    return p;
+}
+int main(void) {
+    static const int64_t rows[] = {0, 1, 2, 3, 4, 6, 16, 25}, sizes[] = {0, 1, 7, 16, 67, 141, 515};
+    for (int i = 0; i < 8 * 7 * 7 * 3; i++) {
+        int64_t layout = i % 3, m = rows[i / 3 % 8], n = sizes[i / 24 % 7], k = sizes[i / 168];
+        int64_t c_row = (n + TW_LANES - 1) / TW_LANES * TW_LANES;
+        float *a = ones(m * k), *b = ones(k * (layout ? n : (n + COLUMNS - 1) / COLUMNS * COLUMNS)), *c;
+        if (posix_memalign((void **)&c, 64, m * c_row * sizeof *c)) return 2;
+        if (layout) tw_contract(m, n, k, a, k, b, layout == 1 ? n : 1, layout == 1 ? 1 : k, c, c_row);
+        else tw_contract_packed(m, n, k, a, k, b, c, c_row);
+        for (int64_t e = 0; e < m * n; e++)
+            if (c[e / n * c_row + e % n] != k) return 1;
+        free(a), free(b), free(c);
+    }
+    return 0;
+}
+"""
+
+
+def test_sanitizers_find_nothing(tmp_path):
+    if "zig" in require_compiler().command[0]:
+        pytest.skip("zig has no AddressSanitizer")
+    isa = runnable()[0]
+    sources = {"unit.c": contract_unit(isa), "main.c": SANITIZED_MAIN}
+    flags = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    program = build(tmp_path, isa, sources, *flags, f"-DCOLUMNS={register_tile(isa).columns}")
+    subprocess.run([program], check=True, env={"ASAN_OPTIONS": "detect_leaks=0"})  # leak checks need ptrace

@@ -1,7 +1,15 @@
 """The innermost level of a float32 matmul: what one thread does to one tile. `include/contract.h` is its C side."""
 
-from .panels import pack, packed_elements
+from .panels import narrowest_storage, pack, packed_elements
 from .shape import RegisterTile, register_tile
-from .unit import contract_unit
+from .unit import contract_unit, packed_routine
 
-__all__ = ["RegisterTile", "contract_unit", "pack", "packed_elements", "register_tile"]
+__all__ = [
+    "RegisterTile",
+    "contract_unit",
+    "narrowest_storage",
+    "pack",
+    "packed_elements",
+    "packed_routine",
+    "register_tile",
+]

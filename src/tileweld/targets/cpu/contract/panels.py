@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ....ir.dtypes import DType
 from ..isa import Isa
 from .shape import register_tile
+
+_SAMPLE = 256
 
 
 def packed_elements(k: int, n: int, isa: Isa) -> int:
@@ -15,17 +18,36 @@ def packed_elements(k: int, n: int, isa: Isa) -> int:
     return k * -(-n // columns) * columns
 
 
-def pack(b: NDArray[Any], isa: Isa) -> NDArray[np.float32]:
+def narrowest_storage(b: NDArray[Any]) -> DType:
+    """A 16-bit type that holds every element of `b` exactly, or else float32."""
+    if (own := DType.of(b.dtype)) in (DType.BF16, DType.F16):
+        return own
+    # Trained float32 weights fail within their first few elements, which saves converting the rest.
+    sample = b.flat[:_SAMPLE]
+    return next((short for short in (DType.BF16, DType.F16) if _holds(short, sample) and _holds(short, b)), DType.F32)
+
+
+def _holds(storage: DType, values: NDArray[Any]) -> bool:
+    with np.errstate(all="ignore"):
+        return np.array_equal(values.astype(storage.numpy).astype(values.dtype), values)
+
+
+def pack(b: NDArray[Any], isa: Isa, storage: DType = DType.F32) -> NDArray[Any]:
     """Cuts `b[..., K, N]` into panels `[..., ceil(N / columns), K, columns]`, the last one padded with zeros.
 
-    So the panel that starts at column j starts at element j * K of its matrix.
+    So the panel that starts at column j starts at element j * K of its matrix. In bf16, each two vectors of a
+    panel's row are interleaved, which makes them cheaper to widen.
     """
     columns = register_tile(isa).columns
     *batch, k, n = b.shape
     whole, rest = divmod(n, columns)
-    panels = np.empty((*batch, whole + (rest > 0), k, columns), np.float32)
+    panels = np.empty((*batch, whole + (rest > 0), k, columns), storage.numpy)
     panels[..., :whole, :, :] = b[..., : n - rest].reshape(*batch, k, whole, columns).swapaxes(-3, -2)
     if rest:
         panels[..., whole, :, :rest] = b[..., n - rest :]
         panels[..., whole, :, rest:] = 0
+    if storage is DType.BF16:
+        vectors = panels.view(np.uint16).reshape(-1, 2, isa.lanes)
+        pairs = vectors[:, 1].astype(np.uint32) << 16 | vectors[:, 0]
+        return pairs.view(storage.numpy).reshape(panels.shape)
     return panels

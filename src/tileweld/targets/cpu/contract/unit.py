@@ -1,20 +1,37 @@
 """Prints the register tiles of an ISA, as a C unit that defines what `contract.h` declares."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import product
 
+from ....ir.dtypes import DType
 from ..isa import Isa
 from .shape import register_tile
 
 _LINE_BYTES = 64
 
+_PACKED_ROUTINES = {
+    DType.F32: "tw_contract_packed",
+    DType.F16: "tw_contract_packed_f16",
+    DType.BF16: "tw_contract_packed_bf16",
+}
+
 # One core reads memory fastest as several streams. A vector times a matrix on Zen 3, in GB/s: 16 from one panel at a
 # time, 20 from two, 21.5 from four, and no more from six.
 _MOST_STREAMS = 4
 
+# Vectors of B in one turn of an unrolled loop. Twice as many gain about 1% more on Zen 3.
+_UNROLLED_VECTORS = 8
 
-def contract_unit(isa: Isa) -> str:
-    """The unit that defines `tw_contract_packed` and `tw_contract`."""
+_EACH_ROW_OF_B = "for (; p < k; p++, b += s->b_row)"
+
+
+def packed_routine(storage: DType) -> str:
+    """The name of the C function that multiplies by panels of this type."""
+    return _PACKED_ROUTINES[storage]
+
+
+def contract_unit(isa: Isa, storage: DType = DType.F32) -> str:
+    """The unit that defines `packed_routine(storage)`. The one for float32 also defines `tw_contract`."""
     tile = register_tile(isa)
     vectors = tile.columns // isa.lanes
     heights, widths = range(1, tile.rows + 1), range(1, vectors + 1)
@@ -23,14 +40,16 @@ def contract_unit(isa: Isa) -> str:
     lines = [
         f"/* Matrix products on register tiles of up to {tile.rows} x {tile.columns}. */",
         f"enum {{ TILE_ROWS = {tile.rows}, TILE_COLUMNS = {tile.columns} }};",
-        "typedef float weight;",
-        "#define CONTRACT_PACKED tw_contract_packed",
+        f"#define CONTRACT_PACKED {packed_routine(storage)}",
+        f"#define WEIGHT tw_{storage}",
         '#include "contract_tile.h"',
     ]
     for rows, width in product(heights, widths):
-        lines += ["", *_stacked_tiles(rows, width, isa.lanes)]
+        # Every product of more than a few rows is mostly made of two tiles, so only they repay a second loop.
+        unrolled = rows >= tile.rows - 1 and width == vectors
+        lines += ["", *_stacked_tiles(_Tile(rows, width, isa.lanes, storage), unrolled)]
     for rows, panels in flat.items():
-        lines += ["", *_flat_tile(rows, panels, vectors, isa.lanes)]
+        lines += ["", *_flat_tile(_Tile(rows, panels * vectors, isa.lanes, storage), vectors)]
     lines += [
         "",
         "static stacked_tiles *const stacks[TILE_ROWS][TILE_VECTORS] = {",
@@ -41,52 +60,100 @@ def contract_unit(isa: Isa) -> str:
         "};",
         "",
         '#include "contract_packed.h"',
-        '#include "contract_strided.h"',
     ]
+    if storage is DType.F32:
+        lines.append('#include "contract_strided.h"')
     return "\n".join(lines) + "\n"
 
 
-def _stacked_tiles(rows: int, vectors: int, lanes: int) -> Iterator[str]:
-    """A `stacked_tiles` function; see `contract_tile.h`.
+@dataclass(frozen=True)
+class _Tile:
+    """A block of C that is held in the variables `c<row>_<vector>`."""
 
-    The loop over k is not unrolled. Twice gains nothing on Zen 3, and at four times both gcc 12 and clang spill
-    sums and lose 7 to 20%.
+    rows: int
+    vectors: int
+    lanes: int
+    storage: DType
+
+    def lines_of_b(self, steps: int) -> int:
+        """The cache lines that this many rows of B fill."""
+        return -(-steps * self.vectors * self.lanes * self.storage.bytes // _LINE_BYTES)
+
+
+def _stacked_tiles(tile: _Tile, unrolled: bool) -> list[str]:
+    """A `stacked_tiles` function; see `contract_tile.h`."""
+    prefetches = ["prefetch(ahead), ahead += ahead_step;"] * tile.lines_of_b(1)
+    loops = [
+        "const int64_t ahead_step = s->ahead_step;",
+        *(_unrolled_loop(tile) if unrolled else []),
+        *_block(_EACH_ROW_OF_B, [*prefetches, *_step(tile, 0)]),
+    ]
+    each_tile = f"for (; count > 0; count--, a += {tile.rows} * s->a_row, c += {tile.rows} * s->c_row)"
+    parameters = "const strip *s, int64_t count, const float *a, float *c, uintptr_t ahead"
+    body = [*_block(each_tile, _accumulate(tile, loops)), "return ahead;"]
+    return _block(f"static uintptr_t stack_{tile.rows}x{tile.vectors}({parameters})", body)
+
+
+def _unrolled_loop(tile: _Tile) -> list[str]:
+    """Takes several rows of a panel at a time, with half the prefetches, to spend fewer instructions on each FMA.
+
+    A core to itself has instructions to spare. One that is shared with another hardware thread does not: on Zen 3
+    this loop is then about 10% faster.
     """
-    step = ["prefetch(ahead), ahead += s->ahead_step;"] * -(-vectors * lanes * 4 // _LINE_BYTES)
-    step.append("vf32 " + ", ".join(f"b{j} = tw_load_f32(b + {j * lanes})" for j in range(vectors)) + ";")
-    for i in range(rows):
-        step.append(" ".join(f"c{i}_{j} += a[{i} * a_row + p] * b{j};" for j in range(vectors)))
-    name = f"stack_{rows}x{vectors}"
-    yield f"static uintptr_t {name}(const strip *s, int64_t count, const float *a, float *c, uintptr_t ahead) {{"
-    yield f"    for (; count > 0; count--, a += {rows} * s->a_row, c += {rows} * s->c_row) {{"
-    yield from (f"        {line}" for line in _accumulate(rows, vectors, lanes, step))
-    yield "    }"
-    yield "    return ahead;"
-    yield "}"
+    steps = max(2, _UNROLLED_VECTORS // tile.vectors)
+    body = ["prefetch(ahead), ahead += 2 * ahead_step;"] * -(-tile.lines_of_b(steps) // 2)
+    for step in range(steps):
+        body += _block("", _step(tile, step))
+    loop = _block(f"for (; p < k - {steps - 1}; p += {steps}, b += {steps} * TILE_COLUMNS)", body)
+    return _block("if (s->unrolls)", loop)
 
 
-def _flat_tile(rows: int, panels: int, vectors: int, lanes: int) -> Iterator[str]:
+def _step(tile: _Tile, offset: int) -> list[str]:
+    """Adds in row `p + offset` of B."""
+    b, p = (f"b + {offset} * TILE_COLUMNS", f"p + {offset}") if offset else ("b", "p")
+    vectors = range(tile.vectors)
+    return [
+        "vf32 x, " + ", ".join(f"b{j} = panel_{tile.storage}({b}, {j})" for j in vectors) + ";",
+        *(
+            f"x = tw_splat_f32(a{i}[{p}]), " + ", ".join(f"add_product(&c{i}_{j}, x, b{j})" for j in vectors) + ";"
+            for i in range(tile.rows)
+        ),
+    ]
+
+
+def _flat_tile(tile: _Tile, panel_vectors: int) -> list[str]:
     """The function of a `flat_tile`; see `contract_tile.h`."""
-    step = ["vf32 v;"]
-    for j in range(panels * vectors):
-        load = f"v = tw_load_f32(b + {j // vectors} * b_panel + {j % vectors * lanes});"
-        step.append(" ".join([load, *(f"c{i}_{j} += a[{i} * a_row + p] * v;" for i in range(rows))]))
-    yield f"static void flat_{rows}(const strip *s, int64_t b_panel, const float *a, float *c) {{"
-    yield from (f"    {line}" for line in _accumulate(rows, panels * vectors, lanes, step))
-    yield "}"
+    rows = range(tile.rows)
+    step = ["vf32 y;"]
+    for j in range(tile.vectors):
+        load = f"y = panel_{tile.storage}(b + {j // panel_vectors} * b_panel, {j % panel_vectors})"
+        step.append(", ".join([load, *(f"c{i}_{j} += a{i}[p] * y" for i in rows)]) + ";")
+    head = f"static void flat_{tile.rows}(const strip *s, int64_t b_panel, const float *a, float *c)"
+    return _block(head, _accumulate(tile, _block(_EACH_ROW_OF_B, step)))
 
 
-def _accumulate(rows: int, vectors: int, lanes: int, step: list[str]) -> Iterator[str]:
-    """Holds a tile of C in the variables `c<row>_<vector>` while `step` runs for each row `p` of B."""
-    places = {f"c{i}_{j}": f"c + {i} * c_row + {j * lanes}" for i in range(rows) for j in range(vectors)}
-    yield "const int64_t a_row = s->a_row, c_row = s->c_row;"
-    yield "const weight *b = s->b;"
-    for i in range(rows):
-        yield "vf32 " + ", ".join(f"c{i}_{j} = {{0}}" for j in range(vectors)) + ";"
-    yield "if (s->adds) {"
-    yield from (f"    {name} = tw_load_f32({place});" for name, place in places.items())
-    yield "}"
-    yield "for (int64_t p = 0; p < s->k; p++, b += s->b_row) {"
-    yield from (f"    {line}" for line in step)
-    yield "}"
-    yield from (f"tw_store_f32({place}, {name});" for name, place in places.items())
+def _accumulate(tile: _Tile, loops: list[str]) -> list[str]:
+    """Starts the sums, runs the loops over the rows `p` of B, and stores the sums."""
+    rows, vectors = range(tile.rows), range(tile.vectors)
+
+    def each_sum(access: str) -> list[str]:
+        lines = (
+            ", ".join(access.format(sum=f"c{i}_{j}", place=f"row + {j * tile.lanes}") for j in vectors) for i in rows
+        )
+        return [f"row = {'next_row(row, s->c_row)' if i else 'c'}, {line};" for i, line in enumerate(lines)]
+
+    return [
+        "const int64_t k = s->k;",
+        "const float " + ", ".join(f"*a{i} = a + {i} * s->a_row" for i in rows) + ";",
+        "const weight *b = s->b;",
+        "float *row;",
+        *("vf32 " + ", ".join(f"c{i}_{j} = {{0}}" for j in vectors) + ";" for i in rows),
+        *_block("if (s->adds)", each_sum("{sum} = tw_load_f32({place})")),
+        "int64_t p = 0;",
+        *loops,
+        *each_sum("tw_store_f32({place}, {sum})"),
+    ]
+
+
+def _block(head: str, body: list[str]) -> list[str]:
+    return [f"{head} {{".lstrip(), *(f"    {line}" for line in body), "}"]

@@ -37,7 +37,7 @@ static inline void multiply_strip(const strip *s, row_split split, int64_t width
 }
 
 /* Does as many of the n columns as whole flat tiles cover, and returns how many that is. m <= FLAT_ROWS. */
-static int64_t multiply_flat(strip s, int64_t m, int64_t n, int64_t b_panel, const float *a, float *c) {
+COMPILED_ONCE int64_t multiply_flat(strip s, int64_t m, int64_t n, int64_t b_panel, const float *a, float *c) {
     int64_t rows = m <= TILE_ROWS / 2 ? m : m / 2, j = 0;
     flat_tile tile = flats[rows - 1];
     const weight *b = s.b;
@@ -48,7 +48,7 @@ static int64_t multiply_flat(strip s, int64_t m, int64_t n, int64_t b_panel, con
     return j;
 }
 
-static void clear(int64_t m, int64_t n, float *c, int64_t c_row) {
+COMPILED_ONCE void clear(int64_t m, int64_t n, float *c, int64_t c_row) {
     for (int64_t j = 0; j < n; j += TW_LANES)
         for (int64_t i = 0; i < m; i++) tw_store_f32(c + i * c_row + j, (vf32){0});
 }
@@ -66,6 +66,7 @@ void CONTRACT_PACKED(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_
      * swamped. On Zen 3 that takes 16 rows from 62 to 90% of the peak, and 128 rows from 89 to 96%. */
     row_split split = split_rows(m);
     s.ahead_step = ceil_div(least(LINE_BYTES, TILE_COLUMNS * sizeof(weight)), split.tall + split.low);
+    s.unrolls = m > TILE_ROWS;
     int64_t depth = block_depth(k, PACKED_DEPTH);
     for (int64_t p = 0; p < k; p += depth) {
         s.k = least(depth, k - p);

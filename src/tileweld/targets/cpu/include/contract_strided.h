@@ -21,35 +21,41 @@ enum { LONG_ROW_DEPTH = 16 };
  * are level at 3 and lose at 4. */
 enum { DOT_ROWS = 2 };
 
-/* Four rows of a panel, a vector wide, from contiguous columns. */
-static inline void transpose4(const float *from, int64_t stride, float *to) {
-    vf32 rows[4];
-    tw_load_columns4_f32(from, stride, rows);
-    tw_store_f32(to, rows[0]), tw_store_f32(to + TILE_COLUMNS, rows[1]);
-    tw_store_f32(to + 2 * TILE_COLUMNS, rows[2]), tw_store_f32(to + 3 * TILE_COLUMNS, rows[3]);
+/* k rows of a panel, a vector wide, from contiguous columns. k is a multiple of 4. */
+COMPILED_ONCE void transpose(int64_t k, const float *from, int64_t stride, float *to) {
+    for (int64_t p = 0; p < k; p += 4, to += 4 * TILE_COLUMNS) {
+        vf32 rows[4];
+        tw_load_columns4_f32(from + p, stride, rows);
+        tw_store_f32(to, rows[0]), tw_store_f32(to + TILE_COLUMNS, rows[1]);
+        tw_store_f32(to + 2 * TILE_COLUMNS, rows[2]), tw_store_f32(to + 3 * TILE_COLUMNS, rows[3]);
+    }
 }
 
 /* Copies k x lanes elements of B into one vector's width of a panel. Spare lanes are zero. */
-static void pack_vector(int64_t k, int64_t lanes, const float *b, int64_t b_k, int64_t b_n, float *to) {
+COMPILED_ONCE void pack_vector(int64_t k, int64_t lanes, const float *b, int64_t b_k, int64_t b_n, float *to) {
     int64_t p = 0;
     if (b_n == 1) {
         for (; p < k; p++) tw_store_f32(to + p * TILE_COLUMNS, tw_load_part_f32(b + p * b_k, lanes));
     } else if (b_k == 1 && lanes == TW_LANES) {
-        for (; p + 4 <= k; p += 4) transpose4(b + p, b_n, to + p * TILE_COLUMNS);
+        p = k - k % 4;
+        transpose(p, b, b_n, to);
     } else if (b_k == 1) {
         /* The transposing load needs a column for every lane, so the few that there are go through a square. */
         _Alignas(LINE_BYTES) float square[TW_LANES * TW_LANES];
         for (; p + TW_LANES <= k; p += TW_LANES) {
             for (int64_t l = 0; l < TW_LANES; l++)
                 tw_store_f32(square + l * TW_LANES, l < lanes ? tw_load_f32(b + l * b_n + p) : (vf32){0});
-            for (int q = 0; q < TW_LANES; q += 4) transpose4(square + q, TW_LANES, to + (p + q) * TILE_COLUMNS);
+            transpose(TW_LANES, square, TW_LANES, to + p * TILE_COLUMNS);
         }
     }
-    for (; p < k; p++) tw_store_f32(to + p * TILE_COLUMNS, tw_load_strided_f32(b + p * b_k, b_n, lanes));
+    for (; p < k; p++) {
+        tw_store_f32(to + p * TILE_COLUMNS, (vf32){0});
+        for (int64_t l = 0; l < lanes; l++) to[p * TILE_COLUMNS + l] = b[p * b_k + l * b_n];
+    }
 }
 
 /* Copies k x n elements of B into panels. */
-static void pack_block(int64_t k, int64_t n, const float *b, int64_t b_k, int64_t b_n, float *panels) {
+COMPILED_ONCE void pack_block(int64_t k, int64_t n, const float *b, int64_t b_k, int64_t b_n, float *panels) {
     int64_t by_rows = b_n == 1 ? n - n % TILE_COLUMNS : 0;
     for (int64_t p = 0; p < k && by_rows > 0; p++)
         for (int64_t j = 0; j < by_rows; j += TILE_COLUMNS) {
@@ -63,11 +69,11 @@ static void pack_block(int64_t k, int64_t n, const float *b, int64_t b_k, int64_
     }
 }
 
-static void contract_by_packing(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const float *b,
+COMPILED_ONCE void contract_by_packing(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const float *b,
                                 int64_t b_k, int64_t b_n, float *c, int64_t c_row) {
     _Alignas(LINE_BYTES) float panels[STACK_DEPTH * STACK_COLUMNS];
     row_split split = split_rows(m);
-    strip s = {.a_row = a_row, .b_row = TILE_COLUMNS, .c_row = c_row};
+    strip s = {.a_row = a_row, .b_row = TILE_COLUMNS, .c_row = c_row, .unrolls = 1};
     int64_t depth = block_depth(k, STACK_DEPTH), columns = b_n == 1 ? STACK_COLUMNS : TILE_COLUMNS;
     for (int64_t p = 0; p < k; p += depth) {
         s.k = least(depth, k - p);
@@ -84,7 +90,7 @@ static void contract_by_packing(int64_t m, int64_t n, int64_t k, const float *a,
 }
 
 /* B's rows are contiguous, and n is a whole number of vectors. */
-static void contract_in_place(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const float *b,
+COMPILED_ONCE void contract_in_place(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const float *b,
                               int64_t b_k, float *c, int64_t c_row) {
     row_split split = split_rows(m);
     strip s = {.a_row = a_row, .b_row = b_k, .c_row = c_row};
@@ -102,7 +108,7 @@ static void contract_in_place(int64_t m, int64_t n, int64_t k, const float *a, i
 }
 
 /* Lane l is the dot product of x and row l of y, for l < count. */
-static vf32 dot_rows(int64_t count, int64_t k, const float *x, const float *y, int64_t y_row) {
+COMPILED_ONCE vf32 dot_rows(int64_t count, int64_t k, const float *x, const float *y, int64_t y_row) {
     _Alignas(LINE_BYTES) float partial[TW_LANES * TW_LANES];
     for (int64_t l = 0; l < TW_LANES; l += 4) {
         /* Spare lanes repeat the last row, which is known to exist. */

@@ -1,10 +1,14 @@
 /* What the generated register tiles share with the loops around them.
- * The unit defines TILE_ROWS, TILE_COLUMNS and `weight`, the type of B's elements, before it includes this. */
+ * The unit defines TILE_ROWS, TILE_COLUMNS and WEIGHT, the type of B's elements, before it includes this. */
 #ifndef TW_CONTRACT_TILE_H
 #define TW_CONTRACT_TILE_H
 #include "contract.h"
 #include "vector.h"
 
+/* For functions that hold a loop of their own: inlining them would only make the unit slower to build. */
+#define COMPILED_ONCE static __attribute__((noinline))
+
+typedef WEIGHT weight;
 enum { TILE_VECTORS = TILE_COLUMNS / TW_LANES, LINE_BYTES = 64 };
 
 /* k rows of B, as wide as the tile that reads them, and what else stays the same from one tile to the next. */
@@ -13,6 +17,7 @@ typedef struct strip {
     int64_t k;
     int64_t a_row, b_row, c_row;
     int64_t adds;       /* whether C already holds the sums of earlier rows of B */
+    int64_t unrolls;    /* whether b_row is TILE_COLUMNS, and prefetches twice as far apart would skip no line */
     int64_t ahead_step; /* bytes between prefetches; a tile makes one for each cache line of B that it reads */
 } strip;
 
@@ -26,6 +31,32 @@ typedef struct flat_tile {
     void (*run)(const strip *s, int64_t b_panel, const float *a, float *c);
     int64_t columns;
 } flat_tile;
+
+/* Vector j of a panel's row. */
+static inline vf32 panel_f32(const float *row, int j) { return tw_load_f32(row + j * TW_LANES); }
+static inline vf32 panel_f16(const tw_f16 *row, int j) { return tw_load_f16(row + j * TW_LANES); }
+
+/* `pack` interleaves each two vectors of bf16, so that widening either is one shift or one mask. */
+static inline vf32 panel_bf16(const tw_bf16 *row, int j) {
+    vu32 pair = tw_load_u32((const uint32_t *)(row + j / 2 * 2 * TW_LANES));
+    return (vf32)(j % 2 ? pair & 0xffff0000 : pair << 16);
+}
+
+/* With nearly every register taken, gcc and clang reorder plain FMAs until they spill or copy the sums, which costs
+ * an unrolled loop 7 to 20%. Volatile assembly keeps each sum in its register, and the order as it is printed. */
+static inline __attribute__((always_inline)) void add_product(vf32 *sum, vf32 x, vf32 y) {
+#if defined(TW_AVX2) || defined(TW_AVX512)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(*sum) : "v"(x), "v"(y));
+#else
+    *sum += x * y;
+#endif
+}
+
+/* Opaque, or gcc works out the address of every sum before the loop and keeps them all on the stack. */
+static inline float *next_row(float *row, int64_t stride) {
+    __asm__ volatile("" : "+r"(row));
+    return row + stride;
+}
 
 /* Into L2, since what is prefetched is needed only a whole strip later. */
 static inline void prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
