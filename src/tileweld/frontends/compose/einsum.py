@@ -90,7 +90,7 @@ def _contract(a: _Labelled, b: _Labelled, needed: set[str], sizes: dict[str, Siz
     def shape(some: list[str]) -> list[Size]:
         return [sizes[label] for label in some]
 
-    if not (depth and rows and columns):  # no element is used twice in the sum, so this fuses as a reduction
+    if not (depth and rows and columns):  # bound by memory, and a product and a sum fuse better
 
         def spread(x: _Labelled) -> Tensor:
             every = [*labels, *depth]

@@ -125,6 +125,8 @@ class _Importer:
         names = function.body.inputs
         if len(operands) > len(names):
             self._builder.fail(f"it has {len(operands)} inputs, but the function takes {len(names)}. {FIX}")
+        if any(isinstance(value, Body) and value.captures for value in attributes.values()):
+            raise UnsupportedError(f"{self._builder.origin}: tileweld does not support passing a graph to a function.")
         tensors: dict[str, Node | Unreadable | None] = dict(zip(names, operands, strict=False))
         inner = _Scope(tensors, function.opset or scope.opset, {**function.defaults, **attributes}, scope.depth + 1)
         results = self.run(function.body, inner)

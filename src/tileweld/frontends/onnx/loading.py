@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
@@ -16,6 +19,7 @@ from ...ir.program import TensorInfo
 from .ordering import make_body, require_closed
 from .source import Body, Call, Function, Reference, Source, Unreadable
 from .tensors import DTYPES, TensorReader, type_name
+from .wire import Malformed, split_weights
 
 _LOOKALIKES = {
     b"version https://git-lfs": "is a Git LFS pointer, not the model. Fetch the model with `git lfs pull`.",
@@ -29,44 +33,42 @@ def load(source: str | os.PathLike[str] | bytes | ModelProto) -> Source:
     if isinstance(source, ModelProto):
         if not source.HasField("graph"):
             raise TileweldError("The model is empty: it has no graph. Export it again.")
-        return _convert(source, None)
+        return _convert(source, [], None)
     if isinstance(source, bytes | bytearray | memoryview):
-        return _convert(_parse(bytes(source), "The model"), None)
+        return _convert(*_parse(io.BytesIO(source), "The model"), None)
     if not isinstance(source, str | os.PathLike):
         raise TileweldError(f"A model is a path, bytes or an onnx.ModelProto, not a {type(source).__name__}.")
     path = Path(source)
-    # The path is not resolved: in a cache of symlinks, external data lies beside the link and not beside its target.
-    return _convert(_parse(_read(path), str(path)), path.absolute().parent)
-
-
-def _read(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            model, weights = _parse(file if file.seekable() else io.BytesIO(file.read()), str(path))
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise TileweldError(f"The model {path} cannot be read: {cause}. Check the path.") from None
+    # The path is not resolved: in a cache of symlinks, external data lies beside the link and not beside its target.
+    return _convert(model, weights, path.absolute().parent)
 
 
-def _parse(data: bytes, subject: str) -> ModelProto:
-    if not data:
+def _parse(file: BinaryIO, subject: str) -> tuple[ModelProto, list[bytes | None]]:
+    start, size = file.read(256), file.seek(0, os.SEEK_END)
+    if not start:
         raise TileweldError(f"{subject} is empty. Export or download it again.")
-    model = ModelProto()
-    try:
-        model.ParseFromString(data)
+    file.seek(0)
+    with contextlib.suppress(Malformed, DecodeError):
+        structure, weights = split_weights(file, size)
+        model = ModelProto.FromString(structure)
         # The opsets come after the graph, so a file that was cut between the two still parses.
         if model.HasField("graph") and (model.opset_import or 0 < model.ir_version < 3):
-            return model
-    except DecodeError:
-        pass
-    start = data[:256].removeprefix(b"\xef\xbb\xbf").lstrip()
+            return model, weights
+    start = start.removeprefix(b"\xef\xbb\xbf").lstrip()
     otherwise = "is not an ONNX model, or is truncated or corrupt. Export or download it again."
     problem = next((text for mark, text in _LOOKALIKES.items() if start.startswith(mark)), otherwise)
     raise TileweldError(f"{subject} {problem}")
 
 
-def _convert(model: ModelProto, folder: Path | None) -> Source:
+def _convert(model: ModelProto, weights: Sequence[bytes | None], folder: Path | None) -> Source:
     reader, graph = _GraphReader(folder), model.graph
-    body = reader.graph(graph)
+    body = reader.graph(graph, weights)
     require_closed(body)
     if not body.outputs:
         raise TileweldError("The model has no outputs. Mark at least one tensor as an output.")
@@ -122,8 +124,9 @@ class _GraphReader:
     def __init__(self, folder: Path | None) -> None:
         self.tensors = TensorReader(folder)
 
-    def graph(self, graph: GraphProto) -> Body:
-        constants = {tensor.name: self.tensors.read(tensor, tensor.name) for tensor in graph.initializer}
+    def graph(self, graph: GraphProto, weights: Sequence[bytes | None] = ()) -> Body:
+        """The weights are the raw data of the initializers, if that was taken out of them."""
+        constants = {t.name: self.tensors.read(t, t.name, raw) for t, raw in zip_longest(graph.initializer, weights)}
         for sparse in graph.sparse_initializer:
             constants[sparse.values.name] = self.tensors.read_sparse(sparse, sparse.values.name)
         inputs, outputs = ([value.name for value in values] for values in (graph.input, graph.output))

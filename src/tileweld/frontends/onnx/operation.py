@@ -214,5 +214,4 @@ def _is_shape_like(graph_input: Input, operand: Node) -> bool:
     if graph_input is operand:
         return graph_input.rank <= 1
     sizes = [size for size in graph_input.shape if isinstance(size, int)]
-    most = 1 if graph_input.dtype.is_float else MOST_ELEMENTS
-    return len(sizes) == graph_input.rank and math.prod(sizes) <= most and (graph_input.rank <= 1 or most > 1)
+    return len(sizes) == graph_input.rank and math.prod(sizes) <= (1 if graph_input.dtype.is_float else MOST_ELEMENTS)

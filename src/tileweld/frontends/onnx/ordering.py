@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 from collections.abc import Mapping, Sequence
 
 from ...errors import TileweldError
@@ -16,6 +17,9 @@ def make_body(
     inputs: Sequence[str], outputs: Sequence[str], constants: Mapping[str, Array | Unreadable], calls: Sequence[Call]
 ) -> Body:
     given = {*inputs, *constants}
+    for name in itertools.chain(given, outputs, *(call.inputs + call.outputs for call in calls)):
+        if not isinstance(name, str):  # protobuf hands over such a text as bytes
+            raise TileweldError(f"The name {name!r} is not valid UTF-8, so the model is corrupt. Export it again.")
     producers: dict[str, int] = {}
     for position, call in enumerate(calls):
         for name in filter(None, call.outputs):

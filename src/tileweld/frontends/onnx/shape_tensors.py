@@ -22,8 +22,8 @@ from ...ir.sizes import Axis, Expr, Size, maximum, minimum, proves, substitute, 
 from ..compose.movement import is_negative, is_zero
 
 MOST_ELEMENTS = 64
-# Below this a float32 holds every whole number, and no quotient of two is rounded to a whole number.
-_EXACT_IN_FLOAT = 2**23
+# Up to here the type holds every whole number, and no quotient of two is rounded to a whole number.
+_EXACT_IN = {DType.F32: 2**23, DType.F64: 2**52}
 
 
 class _Quotient(NamedTuple):
@@ -49,6 +49,8 @@ class ShapeTensors:
 
     def elements(self, node: Node) -> list[Size | float] | None:
         """In row-major order. Guards that sizes fit the narrow types that they passed through."""
+        if 0 in self._builder.shape(node):
+            return []
         if (value := self._builder.constant_value(node)) is not None:
             return list(value.reshape(-1).tolist())
         known = self._evaluate(node)
@@ -141,7 +143,7 @@ class ShapeTensors:
                 case View():
                     yield _pick(operands[0], [self._at(i, node, point) for i in node.index])
                 case Gather():
-                    picks = (operand[point] for operand in operands[1:])
+                    picks: Iterator[Any] = (operand[point] for operand in operands[1:])
                     yield _pick(
                         operands[0], [next(picks) if i is None else self._at(i, node, point) for i in node.index]
                     )
@@ -180,7 +182,7 @@ def _limits(element: Any, dtype: DType) -> Iterator[tuple[Size, Size]]:
     """What makes the element's expression the value that a tensor of this type would hold."""
     if dtype in (DType.I64, DType.BOOL) or not isinstance(element, Expr | _Quotient):
         return
-    low, high = (-_EXACT_IN_FLOAT, _EXACT_IN_FLOAT) if dtype.is_float else (int(dtype.lowest), int(dtype.highest))
+    low, high = (-_EXACT_IN[dtype], _EXACT_IN[dtype]) if dtype.is_float else (int(dtype.lowest), int(dtype.highest))
     for part in element if isinstance(element, _Quotient) else [element]:
         yield low, part
         if dtype is not DType.U64:

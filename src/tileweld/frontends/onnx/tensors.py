@@ -51,16 +51,16 @@ class TensorReader:
         self._folder = folder  # of the model's file, if it has one
         self.files: dict[Path, mmap.mmap | bytes] = {}
 
-    def read(self, tensor: TensorProto, name: str) -> Array | Unreadable:
-        """The array is read-only."""
+    def read(self, tensor: TensorProto, name: str, raw: bytes | None = None) -> Array | Unreadable:
+        """The array is read-only. `raw` stands for the tensor's raw data."""
         if (dtype := DTYPES.get(tensor.data_type)) is None:
             return Unreadable(f"a tensor of type {type_name(tensor.data_type)}")
         shape = _shape(tuple(tensor.dims), name)
         count = math.prod(shape)
         if tensor.data_location == TensorProto.EXTERNAL:
             flat = np.frombuffer(self._external(tensor, name, count * dtype.bytes), dtype.numpy)
-        elif tensor.HasField("raw_data"):
-            if len(raw := tensor.raw_data) != count * dtype.bytes:
+        elif raw := raw or tensor.raw_data:
+            if len(raw) != count * dtype.bytes:
                 needs = f"its shape {list(shape)} needs {count * dtype.bytes}"
                 raise TileweldError(f"The tensor {name!r} has {len(raw)} bytes, but {needs}. {_DAMAGED}")
             flat = np.frombuffer(raw, dtype.numpy)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ....ir import ops
 from ....ir.dtypes import FLOATS, NUMBERS, DType
+from ....ir.ops import Array
 from ....ir.sizes import LARGEST, Expr, Size, ceil_div, maximum, product
 from ...compose.tensor import Tensor
 from ..operation import Operation
@@ -24,7 +25,7 @@ def require_sizes(op: Operation, sizes: list[Size]) -> list[Size]:
 
 
 def _constant(op: Operation) -> Tensor:
-    readers = {
+    readers: dict[str, Callable[[str], Array]] = {
         "value": op.array,
         "sparse_value": op.array,
         "value_int": lambda name: np.array(op.integer(name), np.int64),
@@ -34,7 +35,7 @@ def _constant(op: Operation) -> Tensor:
     }
     if op.has("value_string") or op.has("value_strings"):
         op.unsupported("strings")
-    given = [read(name) for name, read in readers.items() if op.has(name)]  # type: ignore[operator]
+    given = [read(name) for name, read in readers.items() if op.has(name)]
     if len(given) != 1:
         op.fail(f"it has {len(given)} values, but must have one")
     return op.wrap(op.builder.constant(given[0]))

@@ -6,7 +6,9 @@ import math
 from collections.abc import Callable
 
 from ....ir.dtypes import NUMBERS, DType
-from ....ir.sizes import Expr, Size
+from ....ir.sizes import Expr, Size, maximum
+from ...compose.elementwise import floor_mod
+from ...compose.movement import pad
 from ...compose.tensor import Tensor
 from ..operation import Operation
 from .generators import require_sizes
@@ -78,10 +80,34 @@ def _reverse_sequence(op: Operation) -> Tensor:
     return x.gather(x.shape, lambda *i: (*i[:time], sources, *i[time + 1 :]))
 
 
+def _tensor_scatter(op: Operation) -> Tensor:
+    cache = op.input(0)
+    update, axis = op.input(1, [cache.dtype], [cache.rank]), op.axis(op.integer("axis", -2), cache.rank)
+    if axis == 0:
+        op.fail("its axis is that of the batch")
+    extent, length = cache.shape[axis], update.shape[axis]
+    update.require_shape([*cache.shape[:axis], length, *cache.shape[axis + 1 :]])
+    op.builder.require_at_most(length, extent, "its update is longer than its cache. Check the shapes of the inputs.")
+    room, count = op.wrap(op.builder.scalar(extent)), op.wrap(op.builder.scalar(length))
+    starts = op.input(2, [DType.I64]).along(0, cache.shape) if op.has_input(2) else room.constant(0)
+    offsets = cache.positions(axis) - starts
+    if circular := op.choice("mode", ("linear", "circular")) == "circular":
+        offsets = floor_mod(offsets, room)
+    written = (offsets >= 0) & (offsets < count)
+    sources = written.select(offsets, 0)
+    if not circular:
+        # An update that does not fit becomes an index past the end, which fails the run.
+        sources = ((starts < 0) | (starts > room - count)).select(DType.I64.highest, sources)
+    # Padding gives the unwritten places something to read even if the update is empty.
+    padded = pad(update, [0] * cache.rank, [maximum(1 - length, 0) if a == axis else 0 for a in range(cache.rank)])
+    return written.select(padded.gather(cache.shape, lambda *i: (*i[:axis], sources, *i[axis + 1 :])), cache)
+
+
 OPS: dict[str, Callable[[Operation], Tensor]] = {
     "Gather": _gather,
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
+    "TensorScatter": _tensor_scatter,
     "OneHot": _one_hot,
     "Trilu": _trilu,
     "ReverseSequence": _reverse_sequence,

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ....ir.dtypes import NUMBERS
+from ....ir.dtypes import FLOATS, NUMBERS
 from ...compose.einsum import einsum
+from ...compose.movement import is_zero
 from ...compose.tensor import Tensor
 from ..operation import Operation
+from .generators import require_sizes
+from .indexing import INDICES
 
 
 def transposed(x: Tensor) -> Tensor:
@@ -28,8 +31,46 @@ def _gemm(op: Operation) -> Tensor:
     return y.cast(a.dtype)
 
 
+def _grouped_matmul(op: Operation) -> Tensor:
+    x, groups = op.input(0, FLOATS, [2]), op.input(2, INDICES, [2])
+    weights = op.input(1, [x.dtype], [3])
+    weights = transposed(weights) if op.flag("transB") else weights
+    x.require_shape([groups.shape[0], weights.shape[1]])
+    # As a sum, the chosen matrices are read in place. A matrix product would need a copy of one for each row.
+    y = (x.widened().unsqueeze([1, 3]) * weights.take(groups, 0).widened()).sum([2]).squeeze([2])
+    if bias := op.optional(3, [x.dtype]):
+        bias.require_shape([weights.shape[0], weights.shape[2]])
+        y += bias.take(groups, 0).widened()
+    return y.cast(x.dtype)
+
+
+def _affine_grid(op: Operation) -> Tensor:
+    theta, sizes, corners = op.input(0, FLOATS), require_sizes(op, op.sizes(1)), op.flag("align_corners")
+    if len(sizes) not in (4, 5):
+        op.fail(f"its size has {len(sizes)} entries, but must have 4 or 5")
+    batch, _, *space = sizes
+    theta.require_shape([batch, len(space), len(space) + 1])
+
+    def column(number: int) -> Tensor:
+        return theta.widened().view([batch, *space, len(space)], lambda *i: (i[0], i[-1], number))
+
+    grid = column(len(space))
+    for axis, extent in enumerate(space, 1):
+        if corners:
+            what = "aligned corners on an axis of size 1"  # engines put that point at -1, or at 0
+            if extent == 1:
+                op.unsupported(what)
+            op.builder.assume_false(is_zero(extent - 1), f"tileweld does not support {what} yet.")
+        count = op.wrap(op.builder.scalar(extent, grid.dtype))
+        position = (2 * grid.positions(axis, grid.dtype) + 1 - count) / (count - 1 if corners else count)
+        grid += position * column(len(space) - axis)  # the matrix takes the axes as x, y, z: from the last
+    return grid.cast(theta.dtype)
+
+
 OPS: dict[str, Callable[[Operation], Tensor]] = {
     "MatMul": lambda op: op.input(0, NUMBERS) @ op.input(1, NUMBERS),
     "Gemm": _gemm,
+    "GroupedMatMul": _grouped_matmul,
+    "AffineGrid": _affine_grid,
     "Einsum": lambda op: einsum(op.text("equation"), op.inputs(NUMBERS)),
 }

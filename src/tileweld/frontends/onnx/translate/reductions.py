@@ -18,12 +18,17 @@ def _reduce(reducer: _Reducer, op: Operation, axes_since: int = 18, types: froze
     x, listed = op.input(0, types), op.axes_operand(1, axes_since)
     all_if_none = op.opset < axes_since or not op.flag("noop_with_empty_axes")
     axes = sorted({op.axis(axis, x.rank) for axis in listed or range(x.rank if all_if_none else 0)})
-    result = reducer(x.widened(), axes).cast(x.dtype)
+    result = reducer(x, axes).cast(x.dtype)
     return result if op.flag("keepdims", True) else result.squeeze(axes)
 
 
+def _widened(reducer: _Reducer) -> _Reducer:
+    """A lone primitive needs none of this: it accumulates a half type in float32, and a cast would only round it."""
+    return lambda x, axes: reducer(x.widened(), axes)
+
+
 def _in_floats(reducer: _Reducer) -> _Reducer:
-    return lambda x, axes: reducer(x if x.dtype.is_float else x.cast(DType.F64), axes)
+    return lambda x, axes: reducer(x.widened() if x.dtype.is_float else x.cast(DType.F64), axes)
 
 
 def _largest(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -69,12 +74,12 @@ def _hardmax(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 OPS: dict[str, Callable[[Operation], Tensor]] = {
     "ReduceSum": partial(_reduce, Tensor.sum, axes_since=13),
-    "ReduceMean": partial(_reduce, statistics.mean),
+    "ReduceMean": partial(_reduce, _widened(statistics.mean)),
     "ReduceMax": partial(_reduce, _largest, types=ALL),
     "ReduceMin": partial(_reduce, _smallest, types=ALL),
     "ReduceProd": partial(_reduce, lambda x, axes: x.reduce(ops.PRODUCT, axes)),
-    "ReduceSumSquare": partial(_reduce, lambda x, axes: (x * x).sum(axes)),
-    "ReduceL1": partial(_reduce, partial(statistics.norm, p=1)),
+    "ReduceSumSquare": partial(_reduce, _widened(lambda x, axes: (x * x).sum(axes))),
+    "ReduceL1": partial(_reduce, _widened(partial(statistics.norm, p=1))),
     "ReduceL2": partial(_reduce, _in_floats(partial(statistics.norm, p=2))),
     "ReduceLogSum": partial(_reduce, _in_floats(lambda x, axes: elementwise.log(x.sum(axes)))),
     "ReduceLogSumExp": partial(_reduce, _in_floats(statistics.log_sum_exp)),
