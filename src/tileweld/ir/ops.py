@@ -52,6 +52,7 @@ ABS = Op("abs", 1, NUMBERS, np.abs, 1)
 NOT = Op("not", 1, BITS, np.invert, 1)
 SQRT = Op("sqrt", 1, FLOATS, np.sqrt, 10)
 EXP = Op("exp", 1, FLOATS, np.exp, 15)
+EXP_NONPOSITIVE = Op("exp_nonpositive", 1, frozenset({DType.F32}), np.exp, 12)  # only for x <= 0 and NaN
 EXPM1 = Op("expm1", 1, FLOATS, np.expm1, 20)
 LOG = Op("log", 1, FLOATS, np.log, 24)
 LOG1P = Op("log1p", 1, FLOATS, np.log1p, 30)

@@ -1,0 +1,104 @@
+"""The graph after views and pointwise ops are inlined: a list of stages, each a loop nest that fills a buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+from .graph import Origin
+from .ops import Array, Reduction
+from .sizes import Axis, Size, Symbol, atoms, evaluate, product, substitute
+from .values import Buffer, Load, Value, reindex, show, walk
+
+_TYPICAL_SIZE = 1000  # stands for a symbol wherever a choice has to be made before the sizes are known
+
+
+@lru_cache(maxsize=1 << 14)
+def typical(size: Size) -> int:
+    """A guess at a size. It may steer a choice between correct programs, and nothing else."""
+    return evaluate(size, lambda s: max(s.low, min(s.high, _TYPICAL_SIZE)) if isinstance(s, Symbol) else 0)
+
+
+def volume(axes: Iterable[Axis]) -> Size:
+    return product(axis.extent for axis in axes)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """buffer[offset] = value for every index of `axes`, combined over `reduced`."""
+
+    buffer: Buffer
+    offset: Size
+    value: Value
+    axes: tuple[Axis, ...]
+    reduced: tuple[Axis, ...] = ()
+    reduction: Reduction | None = None
+    # A contraction runs on the matrix unit. Its value is the product of two loads, each linear in its one reduced
+    # axis, and its columns are adjacent in the second operand and in the result. Other stages have none.
+    columns: tuple[Axis, ...] = ()
+    origins: frozenset[Origin] = field(default=frozenset(), compare=False)
+
+    @property
+    def is_contraction(self) -> bool:
+        return bool(self.columns)
+
+    @property
+    def operands(self) -> tuple[Load, Load]:
+        """Of a contraction."""
+        a, b = self.value.inputs
+        assert isinstance(a, Load) and isinstance(b, Load)
+        return a, b
+
+    @cached_property
+    def values(self) -> list[Value]:
+        return walk([self.value])
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return [value for value in self.values if isinstance(value, Load)]
+
+    @cached_property
+    def indices(self) -> list[Size]:
+        """Every integer expression in the stage."""
+        return list(dict.fromkeys([self.offset, *(index for value in self.values for index in value.indices)]))
+
+    def substitute(self, mapping: Mapping[Any, Size]) -> Stage:
+        """Replaces axes or symbols. Each loop gives way to the axes of its replacement, outermost first."""
+
+        def loops(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
+            return tuple(dict.fromkeys(new for old in axes for new in _axes_in(substitute(old, mapping))))
+
+        return replace(
+            self,
+            offset=substitute(self.offset, mapping),
+            value=reindex(self.value, mapping),
+            axes=loops(self.axes),
+            reduced=loops(self.reduced),
+            columns=loops(self.columns),
+        )
+
+    def __str__(self) -> str:
+        names: dict[Value, str] = {}
+        body = show([self.value], names)
+        over = f"{self.reduction} over {list(self.reduced)} of " if self.reduction else ""
+        head = ", ".join(f"{axis} < {axis.extent}" for axis in self.axes + self.reduced)
+        return "\n  ".join([f"for {head}:", *body, f"{self.buffer}[{self.offset}] = {over}{names[self.value]}"])
+
+
+def _axes_in(size: Size) -> list[Axis]:
+    found = [[atom] if isinstance(atom, Axis) else [a for p in atom.parts for a in _axes_in(p)] for atom in atoms(size)]
+    return sorted((axis for axes in found for axis in axes), key=lambda axis: axis.name)
+
+
+@dataclass(frozen=True)
+class Lowered:
+    stages: tuple[Stage, ...]  # writers before readers
+    inputs: Mapping[Buffer, int]  # positions in the signature
+    outputs: tuple[Buffer, ...]
+    constants: Mapping[Buffer, Callable[[], Array]]
+    faults: tuple[str, ...]  # the message for each `Checked.fault`
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.stages))

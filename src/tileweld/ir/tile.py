@@ -1,0 +1,181 @@
+"""The tile IR: loops over tiles, buffers that live for one tile, and steps that each work on a whole tile.
+
+In a step, every value stands for a tile of elements: one for each index of the axes that it depends on, whose
+extents are the valid extents of the current tile. A machine with a local memory keeps each value in a buffer and
+prints one instruction for it. A CPU runs the step as one loop nest and keeps the values in registers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from .ops import Reduction
+from .sizes import Axis, Size, Symbol, ceil_div, stride, substitute, terms_of
+from .values import Buffer, Load, Value, rewrite, show, walk
+
+
+@dataclass(frozen=True)
+class TileLoop:
+    """A loop over the tiles of one axis. The tiles of all of a phase's loops are divided among the cores."""
+
+    position: int
+    extent: Size
+    align: int = 1  # the tile size is a multiple of it
+    divides: bool = False  # the tile size divides the extent, so there is no tail
+    reduced: bool = False  # some reduction leaves a partial result for each tile along it
+
+    @property
+    def units(self) -> Symbol:
+        """What the solver chooses: the tile size over `align`."""
+        return Symbol(f"units{self.position}", 1)
+
+    @property
+    def number(self) -> Symbol:
+        return Symbol(f"tile{self.position}")
+
+    @property
+    def size(self) -> Size:
+        return self.units * self.align
+
+    @property
+    def count(self) -> Size:
+        return ceil_div(self.extent, self.size)
+
+    @property
+    def start(self) -> Size:
+        return self.number * self.size
+
+    @property
+    def grain(self) -> int:
+        """What the valid extent of every tile is a multiple of."""
+        return math.gcd(self.align, *terms_of(self.extent).values())
+
+    @property
+    def grains(self) -> Symbol:
+        """min(size, extent - start) over `grain`."""
+        return Symbol(f"valid{self.position}", 1)
+
+    @property
+    def axis(self) -> Axis:
+        """The index within the current tile."""
+        return Axis(f"t{self.position}", self.grains * self.grain)
+
+
+@dataclass(frozen=True)
+class Store:
+    """Converts the value to the buffer's type. With a reduction, it first combines over the sweep's reduced axes."""
+
+    buffer: Buffer
+    offset: Size
+    value: Value
+    reduction: Reduction | None = None
+    padded: bool = False  # the row is followed by padding, up to a whole vector
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Loads, maps, reductions and stores over one set of axes."""
+
+    axes: tuple[Axis, ...]  # in the best order for memory, outermost first
+    stores: tuple[Store, ...]
+    reduced: tuple[Axis, ...] = ()
+    lane: Axis | None = None  # the axis that vectors lie along
+    block: Axis | None = None  # an axis to take four steps at a time, so that strided accesses become transposes
+
+    @cached_property
+    def values(self) -> list[Value]:
+        return walk(store.value for store in self.stores)
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return [value for value in self.values if isinstance(value, Load)]
+
+    @property
+    def written(self) -> list[Buffer]:
+        return [store.buffer for store in self.stores]
+
+    def rewritten(self, rule: Callable[[Value], Value]) -> Sweep:
+        new = rewrite((store.value for store in self.stores), rule)
+        return replace(self, stores=tuple(replace(s, value=v) for s, v in zip(self.stores, new, strict=True)))
+
+    def __str__(self) -> str:
+        names: dict[Value, str] = {}
+        lines = show((store.value for store in self.stores), names)
+        for store in self.stores:
+            over = f"{store.reduction} over {list(self.reduced)} of " if store.reduction else ""
+            lines.append(f"{store.buffer}[{store.offset}] = {over}{names[store.value]}")
+        return "\n    ".join([f"sweep {_ranges(self.axes)}, lanes along {self.lane}:", *lines])
+
+
+@dataclass(frozen=True)
+class Contract:
+    """result[offset] = sum over `depth` of a * b, as one matrix product for each index of `batch`."""
+
+    batch: tuple[Axis, ...]
+    rows: Axis | None
+    columns: Axis
+    depth: Axis
+    a: Load
+    b: Load
+    result: Buffer  # scratch, with padded rows
+    offset: Size
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return (*self.batch, *([self.rows] if self.rows else []), self.columns, self.depth)
+
+    @property
+    def loads(self) -> list[Load]:
+        return [self.a, self.b]
+
+    @property
+    def written(self) -> list[Buffer]:
+        return [self.result]
+
+    def __str__(self) -> str:
+        a, b = (f"{load.buffer}[{load.offset}]" for load in self.loads)
+        return f"contract {_ranges(self.axes)}:\n    {self.result}[{self.offset}] = sum over {self.depth} of {a} * {b}"
+
+
+@dataclass(frozen=True)
+class Partial:
+    """A reduction that a phase leaves unfinished: one copy of its result for each tile along some loops."""
+
+    buffer: Buffer  # as the phase's stores name it
+    reduction: Reduction
+    loops: tuple[TileLoop, ...]
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One parallel loop over tiles. Its sizes and buffers are parameters, so equal phases are one object."""
+
+    sizes: tuple[Symbol, ...]
+    buffers: tuple[Buffer, ...]
+    loops: tuple[TileLoop, ...]  # consecutive tiles differ in the last
+    scratch: tuple[tuple[Buffer, Size], ...]  # with offsets in bytes; buffers that are not alive together overlap
+    scratch_bytes: Size
+    steps: tuple[Sweep | Contract, ...]
+    partials: tuple[Partial, ...]
+
+    def __str__(self) -> str:
+        loops = ", ".join(f"{loop.number} over {loop.extent} by {loop.size}" for loop in self.loops)
+        scratch = [f"scratch {buffer}: {buffer.dtype}[{buffer.size}]" for buffer, _ in self.scratch]
+        return "\n  ".join([f"for {loops or 'one tile'}:", *scratch, *map(str, self.steps)])
+
+
+def _ranges(axes: Iterable[Axis]) -> str:
+    return ", ".join(f"{axis} < {axis.extent}" for axis in axes)
+
+
+def lane_stride(size: Size, lane: Axis | None, lanes: int) -> Size | None:
+    """The step from lane to lane in a vector that starts at a multiple of its width; None if the step varies."""
+    if lane is None:
+        return 0
+    if (step := stride(size, lane)) is not None:
+        return step
+    within = Axis("lane", lanes)
+    return stride(substitute(size, {lane: Symbol("vector") * lanes + within}), within)

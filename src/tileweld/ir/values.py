@@ -1,0 +1,308 @@
+"""What a kernel computes for one element: interned expressions over loads, at indices written in axes.
+
+Equal expressions are the same object, so a shared subexpression is computed once without a pass to find it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import cached_property
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from . import ops
+from .dtypes import HALVES, DType
+from .folding import apply, convert
+from .sizes import Axis, Size, leaves, proves, substitute
+
+
+class Role(Enum):
+    INPUT = "input"
+    OUTPUT = "output"
+    CONSTANT = "constant"
+    PANELS = "panels"  # a constant operand, packed for the matrix unit
+    TEMPORARY = "temporary"
+    SCRATCH = "scratch"  # one tile's, private to a core
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Flat memory."""
+
+    name: str
+    dtype: DType
+    size: Size  # in elements
+    role: Role
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Value:
+    """Make values with the functions below, which intern and simplify them."""
+
+    dtype: DType
+    inputs: tuple[Value, ...]
+
+    @property
+    def indices(self) -> tuple[Size, ...]:
+        """The integer expressions in this value itself."""
+        return ()
+
+    @cached_property
+    def axes(self) -> frozenset[Axis]:
+        """The loops that the value depends on."""
+        own = {var for index in self.indices for var in leaves(index) if isinstance(var, Axis)}
+        bound = self.via if isinstance(self, Load) else ()
+        return frozenset(own.difference(bound).union(*(x.axes for x in self.inputs)))
+
+    @property
+    def cost(self) -> float:
+        """In simple vector instructions, without its inputs."""
+        return 0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Literal(Value):
+    value: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Index(Value):
+    value: Size
+
+    @property
+    def indices(self) -> tuple[Size, ...]:
+        return (self.value,)
+
+    @property
+    def cost(self) -> float:
+        return 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Holds(Value):
+    """Whether every condition is >= 0."""
+
+    conditions: tuple[Size, ...]
+
+    @property
+    def indices(self) -> tuple[Size, ...]:
+        return self.conditions
+
+    @property
+    def cost(self) -> float:
+        return len(self.conditions)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Load(Value):
+    """Reads nothing, and gives 0, unless every condition in `where` is >= 0.
+
+    The axes in `via` are not loops: each takes the value of the input at its position.
+    """
+
+    buffer: Buffer
+    offset: Size
+    where: tuple[Size, ...]
+    via: tuple[Axis, ...]
+
+    @property
+    def indices(self) -> tuple[Size, ...]:
+        return (self.offset, *self.where)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Checked(Value):
+    """Its input as an index below `extent`. Where the conditions hold, one out of range raises the fault."""
+
+    extent: Size
+    where: tuple[Size, ...]
+    fault: int
+
+    @property
+    def indices(self) -> tuple[Size, ...]:
+        return (self.extent, *self.where)
+
+    @property
+    def cost(self) -> float:
+        return 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Map(Value):
+    op: ops.Op
+
+    @property
+    def cost(self) -> float:
+        widest = max(x.dtype.bytes for x in (self, *self.inputs))
+        slow = self.op in (ops.DIV, ops.REM) and self.dtype.is_integer
+        return self.op.cost * (3 if widest == 8 else 1) * (4 if slow else 1)
+
+
+_V = TypeVar("_V", bound=Value)
+_interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+
+
+def _intern(kind: type[_V], *fields: Any) -> _V:
+    key = (kind, *(repr(f) if isinstance(f, float) else f for f in fields))  # -0.0 is not 0.0, and NaN is NaN
+    value: _V | None = _interned.get(key)
+    if value is None:
+        value = _interned[key] = kind(*fields)
+        _ = value.axes  # while its inputs' are known, so that nothing recurses later
+    return value
+
+
+def literal(dtype: DType, value: Any) -> Literal:
+    return _intern(Literal, dtype, (), convert(np.asarray(value), dtype).item())
+
+
+def index(dtype: DType, value: Size) -> Value:
+    return literal(dtype, value) if isinstance(value, int) else _intern(Index, dtype, (), value)
+
+
+def _open(conditions: Iterable[Size]) -> tuple[Size, ...] | None:
+    """The conditions that may fail; None if one always does."""
+    remaining = tuple(c for c in dict.fromkeys(conditions) if not proves(c))
+    return None if any(proves(-1 - c) for c in remaining) else remaining
+
+
+def holds(conditions: Iterable[Size]) -> Value:
+    remaining = _open(conditions)
+    return _intern(Holds, DType.BOOL, (), remaining) if remaining else literal(DType.BOOL, remaining is not None)
+
+
+def load(buffer: Buffer, offset: Size, where: Iterable[Size] = (), via: Iterable[tuple[Axis, Value]] = ()) -> Value:
+    if (remaining := _open(where)) is None:
+        return literal(buffer.dtype, 0)
+    bound = dict(via)
+    return _intern(Load, buffer.dtype, tuple(bound.values()), buffer, offset, remaining, tuple(bound))
+
+
+def checked(value: Value, extent: Size, where: Iterable[Size], fault: int) -> Value:
+    if (remaining := _open(where)) is None:
+        return literal(value.dtype, 0)
+    return _intern(Checked, value.dtype, (value,), extent, remaining, fault)
+
+
+def compute(op: ops.Op, *inputs: Value) -> Value:
+    dtype = DType.BOOL if op.predicate else inputs[-1].dtype
+    if op is ops.SELECT and isinstance(inputs[0], Literal):
+        return inputs[1] if inputs[0].value else inputs[2]
+    return _map(op, dtype, inputs)
+
+
+def cast(value: Value, dtype: DType) -> Value:
+    return value if value.dtype is dtype else _map(ops.CAST, dtype, (value,))
+
+
+def _map(op: ops.Op, dtype: DType, inputs: tuple[Value, ...]) -> Value:
+    known = [convert(np.asarray(x.value), x.dtype) for x in inputs if isinstance(x, Literal)]
+    if len(known) == len(inputs):
+        return literal(dtype, apply(op, known, dtype))
+    return _intern(Map, dtype, inputs, op)
+
+
+def widened(value: Value) -> Value:
+    """Half types are only stored; they are computed as float32."""
+    return cast(value, DType.F32) if value.dtype in HALVES else value
+
+
+def walk(roots: Iterable[Value]) -> list[Value]:
+    """Every value under the roots, once, inputs first."""
+    done: dict[Value, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        value, expanded = stack.pop()
+        if expanded:
+            done[value] = None
+        elif value not in done:
+            stack.append((value, True))
+            stack.extend((x, False) for x in reversed(value.inputs))
+    return list(done)
+
+
+def loads(*roots: Value) -> list[Load]:
+    return [value for value in walk(roots) if isinstance(value, Load)]
+
+
+def remake(value: Value, **changes: Any) -> Value:
+    """The value with some fields changed, simplified and interned."""
+    new = replace(value, **changes)
+    match new:
+        case Index():
+            return index(new.dtype, new.value)
+        case Holds():
+            return holds(new.conditions)
+        case Load():
+            return load(new.buffer, new.offset, new.where, zip(new.via, new.inputs, strict=True))
+        case Checked():
+            return checked(new.inputs[0], new.extent, new.where, new.fault)
+        case Map():
+            return cast(new.inputs[0], new.dtype) if new.op is ops.CAST else compute(new.op, *new.inputs)
+    return value
+
+
+def rewrite(roots: Iterable[Value], rule: Callable[[Value], Value]) -> list[Value]:
+    """Applies the rule to every value, after its inputs."""
+    roots = list(roots)
+    new: dict[Value, Value] = {}
+    for value in walk(roots):
+        inputs = tuple(new[x] for x in value.inputs)
+        new[value] = rule(value if inputs == value.inputs else remake(value, inputs=inputs))
+    return [new[root] for root in roots]
+
+
+def reindexed(value: Value, mapping: Mapping[Any, Size]) -> Value:
+    """A rule for `rewrite`: replaces axes or symbols in the value's own expressions."""
+
+    def new(sizes: Iterable[Size]) -> tuple[Size, ...]:
+        return tuple(substitute(size, mapping) for size in sizes)
+
+    match value:
+        case Index():
+            return index(value.dtype, *new([value.value]))
+        case Holds():
+            return holds(new(value.conditions))
+        case Load():
+            return remake(value, offset=new([value.offset])[0], where=new(value.where), via=new(value.via))
+        case Checked():
+            return remake(value, extent=new([value.extent])[0], where=new(value.where))
+    return value
+
+
+def reindex(root: Value, mapping: Mapping[Any, Size]) -> Value:
+    mapping = {old: new for old, new in mapping.items() if old != new}
+    return rewrite([root], lambda value: reindexed(value, mapping))[0] if mapping else root
+
+
+def guarded(root: Value, conditions: tuple[Size, ...]) -> Value:
+    """The value, made safe to evaluate where the conditions fail. There its result means nothing."""
+
+    def rule(value: Value) -> Value:
+        return remake(value, where=value.where + conditions) if isinstance(value, Load | Checked) else value
+
+    return rewrite([root], rule)[0]
+
+
+def show(roots: Iterable[Value], names: dict[Value, str]) -> list[str]:
+    """One line for each value that `names` lacks, which it then gains."""
+    lines = []
+    for value in walk(roots):
+        if isinstance(value, Literal):
+            names[value] = repr(value.value)
+        elif value not in names:
+            words = [names[x] for x in value.inputs]
+            if isinstance(value, Load):
+                words = [f"{value.buffer}[{value.offset}]", *words, *(f"if {c} >= 0" for c in value.where)]
+            else:
+                words += map(str, value.indices)
+            names[value] = f"%{len(names)}"
+            kind = value.op.name if isinstance(value, Map) else type(value).__name__.lower()
+            lines.append(f"{names[value]}: {value.dtype} = {kind} {', '.join(words)}")
+    return lines

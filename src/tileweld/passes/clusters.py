@@ -1,0 +1,246 @@
+"""Gathers stages into clusters. A cluster runs tile by tile, over axes that all of its stages share.
+
+Stages join greedily, producers first. Every refusal is kept with its reason.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from ..ir.sizes import Axis, Size, interval, leaves, stride
+from ..ir.stages import Stage, typical, volume
+from ..ir.target import Target
+from ..ir.values import Buffer, Role
+from .digits import within_tile
+
+Shared: TypeAlias = dict[int, Axis]  # one axis of a cluster: what each stage, by its number, calls it
+
+LONG = 8192  # elements; from here on, one row is worth dividing among cores
+_MOST_STAGES, _MOST_VALUES = 96, 1500  # in a cluster; the time of a C compiler grows faster than a function
+_WORTHWHILE_SHARE = 8  # a cluster gives up an axis only to save traffic of at least 1/8 of its own size
+_SIBLINGS_TRIED = 4
+
+
+@dataclass(eq=False)
+class Cluster:
+    members: list[int]  # stage numbers, in order
+    outer: list[Shared]
+    writes: dict[Buffer, list[tuple[int, Size]]]
+    reads: dict[Buffer, list[tuple[int, Size]]]
+    upstream: set[Cluster] = field(default_factory=set)
+    downstream: set[Cluster] = field(default_factory=set)
+
+    def accesses(self, buffer: Buffer) -> list[tuple[int, Size]]:
+        return self.writes.get(buffer, []) + self.reads.get(buffer, [])
+
+
+def extent(shared: Shared) -> Size:
+    return next(iter(shared.values())).extent
+
+
+def is_long(axes: Iterable[Shared]) -> bool:
+    return interval(volume(next(iter(shared.values())) for shared in axes))[1] >= LONG
+
+
+def common_stride(accesses: Sequence[tuple[int, Size]], shared: Shared) -> Size | None:
+    """The axis's stride, if all the accesses agree on one that is not 0."""
+    steps = {stride(offset, shared[number]) for number, offset in accesses}
+    return (steps.pop() or None) if len(steps) == 1 else None
+
+
+def local_offsets(buffer: Buffer, cluster: Cluster, outer: list[Shared]) -> list[tuple[Size, Size]] | None:
+    """`within_tile` for each of the cluster's accesses to the buffer, writes first."""
+    accesses = cluster.accesses(buffer)
+    steps = [step for shared in outer if (step := common_stride(accesses, shared))]
+    if len(steps) < len(outer):
+        return None
+    found = []
+    for number, offset in accesses:
+        tiled = tuple((shared[number], step) for shared, step in zip(outer, steps, strict=True))
+        if (local := within_tile(buffer.size, offset, tiled)) is None:
+            return None
+        found.append(local)
+    return found
+
+
+def upstream_first(clusters: Iterable[Cluster]) -> list[Cluster]:
+    done: dict[Cluster, None] = {}
+    stack = [(cluster, False) for cluster in sorted(clusters, key=lambda c: -c.members[0])]
+    while stack:
+        cluster, expanded = stack.pop()
+        if expanded:
+            done[cluster] = None
+        elif cluster not in done:
+            stack.append((cluster, True))
+            stack.extend((c, False) for c in sorted(cluster.upstream, key=lambda c: -c.members[0]))
+    return list(done)
+
+
+def has_detour(source: Cluster, sink: Cluster) -> bool:
+    """Whether a third cluster has to run after the source and before the sink."""
+    seen, stack = {sink}, list(source.downstream - {sink})
+    while stack:
+        cluster = stack.pop()
+        if sink in cluster.downstream:
+            return True
+        stack.extend(cluster.downstream - seen)
+        seen |= cluster.downstream
+    return False
+
+
+def joined(a: Cluster, b: Cluster, outer: list[Shared]) -> Cluster:
+    """A new cluster. Its neighbours do not know of it until `relink`."""
+    writes = {buffer: a.writes.get(buffer, []) + b.writes.get(buffer, []) for buffer in a.writes | b.writes}
+    reads = {buffer: a.reads.get(buffer, []) + b.reads.get(buffer, []) for buffer in a.reads | b.reads}
+    upstream, downstream = (a.upstream | b.upstream) - {a, b}, (a.downstream | b.downstream) - {a, b}
+    return Cluster(sorted(a.members + b.members), outer, writes, reads, upstream, downstream)
+
+
+def relink(new: Cluster, *old: Cluster) -> None:
+    for neighbours in (*(c.downstream for c in new.upstream), *(c.upstream for c in new.downstream)):
+        neighbours.difference_update(old)
+        neighbours.add(new)
+
+
+class Clustering:
+    """With `keep_long_axes`, no cluster gives up a long axis, so each can be divided among any number of cores."""
+
+    def __init__(self, stages: Sequence[Stage], target: Target, merge: bool = True, keep_long_axes: bool = False):
+        self.stages, self.target, self.keep_long_axes = stages, target, keep_long_axes
+        self.refusals: dict[tuple[int, int], str] = {}  # between the clusters of two stages
+        self.home: dict[int, Cluster] = {}
+        writers: dict[Buffer, list[int]] = defaultdict(list)
+        users: dict[Buffer, list[int]] = defaultdict(list)
+        for number, stage in enumerate(stages):
+            cluster = self.home[number] = self._alone(number)
+            producers = [writer for buffer in cluster.reads for writer in writers[buffer]]
+            cluster.upstream = {self.home[writer] for writer in producers}
+            relink(cluster)
+            touched = [stage.buffer, *(load.buffer for load in stage.loads if self._is_large(load.offset, stage))]
+            siblings = [user for buffer in touched for user in reversed(users[buffer][-_SIBLINGS_TRIED:])]
+            producers.sort(key=lambda n: (not self.contractions(self.home[n]), -self.work(self.home[n]), -n))
+            tried = set()
+            for other in producers + siblings if merge else ():
+                if (pair := (self.home[other], self.home[number])) not in tried and pair[0] is not pair[1]:
+                    tried.add(pair)
+                    self._try(other, number)
+            writers[stage.buffer].append(number)
+            for buffer in dict.fromkeys(touched):
+                users[buffer].append(number)
+        self.clusters = upstream_first(set(self.home.values()))
+
+    def _alone(self, number: int) -> Cluster:
+        stage = self.stages[number]
+        reads: dict[Buffer, list[tuple[int, Size]]] = {}
+        for load in stage.loads:
+            reads.setdefault(load.buffer, []).append((number, load.offset))
+        axes = stage.axes if stage.is_contraction else stage.axes + stage.reduced
+        return Cluster([number], [{number: axis} for axis in axes], {stage.buffer: [(number, stage.offset)]}, reads)
+
+    def _is_large(self, offset: Size, stage: Stage) -> bool:
+        whole = typical(volume(stage.axes + stage.reduced))
+        return stage.is_contraction or _footprint(offset) * _WORTHWHILE_SHARE >= whole
+
+    def contractions(self, cluster: Cluster) -> list[int]:
+        return [number for number in cluster.members if self.stages[number].is_contraction]
+
+    def work(self, cluster: Cluster) -> int:
+        """About how many elements its largest stage visits."""
+        stages = [self.stages[number] for number in cluster.members]
+        return max(typical(volume(s.axes if s.is_contraction else s.axes + s.reduced)) for s in stages)
+
+    def reducers(self, shared: Shared) -> list[int]:
+        return [number for number, axis in shared.items() if axis in self.stages[number].reduced]
+
+    def _try(self, first: int, second: int) -> None:
+        a, b = self.home[first], self.home[second]
+        result = self._merged(a, b)
+        if isinstance(result, str):
+            self.refusals[first, second] = result
+        else:
+            relink(result, a, b)
+            self.home |= dict.fromkeys(result.members, result)
+
+    def _merged(self, a: Cluster, b: Cluster) -> Cluster | str:
+        """The two as one cluster, or the reason against it."""
+        members = a.members + b.members
+        if len(members) > _MOST_STAGES or sum(len(self.stages[n].values) for n in members) > _MOST_VALUES:
+            return "together they would be too long to compile quickly"
+        if has_detour(a, b) or has_detour(b, a):
+            return "another kernel has to run after one and before the other"
+        passed = [buffer for x, y in ((a, b), (b, a)) for buffer in x.writes if buffer in y.reads]
+        common = [buffer for buffer in a.reads | a.writes if b.accesses(buffer)]
+        if not passed and bool(self.contractions(a)) != bool(self.contractions(b)):
+            return "they only read the same tensor, and one is bound by arithmetic"
+
+        def saving(buffer: Buffer) -> int:
+            return min(max(_footprint(offset) for _, offset in side.accesses(buffer)) for side in (a, b))
+
+        pairs = self._pairs(a, b, passed, max(common, key=saving))
+        cluster = joined(a, b, [])
+        inside = [buffer for buffer in cluster.writes if buffer in cluster.reads]
+
+        def legal(chosen: list[tuple[Shared, Shared]]) -> bool:
+            outer = [p | q for p, q in chosen]
+            return all(local_offsets(buffer, cluster, outer) is not None for buffer in inside)
+
+        if not legal(pairs):
+            pairs = [pair for pair in pairs if legal([pair])]
+            pairs = pairs if legal(pairs) else []
+        if not pairs and (self.contractions(cluster) or is_long(a.outer) or is_long(b.outer)):
+            return "they share no axis to tile over: one needs the whole of the other's result, or reads it shifted"
+        for side, kept in (a, [p for p, _ in pairs]), (b, [q for _, q in pairs]):
+            lost = [shared for shared in side.outer if shared not in kept]
+            if reason := self._why_not_lose(side, lost, max(map(saving, common))):
+                return reason
+        cluster.outer = [p | q for p, q in pairs]
+        if len({self._tiled_columns(cluster, number) for number in self.contractions(cluster)}) > 1:
+            return "their matmuls would have to be tiled along different columns"
+        return cluster
+
+    def _tiled_columns(self, cluster: Cluster, number: int) -> tuple[int, ...]:
+        tiled = [shared[number] for shared in cluster.outer]
+        return tuple(tiled.index(column) for column in self.stages[number].columns if column in tiled)
+
+    def _pairs(self, a: Cluster, b: Cluster, passed: list[Buffer], largest: Buffer) -> list[tuple[Shared, Shared]]:
+        """Axes of the two that step through the buffers between them in the same way."""
+        with_contraction = self.contractions(a) or self.contractions(b)
+
+        def signatures(side: Cluster) -> list[tuple[Shared, tuple[Size | None, ...]]]:
+            usable = [shared for shared in side.outer if not (with_contraction and self.reducers(shared))]
+            links = [side.accesses(buffer) for buffer in passed or [largest]]
+            return [(s, (extent(s), *(common_stride(accesses, s) for accesses in links))) for s in usable]
+
+        pairs, unused = [], signatures(b)
+        for shared, signature in signatures(a):
+            match = next((entry for entry in unused if entry[1] == signature), None)
+            if match and not (passed and None in signature):
+                unused.remove(match)
+                pairs.append((shared, match[0]))
+        return pairs
+
+    def _why_not_lose(self, side: Cluster, lost: list[Shared], saving: int) -> str | None:
+        """A lost axis is no longer tiled: each tile holds the whole of it."""
+        if not lost:
+            return None
+        if self.keep_long_axes and is_long(lost):
+            return "a long axis could no longer be divided among cores"
+        for number in self.contractions(side):
+            stage = self.stages[number]
+            if {shared[number] for shared in lost} != set(stage.columns):
+                return "the matmul's tiles would have to span more than whole rows of its result"
+            weights = stage.operands[1]
+            size = typical(volume(stage.columns + stage.reduced)) * weights.dtype.bytes
+            if weights.buffer.role is Role.PANELS and size > self.target.fast_memory_bytes // 2:
+                return f"each tile of rows would read all {size} bytes of the matmul's weights; tiles of columns do not"
+        if not all(map(self.reducers, lost)) and saving * _WORTHWHILE_SHARE < self.work(side):
+            return "too little passes between them to be worth giving up a tiled axis"
+        return None
+
+
+def _footprint(offset: Size) -> int:
+    """About how many elements an access touches."""
+    return typical(volume(var for var in leaves(offset) if isinstance(var, Axis)))

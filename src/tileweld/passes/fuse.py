@@ -1,0 +1,77 @@
+"""Divides the stages into groups, each of which becomes one kernel.
+
+A group is a cluster, with the clusters that pass it nothing but small results: a table that it broadcasts, or the
+totals of a reduction. Those become phases of its kernel, with a workspace between them.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from ..ir.graph import Origin
+from ..ir.stages import Lowered, Stage, typical
+from ..ir.target import Target
+from ..ir.values import Buffer, Role
+from .clusters import Cluster, Clustering, has_detour, joined, relink, upstream_first
+
+_SMALL_SHARE = 8  # a result is small if its reader or its writer visits this many times more elements
+_MOST_PHASES = 64
+
+
+@dataclass(frozen=True)
+class Group:
+    stages: tuple[Stage, ...]  # writers before readers
+    results: frozenset[Buffer]  # what it writes that is needed outside it
+    co_written: frozenset[Buffer]  # the results of which another group writes other parts
+    borders: tuple[tuple[int, str], ...]  # a neighbouring group's position, and why the two are apart
+
+    @property
+    def origins(self) -> list[Origin]:
+        return sorted(frozenset().union(*(stage.origins for stage in self.stages)))
+
+
+def fuse(lowered: Lowered, target: Target, enabled: bool = True) -> tuple[Group, ...]:
+    clustering = Clustering(lowered.stages, target, merge=enabled)
+    home = dict(clustering.home)
+    if enabled:
+        _join_phases(clustering, home)
+    ordered = upstream_first(set(home.values()))
+    position = {cluster: number for number, cluster in enumerate(ordered)}
+    users: dict[Buffer, set[Cluster]] = defaultdict(set)
+    for cluster in ordered:
+        for buffer in cluster.reads | cluster.writes:
+            users[buffer].add(cluster)
+    borders: dict[Cluster, dict[int, str]] = defaultdict(dict)
+    for (first, second), reason in clustering.refusals.items():
+        earlier, later = sorted((home[first], home[second]), key=position.__getitem__)
+        if earlier is not later:
+            borders[later].setdefault(position[earlier], reason)
+    return tuple(
+        Group(
+            tuple(lowered.stages[number] for number in cluster.members),
+            frozenset(buffer for buffer in cluster.writes if buffer.role is Role.OUTPUT or len(users[buffer]) > 1),
+            frozenset(b for b in cluster.writes if any(b in other.writes for other in users[b] - {cluster})),
+            tuple(sorted(({position[c]: "fusion is off" for c in cluster.upstream} | borders[cluster]).items())),
+        )
+        for cluster in ordered
+    )
+
+
+def _join_phases(clustering: Clustering, home: dict[int, Cluster]) -> None:
+    phases = dict.fromkeys(clustering.clusters, 1)
+    for number in (cluster.members[0] for cluster in reversed(clustering.clusters)):
+        source = home[number]
+        for sink in sorted(source.downstream, key=lambda cluster: cluster.members[0]):
+            if sink not in source.downstream or phases[source] + phases[sink] > _MOST_PHASES:
+                continue
+            passed = max(typical(buffer.size) for buffer in source.writes if buffer in sink.reads)
+            small = passed * _SMALL_SHARE <= max(clustering.work(source), clustering.work(sink), _SMALL_SHARE)
+            # A matmul keeps its own kernel, and so does a table that several matmuls read.
+            apart = clustering.contractions(source) or (clustering.contractions(sink) and len(source.downstream) > 1)
+            if small and not apart and not has_detour(source, sink):
+                group = joined(source, sink, [])
+                relink(group, source, sink)
+                phases[group] = phases[source] + phases[sink]
+                home |= dict.fromkeys(group.members, group)
+                source = group

@@ -1,0 +1,358 @@
+"""Turns the graph into stages. Views and pointwise ops are inlined, unless that would repeat real work."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ..ir import ops, values
+from ..ir.dtypes import HALVES, DType
+from ..ir.graph import (
+    Concat,
+    Constant,
+    Gather,
+    Graph,
+    Input,
+    Iota,
+    MatMul,
+    Node,
+    Origin,
+    Pointwise,
+    Reduce,
+    Shape,
+    View,
+    axes_of,
+    flat_index,
+)
+from ..ir.sizes import Axis, Size, axis, constant_term, leaves, product, stride, substitute, total
+from ..ir.stages import Lowered, Stage, typical, volume
+from ..ir.target import MatrixUnit, Target
+from ..ir.values import Buffer, Literal, Load, Map, Role, Value
+from .sharing import shared_nodes
+
+_MOST_VALUES = 96  # in one stage; keeps compile time linear on long chains
+_MOST_INLINED_PARTS = 4  # of a concat; each reader evaluates them all, unless its loop can be split
+_RECOMPUTE_COST = 3  # the most that is repeated to save a store and a load
+_REPEAT_COST = 6  # from here on, a value is stored before it is broadcast
+_TINY_MATRIX = 8  # products with no side above this are unrolled like any other small reduction
+
+
+@dataclass(frozen=True)
+class _Term:
+    """A node's element as a value in the node's own axes."""
+
+    value: Value
+    origins: frozenset[Origin] = frozenset()
+    size: int = 1  # at least the number of values under it
+
+
+def lower(graph: Graph, target: Target, fuse: bool = True) -> Lowered:
+    """Without `fuse`, whatever one source op computes for another is stored."""
+    crossing = {x for node in graph.nodes for x in node.inputs if not fuse and x.origin != node.origin}
+    return _Lowering(graph, target).run({node for node in crossing if not isinstance(node, View | Constant | Input)})
+
+
+def _loops(shape: Shape) -> tuple[Axis, ...]:
+    return tuple(i for i in axes_of(shape) if isinstance(i, Axis))
+
+
+def _at(value: Value, shape: Shape, index: Shape) -> Value:
+    return values.reindex(value, {a: i for a, i in zip(axes_of(shape), index, strict=True) if isinstance(a, Axis)})
+
+
+def _computed(dtype: DType) -> DType:
+    return DType.F32 if dtype in HALVES else dtype
+
+
+def _plain_load(value: Value) -> Load | None:
+    return value if isinstance(value, Load) and not value.where and not value.via else None
+
+
+def _cost(value: Value) -> float:
+    return sum(part.cost for part in values.walk([value]) if part.axes)
+
+
+def _may_recompute(value: Value) -> bool:
+    """Cheap, no more traffic than its stored form, and sure to give the same bits each time.
+
+    A product is not: it may become part of a fused multiply-add in one place only, and then x - max(x) is not 0
+    at the maximum.
+    """
+
+    def inexact_product(part: Value) -> bool:
+        if not isinstance(part, Map) or part.op is not ops.MUL or not part.dtype.is_float:
+            return False
+        return not any(isinstance(x, Literal) and abs(math.frexp(x.value)[0]) == 0.5 for x in part.inputs)
+
+    full_loads = sum(load.axes == value.axes for load in values.loads(value))
+    return _cost(value) <= _RECOMPUTE_COST and full_loads <= 1 and not any(map(inexact_product, values.walk([value])))
+
+
+def _storage_order(value: Value, axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
+    """The order of the value's largest source, so that a transposed operand is not moved just to be stored."""
+    for load in values.loads(value):
+        steps = {a: step for a in axes if (step := stride(load.offset, a))}
+        if len(steps) == len(axes):
+            return tuple(sorted(axes, key=lambda a: -abs(typical(steps[a]))))
+    return axes
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.graph, self.target = graph, target
+        self.terms: dict[Node, _Term] = {}
+        self.stages: list[Stage] = []
+        self.inputs: dict[Buffer, int] = {}
+        self.constants: dict[Buffer, Callable[[], ops.Array]] = {}
+        self.packed: dict[Load, Value] = {}
+        self.faults: list[str] = []
+        self.count = 0
+        self.outputs: dict[Node, list[Buffer]] = {}
+        self.results = [self.buffer(node.dtype, product(node.shape), Role.OUTPUT) for _, node in graph.outputs]
+        for (_, node), buffer in zip(graph.outputs, self.results, strict=True):
+            self.outputs.setdefault(node, []).append(buffer)
+
+    def run(self, stored: set[Node]) -> Lowered:
+        shared = shared_nodes(self.graph)
+        for node in self.graph.nodes:
+            self.terms[node] = term = self.translate(node)
+            for buffer in self.outputs.get(node, ()):
+                self.write_output(node, buffer)
+            if node not in self.outputs:
+                if term.size > _MOST_VALUES:
+                    self.terms[node] = term = replace(term, size=len(values.walk([term.value])))
+                if node in stored or term.size > _MOST_VALUES or (node in shared and not _may_recompute(term.value)):
+                    self.store(node)
+        return Lowered(tuple(self.live_stages()), self.inputs, tuple(self.results), self.constants, tuple(self.faults))
+
+    def live_stages(self) -> list[Stage]:
+        needed, live = set(self.results), []
+        for stage in reversed(self.stages):
+            if stage.buffer in needed and volume(stage.axes) != 0:
+                needed.update(load.buffer for load in stage.loads)
+                live.append(stage)
+        return live[::-1]
+
+    def buffer(self, dtype: DType, size: Size, role: Role = Role.TEMPORARY) -> Buffer:
+        self.count += 1
+        return Buffer(f"{role.value[0]}{self.count}", dtype, size, role)
+
+    def whole(self, buffer: Buffer, shape: Shape) -> Value:
+        return values.widened(values.load(buffer, flat_index(axes_of(shape), shape)))
+
+    def write_output(self, node: Node, buffer: Buffer) -> None:
+        term, offset = self.terms[node], flat_index(axes_of(node.shape), node.shape)
+        if any(stage.buffer is buffer for stage in self.stages[-len(node.inputs) :]):
+            return
+        self.stages.append(Stage(buffer, offset, term.value, _loops(node.shape), origins=term.origins))
+        if not isinstance(term.value, Load | Literal):
+            self.terms[node] = _Term(self.whole(buffer, node.shape))
+
+    def destination(self, node: Node) -> Buffer:
+        """For a node that is always stored. Half types keep their float32 results until an output needs them."""
+        if node in self.outputs and node.dtype not in HALVES:
+            return self.outputs[node][0]
+        return self.buffer(_computed(node.dtype), product(node.shape))
+
+    def store(self, node: Node, keep_order: bool = False) -> Load:
+        """From here on the node is read from memory. Axes that it merely repeats along take none."""
+        term = self.terms[node]
+        if (load := _plain_load(term.value)) is None or keep_order:
+            axes = tuple(a for a in _loops(node.shape) if a in term.value.axes)
+            load = self.stage(term, axes if keep_order else _storage_order(term.value, axes))
+            self.terms[node] = _Term(load)
+        return load
+
+    def stage(self, term: _Term, axes: tuple[Axis, ...]) -> Load:
+        buffer, offset = self.buffer(term.value.dtype, volume(axes)), flat_index(axes, [a.extent for a in axes])
+        self.stages.append(Stage(buffer, offset, term.value, axes, origins=term.origins))
+        load = values.load(buffer, offset)
+        assert isinstance(load, Load)
+        return load
+
+    def translate(self, node: Node) -> _Term:
+        dtype = _computed(node.dtype)
+        if 0 in node.shape:
+            return _Term(values.literal(dtype, 0))
+        match node:
+            case Input():
+                buffer = self.buffer(node.dtype, product(node.shape), Role.INPUT)
+                self.inputs[buffer] = node.position
+                return _Term(self.whole(buffer, node.shape))
+            case Constant() if node.value.size == 1:
+                return _Term(values.widened(values.literal(node.dtype, node.value.item())))
+            case Constant():
+                buffer = self.buffer(node.dtype, node.value.size, Role.CONSTANT)
+                self.constants[buffer] = partial(np.ascontiguousarray, node.value)
+                return _Term(self.whole(buffer, node.shape))
+            case Iota():
+                return self.inlined(node, values.index(dtype, node.value))
+            case Pointwise():
+                inputs = [self.terms[x].value for x in node.inputs]
+                if node.op is ops.CAST:
+                    return self.inlined(node, values.widened(values.cast(inputs[0], node.dtype)))
+                return self.inlined(node, values.compute(node.op, *inputs))
+            case View():
+                return self.view(node)
+            case Gather():
+                return self.gather(node)
+            case Concat():
+                return self.concat(node)
+            case Reduce():
+                source = node.inputs[0]
+                reduced = tuple(a for a in _loops(source.shape) if a not in axes_of(node.shape))
+                return self.reduce(node, node.reduction, self.inlined(node, self.terms[source].value), reduced)
+            case MatMul():
+                return self.matmul(node)
+        raise AssertionError(node)
+
+    def inlined(self, node: Node, value: Value) -> _Term:
+        parts = [self.terms[x] for x in node.inputs]
+        origins = frozenset([node.origin] if node.origin else []).union(*(part.origins for part in parts))
+        return _Term(value, origins, 1 + sum(part.size for part in parts))
+
+    def view(self, node: View) -> _Term:
+        source = node.inputs[0]
+        value = _at(self.terms[source].value, source.shape, node.index)
+        repeats = not node.where and typical(product(node.shape)) > typical(product(source.shape))
+        if repeats and _cost(value) >= _REPEAT_COST:
+            value = _at(self.store(source), source.shape, node.index)
+        if node.where:
+            inside, fill = values.guarded(value, node.where), values.literal(value.dtype, node.fill)
+            implied = isinstance(inside, Load) and fill is values.literal(value.dtype, 0)
+            value = inside if implied else values.compute(ops.SELECT, values.holds(node.where), inside, fill)
+        return self.inlined(node, value)
+
+    def gather(self, node: Gather) -> _Term:
+        source, *selectors = node.inputs
+        value = self.terms[source].value
+        stored = value.inputs[0] if isinstance(value, Map) and value.op is ops.CAST else value
+        table = _plain_load(stored) or self.store(source)
+        index: list[Size] = []
+        via: dict[Axis, Value] = {}
+        for entry, extent in zip(node.index, source.shape, strict=True):
+            if entry is None:
+                entry = Axis(f"g{len(via)}", extent)
+                self.faults.append(
+                    f"{node.origin}: the index {{left}} is out of range for an axis of size {{right}}. "
+                    "Check the input that the indices come from."
+                )
+                via[entry] = values.checked(self.terms[selectors[len(via)]].value, extent, (), len(self.faults) - 1)
+            index.append(entry)
+        moved = _at(table, source.shape, tuple(index))
+        assert isinstance(moved, Load)
+        return self.inlined(node, values.cast(values.load(table.buffer, moved.offset, (), via.items()), value.dtype))
+
+    def concat(self, node: Concat) -> _Term:
+        parts = [part for part in node.inputs if part.shape[node.axis] != 0]
+        starts = [total(part.shape[node.axis] for part in parts[:1])]
+        for part in parts[1:]:
+            starts.append(starts[-1] + part.shape[node.axis])
+        bounds = list(zip(parts, [0, *starts], starts, strict=False))
+
+        def shifted(shape: Shape, by: Size) -> Shape:
+            return tuple(i + by if position == node.axis else i for position, i in enumerate(axes_of(shape)))
+
+        if len(parts) > _MOST_INLINED_PARTS or node in self.outputs:
+            buffer = self.destination(node)
+            for part, start, _ in bounds:
+                term, offset = self.terms[part], flat_index(shifted(part.shape, start), node.shape)
+                origins = term.origins | {node.origin} if node.origin else term.origins
+                self.stages.append(Stage(buffer, offset, term.value, _loops(part.shape), origins=origins))
+            return _Term(self.whole(buffer, node.shape))
+        position, result = axes_of(node.shape)[node.axis], None
+        for part, start, stop in reversed(bounds):
+            value = _at(self.terms[part].value, part.shape, shifted(node.shape, -start))
+            value = values.guarded(value, (position - start, stop - 1 - position))
+            before = values.holds([stop - 1 - position])
+            result = value if result is None else values.compute(ops.SELECT, before, value, result)
+        assert result is not None
+        return self.inlined(node, result)
+
+    def reduce(
+        self,
+        node: Node,
+        reduction: ops.Reduction,
+        term: _Term,
+        reduced: tuple[Axis, ...],
+        columns: tuple[Axis, ...] = (),
+    ) -> _Term:
+        if not reduced:
+            return term
+        if volume(reduced) == 0:
+            return _Term(values.literal(term.value.dtype, reduction.identity(term.value.dtype)), term.origins)
+        buffer, offset = self.destination(node), flat_index(axes_of(node.shape), node.shape)
+        axes = _loops(node.shape)
+        self.stages.append(Stage(buffer, offset, term.value, axes, reduced, reduction, columns, term.origins))
+        return _Term(self.whole(buffer, node.shape))
+
+    def matmul(self, node: MatMul) -> _Term:
+        left, right = node.inputs
+        *batch, row, column = axes_of(node.shape)
+        k = axis("k", left.shape[-1])
+        sides = (*node.shape[-2:], left.shape[-1])
+        tiny = all(isinstance(side, int) and side <= _TINY_MATRIX for side in sides)
+        unit, columns = self.target.matrix_unit, ()
+
+        def operands() -> tuple[Value, Value]:
+            a, b = self.terms[left].value, self.terms[right].value
+            return _at(a, left.shape, (*batch, row, k)), _at(b, right.shape, (*batch, k, column))
+
+        if (
+            unit
+            and _computed(node.dtype) is DType.F32
+            and not tiny
+            and isinstance(k, Axis)
+            and isinstance(column, Axis)
+        ):
+            if k.extent != 0:
+                self.prepare(left, lambda load: stride(load.offset, _loops(left.shape)[-1]) == 1)
+                self.prepare(
+                    right, lambda load: all(stride(load.offset, a) is not None for a in _loops(right.shape)[-2:])
+                )
+                columns = (column,)
+        else:
+            for operand, readers in (left, column), (right, row):
+                if readers != 0 and _cost(self.terms[operand].value) > _RECOMPUTE_COST:
+                    self.store(operand)
+        a, b = operands()
+        if unit and columns and isinstance(b, Load) and isinstance(k, Axis):
+            b = self.panels(b, k, columns[0], unit)
+        term = self.inlined(node, values.compute(ops.MUL, a, b))
+        return self.reduce(node, ops.SUM, term, (k,) if isinstance(k, Axis) else (), columns)
+
+    def prepare(self, operand: Node, suits: Callable[[Load], bool]) -> None:
+        """Makes an operand of the matrix unit a load that it can read."""
+        load = _plain_load(self.terms[operand].value)
+        if load is None and isinstance(operand, View) and not operand.where:
+            self.store(operand.inputs[0])  # in its own shape, where it can fuse with what produces it
+            self.terms[operand] = self.view(operand)
+            load = _plain_load(self.terms[operand].value)
+        if load is None or not suits(load):
+            term, loops = self.terms[operand], _loops(operand.shape)
+            self.terms[operand] = _Term(self.stage(term, tuple(a for a in loops if a in {*term.value.axes, loops[-1]})))
+
+    def panels(self, load: Load, k: Axis, column: Axis, unit: MatrixUnit) -> Value:
+        """A constant right-hand operand, packed now rather than in every run."""
+        batch = sorted(leaves(load.offset) - {k, column}, key=lambda var: var.name)
+        axes = [a for a in (*batch, k, column) if isinstance(a, Axis) and isinstance(a.extent, int)]
+        shape = [a.extent for a in axes if isinstance(a.extent, int)]
+        steps = [step for a in axes if isinstance(step := stride(load.offset, a), int)]
+        if load.buffer.role is not Role.CONSTANT or len(steps) != len(batch) + 2:
+            return load
+        if load not in self.packed:
+            source, start = self.constants[load.buffer], constant_term(substitute(load.offset, dict.fromkeys(axes, 0)))
+
+            def make() -> ops.Array:
+                first = source().reshape(-1)[start:]
+                return unit.pack(np.lib.stride_tricks.as_strided(first, shape, [4 * s for s in steps], writeable=False))
+
+            each = unit.packed_elements(*shape[-2:])
+            buffer = self.buffer(DType.F32, math.prod(shape[:-2]) * each, Role.PANELS)
+            self.constants[buffer] = make
+            self.packed[load] = values.load(buffer, flat_index(axes[:-2], shape[:-2]) * each + column * shape[-2] + k)
+        return self.packed[load]

@@ -1,0 +1,141 @@
+"""A cluster as the first draft of a phase: one set of names for its tiled axes, and scratch for what stays inside.
+
+In a draft, the offset and the size of a scratch buffer leave out the tiled axes. `layout` puts them back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..ir import values
+from ..ir.sizes import Axis, Size, Symbol, stride, substitute, symbols
+from ..ir.stages import Stage, typical
+from ..ir.values import Buffer, Checked, Load, Role, Value
+from ..passes.clusters import Cluster, Shared, extent, local_offsets
+
+
+@dataclass(frozen=True)
+class Draft:
+    stages: tuple[Stage, ...]
+    outer: tuple[Axis, ...]  # tiled, and in every stage; the slowest first
+
+    @property
+    def contractions(self) -> list[Stage]:
+        return [stage for stage in self.stages if stage.is_contraction]
+
+    def inner(self, stage: Stage) -> list[Axis]:
+        return [axis for axis in stage.axes + stage.reduced if axis not in self.outer]
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """What a canonical draft's names stand for."""
+
+    sizes: dict[Symbol, Symbol]
+    buffers: dict[Buffer, Buffer]
+    faults: tuple[int, ...]
+
+
+def draft(
+    stages: Sequence[Stage],
+    cluster: Cluster,
+    outer: list[Shared],
+    visible: Collection[Buffer],
+    co_written: Collection[Buffer],
+) -> Draft:
+    """Something outside the cluster uses the buffers in `visible`, and writes parts of those in `co_written`."""
+    outer = sorted(outer, key=lambda shared: _order(stages, cluster, shared), reverse=True)
+    local: dict[tuple[int, Buffer, Size], tuple[Buffer, Size]] = {}
+    for buffer, writes in cluster.writes.items():
+        needed = buffer in cluster.reads or stages[writes[0][0]].is_contraction
+        if needed and buffer not in co_written and (found := local_offsets(buffer, cluster, outer)):
+            scratch = Buffer(f"{buffer.name}_", buffer.dtype, found[0][1], Role.SCRATCH)
+            for (number, offset), (inner, _) in zip(cluster.accesses(buffer), found, strict=True):
+                local[number, buffer, offset] = scratch, inner
+    axes = tuple(Axis(f"o{position}", extent(shared)) for position, shared in enumerate(outer))
+    result = []
+    for number in cluster.members:
+        names = {shared[number]: axis for shared, axis in zip(outer, axes, strict=True)}
+        result += [stage.substitute(names) for stage in _localised(stages[number], number, local, visible)]
+    return Draft(tuple(result), axes)
+
+
+def _order(stages: Sequence[Stage], cluster: Cluster, shared: Shared) -> tuple[int, ...]:
+    """Larger for an axis that should vary more slowly: a matmul's batch, rows and columns; else by stride."""
+    role = 0
+    if (number := next((n for n in cluster.members if stages[n].is_contraction), None)) is not None:
+        axis = shared[number]
+        role = 0 if axis in stages[number].columns else 2 if axis in stages[number].operands[1].axes else 1
+
+    def least(accesses: dict[Buffer, list[tuple[int, Size]]]) -> int:
+        steps = (stride(offset, shared[n]) for found in accesses.values() for n, offset in found)
+        return min((abs(typical(step)) for step in steps if step), default=0)
+
+    largest = max((buffer for buffer in cluster.reads | cluster.writes), key=lambda buffer: typical(buffer.size))
+    results = {
+        buffer: found for buffer, found in cluster.writes.items() if typical(buffer.size) * 2 > typical(largest.size)
+    }
+    return role, least(results) or least({largest: cluster.accesses(largest)})
+
+
+def _localised(
+    stage: Stage, number: int, local: dict[tuple[int, Buffer, Size], tuple[Buffer, Size]], visible: Collection[Buffer]
+) -> list[Stage]:
+    def rule(value: Value) -> Value:
+        if isinstance(value, Load) and (found := local.get((number, value.buffer, value.offset))):
+            return values.remake(value, buffer=found[0], offset=found[1])
+        return value
+
+    new = replace(stage, value=values.rewrite([stage.value], rule)[0])
+    if not (found := local.get((number, stage.buffer, stage.offset))):
+        return [new]
+    copy = Stage(stage.buffer, stage.offset, values.widened(values.load(*found)), stage.axes)
+    return [replace(new, buffer=found[0], offset=found[1]), *([copy] if stage.buffer in visible else [])]
+
+
+def canonical(original: Draft) -> tuple[Draft, Bindings]:
+    """With names that depend on nothing but its structure, so that equal drafts compare equal."""
+    stages = original.stages
+    used = dict.fromkeys(b for stage in stages for b in (*(load.buffer for load in stage.loads), stage.buffer))
+    expressions = [*original.outer, *(e for s in stages for e in (*s.axes, *s.reduced, *s.indices))]
+    found = dict.fromkeys(s for e in (*expressions, *(buffer.size for buffer in used)) for s in symbols(e))
+    sizes = {old: Symbol(f"s{position}", old.low, old.high) for position, old in enumerate(found)}
+    renamed: dict[Any, Size] = {old: new for old, new in sizes.items() if old != new}
+    written = {stage.buffer for stage in stages}
+    buffers: dict[Buffer, Buffer] = {}
+    for old in used:
+        role = old.role if old.role in (Role.SCRATCH, Role.PANELS) else Role.OUTPUT if old in written else Role.INPUT
+        prefix = {Role.SCRATCH: "tmp", Role.PANELS: "panels", Role.OUTPUT: "out", Role.INPUT: "in"}[role]
+        position = sum(new.role is role for new in buffers.values())
+        buffers[old] = Buffer(f"{prefix}{position}", old.dtype, substitute(old.size, renamed), role)
+    faults = list(dict.fromkeys(v.fault for stage in stages for v in stage.values if isinstance(v, Checked)))
+
+    def rule(value: Value) -> Value:
+        if isinstance(value, Load):
+            return values.remake(value, buffer=buffers[value.buffer])
+        return values.remake(value, fault=faults.index(value.fault)) if isinstance(value, Checked) else value
+
+    new_stages = [replace(s, buffer=buffers[s.buffer], value=values.rewrite([s.value], rule)[0]) for s in stages]
+    result = Draft(
+        tuple(stage.substitute(renamed) if renamed else stage for stage in new_stages),
+        tuple(Axis(axis.name, substitute(axis.extent, renamed)) for axis in original.outer),
+    )
+    parameters = {new: old for old, new in buffers.items() if new.role is not Role.SCRATCH}
+    return result, Bindings({new: old for old, new in sizes.items()}, parameters, tuple(faults))
+
+
+def with_scratch(stage: Stage, change: Callable[[Buffer, Size], tuple[Buffer, Size]]) -> Stage:
+    """Passes the buffer and the offset of each access to scratch through `change`."""
+
+    def rule(value: Value) -> Value:
+        if isinstance(value, Load) and value.buffer.role is Role.SCRATCH:
+            buffer, offset = change(value.buffer, value.offset)
+            return values.remake(value, buffer=buffer, offset=offset)
+        return value
+
+    buffer, offset = stage.buffer, stage.offset
+    if buffer.role is Role.SCRATCH:
+        buffer, offset = change(buffer, offset)
+    return replace(stage, buffer=buffer, offset=offset, value=values.rewrite([stage.value], rule)[0])

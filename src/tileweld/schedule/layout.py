@@ -1,0 +1,149 @@
+"""Turns vectorised steps into a phase: tile loops, the layout of scratch, and partial results."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from ..ir import ops, values
+from ..ir.dtypes import DType
+from ..ir.graph import flat_index
+from ..ir.sizes import Axis, Size, Symbol, constant_term, maximum, product, round_up, stride, substitute, total
+from ..ir.stages import Stage, typical
+from ..ir.tile import Contract, Partial, Phase, Store, Sweep, TileLoop
+from ..ir.values import Buffer, Load, Role, Value
+from .hoist import hoist
+from .jam import Step
+from .vectorize import Lanes, at
+
+LINE = 64  # bytes. Scratch rows, and tiles along a vector axis, start on a cache line where they can.
+_BLOCK = 4
+
+
+def lay_out(steps: list[Step], lanes: Lanes, sizes: tuple[Symbol, ...], buffers: tuple[Buffer, ...]) -> Phase:
+    loops = {axis: _tile_loop(position, axis, steps, lanes) for position, axis in enumerate(lanes.outer)}
+    placer = _Placer(lanes, loops)
+    placed: list[Sweep | Contract] = []
+    for step in steps:
+        if isinstance(step, Sweep):
+            placed += hoist(placer.sweep(step), tuple(loops.values()), placer.row, f"hoisted{len(placed)}_")
+        else:
+            placed.append(placer.contract(step))
+    scratch, scratch_bytes = _allocate(placed, lanes.target.lanes)
+    partials = {partial.buffer.name: partial for partial in placer.partials}
+    parameters = tuple(partials[b.name].buffer if b.name in partials else b for b in buffers)
+    return Phase(sizes, parameters, tuple(loops.values()), scratch, scratch_bytes, tuple(placed), (*partials.values(),))
+
+
+def _rows(stage: Stage) -> Axis | None:
+    a, b = stage.operands
+    free = [axis for axis in stage.axes if axis not in stage.columns and axis not in b.axes]
+    return max((x for x in free if stride(a.offset, x) is not None), key=lambda x: typical(x.extent), default=None)
+
+
+def _tile_loop(position: int, axis: Axis, steps: list[Step], lanes: Lanes) -> TileLoop:
+    sweeps = [step for step in steps if isinstance(step, Sweep)]
+    contractions = [step for step in steps if isinstance(step, Stage)]
+    # A sweep with one element for each row is too small to dictate how many rows a tile has.
+    largest = max(typical(product(a.extent for a in sweep.axes)) for sweep in sweeps)
+    main = [sweep for sweep in sweeps if typical(product(a.extent for a in sweep.axes)) * _BLOCK >= largest]
+    align, divides = 1, False
+    if any(sweep.lane == axis for sweep in main):
+        align = max(lanes.target.lanes, LINE // 4)
+    elif any(sweep.block == axis for sweep in main):
+        align = LINE // 4
+    if unit := lanes.target.matrix_unit:
+        if any(axis in stage.columns for stage in contractions):
+            align = math.lcm(align, unit.columns)
+            # Equal tiles balance the cores, where the number of panels has divisors of every size.
+            divides = isinstance(axis.extent, int) and axis.extent % align == 0 and 6**8 % (axis.extent // align) == 0
+        elif align == 1 and any(_rows(stage) == axis for stage in contractions):
+            align = unit.rows
+    return TileLoop(position, axis.extent, align, divides, any(axis in sweep.reduced for sweep in sweeps))
+
+
+class _Placer:
+    def __init__(self, lanes: Lanes, loops: dict[Axis, TileLoop]) -> None:
+        self.lanes, self.loops = lanes, loops
+        self.row = max(lanes.target.lanes, LINE // 4)
+        self.partials: list[Partial] = []
+        self.moved: dict[Axis, Size] = {axis: loop.start + loop.axis for axis, loop in loops.items()}
+
+    def axis(self, axis: Axis) -> Axis:
+        return self.loops[axis].axis if axis in self.loops else axis
+
+    def scratch(self, buffer: Buffer, offset: Size) -> tuple[Buffer, Size]:
+        """Gives a draft's scratch access its tiled axes."""
+        dims: list[tuple[Size, Size]] = [(self.loops[a].axis, self.loops[a].size) for a in self.lanes.layout]
+        if buffer.size != 1 or not dims:
+            dims.insert(len(dims) - bool(self.lanes.across), (offset, buffer.size))
+        shape = [*(size for _, size in dims[:-1]), round_up(dims[-1][1], self.row)]
+        return replace(buffer, size=product(shape)), flat_index([index for index, _ in dims], shape)
+
+    def value(self, value: Value) -> Value:
+        if isinstance(value, Load) and value.buffer.role is Role.SCRATCH:
+            buffer, offset = self.scratch(value.buffer, value.offset)
+            return values.remake(value, buffer=buffer, offset=offset)
+        return value
+
+    def sweep(self, sweep: Sweep) -> Sweep:
+        moved = at(sweep, self.moved).rewritten(self.value)
+        return Sweep(
+            tuple(map(self.axis, sweep.axes)),
+            tuple(self.store(store, sweep) for store in moved.stores),
+            tuple(map(self.axis, sweep.reduced)),
+            sweep.lane and self.axis(sweep.lane),
+            sweep.block and self.axis(sweep.block),
+        )
+
+    def store(self, store: Store, sweep: Sweep) -> Store:
+        if store.buffer.role is Role.SCRATCH:
+            if sweep.lane in self.loops:
+                padded = sweep.lane == self.lanes.layout[-1] and (bool(self.lanes.across) or store.buffer.size == 1)
+            else:
+                whole_row = sweep.lane is not None and sweep.lane.extent == store.buffer.size
+                padded = whole_row and not self.lanes.across and store.offset == sweep.lane
+            buffer, offset = self.scratch(store.buffer, store.offset)
+            return replace(store, buffer=buffer, offset=offset, padded=padded)
+        loops = tuple(self.loops[axis] for axis in self.loops if axis in sweep.reduced)
+        if not (store.reduction and loops):
+            return store
+        exact = store.reduction is ops.SUM and store.value.dtype.is_float
+        buffer = replace(store.buffer, dtype=DType.F64 if exact else store.value.dtype)
+        self.partials.append(Partial(buffer, store.reduction, loops))
+        part = flat_index([loop.number for loop in loops], [loop.count for loop in loops])
+        return replace(store, buffer=buffer, offset=store.offset + part * buffer.size)
+
+    def contract(self, stage: Stage) -> Contract:
+        a, b = (self.value(values.reindex(load, self.moved)) for load in stage.operands)
+        assert isinstance(a, Load) and isinstance(b, Load)
+        (columns,), (depth,) = stage.columns, stage.reduced
+        free = [self.axis(axis) for axis in stage.axes if axis != columns]
+        usable = [axis for axis in free if axis not in b.axes and stride(a.offset, axis) is not None]
+        preferred = _rows(stage)
+        rows = self.axis(preferred) if preferred and self.axis(preferred) in usable else next(iter(usable), None)
+        result, offset = self.scratch(stage.buffer, substitute(stage.offset, self.moved))
+        return Contract(
+            tuple(axis for axis in free if axis != rows), rows, self.axis(columns), depth, a, b, result, offset
+        )
+
+
+def _allocate(steps: list[Sweep | Contract], lanes: int) -> tuple[tuple[tuple[Buffer, Size], ...], Size]:
+    """Buffers that are never alive together share a slot."""
+    last_use = {load.buffer: position for position, step in enumerate(steps) for load in step.loads}
+    slot_of: dict[Buffer, int] = {}
+    slots: list[tuple[Size, int]] = []  # bytes, and the last step that reads it
+    for position, step in enumerate(steps):
+        for buffer in step.written:
+            if buffer.role is Role.SCRATCH and buffer not in slot_of:
+                size = round_up(buffer.size * buffer.dtype.bytes, LINE)
+                free = [n for n, (other, until) in enumerate(slots) if until < position and _similar(size, other)]
+                slot_of[buffer] = slot = free[0] if free else len(slots)
+                slots[slot : slot + 1] = [(maximum(size, slots[slot][0]) if free else size, last_use.get(buffer, 0))]
+    starts = [total(size for size, _ in slots[:end]) for end in range(len(slots) + 1)]
+    spare = 8 * lanes if slots else 0  # a whole vector may be loaded from the last element
+    return tuple((buffer, starts[slot]) for buffer, slot in slot_of.items()), starts[-1] + spare
+
+
+def _similar(a: Size, b: Size) -> bool:
+    return a - constant_term(a) == b - constant_term(b)

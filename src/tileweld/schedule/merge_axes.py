@@ -1,0 +1,76 @@
+"""Merges adjacent axes into long ones, and stops tiling axes too short to be worth it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import permutations
+
+from ..ir.sizes import Axis, Size, stride
+from ..ir.stages import Stage, typical, volume
+from ..ir.values import Buffer
+from .draft import Draft, with_scratch
+
+TINY, SHORT = 4, 16  # extents: always unrolled, and unrolled where that makes accesses contiguous
+
+
+def merge_axes(draft: Draft) -> tuple[Draft, dict[Axis, tuple[Axis, ...]]]:
+    """Also returns the original axes behind each tiled one."""
+    parents: dict[Axis, tuple[Axis, ...]] = {axis: (axis,) for axis in draft.outer}
+    while pair := next((pair for pair in permutations(draft.outer, 2) if _may_merge(draft, *pair)), None):
+        merged, mapping = _merged(*pair)
+        parents[merged] = parents[pair[0]] + parents[pair[1]]
+        outer = tuple(merged if axis == pair[1] else axis for axis in draft.outer if axis != pair[0])
+        draft = Draft(tuple(stage.substitute(mapping) for stage in draft.stages), outer)
+    draft = _untile_short_axes(draft)
+    return replace(draft, stages=tuple(_merge_inner(draft, stage) for stage in draft.stages)), parents
+
+
+def _merged(high: Axis, low: Axis) -> tuple[Axis, dict[Axis, Size]]:
+    merged = Axis(low.name, high.extent * low.extent)
+    return merged, {high: merged // low.extent, low: merged % low.extent}
+
+
+def _adjacent(indices: Iterable[Size], high: Axis, low: Axis) -> bool:
+    return all((step := stride(i, low)) is not None and stride(i, high) == step * low.extent for i in indices)
+
+
+def _alike(stage: Stage, high: Axis, low: Axis) -> bool:
+    return (high in stage.reduced) == (low in stage.reduced)
+
+
+def _may_merge(draft: Draft, high: Axis, low: Axis) -> bool:
+    """A matmul's rows, and its columns, merge even if that leaves a division in its epilogue."""
+    if not all(_alike(stage, high, low) for stage in draft.stages):
+        return False
+    operands = [load for stage in draft.contractions for load in stage.operands]
+    if any(low not in load.axes for load in operands) and _adjacent((load.offset for load in operands), high, low):
+        # Operands in scratch do not show the tiled axes yet, so they alone prove nothing.
+        return any(low in load.axes for load in operands) or low in draft.contractions[0].columns
+    return all(_adjacent(stage.indices, high, low) for stage in draft.stages)
+
+
+def _merge_inner(draft: Draft, stage: Stage) -> Stage:
+    """Also names the inner axes by position, so that stages over the same elements have the same axes."""
+
+    def mergeable(high: Axis, low: Axis) -> bool:
+        return _alike(stage, high, low) and _adjacent(stage.indices, high, low)
+
+    while pair := next((pair for pair in permutations(draft.inner(stage), 2) if mergeable(*pair)), None):
+        stage = stage.substitute(_merged(*pair)[1])
+    inner = sorted(draft.inner(stage), key=lambda axis: axis.name)
+    return stage.substitute({axis: Axis(f"j{position}", axis.extent) for position, axis in enumerate(inner)})
+
+
+def _untile_short_axes(draft: Draft) -> Draft:
+    for axis in reversed(draft.outer):
+        flat = not any(map(draft.inner, draft.stages))
+        others = tuple(other for other in draft.outer if other != axis)
+        short = isinstance(axis.extent, int) and axis.extent <= (SHORT if flat and axis == draft.outer[-1] else TINY)
+        if short and not draft.contractions and typical(volume(others)) > SHORT * TINY:
+
+            def widen(buffer: Buffer, offset: Size, axis: Axis = axis) -> tuple[Buffer, Size]:
+                return replace(buffer, size=buffer.size * axis.extent), offset + axis * buffer.size
+
+            draft = Draft(tuple(with_scratch(stage, widen) for stage in draft.stages), others)
+    return draft

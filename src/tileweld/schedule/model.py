@@ -1,0 +1,156 @@
+"""Builds a phase's tiling model: its axes, the order in which to grow them, and the cost of a tile."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+from ..ir.sizes import (
+    Axis,
+    Size,
+    ceil_div,
+    constant_term,
+    leaves,
+    minimum,
+    product,
+    round_up,
+    stride,
+    total,
+)
+from ..ir.stages import typical, volume
+from ..ir.target import Target
+from ..ir.tile import Contract, Phase, Sweep, lane_stride
+from ..ir.tiling import Case, Costs, ModelAxis, Position, TiledPhase
+from ..ir.values import Buffer, Role
+
+_ROW_COST, _FOLD_COST, _CALL_COST = 12, 24, 150  # in instructions
+_RUN_BYTES = 256  # starting a new run of addresses costs about as much as reading this many bytes
+
+
+def with_model(phase: Phase, parents: list[tuple[Size, ...]], target: Target) -> TiledPhase:
+    """`parents` holds the extents of the original axes behind each tile loop."""
+    axes = _axes(phase, parents)
+    inner = [axis for axis in axes if axis.position is Position.INNER]
+    ranks: list[Callable[[ModelAxis], bool]] = [lambda a: a.reduced, lambda a: a.broadcast, lambda a: a.innermost]
+
+    def order(precedence: list[Callable[[ModelAxis], bool]]) -> tuple[ModelAxis, ...]:
+        return tuple(sorted(reversed(inner), key=lambda axis: [not first(axis) for first in precedence]))
+
+    cases = [Case(0, "", order(ranks), 0)]
+    split = [axis.loop for axis in inner if axis.loop and axis.loop.reduced]
+    if split and order(ranks[::-1]) != order(ranks):
+        # It leaves the reduced axes to the cores, which is pointless while they are too short to divide.
+        score = minimum(product(ceil_div(loop.extent, loop.align) for loop in split) - 2, 0)
+        cases.insert(0, Case(0, "R", order(ranks[::-1]), score))
+    return TiledPhase(phase, tuple(axes), tuple(cases), _costs(phase, target))
+
+
+def _axes(phase: Phase, parents: list[tuple[Size, ...]]) -> list[ModelAxis]:
+    axes: list[ModelAxis] = []
+    sweeps = [step for step in phase.steps if isinstance(step, Sweep)]
+    far = [load for step in phase.steps for load in step.loads if load.buffer.role is not Role.SCRATCH]
+    for loop, extents in zip(phase.loops, parents, strict=True):
+        name = f"z{loop.position}"
+        pieces = tuple(f"{name}_{number}" for number in range(len(extents))) if len(extents) > 1 else ()
+        axes += [ModelAxis(piece, Position.ORIGINAL, extent) for piece, extent in zip(pieces, extents, strict=False)]
+        axes.append(ModelAxis(name, Position.MERGED if pieces else Position.ORIGINAL, loop.extent, pieces))
+        axes.append(ModelAxis(f"{name}T", Position.OUTER, loop.count, (name,), bound_to_cores=True))
+        axes.append(
+            ModelAxis(
+                f"{name}t",
+                Position.INNER,
+                loop.size,
+                (name,),
+                loop=loop,
+                reduced=loop.reduced,
+                broadcast=any(load.axes and loop.axis not in load.axes for load in far),
+                innermost=any(sweep.lane == loop.axis for sweep in sweeps),
+            )
+        )
+    return axes
+
+
+def _costs(phase: Phase, target: Target) -> Costs:
+    pipes: dict[str, Size] = dict.fromkeys(("vector", "matrix", "memory", "kept", "cache"), 0)
+    visits: Counter[tuple[Buffer, Size]] = Counter()
+    repeated: set[tuple[Buffer, Size]] = set()
+    for step in phase.steps:
+        if isinstance(step, Sweep):
+            pipes["vector"] += _instructions(step, target.lanes)
+            accesses = [*((x.buffer, x.offset) for x in step.loads), *((x.buffer, x.offset) for x in step.stores)]
+        else:
+            pipes["matrix"] += _multiplications(step, target)
+            accesses = [*((x.buffer, x.offset) for x in step.loads), (step.result, step.offset)]
+        for buffer, offset in accesses:
+            if buffer.role is Role.SCRATCH:
+                pipes["cache"] += _touched(buffer, offset)
+        # Accesses a constant apart touch about the same memory, as in a stencil, or all of it between them.
+        for key in dict.fromkeys(
+            (b, offset - constant_term(offset)) for b, offset in accesses if b.role is not Role.SCRATCH
+        ):
+            visits[key] += 1
+            if isinstance(step, Sweep) and not leaves(key[1]) >= set(step.axes) and key[0].role is not Role.OUTPUT:
+                repeated.add(key)
+        if isinstance(step, Contract) and step.a.buffer.role is not Role.SCRATCH:
+            repeated.add((step.a.buffer, step.a.offset - constant_term(step.a.offset)))
+    fast_memory = phase.scratch_bytes
+    for (buffer, offset), count in visits.items():
+        size = _touched(buffer, offset)
+        moves = not phase.loops or phase.loops[-1].number in leaves(offset)
+        pipes["memory" if moves else "kept"] += size + _RUN_BYTES * _runs(offset, phase)
+        pipes["cache"] += size * (count - 1)
+        if count > 1 or (buffer, offset) in repeated:
+            fast_memory += size
+    sizes = {buffer: buffer.size * buffer.dtype.bytes for buffer in phase.buffers}
+    written = total(size for buffer, size in sizes.items() if buffer.role is Role.OUTPUT)
+    return Costs(pipes, fast_memory, total(sizes.values()), written)
+
+
+def _loops_of(offset: Size) -> list[Axis]:
+    """In the order of their strides. Gathered axes are not loops."""
+    axes = [var for var in leaves(offset) if isinstance(var, Axis) and not var.name.startswith("g")]
+    return sorted(axes, key=lambda axis: (abs(typical(stride(offset, axis) or 1)), axis.name))
+
+
+def _touched(buffer: Buffer, offset: Size) -> Size:
+    """Bytes. Elements a few apart share cache lines, so those between them count too."""
+    axes = _loops_of(offset)
+    step = stride(offset, axes[0]) if axes and buffer.role is not Role.SCRATCH else 1
+    return volume(axes) * buffer.dtype.bytes * (min(abs(step), 16) if isinstance(step, int) and step else 1)
+
+
+def _runs(offset: Size, phase: Phase) -> Size:
+    """How many stretches of consecutive addresses a tile's access makes."""
+    full = {loop.axis: loop.extent for loop in phase.loops}
+    axes = _loops_of(offset)
+    runs: Size = 1
+    broken: Size = 0  # 1 once an axis leaves a gap before the next one begins
+    for axis, following in zip(axes, axes[1:], strict=False):
+        step, extent = stride(offset, axis), full.get(axis, axis.extent)
+        if step is None or stride(offset, following) != step * extent:
+            return runs * volume(axes[axes.index(following) :])
+        if axis in full:
+            broken = minimum(broken + extent - axis.extent, 1)
+        runs = runs * (1 + (following.extent - 1) * broken)
+    return runs
+
+
+def _instructions(sweep: Sweep, lanes: int) -> Size:
+    lane = sweep.lane
+    body = sum(value.cost for value in sweep.values if lane is None or lane in value.axes)
+    for offset in (*(load.offset for load in sweep.loads), *(store.offset for store in sweep.stores)):
+        body += 1 if lane_stride(offset, lane, lanes) in (0, 1) else 4
+    per_row = sum(value.cost for value in sweep.values if lane not in value.axes and value.axes) + _ROW_COST
+    per_row += _FOLD_COST * (lane in sweep.reduced)
+    vectors = ceil_div(lane.extent, lanes) if lane else 1
+    return volume(axis for axis in sweep.axes if axis != lane) * (vectors * math.ceil(body) + math.ceil(per_row))
+
+
+def _multiplications(step: Contract, target: Target) -> Size:
+    assert target.matrix_unit
+    vectors = ceil_div(round_up(step.columns.extent, min(target.matrix_unit.columns, 2 * target.lanes)), target.lanes)
+    rows = step.rows.extent if step.rows else 1
+    # Bringing the second operand in costs about as much as a few more rows would; packing it, several times that.
+    extra_rows = 2 if step.b.buffer.role is Role.PANELS else 6
+    return volume(step.batch) * ((rows + extra_rows) * vectors * step.depth.extent + _CALL_COST)

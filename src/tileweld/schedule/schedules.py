@@ -1,0 +1,117 @@
+"""The alternative schedules of a fused group.
+
+"fused" keeps each row in one tile, so that its reductions read it once from memory. "split" gives no long axis up,
+so that a few long rows, or a reduction down columns, can use every core. It exists only where it differs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..ir import values
+from ..ir.sizes import Axis, Size, Symbol, axis, maximum, minimum, stride
+from ..ir.stages import Stage, typical, volume
+from ..ir.target import Target
+from ..ir.tile import Partial
+from ..ir.tiling import Launch, Schedule, ScheduledKernel, TiledPhase
+from ..ir.values import Buffer
+from ..passes.clusters import LONG, Cluster, Clustering, Shared, extent, is_long
+from ..passes.fuse import Group
+from .draft import Draft, canonical, draft
+from .jam import as_step, jam
+from .layout import lay_out
+from .merge_axes import merge_axes
+from .model import with_model
+from .vectorize import vectorize
+
+_AMPLE_ROWS = 64  # with this many known at compile time, there is no need to divide a row among cores
+_MOST_SPLIT_PHASES = 16  # each reads its input again, and has to be compiled
+
+
+def schedule(groups: Sequence[Group], target: Target) -> tuple[ScheduledKernel, ...]:
+    scheduler = _Scheduler(target)
+    return tuple(scheduler.kernel(group) for group in groups)
+
+
+def _tiled_axes(clustering: Clustering, cluster: Cluster, split: bool) -> list[Shared]:
+    """Tiling an axis that something reduces takes a second phase, so "fused" does so only if it has no other."""
+    kept = [shared for shared in cluster.outer if not clustering.reducers(shared)]
+    reduced = [shared for shared in cluster.outer if shared not in kept]
+    alike = [shared for shared in reduced if clustering.reducers(shared) == clustering.reducers(reduced[0])]
+    return kept + alike if (split or not kept) and is_long(alike) else kept
+
+
+def _needs_split(clustering: Clustering, cluster: Cluster, outer: list[Shared]) -> bool:
+    """Whether the tiled axes may be too few for the cores, or cut across the rows of memory."""
+    if clustering.contractions(cluster):
+        return False
+    known_rows = math.prod(size for shared in outer if isinstance(size := extent(shared), int))
+    reductions = [stage for number in cluster.members if (stage := clustering.stages[number]).reduced]
+    down_columns = any(stride(x.offset, a) == 1 for stage in reductions for x in stage.loads[:1] for a in stage.axes)
+    return known_rows < _AMPLE_ROWS or down_columns
+
+
+class _Scheduler:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.phases: dict[Draft, TiledPhase] = {}
+
+    def kernel(self, group: Group) -> ScheduledKernel:
+        fused = Clustering(group.stages, self.target)
+        plans = [[(cluster, _tiled_axes(fused, cluster, False)) for cluster in fused.clusters]]
+        schedules = [self.schedule("fused", group, plans[0], 0)]
+        if any(_needs_split(fused, *pair) for pair in plans[0]) and not any(s.is_contraction for s in group.stages):
+            split = Clustering(group.stages, self.target, keep_long_axes=True)
+            plans.append([(cluster, _tiled_axes(split, cluster, True)) for cluster in split.clusters])
+            outlines = [[(cluster.members, len(outer)) for cluster, outer in plan] for plan in plans]
+            if outlines[0] != outlines[1] and len(plans[1]) <= _MOST_SPLIT_PHASES:
+                work = max((volume(stage.axes + stage.reduced) for stage in group.stages), key=typical)
+                schedules.append(self.schedule("split", group, plans[1], maximum(minimum(work - LONG, 0), -1)))
+        written = dict.fromkeys(stage.buffer for stage in group.stages)
+        reads = dict.fromkeys(x.buffer for stage in group.stages for x in stage.loads if x.buffer not in written)
+        writes = tuple(buffer for buffer in written if buffer in group.results)
+        return ScheduledKernel(tuple(group.origins), tuple(reads), writes, tuple(schedules), group.borders)
+
+    def schedule(self, name: str, group: Group, plan: list[tuple[Cluster, list[Shared]]], score: Size) -> Schedule:
+        launches: list[Launch] = []
+        workspace: dict[Buffer, None] = {}
+        for cluster, outer in plan:
+            others = {buffer for other, _ in plan if other is not cluster for buffer in other.reads | other.writes}
+            elsewhere = group.co_written.union(*(other.writes for other, _ in plan if other is not cluster))
+            first = draft(group.stages, cluster, outer, others | group.results, elsewhere)
+            workspace |= dict.fromkeys(buffer for buffer in cluster.writes if buffer in others - group.results)
+            launches += self.launches(first, workspace)
+        return Schedule(name, tuple(launches), tuple(workspace), score)
+
+    def launches(self, original: Draft, workspace: dict[Buffer, None]) -> list[Launch]:
+        """The draft's phase, then one that finishes its partial results, if it has any."""
+        key, bindings = canonical(original)
+        if key not in self.phases:
+            self.phases[key] = self.phase(key, tuple(bindings.sizes), tuple(bindings.buffers))
+        tiled = self.phases[key]
+        buffers = {parameter.name: buffer for parameter, buffer in bindings.buffers.items()}
+        exports, finishing = [], []
+        for partial in tiled.phase.partials:
+            result, count = buffers[partial.buffer.name], Symbol(f"parts{len(workspace)}")
+            parts = replace(result, name=f"{result.name}_parts", dtype=partial.buffer.dtype, size=result.size * count)
+            buffers[partial.buffer.name], workspace[parts] = parts, None
+            exports.append((count, partial.loops))
+            finishing += self.launches(_finish(partial, parts, count, result), workspace)
+        launch = Launch(tiled, (*bindings.sizes.values(),), (*buffers.values(),), bindings.faults, tuple(exports))
+        return [launch, *finishing]
+
+    def phase(self, key: Draft, sizes: tuple[Symbol, ...], buffers: tuple[Buffer, ...]) -> TiledPhase:
+        merged, parents = merge_axes(key)
+        steps, lanes = vectorize(jam(map(as_step, merged.stages)), merged.outer, self.target)
+        extents = [tuple(parent.extent for parent in parents[tiled]) for tiled in merged.outer]
+        return with_model(lay_out(steps, lanes, sizes, buffers), extents, self.target)
+
+
+def _finish(partial: Partial, parts: Buffer, count: Symbol, result: Buffer) -> Draft:
+    """Combines the partial results, in the order of their tiles whichever core made them."""
+    element, part = axis("o0", result.size), Axis("part", count)
+    axes = (element,) if isinstance(element, Axis) else ()
+    value = values.load(parts, part * result.size + element)
+    return Draft((Stage(result, element, value, axes, (part,), partial.reduction),), axes)

@@ -1,0 +1,246 @@
+"""Prints a sweep's values and stores as vector statements, at one place in its loop nest."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, MutableMapping
+from dataclasses import dataclass, field, replace
+
+from ...ir import ops
+from ...ir.dtypes import HALVES, DType
+from ...ir.sizes import Axis, Size, Var, leaves, stride, substitute
+from ...ir.tile import Store, Sweep, lane_stride
+from ...ir.values import Checked, Holds, Index, Literal, Load, Map, Role, Value
+from .c_text import SHORT_INTEGERS, Writer, computed, converted, integer, operand, splat
+from .columns import Record, records
+
+_OPERATORS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.DIV: "/"}
+_MAY_OVERFLOW = {ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.NOT, ops.SHL, ops.POW}
+
+
+@dataclass(frozen=True)
+class Body:
+    out: Writer
+    sweep: Sweep
+    width: int
+    names: MutableMapping[Value | Record, str] = field(default_factory=dict)  # what enclosing scopes have computed
+    count: str | None = None  # how many lanes are in use; None for all
+    assumed: frozenset[Size] = frozenset()  # conditions that hold in every lane here
+    streamed: frozenset[Store] = frozenset()
+    stream: str = "0"  # whether those stores are to bypass the cache
+    may_pad: bool = True  # vectors start at a multiple of their width
+
+    def inner(self, **changes: object) -> Body:
+        return replace(self, names=ChainMap({}, self.names), **changes)  # type: ignore[arg-type]
+
+    def step(self, size: Size) -> Size | None:
+        return lane_stride(size, self.sweep.lane, self.width)
+
+    def hoist(self, bound: Iterable[Axis]) -> None:
+        """Computes every value that depends on these loops alone."""
+        known = set(bound)
+        self.compute(value for value in self.sweep.values if value.axes <= known)
+
+    def compute(self, roots: Iterable[Value]) -> None:
+        stack = [(root, False) for root in reversed(list(roots))]
+        while stack:
+            value, ready = stack.pop()
+            if value in self.names:
+                continue
+            if ready:
+                self.names[value] = self._named(value)
+            else:
+                stack.append((value, True))
+                stack.extend((x, False) for x in reversed(self._needs(value)))
+
+    def __getitem__(self, value: Value) -> str:
+        self.compute([value])
+        return self.names[value]
+
+    def _open(self, conditions: Iterable[Size]) -> list[Size]:
+        return [condition for condition in conditions if condition not in self.assumed]
+
+    def _needs(self, value: Value) -> tuple[Value, ...]:
+        if isinstance(value, Map) and value.op is ops.SELECT:
+            test = value.inputs[0]
+            if isinstance(test, Holds) and not self._open(test.conditions):
+                return value.inputs[1:2]
+        return value.inputs
+
+    def _varies(self, value: Value) -> bool:
+        return self.sweep.lane in value.axes
+
+    def _named(self, value: Value) -> str:
+        kind = f"v{computed(value.dtype)}"
+        match value:
+            case Literal():
+                return splat(value.dtype, value.value)
+            case Map() if self._needs(value) != value.inputs:
+                return self.names[value.inputs[1]]
+            case Map():
+                text = self._map(value)
+            case Index():
+                text = self._index(value.value, value.dtype)
+            case Holds():
+                text = self._mask(value.conditions)
+            case Load():
+                text = self._load(value)
+            case Checked():
+                kind, text = kind if self._varies(value) else "int64_t", self._checked(value)
+        name = self.out.fresh("v")
+        self.out(f"const {kind} {name} = {text};")
+        return name
+
+    def _map(self, value: Map) -> str:
+        operands, source = [self.names[x] for x in value.inputs], value.inputs[-1].dtype
+        if value.op is ops.CAST:
+            if source is DType.F64 and value.dtype in HALVES:
+                return f"tw_round_f64_{value.dtype}({operands[0]})"
+            text = converted(operands[0], source, value.dtype)
+            return text if computed(value.dtype) is value.dtype else f"tw_round_{value.dtype}({text})"
+        text = apply(value.op, source, *operands)
+        return f"tw_round_{source}({text})" if source in SHORT_INTEGERS and value.op in _MAY_OVERFLOW else text
+
+    def _by_lane(self, dtype: DType, element: str, conditions: str = "") -> str:
+        """The slow way, for what is not linear in the lane. The texts are in terms of `lane`."""
+        name = self.out.fresh("each")
+        self.out(f"tw_{dtype} {name}[TW_LANES] = {{0}};")
+        with self.out.block(f"for (int lane = 0; lane < {self.count or 'TW_LANES'}; lane++)"):
+            self.out(f"{f'if ({conditions}) ' if conditions else ''}{name}[lane] = {element};")
+        return f"tw_load_{dtype}({name})"
+
+    def _in_lane(self) -> dict[Var, str]:
+        lane = self.sweep.lane
+        return {lane: f"({lane.name} + lane)"} if lane else {}
+
+    def _index(self, size: Size, dtype: DType) -> str:
+        if (step := self.step(size)) is None:
+            return self._by_lane(dtype, integer(size, self._in_lane()))
+        first, steps = f"tw_splat_{dtype}({integer(size)})", f"tw_iota_{dtype}()"
+        steps = steps if step == 1 else apply(ops.MUL, dtype, steps, f"tw_splat_{dtype}({integer(step)})")
+        return first if step == 0 else apply(ops.ADD, dtype, first, steps)
+
+    def _mask(self, conditions: Iterable[Size], in_use: bool = False) -> str:
+        masks = [f"tw_lanes_below({self.count})"] if in_use and self.count else []
+        conditions = self._open(conditions)
+        if uniform := [condition for condition in conditions if self.step(condition) == 0]:
+            masks.append(f"tw_splat_bool({_all_hold(uniform)})")
+        for condition in (c for c in conditions if c not in uniform):
+            if not isinstance(step := self.step(condition), int):
+                masks.append(self._by_lane(DType.BOOL, _all_hold([condition], self._in_lane())))
+            elif step < 0:
+                masks.append(f"tw_lanes_below({integer(condition // -step + 1)})")
+            else:
+                masks.append(f"tw_not_bool(tw_lanes_below({integer(-(condition // step))}))")
+        result = masks.pop() if masks else "tw_splat_bool(1)"
+        for mask in masks:
+            result = apply(ops.AND, DType.BOOL, mask, result)
+        return result
+
+    def _checked(self, value: Checked) -> str:
+        index, extent = self.names[value.inputs[0]], integer(value.extent)
+        if self._varies(value):
+            return f"tw_check({index}, {extent}, {self._mask(value.where, in_use=True)}, job, {value.fault})"
+        text = f"tw_check_one(tw_first_i64({index}), {extent}, job, {value.fault})"
+        return f"{_all_hold(value.where)} ? {text} : 0" if value.where else text
+
+    def _load(self, load: Load) -> str:
+        via = dict(zip(load.via, load.inputs, strict=True))
+        varying = {axis: self.names[x] for axis, x in via.items() if self._varies(x)}
+        names: dict[Var, str] = {
+            axis: str(x.value) if isinstance(x, Literal) else self.names[x]
+            for axis, x in via.items()
+            if axis not in varying
+        }
+        where, dtype, step = self._open(load.where), load.dtype, self.step(load.offset)
+        steps = {axis: stride(load.offset, axis) for axis in varying}
+        if step is None or any(s is None or leaves(s) & {*varying, self.sweep.lane} for s in steps.values()):
+            for axis, name in varying.items():
+                names[axis] = f"{(spilled := self.out.fresh('each'))}[lane]"
+                self.out(f"tw_i64 {spilled}[TW_LANES];", f"tw_store_i64({spilled}, {name});")
+            names |= self._in_lane()
+            return self._by_lane(dtype, f"{load.buffer}[{integer(load.offset, names)}]", _all_hold(where, names))
+        base = substitute(load.offset, dict.fromkeys(varying, 0))
+        pointer = _pointer(load.buffer.name, base, names)
+        uniform = all(self.step(condition) == 0 for condition in where)
+        if not varying and uniform:
+            text = self._unmasked(load, pointer, step, names)
+            return f"{_all_hold(where)} ? {text} : {splat(dtype, 0)}" if where else text
+        mask = self._mask(where, in_use=True)
+        if not varying and step == 1:
+            return f"tw_load_if_{dtype}({pointer}, {mask})"
+        offsets = apply(ops.MUL, DType.I64, "tw_iota_i64()", f"tw_splat_i64({integer(step, names)})")
+        for axis, name in varying.items():
+            scaled = apply(ops.MUL, DType.I64, name, f"tw_splat_i64({integer(steps[axis] or 0, names)})")
+            offsets = apply(ops.ADD, DType.I64, offsets, name if steps[axis] == 1 else scaled)
+        return f"tw_gather_{dtype}({pointer}, {offsets}, {mask})"
+
+    def _unmasked(self, load: Load, pointer: str, step: Size, names: Mapping[Var, str]) -> str:
+        dtype = load.dtype
+        if step == 0:
+            return f"tw_load_one_{dtype}({pointer})"
+        if step == 1:
+            whole = self.count is None or load.buffer.role is Role.SCRATCH
+            return f"tw_load_{dtype}({pointer})" if whole else f"tw_load_part_{dtype}({pointer}, {self.count})"
+        if self.count is None and step == -1:
+            return f"tw_load_reversed_{dtype}({pointer})"
+        if self.count is None and self.sweep.lane and not load.via and not self._open(load.where):
+            plain = [(x.buffer, x.offset) for x in self.sweep.loads if not x.via and not self._open(x.where)]
+            if record := records(plain, self.sweep.lane, reading=True).get((load.buffer, load.offset)):
+                if record not in self.names:
+                    name = self.names[record] = self.out.fresh("columns")
+                    arguments = _pointer(record.buffer.name, record.offset) + record.arguments(integer(step))
+                    self.out(f"v{computed(dtype)} {name}[{record.width}];")
+                    self.out(f"tw_load_columns{record.width}_{dtype}({arguments}, {name});")
+                return f"{self.names[record]}[{load.offset - record.offset}]"
+        return f"tw_load_strided_{dtype}({pointer}, {integer(step, names)}, {self.count or 'TW_LANES'})"
+
+    def store_all(self) -> None:
+        """The sweep's stores that reduce nothing."""
+        stores = {(store.buffer, store.offset): store for store in self.sweep.stores if not store.reduction}
+        grouped = records(stores, self.sweep.lane, reading=False) if self.sweep.lane and self.count is None else {}
+        done: set[Record] = set()
+        for key, store in stores.items():
+            if (record := grouped.get(key)) is None:
+                self.store(store, self[store.value], store.value.dtype)
+            elif record not in done:
+                done.add(record)
+                dtype = record.buffer.dtype
+                members = [stores[record.buffer, record.offset + column].value for column in range(record.width)]
+                columns = ", ".join(converted(self[value], value.dtype, dtype) for value in members)
+                arguments = _pointer(record.buffer.name, record.offset) + record.arguments(integer(record.step))
+                self.out(
+                    f"tw_store_columns{record.width}_{dtype}({arguments}, (const v{computed(dtype)}[]){{{columns}}});"
+                )
+
+    def store(self, store: Store, text: str, dtype: DType) -> None:
+        kind, pointer, step = store.buffer.dtype, _pointer(store.buffer.name, store.offset), self.step(store.offset)
+        text = converted(text, dtype, kind)
+        if step is None:
+            name = self.out.fresh("each")
+            self.out(f"tw_{kind} {name}[TW_LANES];", f"tw_store_{kind}({name}, {text});")
+            with self.out.block(f"for (int lane = 0; lane < {self.count or 'TW_LANES'}; lane++)"):
+                self.out(f"{store.buffer}[{integer(store.offset, self._in_lane())}] = {name}[lane];")
+        elif step != 1:
+            count = "1" if step == 0 else self.count or "TW_LANES"
+            self.out(f"tw_store_strided_{kind}({pointer}, {integer(step)}, {text}, {count});")
+        elif self.count and not (store.padded and self.may_pad):
+            self.out(f"tw_store_part_{kind}({pointer}, {text}, {self.count});")
+        elif store in self.streamed:
+            self.out(f"{self.stream} ? tw_stream_{kind}({pointer}, {text}) : tw_store_{kind}({pointer}, {text});")
+        else:
+            self.out(f"tw_store_{kind}({pointer}, {text});")
+
+
+def apply(op: ops.Op, dtype: DType, *operands: str) -> str:
+    if computed(dtype) is DType.F32 and op in _OPERATORS:
+        return f" {_OPERATORS[op]} ".join(operands)
+    return f"tw_{op.name}_{computed(dtype)}({', '.join(operands)})"
+
+
+def _all_hold(conditions: Iterable[Size], names: Mapping[Var, str] | None = None) -> str:
+    return " && ".join(f"{integer(condition, names)} >= 0" for condition in conditions)
+
+
+def _pointer(name: str, offset: Size, names: Mapping[Var, str] | None = None) -> str:
+    return name if offset == 0 else f"{name} + {operand(offset, names)}"

@@ -1,0 +1,94 @@
+/* What generated kernels share: index arithmetic, the tiling solver, and the launch of a phase. */
+#ifndef TW_TILING_H
+#define TW_TILING_H
+#include "abi.h"
+
+#define TW_EXPORT __attribute__((visibility("default")))
+
+static inline int64_t tw_least(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t tw_most(int64_t a, int64_t b) { return a > b ? a : b; }
+
+/* Rounds down. A divisor of 0 belongs to an empty tensor, whose indices are computed but never used. */
+static inline int64_t tw_floor_div(int64_t a, int64_t b) { return b ? a / b - (a % b && (a < 0) != (b < 0)) : 0; }
+
+/* Sizes of buffers are multiplied as doubles, which cannot overflow and are exact below any real amount of memory. */
+#define TW_TOO_LARGE ((int64_t)1 << 50)
+static inline int64_t tw_bytes(double bytes) { return bytes < TW_TOO_LARGE ? (int64_t)bytes : TW_TOO_LARGE; }
+static inline int64_t tw_lines(double bytes) { return (tw_bytes(bytes) + 63) / 64 * 64; }
+
+/* The model of a phase. ir/tiling.py says what the fields mean. */
+enum { TW_MOST_LOOPS = 12, TW_MOST_CASES = 2 };
+
+typedef struct tw_range {
+    int64_t extent, align, divides;
+} tw_range;
+
+typedef struct tw_case {
+    int64_t score;
+    int8_t order[TW_MOST_LOOPS];
+} tw_case;
+
+typedef struct tw_costs {
+    double vector, matrix, memory, kept, cache, fast_memory, footprint, written, scratch;
+} tw_costs;
+
+typedef struct tw_phase {
+    int64_t loops, cases;
+    void (*describe)(const int64_t *sizes, tw_range *ranges, tw_case *cases);
+    void (*costs)(const int64_t *sizes, const int64_t *units, tw_costs *costs);
+    tw_task task;
+} tw_phase;
+
+/* A solution. The first three fields are the choice, and the others follow from it. */
+typedef struct tw_tiling {
+    int64_t units[TW_MOST_LOOPS], threads, stream;
+    int64_t counts[TW_MOST_LOOPS], tiles, scratch, chosen_case;
+    double cycles, bytes;
+} tw_tiling;
+
+/* One schedule of a kernel, at the sizes of a call. */
+typedef struct tw_option {
+    int64_t score, eligible, workspace, scratch;
+    double cycles;
+} tw_option;
+
+typedef struct tw_choice {
+    int64_t schedule, workspace, bytes; /* the cores' scratch follows the workspace; `bytes` covers both */
+} tw_choice;
+
+typedef struct tw_job {
+    const int64_t *sizes;
+    void *const *buffers;
+    const tw_tiling *tiling;
+    char *scratch;
+    int64_t *fault, *detail;
+} tw_job;
+
+/* For `explain` and the sweep in the benchmarks: they watch each decision, and the sweep overrules it. A new
+ * epoch makes every plan stale. */
+typedef struct tw_hooks {
+    int64_t epoch;
+    void (*tiled)(int64_t loops, const tw_range *ranges, tw_tiling *tiling);
+    void (*ranked)(int64_t count, tw_option *options);
+    void (*chosen)(int64_t count, const tw_option *options, int64_t *schedule);
+} tw_hooks;
+TW_EXPORT extern tw_hooks tw_observer;
+
+void tw_rank(tw_option *options, int64_t count);
+void tw_solve(const tw_phase *phase, const int64_t *sizes, const tw_machine *machine, tw_tiling *tiling, tw_option *option);
+void tw_choose(const tw_option *options, int64_t count, tw_choice *choice);
+
+/* Returns 0, or 1 plus the number of the fault that a tile raised. */
+int64_t tw_launch(tw_call *call, const tw_phase *phase, const tw_tiling *tiling, const int64_t *sizes,
+                  void *const *buffers, char *scratch);
+void tw_raise(const tw_job *job, int64_t fault, int64_t left, int64_t right);
+
+/* Whether `key`, which is `dims` + 3 words long, already describes this call. */
+int tw_is_planned(const int64_t *key, const tw_call *call, int64_t dims);
+void tw_mark_planned(int64_t *key, const tw_call *call, int64_t dims);
+
+static inline int64_t tw_fail(tw_call *call, int64_t status, int64_t left, int64_t right) {
+    call->detail[0] = left, call->detail[1] = right;
+    return status;
+}
+#endif

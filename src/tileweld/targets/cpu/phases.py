@@ -1,0 +1,106 @@
+"""Prints a phase: the function that runs its tiles, and the two that describe its tiling model to the solver."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+
+from ...errors import UnsupportedError
+from ...ir.sizes import Size, minimum, stride, substitute
+from ...ir.tile import Contract, Phase, TileLoop
+from ...ir.tiling import TiledPhase
+from ...ir.values import Role
+from .c_text import Writer, comment, integer, operand, real
+from .sweeps import print_sweep
+
+_MOST_LOOPS = 12  # TW_MOST_LOOPS
+
+
+def print_phase(name: str, tiled: TiledPhase, width: int) -> str:
+    phase, out = tiled.phase, Writer()
+    if len(phase.loops) > _MOST_LOOPS:
+        raise UnsupportedError(
+            f"a kernel has {len(phase.loops)} axes that cannot be merged; the most is {_MOST_LOOPS}."
+        )
+    out('#include "contract.h"', '#include "index.h"', "")
+    _print_task(out, name, phase, width)
+    out("")
+    with out.block(f"static void {name}_describe(const int64_t *sizes, tw_range *ranges, tw_case *cases)"):
+        _declare_sizes(out, phase, "sizes")
+        for loop in phase.loops:
+            out(f"ranges[{loop.position}] = (tw_range){{{integer(loop.extent)}, {loop.align}, {int(loop.divides)}}};")
+        for number, case in enumerate(tiled.cases):
+            order = ", ".join(str(axis.loop.position) for axis in case.order if axis.loop) or "0"
+            out(f"cases[{number}] = (tw_case){{{integer(case.score)}, {{{order}}}}};")
+    out("")
+    with out.block(f"static void {name}_costs(const int64_t *sizes, const int64_t *units, tw_costs *costs)"):
+        _declare_sizes(out, phase, "sizes")
+        for loop in phase.loops:
+            out(f"const int64_t {loop.units} = units[{loop.position}], {loop.grains} = {_grains(loop, 0)};")
+        costs = tiled.costs
+        totals = {"fast_memory": costs.fast_memory, "footprint": costs.footprint, "written": costs.written}
+        for field, size in {**costs.pipes, **totals, "scratch": phase.scratch_bytes}.items():
+            out(f"costs->{field} = {real(size)};")
+    functions = f"{name}_describe, {name}_costs, {name}_tiles"
+    out("", f"const tw_phase {name} = {{{len(phase.loops)}, {len(tiled.cases)}, {functions}}};")
+    return str(out)
+
+
+def _declare_sizes(out: Writer, phase: Phase, source: str) -> None:
+    out(*(f"const int64_t {size} = {source}[{position}];" for position, size in enumerate(phase.sizes)))
+
+
+def _grains(loop: TileLoop, start: Size) -> str:
+    size = loop.size // loop.grain
+    return integer(size if loop.divides else minimum(size, (loop.extent - start) // loop.grain))
+
+
+def _print_task(out: Writer, name: str, phase: Phase, width: int) -> None:
+    read = {load.buffer for step in phase.steps for load in step.loads}
+    may_stream = {buffer for buffer in phase.buffers if buffer not in read}
+    with out.block(f"static void {name}_tiles(const void *argument, int64_t first, int64_t last, int64_t worker)"):
+        out("const tw_job *const job = argument;")
+        _declare_sizes(out, phase, "job->sizes")
+        for position, buffer in enumerate(phase.buffers):
+            kind = f"{'' if buffer.role is Role.OUTPUT else 'const '}tw_{buffer.dtype}"
+            out(f"{kind} *const {buffer} = job->buffers[{position}];")
+        out(*(f"const int64_t {loop.units} = job->tiling->units[{loop.position}];" for loop in phase.loops))
+        out("const int stream = job->tiling->stream;")
+        if phase.scratch:
+            out("char *const scratch = job->scratch + worker * job->tiling->scratch;")
+        for buffer, offset in phase.scratch:
+            out(f"tw_{buffer.dtype} *const {buffer} = (void *)(scratch + {operand(offset)});")
+        with out.block("for (int64_t tile = first; tile < last; tile++)"):
+            out("int64_t rest = tile;")
+            for loop in reversed(phase.loops):
+                count = f"job->tiling->counts[{loop.position}]"
+                out(f"const int64_t {loop.number} = rest{f' % {count}' if loop.position else ''};")
+                out(*([f"rest /= {count};"] if loop.position else []))
+                out(f"const int64_t {loop.grains} = {_grains(loop, loop.start)};")
+            for step in phase.steps:
+                out(comment("to " + ", ".join(dict.fromkeys(buffer.name for buffer in step.written))))
+                if isinstance(step, Contract):
+                    _print_contraction(out, step)
+                else:
+                    print_sweep(out, step, width, may_stream)
+        out("if (stream) tw_fence();")
+
+
+def _print_contraction(out: Writer, step: Contract) -> None:
+    corner = dict.fromkeys(set(step.axes) - set(step.batch), 0)
+
+    def matrix(name: str, offset: Size, *axes: object) -> list[str]:
+        steps = [stride(offset, axis) if axis else 0 for axis in axes]
+        assert None not in steps
+        return [f"{name} + {operand(substitute(offset, corner))}", *(integer(step or 0) for step in steps)]
+
+    packed = step.b.buffer.role is Role.PANELS
+    arguments = [
+        *(integer(axis.extent if axis else 1) for axis in (step.rows, step.columns, step.depth)),
+        *matrix(step.a.buffer.name, step.a.offset, step.rows),
+        *matrix(step.b.buffer.name, step.b.offset, *(() if packed else (step.depth, step.columns))),
+        *matrix(step.result.name, step.offset, step.rows),
+    ]
+    with ExitStack() as stack:
+        for axis in step.batch:
+            stack.enter_context(out.block(f"for (int64_t {axis} = 0; {axis} < {integer(axis.extent)}; {axis}++)"))
+        out(f"tw_contract{'_packed' if packed else ''}({', '.join(arguments)});")

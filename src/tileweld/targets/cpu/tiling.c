@@ -1,0 +1,190 @@
+/* Solves a phase's tiling model for the sizes of a call, and launches it. Times are in cycles. */
+#include "tiling.h"
+
+tw_hooks tw_observer;
+
+/* Rates of a recent x86 core, in cycles for an instruction and bytes for a cycle. The model ranks choices; it
+ * predicts only roughly. benchmarks/sweep.py measures how well it ranks. */
+static const double VECTOR_CYCLES = 0.4, MATRIX_CYCLES = 0.5;
+static const double L1_RATE = 128, L2_RATE = 32, L3_RATE = 14, MEMORY_RATE = 6, LEAST_SHARED_MEMORY_RATE = 3;
+static const double TILE_CYCLES = 60, FORK_CYCLES = 2500, THREAD_CYCLES = 100;
+/* The share of the shorter of computing and transferring that the longer does not hide. */
+static const double EXPOSED = 0.3;
+/* Cores never run quite alike, so the last tile keeps the others waiting for about this share of its time. */
+static const double STRAGGLE = 0.1;
+static const double INFEASIBLE = 1e30;
+
+typedef struct problem {
+    const tw_phase *phase;
+    const int64_t *sizes;
+    const tw_machine *machine;
+    tw_range ranges[TW_MOST_LOOPS];
+    int64_t most[TW_MOST_LOOPS]; /* the units that cover a whole axis */
+    double capacity;
+} problem;
+
+static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static double larger(double a, double b) { return a > b ? a : b; }
+static double smaller(double a, double b) { return a < b ? a : b; }
+
+static double far_rate(const tw_machine *machine, double footprint, int64_t threads) {
+    if (footprint <= 0.5 * machine->l2 * threads) return L2_RATE;
+    if (footprint <= 0.25 * machine->l3) return L3_RATE;
+    return larger(LEAST_SHARED_MEMORY_RATE, MEMORY_RATE * (0.65 + 0.35 / threads) - 0.1 * threads);
+}
+
+static double near_rate(const tw_machine *machine, double bytes) {
+    return bytes <= 0.75 * machine->l1 ? L1_RATE : bytes <= 0.75 * machine->l2 ? L2_RATE : MEMORY_RATE;
+}
+
+/* Fills in what follows from the choice. */
+static void evaluate(const problem *p, tw_tiling *t) {
+    int64_t loops = p->phase->loops;
+    double filled = 1; /* tiles at the edges are smaller than the first, which the costs describe */
+    t->tiles = 1;
+    for (int64_t loop = 0; loop < loops; loop++) {
+        t->counts[loop] = divide_up(p->most[loop], t->units[loop]);
+        t->tiles *= t->counts[loop];
+        filled *= (double)p->most[loop] / t->units[loop];
+    }
+    tw_costs c;
+    p->phase->costs(p->sizes, t->units, &c);
+    t->scratch = tw_lines(c.scratch);
+    double share = smaller(divide_up(t->tiles, t->threads), filled - (t->threads > 1) * (filled - 1) * 0.01);
+    share = t->tiles > 4 * t->threads ? smaller(share, filled / t->threads + 0.5) : share;
+    /* What does not move with the last loop is read once for a run of tiles, if it stays in the cache. */
+    double run = loops && c.fast_memory <= p->machine->l2 ? smaller(t->counts[loops - 1], larger(share, 1)) : 1;
+    double bytes = c.memory + c.kept / run;
+    double far = bytes / far_rate(p->machine, c.footprint, t->threads);
+    double near = c.vector * VECTOR_CYCLES + c.matrix * MATRIX_CYCLES + c.cache / near_rate(p->machine, c.fast_memory);
+    double tile = larger(far, near) + EXPOSED * smaller(far, near) + TILE_CYCLES;
+    t->cycles = share * tile + (t->threads > 1 ? FORK_CYCLES + THREAD_CYCLES * t->threads + STRAGGLE * tile : 0);
+    t->cycles += c.fast_memory > p->capacity ? INFEASIBLE : 0;
+    t->bytes = bytes * filled;
+}
+
+/* The smallest tile that cuts the axis into no more pieces than `units` does, so that the pieces are even. */
+static int64_t evened(const problem *p, int64_t loop, int64_t units) {
+    int64_t most = p->most[loop];
+    units = divide_up(most, divide_up(most, tw_most(tw_least(units, most), 1)));
+    while (p->ranges[loop].divides && most % units) units++;
+    return units;
+}
+
+static void consider(const problem *p, tw_tiling candidate, int64_t loop, int64_t units, tw_tiling *best) {
+    if ((units = evened(p, loop, units)) == candidate.units[loop]) return;
+    candidate.units[loop] = units;
+    evaluate(p, &candidate);
+    if (candidate.cycles < best->cycles) *best = candidate;
+}
+
+/* From the smallest tile, doubles whichever axis gains most, the earlier in the case's order on a tie. Then tries
+ * each axis whole, and at nearby numbers of pieces, which is what balances the cores. */
+static tw_tiling search(const problem *p, const tw_case *c, int64_t threads) {
+    int64_t loops = p->phase->loops;
+    tw_tiling best = {.threads = threads};
+    for (int64_t loop = 0; loop < loops; loop++) best.units[loop] = 1;
+    evaluate(p, &best);
+    for (int refining = 0; refining < 2; refining++)
+        for (double before = 2 * INFEASIBLE; best.cycles < 0.999 * before;) {
+            tw_tiling from = best;
+            before = best.cycles;
+            for (int64_t rank = 0; rank < loops; rank++) {
+                int64_t loop = c->order[rank], most = p->most[loop], count = from.counts[loop];
+                consider(p, from, loop, 2 * from.units[loop], &best);
+                if (!refining) continue;
+                int64_t whole_waves = count / threads * threads;
+                const int64_t counts[] = {1, threads, count - 1, count + 1, 2 * count, whole_waves, whole_waves + threads};
+                for (int i = 0; i < 7; i++) consider(p, from, loop, divide_up(most, tw_most(counts[i], 1)), &best);
+                /* At the capacity, one axis can grow only if another shrinks. */
+                for (int64_t other = 0; other < loops && loops <= 4; other++) {
+                    tw_tiling traded = from;
+                    traded.units[other] = evened(p, other, from.units[other] / 2);
+                    if (other != loop && from.units[other] > 1) consider(p, traded, loop, 2 * from.units[loop], &best);
+                }
+            }
+        }
+    return best;
+}
+
+void tw_solve(const tw_phase *phase, const int64_t *sizes, const tw_machine *machine, tw_tiling *tiling, tw_option *option) {
+    problem p = {.phase = phase, .sizes = sizes, .machine = machine};
+    tw_case cases[TW_MOST_CASES];
+    phase->describe(sizes, p.ranges, cases);
+    *tiling = (tw_tiling){.threads = 1, .tiles = 1};
+    for (int64_t loop = 0; loop < phase->loops; loop++) {
+        tiling->units[loop] = 1;
+        tiling->counts[loop] = p.most[loop] = divide_up(p.ranges[loop].extent, p.ranges[loop].align);
+        tiling->tiles *= p.most[loop] > 0;
+    }
+    if (tiling->tiles) {
+        tw_costs smallest;
+        phase->costs(sizes, tiling->units, &smallest);
+        /* A row that overflows the cache alone still has to run. Tiles just may not add much to it. */
+        p.capacity = larger(0.75 * machine->l2, 1.25 * smallest.fast_memory);
+        int64_t top = cases[0].score;
+        for (int64_t c = 1; c < phase->cases; c++) top = tw_most(top, cases[c].score);
+        tiling->cycles = 4 * INFEASIBLE;
+        for (int64_t threads = 1;; threads = tw_least(2 * threads, machine->threads)) {
+            for (int64_t c = 0; c < phase->cases; c++) {
+                if (cases[c].score < top) continue;
+                tw_tiling found = search(&p, &cases[c], threads);
+                found.chosen_case = c;
+                if (found.cycles < tiling->cycles) *tiling = found;
+            }
+            if (threads >= machine->threads || tiling->cycles < FORK_CYCLES) break;
+        }
+        /* Ordinary stores first read the lines that they overwrite. That pays only if the result stays cached. */
+        tiling->stream = smallest.written >= 0.125 * machine->l3 && smallest.footprint >= 0.375 * machine->l3;
+    }
+    if (tw_observer.tiled) {
+        tw_observer.tiled(phase->loops, p.ranges, tiling);
+        p.capacity = INFEASIBLE;
+        if (tiling->tiles) evaluate(&p, tiling);
+    }
+    option->cycles += tiling->cycles;
+    option->scratch = tw_most(option->scratch, tiling->scratch * tiling->threads);
+}
+
+void tw_rank(tw_option *options, int64_t count) {
+    int64_t top = options[0].score;
+    for (int64_t i = 1; i < count; i++) top = tw_most(top, options[i].score);
+    for (int64_t i = 0; i < count; i++) options[i].eligible = options[i].score == top;
+    if (tw_observer.ranked) tw_observer.ranked(count, options);
+}
+
+void tw_choose(const tw_option *options, int64_t count, tw_choice *choice) {
+    int64_t best = -1;
+    for (int64_t i = 0; i < count; i++)
+        if (options[i].eligible && (best < 0 || options[i].cycles < options[best].cycles)) best = i;
+    if (tw_observer.chosen) tw_observer.chosen(count, options, &best);
+    *choice = (tw_choice){best, options[best].workspace, options[best].workspace + options[best].scratch};
+}
+
+int64_t tw_launch(tw_call *call, const tw_phase *phase, const tw_tiling *tiling, const int64_t *sizes,
+                  void *const *buffers, char *scratch) {
+    int64_t fault = 0;
+    const tw_job job = {sizes, buffers, tiling, scratch, &fault, call->detail};
+    if (tiling->threads > 1 && tiling->tiles > 1)
+        call->parallel(phase->task, &job, tiling->tiles, tiling->threads);
+    else if (tiling->tiles)
+        phase->task(&job, 0, tiling->tiles, 0);
+    return fault;
+}
+
+void tw_raise(const tw_job *job, int64_t fault, int64_t left, int64_t right) {
+    int64_t none = 0;
+    if (__atomic_compare_exchange_n(job->fault, &none, fault + 1, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        job->detail[0] = left, job->detail[1] = right;
+}
+
+int tw_is_planned(const int64_t *key, const tw_call *call, int64_t dims) {
+    int same = key[0] && key[1] == call->machine.threads && key[2] == tw_observer.epoch;
+    for (int64_t i = 0; i < dims; i++) same &= key[3 + i] == call->dims[i];
+    return same;
+}
+
+void tw_mark_planned(int64_t *key, const tw_call *call, int64_t dims) {
+    key[0] = 1, key[1] = call->machine.threads, key[2] = tw_observer.epoch;
+    for (int64_t i = 0; i < dims; i++) key[3 + i] = call->dims[i];
+}
