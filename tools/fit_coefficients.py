@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import mpmath as mp
+import mpmath as mp  # type: ignore[import-untyped]
 import numpy as np
 
 HEADER = Path(__file__).parents[1] / "src/tileweld/targets/cpu/include/math_coefficients.h"
@@ -88,7 +88,9 @@ def odd(name: str, label: str, function: Callable[[Real], Real], reach: float, t
 def exp(name: str, halvings: int) -> Fit:
     scale = 2**halvings
     meaning = f"exp(x) = 1 + {f'2^{halvings} ' if halvings else ''}x P(x)"
-    return Fit(name, meaning, lambda x: mp.expm1(x) / x / scale, lambda x: scale * abs(x) / mp.exp(x), -0.3467, 0.3467, 5)
+    return Fit(
+        name, meaning, lambda x: mp.expm1(x) / x / scale, lambda x: scale * abs(x) / mp.exp(x), -0.3467, 0.3467, 5
+    )
 
 
 def expm1(name: str, terms: int) -> Fit:

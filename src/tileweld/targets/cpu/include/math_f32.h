@@ -53,7 +53,8 @@ TW_INLINE vf32 tw_log_plus_f32(vf32 x, vf32 extra) {
     vf32 k = tw_cast_i32_f32((vi32)bits >> 23) - tw_select_f32(subnormal, tw_splat_f32(23), zero);
     vf32 f = (vf32)((bits & 0x7fffff) + 0x3f3504f3) - 1, s = f / (2 + f), z = s * s;
     vf32 r = k * 0x1.62e4p-1f + (f + ((k * 0x1.7f7d1cp-20f + extra) - s * (f - (z + z) * TW_P_ATANH_F32(z))));
-    vf32 special = tw_select_f32(tw_eq_f32(x, zero), -infinity, tw_select_f32(tw_lt_f32(x, zero), tw_splat_f32(__builtin_nanf("")), x));
+    vf32 special = tw_select_f32(tw_lt_f32(x, zero), tw_splat_f32(__builtin_nanf("")), x);
+    special = tw_select_f32(tw_eq_f32(x, zero), -infinity, special);
     return tw_select_f32(tw_lt_f32(zero, x) & tw_lt_f32(x, infinity), r, special);
 }
 
@@ -69,13 +70,16 @@ TW_INLINE vf32 tw_log1p_f32(vf32 x) {
  * 1; and no rounding can leave it above 1, where sqrt(1 - tanh^2) would be NaN. */
 TW_INLINE vf32 tw_within_one(vf32 x) { return tw_below_f32(tw_splat_f32(1), tw_above_f32(tw_splat_f32(-1), x)); }
 
+/* Squares are ordered as their bits are, and an integer minimum leaves the multipliers' ports free. */
+TW_INLINE vf32 tw_square_up_to(vf32 x, float top) { return (vf32)tw_min_i32((vi32)(x * x), (vi32)tw_splat_f32(top)); }
+
 TW_INLINE vf32 tw_tanh_f32(vf32 x) {
-    vf32 z = tw_below_f32(x * x, tw_splat_f32(8.5f * 8.5f));
+    vf32 z = tw_square_up_to(x, 8.5f * 8.5f);
     return tw_within_one(x * TW_P_TANH_F32(z) / TW_Q_TANH_F32(z));
 }
 
 TW_INLINE vf32 tw_erf_f32(vf32 x) {
-    vf32 z = tw_below_f32(x * x, tw_splat_f32(3.8f * 3.8f));
+    vf32 z = tw_square_up_to(x, 3.8f * 3.8f);
     return tw_within_one(x * TW_P_ERF_F32(z) / TW_Q_ERF_F32(z));
 }
 

@@ -2,16 +2,16 @@
  * logarithm needs some 10 bits more than the result has. */
 
 /* C99's special cases, given r = |x|^y wherever x is finite and not 0. */
-#define TW_DEFINE_POW_CASES(T, Mask)                                                                        \
-    TW_INLINE v##T tw_pow_cases_##T(v##T x, v##T y, v##T r) {                                               \
-        v##T zero = {0}, one = zero + 1, infinity = tw_splat_##T(__builtin_inff()), size = tw_abs_##T(x);   \
-        Mask x_zero = tw_eq_##T(size, zero), extreme = x_zero | tw_eq_##T(size, infinity);                  \
-        Mask whole = tw_eq_##T(tw_trunc_##T(y), y), odd = whole & tw_ne_##T(tw_trunc_##T(y / 2), y / 2);    \
-        Mask invalid = (tw_lt_##T(x, zero) & ~extreme & ~whole) | tw_ne_##T(x, x) | tw_ne_##T(y, y);        \
-        r = tw_select_##T(extreme, tw_select_##T(x_zero ^ tw_lt_##T(y, zero), zero, infinity), r);          \
-        r = tw_select_##T(odd, tw_flip_sign_##T(r, x), r);                                                  \
-        r = tw_select_##T(invalid, tw_splat_##T(__builtin_nanf("")), r);                                    \
-        return tw_select_##T(tw_eq_##T(x, one) | tw_eq_##T(y, zero), one, r);                               \
+#define TW_DEFINE_POW_CASES(T, Mask)                                                                      \
+    TW_INLINE v##T tw_pow_cases_##T(v##T x, v##T y, v##T r) {                                             \
+        v##T zero = {0}, one = zero + 1, infinity = tw_splat_##T(__builtin_inff()), size = tw_abs_##T(x); \
+        Mask x_zero = tw_eq_##T(size, zero), extreme = x_zero | tw_eq_##T(size, infinity);                \
+        Mask whole = tw_eq_##T(tw_trunc_##T(y), y), odd = whole & tw_ne_##T(tw_trunc_##T(y / 2), y / 2);  \
+        Mask invalid = (tw_lt_##T(x, zero) & ~extreme & ~whole) | tw_ne_##T(x, x) | tw_ne_##T(y, y);      \
+        r = tw_select_##T(extreme, tw_select_##T(x_zero ^ tw_lt_##T(y, zero), zero, infinity), r);        \
+        r = tw_select_##T(odd, tw_flip_sign_##T(r, x), r);                                                \
+        r = tw_select_##T(invalid, tw_splat_##T(__builtin_nanf("")), r);                                  \
+        return tw_select_##T(tw_eq_##T(x, one) | tw_eq_##T(y, zero), one, r);                             \
     }
 TW_DEFINE_POW_CASES(f32, vbool)
 TW_DEFINE_POW_CASES(hf64, vhbool)
@@ -25,10 +25,11 @@ TW_INLINE vhf64 tw_short_pow(vhf64 x, vhf64 y) {
 }
 
 /* An infinite y is made finite, or its product with log 1 would be NaN. */
-TW_OUTLINE vf32 tw_pow_f32(vf32 x, vf32 y) {
+TW_INLINE vf32 tw_pow_f32(vf32 x, vf32 y) {
     vf64 base = tw_cast_f32_f64(tw_abs_f32(x));
     vf64 power = tw_cast_f32_f64(tw_below_f32(tw_splat_f32(0x1p70f), tw_above_f32(tw_splat_f32(-0x1p70f), y)));
-    return tw_pow_cases_f32(x, y, tw_cast_f64_f32((vf64){tw_short_pow(base.low, power.low), tw_short_pow(base.high, power.high)}));
+    vf64 r = {tw_short_pow(base.low, power.low), tw_short_pow(base.high, power.high)};
+    return tw_pow_cases_f32(x, y, tw_cast_f64_f32(r));
 }
 
 /* log x to about 65 bits, as a head of 26 bits and a tail. The large terms of 2 atanh(s) are exact products of

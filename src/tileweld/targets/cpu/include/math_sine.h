@@ -12,12 +12,13 @@ TW_OUTLINE tw_angle tw_reduce_huge(double x) {
     static const uint64_t two_over_pi[] = {TW_TWO_OVER_PI};
     if (x == __builtin_inf()) return (tw_angle){x - x, 0};
     union { double value; uint64_t bits; } number = {x};
-    uint64_t m = (number.bits & 0xfffffffffffff) | 1ull << 52, window[3];
+    __uint128_t m = (number.bits & 0xfffffffffffff) | 1ull << 52;
+    uint64_t window[3];
     int first = (int)(number.bits >> 52) - 1075 + 62, word = first / 64, shift = first % 64;
-    for (int k = 0; k < 3; k++) window[k] = two_over_pi[word + k] << shift | two_over_pi[word + k + 1] >> 1 >> (63 - shift);
+    for (int k = 0; k < 3; k++)
+        window[k] = two_over_pi[word + k] << shift | two_over_pi[word + k + 1] >> 1 >> (63 - shift);
     /* In quarter turns, with 2 bits before the point. */
-    __uint128_t turns = ((__uint128_t)(m * window[0]) << 64) + (__uint128_t)m * window[1] + ((__uint128_t)m * window[2] >> 64);
-    __uint128_t fraction = turns << 2;
+    __uint128_t turns = (m * window[0] << 64) + m * window[1] + (m * window[2] >> 64), fraction = turns << 2;
     uint64_t past_half = (uint64_t)(fraction >> 127);
     if (past_half) fraction = -fraction;
     double r = ((double)(uint64_t)(fraction >> 64) + (double)(uint64_t)fraction * 0x1p-64) * 0x1.921fb54442d18p-64;
@@ -25,15 +26,15 @@ TW_OUTLINE tw_angle tw_reduce_huge(double x) {
 }
 
 /* The quadrant is in the last bits of its lane. */
-#define TW_DEFINE_HUGE_LANES(T, U)                                                   \
-    typedef struct { v##T r; v##U quadrant; } tw_angles_##T;                         \
-    TW_OUTLINE tw_angles_##T tw_reduce_huge_##T(v##T size, v##T r, v##U quadrant) {  \
-        for (unsigned l = 0; l < sizeof r / sizeof r[0]; l++)                        \
-            if (size[l] >= TW_SINE_REACH) {                                          \
-                tw_angle angle = tw_reduce_huge(size[l]);                            \
-                r[l] = angle.r, quadrant[l] = angle.quadrant;                        \
-            }                                                                        \
-        return (tw_angles_##T){r, quadrant};                                         \
+#define TW_DEFINE_HUGE_LANES(T, U)                                                  \
+    typedef struct { v##T r; v##U quadrant; } tw_angles_##T;                        \
+    TW_OUTLINE tw_angles_##T tw_reduce_huge_##T(v##T size, v##T r, v##U quadrant) { \
+        for (unsigned l = 0; l < sizeof r / sizeof r[0]; l++)                       \
+            if (size[l] >= TW_SINE_REACH) {                                         \
+                tw_angle angle = tw_reduce_huge(size[l]);                           \
+                r[l] = angle.r, quadrant[l] = angle.quadrant;                       \
+            }                                                                       \
+        return (tw_angles_##T){r, quadrant};                                        \
     }
 TW_DEFINE_HUGE_LANES(f32, u32)
 TW_DEFINE_HUGE_LANES(hf64, hu64)
@@ -66,10 +67,12 @@ TW_INLINE vf32 tw_sine_f32(vf32 size, unsigned ahead) {
 TW_OUTLINE vhf64 tw_sine_hf64(vhf64 size, uint64_t ahead) {
     vhf64 biased = size * TW_2_OVER_PI + TW_ROUNDER_F64;
     tw_angles_hf64 angles = {tw_less_quadrants(size, biased - TW_ROUNDER_F64), (vhu64)biased};
-    if (tw_any_half(tw_le_hf64(tw_splat_hf64(TW_SINE_REACH), size))) angles = tw_reduce_huge_hf64(size, angles.r, angles.quadrant);
+    if (tw_any_half(tw_le_hf64(tw_splat_hf64(TW_SINE_REACH), size)))
+        angles = tw_reduce_huge_hf64(size, angles.r, angles.quadrant);
     vhu64 quadrant = angles.quadrant + ahead;
     vhf64 r = angles.r, z = r * r, sine = r + r * z * TW_P_SIN_F64(z), cosine = 1 + z * TW_P_COS_F64(z);
-    return tw_flip_sign_hf64(tw_select_hf64(tw_eq_hu64(quadrant & 1, (vhu64){0}), sine, cosine), (vhf64)(quadrant << 62));
+    vhf64 chosen = tw_select_hf64(tw_eq_hu64(quadrant & 1, (vhu64){0}), sine, cosine);
+    return tw_flip_sign_hf64(chosen, (vhf64)(quadrant << 62));
 }
 
 TW_INLINE vf32 tw_sin_f32(vf32 x) { return tw_flip_sign_f32(tw_sine_f32(tw_abs_f32(x), 0), x); }

@@ -45,7 +45,8 @@ TW_INLINE vu32 tw_read_if32(const void *p, vbool m) { return (vu32)__builtin_ia3
 TW_INLINE vhu64 tw_read_if_half(const void *p, vhbool m) { return (vhu64)tw_read_if32(p, (vbool)m); }
 TW_INLINE vu32 tw_read_part32(const void *p, int n) { return tw_read_if32(p, tw_first_lanes(n)); }
 
-/* In pieces of 4, 2 and 1 lanes. Every row of a tensor has the same tail, so the branches are predicted. */
+/* In pieces of 4, 2 and 1 lanes; every row has the same tail, so the branches are predicted. On a Zen 3, a softmax
+ * row of 50 takes 105 cycles this way, 136 with masked stores, and 116 if the loads are in pieces too. */
 TW_INLINE void tw_write_part32(void *p, vu32 x, int n) {
     if (n == TW_LANES) {
         TW_AT(vu32, p) = x;
@@ -106,11 +107,11 @@ TW_INLINE vu32 tw_read_if16(const void *p, vbool m) {
 
 /* A gather clears its mask as it goes, and faults if any two of its registers are the same. It reads memory
  * that no operand can name, hence the clobber. */
-#define TW_GATHER(R, text, scale, p, offsets, mask)                                                            \
-    ({                                                                                                         \
-        R tw_r = {0}, tw_m = (R)(mask);                                                                        \
+#define TW_GATHER(R, text, scale, p, offsets, mask)                                                                \
+    ({                                                                                                             \
+        R tw_r = {0}, tw_m = (R)(mask);                                                                            \
         __asm__(text " %1, (%2, %3, " scale "), %0" : "+&x"(tw_r), "+&x"(tw_m) : "r"(p), "x"(offsets) : "memory"); \
-        tw_r;                                                                                                  \
+        tw_r;                                                                                                      \
     })
 
 TW_INLINE vu32 tw_read_at32(const void *p, vi64 offsets, vbool m) {

@@ -17,11 +17,11 @@ typedef long long tw_longs TW_VECTOR(64); /* vhi64, as the builtins spell it */
 #endif
 
 /* The last argument of a float's compare asks for the current rounding mode; integers have none. */
-#define TW_DEFINE_MASKING(T, Mask, Operand, kind, compare, ...)                                                   \
-    TW_INLINE Mask tw_eq_##T(v##T a, v##T b) { return compare((Operand)a, (Operand)b, 0, __VA_ARGS__); }          \
-    TW_INLINE Mask tw_lt_##T(v##T a, v##T b) { return compare((Operand)a, (Operand)b, 1, __VA_ARGS__); }          \
-    TW_INLINE Mask tw_le_##T(v##T a, v##T b) { return compare((Operand)a, (Operand)b, 2, __VA_ARGS__); }          \
-    TW_INLINE Mask tw_ne_##T(v##T a, v##T b) { return compare((Operand)a, (Operand)b, 4, __VA_ARGS__); }          \
+#define TW_DEFINE_MASKING(T, Mask, Operand, kind, compare, ...)                                          \
+    TW_INLINE Mask tw_eq_##T(v##T a, v##T b) { return compare((Operand)a, (Operand)b, 0, __VA_ARGS__); } \
+    TW_INLINE Mask tw_lt_##T(v##T a, v##T b) { return compare((Operand)a, (Operand)b, 1, __VA_ARGS__); } \
+    TW_INLINE Mask tw_le_##T(v##T a, v##T b) { return compare((Operand)a, (Operand)b, 2, __VA_ARGS__); } \
+    TW_INLINE Mask tw_ne_##T(v##T a, v##T b) { return compare((Operand)a, (Operand)b, 4, __VA_ARGS__); } \
     TW_INLINE v##T tw_select_##T(Mask m, v##T a, v##T b) { return (v##T)TW_BLEND(kind, m, (Operand)a, (Operand)b); }
 TW_DEFINE_MASKING(f32, vbool, vf32, ps, __builtin_ia32_cmpps512_mask, 0xffff, 4)
 TW_DEFINE_MASKING(i32, vbool, vi32, d, __builtin_ia32_cmpd512_mask, 0xffff)
@@ -46,12 +46,17 @@ TW_INLINE vf32 tw_keep_nan_f32(vf32 x, vf32 source) {
     return tw_select_f32(tw_ne_f32(source, source), source, x);
 }
 
-TW_INLINE vhf64 tw_keep_nan_hf64(vhf64 x, vhf64 source) { return tw_select_hf64(tw_ne_hf64(source, source), source, x); }
+TW_INLINE vhf64 tw_keep_nan_hf64(vhf64 x, vhf64 source) {
+    return tw_select_hf64(tw_ne_hf64(source, source), source, x);
+}
 
 TW_INLINE vhf64 tw_cast_hi64_hf64(vhi64 x) { return TW_ASM1(vhf64, "vcvtqq2pd", x); }
 TW_INLINE vhf64 tw_cast_hu64_hf64(vhu64 x) { return TW_ASM1(vhf64, "vcvtuqq2pd", x); }
 TW_INLINE vhi64 tw_cast_hf64_hi64(vhf64 x) { return TW_ASM1(vhi64, "vcvttpd2qq", x); }
-TW_INLINE vhu64 tw_cast_hf64_hu64(vhf64 x) { return TW_ASM1(vhu64, "vcvttpd2uqq", x); }
+
+TW_INLINE vhu64 tw_cast_hf64_hu64(vhf64 x) {
+    return (vhu64)tw_cast_hf64_hi64(tw_select_hf64(tw_le_hf64(tw_splat_hf64(0x1p63), x), x - 0x1p64, x));
+}
 
 /* True for a NaN too. */
 TW_INLINE vbool tw_not_below(vf32 a, vf32 b) { return __builtin_ia32_cmpps512_mask(a, b, 5, 0xffff, 4); }
@@ -78,6 +83,9 @@ TW_INLINE void tw_write_past_cache8(void *p, vu32 x) { TW_STREAM(tw_quad, p, tw_
     ({ T tw_r; __asm__(text " %1, %0%{%2%}%{z%}" : "=v"(tw_r) : "m"(TW_AT(T, p)), "Yk"(m)); tw_r; })
 #define TW_STORE_IF(T, text, p, x, m) __asm__(text " %1, %0%{%2%}" : "+m"(TW_AT(T, p)) : "v"(x), "Yk"(m))
 
+/* The operand names a whole vector, which may overhang a small array; the lanes that are on do not. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Warray-bounds"
 TW_INLINE vu32 tw_read_if8(const void *p, vbool m) { return tw_widen8(TW_LOAD_IF(tw_quad, "vmovdqu8", p, m)); }
 TW_INLINE vu32 tw_read_if16(const void *p, vbool m) { return tw_widen16(TW_LOAD_IF(tw_half, "vmovdqu16", p, m)); }
 TW_INLINE vu32 tw_read_if32(const void *p, vbool m) { return TW_LOAD_IF(vu32, "vmovups", p, m); }
@@ -85,21 +93,24 @@ TW_INLINE vhu64 tw_read_if_half(const void *p, vhbool m) { return TW_LOAD_IF(vhu
 
 #define TW_DEFINE_PARTS(bits, T, text, narrow)                                                                 \
     TW_INLINE vu32 tw_read_part##bits(const void *p, int n) { return tw_read_if##bits(p, tw_first_lanes(n)); } \
-    TW_INLINE void tw_write_part##bits(void *p, vu32 x, int n) { TW_STORE_IF(T, text, p, narrow(x), tw_first_lanes(n)); }
+    TW_INLINE void tw_write_part##bits(void *p, vu32 x, int n) {                                               \
+        TW_STORE_IF(T, text, p, narrow(x), tw_first_lanes(n));                                                 \
+    }
 TW_DEFINE_PARTS(8, tw_quad, "vmovdqu8", tw_narrow8)
 TW_DEFINE_PARTS(16, tw_half, "vmovdqu16", tw_narrow16)
 TW_DEFINE_PARTS(32, vu32, "vmovups", (vu32))
+#pragma GCC diagnostic pop
 
 #include "vector_by_lane.h"
 
 /* A gather clears its mask as it goes, and faults if its result shares a register with its offsets. It reads
  * memory that no operand can name, hence the clobber. */
-#define TW_GATHER(R, text, scale, p, offsets, mask)                                                               \
-    ({                                                                                                            \
-        R tw_r = {0};                                                                                             \
-        vhbool tw_m = mask;                                                                                       \
+#define TW_GATHER(R, text, scale, p, offsets, mask)                                                                  \
+    ({                                                                                                               \
+        R tw_r = {0};                                                                                                \
+        vhbool tw_m = mask;                                                                                          \
         __asm__(text " (%2, %3, " scale "), %0%{%1%}" : "+&v"(tw_r), "+Yk"(tw_m) : "r"(p), "v"(offsets) : "memory"); \
-        tw_r;                                                                                                     \
+        tw_r;                                                                                                        \
     })
 
 TW_INLINE vu32 tw_read_at32(const void *p, vi64 offsets, vbool m) {
@@ -114,7 +125,9 @@ TW_INLINE vhu64 tw_read_at_half(const void *p, vhi64 offsets, vhbool m) {
 /* Quad k of the vector is the 16 bytes at p + k * step. */
 TW_INLINE vf32 tw_read_quads(const void *p, int64_t step) {
     vf32 r;
-    __asm__("vinsertf32x4 $1, %2, %g1, %0" : "=v"(r) : "v"(TW_AT(tw_quad, p)), TW_SOURCE(TW_AT(tw_quad, TW_OFFSET(p, step))));
+    __asm__("vinsertf32x4 $1, %2, %g1, %0"
+            : "=v"(r)
+            : "v"(TW_AT(tw_quad, p)), TW_SOURCE(TW_AT(tw_quad, TW_OFFSET(p, step))));
     r = TW_ASM2(vf32, "vinsertf32x4 $2,", r, TW_AT(tw_quad, TW_OFFSET(p, 2 * step)));
     return TW_ASM2(vf32, "vinsertf32x4 $3,", r, TW_AT(tw_quad, TW_OFFSET(p, 3 * step)));
 }

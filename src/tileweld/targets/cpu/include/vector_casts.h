@@ -61,8 +61,8 @@ TW_DEFINE_CAST_VIA(bool, i32, i64)
 TW_DEFINE_CAST_VIA(bool, i32, u64)
 
 /* Decoding takes an element's bits, zero-extended to its lane. Encoding may leave anything above them. */
-#define TW_DEFINE_CODING(S, T, decoded, encoded)                   \
-    TW_INLINE v##T tw_decode_##S(vu32 bits) { return decoded; }    \
+#define TW_DEFINE_CODING(S, T, decoded, encoded)                \
+    TW_INLINE v##T tw_decode_##S(vu32 bits) { return decoded; } \
     TW_INLINE vu32 tw_encode_##S(v##T x) { return encoded; }
 TW_DEFINE_CODING(f32, f32, (vf32)bits, (vu32)x)
 TW_DEFINE_CODING(i32, i32, (vi32)bits, (vu32)x)
@@ -91,7 +91,8 @@ TW_INLINE vi32 tw_round_u8(vi32 x) { return x & 0xff; }
 TW_INLINE vf32 tw_round_to_odd(vf64 x) {
     vf32 nearest = tw_cast_f64_f32(x);
     vf64 size = tw_abs_f64(x), rounded = tw_cast_f32_f64(tw_abs_f32(nearest));
-    return (vf32)(((vu32)nearest - tw_cast_bool_u32(tw_lt_f64(size, rounded))) | tw_cast_bool_u32(tw_ne_f64(size, rounded)));
+    vu32 towards_zero = (vu32)nearest - tw_cast_bool_u32(tw_lt_f64(size, rounded));
+    return (vf32)(towards_zero | tw_cast_bool_u32(tw_ne_f64(size, rounded)));
 }
 
 TW_INLINE vf32 tw_round_f64_f16(vf64 x) { return tw_round_f16(tw_round_to_odd(x)); }

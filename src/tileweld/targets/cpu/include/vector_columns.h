@@ -6,15 +6,17 @@
 #define TW_BLEND_SECOND_VECTOR(l, column) (l + TW_LANES * (TW_COLUMN_AT(l, 1) == column))
 #define TW_BLEND_THIRD_VECTOR(l, column) (l + TW_LANES * (TW_COLUMN_AT(l, 2) == column))
 #define TW_UNSCRAMBLE(l, column) (3 * l + column) % TW_LANES
-#define TW_COLUMN_OF_THREE(a, b, c, column)                                  \
-    ({                                                                       \
-        vf32 mixed = TW_SHUFFLE(a, b, TW_BLEND_SECOND_VECTOR, column);       \
-        mixed = TW_SHUFFLE(mixed, c, TW_BLEND_THIRD_VECTOR, column);         \
-        (vu32)TW_SHUFFLE(mixed, mixed, TW_UNSCRAMBLE, column);               \
+#define TW_COLUMN_OF_THREE(a, b, c, column)                            \
+    ({                                                                 \
+        vf32 mixed = TW_SHUFFLE(a, b, TW_BLEND_SECOND_VECTOR, column); \
+        mixed = TW_SHUFFLE(mixed, c, TW_BLEND_THIRD_VECTOR, column);   \
+        (vu32)TW_SHUFFLE(mixed, mixed, TW_UNSCRAMBLE, column);         \
     })
 
 TW_INLINE void tw_split3(vf32 a, vf32 b, vf32 c, vu32 out[3]) {
-    out[0] = TW_COLUMN_OF_THREE(a, b, c, 0), out[1] = TW_COLUMN_OF_THREE(a, b, c, 1), out[2] = TW_COLUMN_OF_THREE(a, b, c, 2);
+    out[0] = TW_COLUMN_OF_THREE(a, b, c, 0);
+    out[1] = TW_COLUMN_OF_THREE(a, b, c, 1);
+    out[2] = TW_COLUMN_OF_THREE(a, b, c, 2);
 }
 
 /* The same steps backwards. 11 is the inverse of 3 modulo 4, 8 and 16. */
@@ -26,21 +28,23 @@ TW_INLINE void tw_split3(vf32 a, vf32 b, vf32 c, vu32 out[3]) {
 
 TW_INLINE void tw_merge3(vf32 a, vf32 b, vf32 c, vu32 out[3]) {
     a = TW_SHUFFLE(a, a, TW_SCRAMBLE, 0), b = TW_SHUFFLE(b, b, TW_SCRAMBLE, 1), c = TW_SHUFFLE(c, c, TW_SCRAMBLE, 2);
-    out[0] = TW_VECTOR_OF_THREE(a, b, c, 0), out[1] = TW_VECTOR_OF_THREE(a, b, c, 1), out[2] = TW_VECTOR_OF_THREE(a, b, c, 2);
+    out[0] = TW_VECTOR_OF_THREE(a, b, c, 0);
+    out[1] = TW_VECTOR_OF_THREE(a, b, c, 1);
+    out[2] = TW_VECTOR_OF_THREE(a, b, c, 2);
 }
 
 #define TW_VECTOR_AT(p, k, bits) TW_OFFSET(p, k * TW_LANES * bits / 8)
-#define TW_DEFINE_TRIPLES(bits)                                                                              \
-    TW_INLINE void tw_read_columns3_##bits(const void *p, vu32 out[3]) {                                     \
-        tw_split3((vf32)tw_read##bits(p), (vf32)tw_read##bits(TW_VECTOR_AT(p, 1, bits)),                     \
-                  (vf32)tw_read##bits(TW_VECTOR_AT(p, 2, bits)), out);                                       \
-    }                                                                                                        \
-    TW_INLINE void tw_write_columns3_##bits(void *p, vu32 a, vu32 b, vu32 c) {                               \
-        vu32 dense[3];                                                                                       \
-        tw_merge3((vf32)a, (vf32)b, (vf32)c, dense);                                                         \
-        tw_write##bits(p, dense[0]);                                                                         \
-        tw_write##bits(TW_VECTOR_AT(p, 1, bits), dense[1]);                                                  \
-        tw_write##bits(TW_VECTOR_AT(p, 2, bits), dense[2]);                                                  \
+#define TW_DEFINE_TRIPLES(bits)                                                          \
+    TW_INLINE void tw_read_columns3_##bits(const void *p, vu32 out[3]) {                 \
+        tw_split3((vf32)tw_read##bits(p), (vf32)tw_read##bits(TW_VECTOR_AT(p, 1, bits)), \
+                  (vf32)tw_read##bits(TW_VECTOR_AT(p, 2, bits)), out);                   \
+    }                                                                                    \
+    TW_INLINE void tw_write_columns3_##bits(void *p, vu32 a, vu32 b, vu32 c) {           \
+        vu32 dense[3];                                                                   \
+        tw_merge3((vf32)a, (vf32)b, (vf32)c, dense);                                     \
+        tw_write##bits(p, dense[0]);                                                     \
+        tw_write##bits(TW_VECTOR_AT(p, 1, bits), dense[1]);                              \
+        tw_write##bits(TW_VECTOR_AT(p, 2, bits), dense[2]);                              \
     }
 TW_DEFINE_TRIPLES(8)
 TW_DEFINE_TRIPLES(16)
@@ -71,7 +75,8 @@ TW_INLINE void tw_transpose_quads(vf32 a, vf32 b, vf32 c, vf32 d, vu32 out[4]) {
 /* Records of four columns are `step` bytes apart. */
 TW_INLINE void tw_read_columns4_32(const void *p, int64_t step, vu32 out[4]) {
     tw_transpose_quads(tw_read_quads(p, 4 * step), tw_read_quads(TW_OFFSET(p, step), 4 * step),
-                       tw_read_quads(TW_OFFSET(p, 2 * step), 4 * step), tw_read_quads(TW_OFFSET(p, 3 * step), 4 * step), out);
+                       tw_read_quads(TW_OFFSET(p, 2 * step), 4 * step),
+                       tw_read_quads(TW_OFFSET(p, 3 * step), 4 * step), out);
 }
 
 TW_INLINE void tw_write_columns4_32(void *p, int64_t step, vu32 a, vu32 b, vu32 c, vu32 d) {
@@ -131,31 +136,31 @@ TW_INLINE void tw_write_two64(void *p, int64_t step, vu64 a, vu64 b) {
 #define tw_write_columns4_64(p, step, a, b, c, d) tw_write_two64(p, step, a, b), tw_write_two64(p + 2, step, c, d)
 
 #define TW_DECODE_COLUMN(S, c) out[c] = tw_decode_##S(raw[c])
-#define TW_DEFINE_COLUMNS(S, T, Raw, bits)                                                                  \
-    TW_INLINE void tw_load_columns2_##S(const tw_##S *p, v##T out[2]) {                                     \
-        v##Raw raw[2];                                                                                      \
-        tw_read_columns2_##bits(p, raw);                                                                    \
-        TW_DECODE_COLUMN(S, 0), TW_DECODE_COLUMN(S, 1);                                                     \
-    }                                                                                                       \
-    TW_INLINE void tw_load_columns3_##S(const tw_##S *p, v##T out[3]) {                                     \
-        v##Raw raw[3];                                                                                      \
-        tw_read_columns3_##bits(p, raw);                                                                    \
-        TW_DECODE_COLUMN(S, 0), TW_DECODE_COLUMN(S, 1), TW_DECODE_COLUMN(S, 2);                             \
-    }                                                                                                       \
-    TW_INLINE void tw_load_columns4_##S(const tw_##S *p, int64_t stride, v##T out[4]) {                     \
-        v##Raw raw[4];                                                                                      \
-        tw_read_columns4_##bits(p, stride * (bits / 8), raw);                                               \
-        TW_DECODE_COLUMN(S, 0), TW_DECODE_COLUMN(S, 1), TW_DECODE_COLUMN(S, 2), TW_DECODE_COLUMN(S, 3);     \
-    }                                                                                                       \
-    TW_INLINE void tw_store_columns2_##S(tw_##S *p, const v##T in[2]) {                                     \
-        tw_write_columns2_##bits(p, tw_encode_##S(in[0]), tw_encode_##S(in[1]));                            \
-    }                                                                                                       \
-    TW_INLINE void tw_store_columns3_##S(tw_##S *p, const v##T in[3]) {                                     \
-        tw_write_columns3_##bits(p, tw_encode_##S(in[0]), tw_encode_##S(in[1]), tw_encode_##S(in[2]));      \
-    }                                                                                                       \
-    TW_INLINE void tw_store_columns4_##S(tw_##S *p, int64_t stride, const v##T in[4]) {                     \
-        tw_write_columns4_##bits(p, stride * (bits / 8), tw_encode_##S(in[0]), tw_encode_##S(in[1]),        \
-                                 tw_encode_##S(in[2]), tw_encode_##S(in[3]));                               \
+#define TW_DEFINE_COLUMNS(S, T, Raw, bits)                                                              \
+    TW_INLINE void tw_load_columns2_##S(const tw_##S *p, v##T out[2]) {                                 \
+        v##Raw raw[2];                                                                                  \
+        tw_read_columns2_##bits(p, raw);                                                                \
+        TW_DECODE_COLUMN(S, 0), TW_DECODE_COLUMN(S, 1);                                                 \
+    }                                                                                                   \
+    TW_INLINE void tw_load_columns3_##S(const tw_##S *p, v##T out[3]) {                                 \
+        v##Raw raw[3];                                                                                  \
+        tw_read_columns3_##bits(p, raw);                                                                \
+        TW_DECODE_COLUMN(S, 0), TW_DECODE_COLUMN(S, 1), TW_DECODE_COLUMN(S, 2);                         \
+    }                                                                                                   \
+    TW_INLINE void tw_load_columns4_##S(const tw_##S *p, int64_t stride, v##T out[4]) {                 \
+        v##Raw raw[4];                                                                                  \
+        tw_read_columns4_##bits(p, stride * (bits / 8), raw);                                           \
+        TW_DECODE_COLUMN(S, 0), TW_DECODE_COLUMN(S, 1), TW_DECODE_COLUMN(S, 2), TW_DECODE_COLUMN(S, 3); \
+    }                                                                                                   \
+    TW_INLINE void tw_store_columns2_##S(tw_##S *p, const v##T in[2]) {                                 \
+        tw_write_columns2_##bits(p, tw_encode_##S(in[0]), tw_encode_##S(in[1]));                        \
+    }                                                                                                   \
+    TW_INLINE void tw_store_columns3_##S(tw_##S *p, const v##T in[3]) {                                 \
+        tw_write_columns3_##bits(p, tw_encode_##S(in[0]), tw_encode_##S(in[1]), tw_encode_##S(in[2]));  \
+    }                                                                                                   \
+    TW_INLINE void tw_store_columns4_##S(tw_##S *p, int64_t stride, const v##T in[4]) {                 \
+        tw_write_columns4_##bits(p, stride * (bits / 8), tw_encode_##S(in[0]), tw_encode_##S(in[1]),    \
+                                 tw_encode_##S(in[2]), tw_encode_##S(in[3]));                           \
     }
 TW_EACH_STORAGE(TW_DEFINE_COLUMNS)
 TW_DEFINE_COLUMNS(f16, f32, u32, 16)

@@ -1,10 +1,10 @@
 /* Division, remainders and powers of integers, and the exact remainder of floats. Nothing here can trap. */
 
 /* A quotient of 32-bit integers is never so close to a whole number that a double would round it there. */
-#define TW_DEFINE_DIVISION32(T)                                                                       \
-    TW_INLINE v##T tw_div_##T(v##T a, v##T b) {                                                       \
+#define TW_DEFINE_DIVISION32(T)                                                                              \
+    TW_INLINE v##T tw_div_##T(v##T a, v##T b) {                                                              \
         v##T zero = {0}, quotient = tw_cast_f64_##T(tw_div_f64(tw_cast_##T##_f64(a), tw_cast_##T##_f64(b))); \
-        return tw_select_##T(tw_eq_##T(b, zero), zero, quotient);                                     \
+        return tw_select_##T(tw_eq_##T(b, zero), zero, quotient);                                            \
     }
 TW_DEFINE_DIVISION32(i32)
 TW_DEFINE_DIVISION32(u32)
@@ -26,19 +26,19 @@ TW_OUTLINE vhi64 tw_div_hi64(vhi64 a, vhi64 b) {
 }
 
 /* A negative power is 0, unless the base is 1 or -1; then, as for any power, only its last bit counts. */
-#define TW_DEFINE_REM_AND_POW(T, any)                                                                 \
-    TW_INLINE v##T tw_rem_##T(v##T a, v##T b) {                                                       \
-        v##T zero = {0};                                                                              \
+#define TW_DEFINE_REM_AND_POW(T, any)                                                                   \
+    TW_INLINE v##T tw_rem_##T(v##T a, v##T b) {                                                         \
+        v##T zero = {0};                                                                                \
         return tw_select_##T(tw_eq_##T(b, zero), zero, tw_sub_##T(a, tw_mul_##T(tw_div_##T(a, b), b))); \
-    }                                                                                                 \
-    TW_OUTLINE v##T tw_pow_##T(v##T a, v##T b) {                                                      \
-        v##T zero = {0}, one = zero + 1;                                                              \
-        v##T r = tw_select_##T(tw_lt_##T(b, zero) & tw_ne_##T(tw_abs_##T(a), one), zero, one);        \
-        for (b = tw_select_##T(tw_lt_##T(b, zero), b & 1, b); any(tw_ne_##T(b, zero)); b >>= 1) {     \
-            r = tw_select_##T(tw_eq_##T(b & 1, one), tw_mul_##T(r, a), r);                            \
-            a = tw_mul_##T(a, a);                                                                     \
-        }                                                                                             \
-        return r;                                                                                     \
+    }                                                                                                   \
+    TW_OUTLINE v##T tw_pow_##T(v##T a, v##T b) {                                                        \
+        v##T zero = {0}, one = zero + 1;                                                                \
+        v##T r = tw_select_##T(tw_lt_##T(b, zero) & tw_ne_##T(tw_abs_##T(a), one), zero, one);          \
+        for (b = tw_select_##T(tw_lt_##T(b, zero), b & 1, b); any(tw_ne_##T(b, zero)); b >>= 1) {       \
+            r = tw_select_##T(tw_eq_##T(b & 1, one), tw_mul_##T(r, a), r);                              \
+            a = tw_mul_##T(a, a);                                                                       \
+        }                                                                                               \
+        return r;                                                                                       \
     }
 TW_DEFINE_REM_AND_POW(i32, tw_any)
 TW_DEFINE_REM_AND_POW(u32, tw_any)
@@ -63,7 +63,8 @@ TW_OUTLINE vhf64 tw_rem_hf64(vhf64 a, vhf64 b) {
     r = tw_select_hf64(divides, r, zero);
     divisor = tw_select_hf64(divides, divisor, zero + 1);
     vhf64 step = divisor;
-    for (vhbool more; tw_any_half(more = tw_le_hf64(step * 0x1p25, r));) step = tw_select_hf64(more, step * 0x1p25, step);
+    for (vhbool more; tw_any_half(more = tw_le_hf64(step * 0x1p25, r));)
+        step = tw_select_hf64(more, step * 0x1p25, step);
     for (;;) {
         vhf64 digit = tw_trunc_hf64(r / step), head = tw_head(step, 26);
         r = (r - digit * head) - digit * (step - head);
@@ -75,4 +76,6 @@ TW_OUTLINE vhf64 tw_rem_hf64(vhf64 a, vhf64 b) {
 }
 TW_LIFT2(rem, f64)
 
-TW_INLINE vf32 tw_rem_f32(vf32 a, vf32 b) { return tw_cast_f64_f32(tw_rem_f64(tw_cast_f32_f64(a), tw_cast_f32_f64(b))); }
+TW_INLINE vf32 tw_rem_f32(vf32 a, vf32 b) {
+    return tw_cast_f64_f32(tw_rem_f64(tw_cast_f32_f64(a), tw_cast_f32_f64(b)));
+}

@@ -7,12 +7,12 @@
 #if TW_LANES == 4
 #define TW_COMPARE(a, op, b) (a op b)
 #else
-#define TW_COMPARE(a, op, b)                                                          \
-    ({                                                                                \
-        typedef __typeof__(a[0]) tw_piece TW_VECTOR(16);                              \
-        union { __typeof__(a) whole; tw_piece pieces[TW_LANES / 4]; } x = {a}, y = {b}; \
+#define TW_COMPARE(a, op, b)                                                                \
+    ({                                                                                      \
+        typedef __typeof__(a[0]) tw_piece TW_VECTOR(16);                                    \
+        union { __typeof__(a) whole; tw_piece pieces[TW_LANES / 4]; } x = {a}, y = {b};     \
         TW_FOR_LANES(k, TW_LANES / 4) x.pieces[k] = (tw_piece)(x.pieces[k] op y.pieces[k]); \
-        x.whole;                                                                      \
+        x.whole;                                                                            \
     })
 #endif
 #define TW_BLEND(m, a, b) ((m & a) | (~m & b))
@@ -31,8 +31,8 @@ TW_INLINE unsigned tw_mask_bits(vbool m) {
 
 TW_INLINE int tw_any_half(vhbool m) { return tw_mask_bits((vbool)m) != 0; }
 
-#define TW_DEFINE_EXTREMES(T, above, below)                                                               \
-    TW_INLINE v##T tw_##above##_##T(v##T a, v##T b) { return tw_select_##T(tw_lt_##T(b, a), a, b); }      \
+#define TW_DEFINE_EXTREMES(T, above, below)                                                          \
+    TW_INLINE v##T tw_##above##_##T(v##T a, v##T b) { return tw_select_##T(tw_lt_##T(b, a), a, b); } \
     TW_INLINE v##T tw_##below##_##T(v##T a, v##T b) { return tw_select_##T(tw_lt_##T(a, b), a, b); }
 TW_DEFINE_EXTREMES(f32, above, below)
 TW_DEFINE_EXTREMES(hf64, above, below)
@@ -40,41 +40,43 @@ TW_DEFINE_EXTREMES(i32, max, min)
 TW_DEFINE_EXTREMES(u32, max, min)
 
 /* Every float from `whole` up is an integer, so adding `whole` rounds. A result has the sign of its argument. */
-#define TW_DEFINE_ROUNDING(T, Bits, whole, sqrt)                                                              \
-    TW_INLINE v##T tw_sqrt_##T(v##T x) {                                                                      \
-        TW_FOR_LANES(l, (int)(sizeof x / sizeof x[0])) x[l] = sqrt(x[l]);                                     \
-        return x;                                                                                             \
-    }                                                                                                         \
-    TW_INLINE v##T tw_signed_like_##T(v##T r, v##T x) {                                                       \
-        Bits sign = (Bits)tw_splat_##T(-0.0);                                                                 \
-        return (v##T)(((Bits)r & ~sign) | ((Bits)x & sign));                                                  \
-    }                                                                                                         \
-    TW_INLINE v##T tw_rint_##T(v##T x) {                                                                      \
-        v##T size = tw_signed_like_##T(x, tw_splat_##T(0));                                                   \
+#define TW_DEFINE_ROUNDING(T, Bits, whole, sqrt)                                                                    \
+    TW_INLINE v##T tw_sqrt_##T(v##T x) {                                                                            \
+        TW_FOR_LANES(l, (int)(sizeof x / sizeof x[0])) x[l] = sqrt(x[l]);                                           \
+        return x;                                                                                                   \
+    }                                                                                                               \
+    TW_INLINE v##T tw_signed_like_##T(v##T r, v##T x) {                                                             \
+        Bits sign = (Bits)tw_splat_##T(-0.0);                                                                       \
+        return (v##T)(((Bits)r & ~sign) | ((Bits)x & sign));                                                        \
+    }                                                                                                               \
+    TW_INLINE v##T tw_rint_##T(v##T x) {                                                                            \
+        v##T size = tw_signed_like_##T(x, tw_splat_##T(0));                                                         \
         return tw_select_##T(tw_lt_##T(size, tw_splat_##T(whole)), tw_signed_like_##T(size + whole - whole, x), x); \
-    }                                                                                                         \
-    TW_INLINE v##T tw_floor_##T(v##T x) {                                                                     \
-        v##T r = tw_rint_##T(x);                                                                              \
-        return tw_select_##T(tw_lt_##T(x, r), r - 1, r);                                                      \
-    }                                                                                                         \
-    TW_INLINE v##T tw_ceil_##T(v##T x) { return -tw_floor_##T(-x); }                                          \
-    TW_INLINE v##T tw_trunc_##T(v##T x) {                                                                     \
-        return tw_signed_like_##T(tw_floor_##T(tw_signed_like_##T(x, tw_splat_##T(0))), x);                   \
+    }                                                                                                               \
+    TW_INLINE v##T tw_floor_##T(v##T x) {                                                                           \
+        v##T r = tw_rint_##T(x);                                                                                    \
+        return tw_select_##T(tw_lt_##T(x, r), r - 1, r);                                                            \
+    }                                                                                                               \
+    TW_INLINE v##T tw_ceil_##T(v##T x) { return -tw_floor_##T(-x); }                                                \
+    TW_INLINE v##T tw_trunc_##T(v##T x) {                                                                           \
+        return tw_signed_like_##T(tw_floor_##T(tw_signed_like_##T(x, tw_splat_##T(0))), x);                         \
     }
 TW_DEFINE_ROUNDING(f32, vi32, 0x1p23f, __builtin_sqrtf)
 TW_DEFINE_ROUNDING(hf64, vhi64, 0x1p52, __builtin_sqrt)
 
 #define TW_HIGH_LANE_OF(l, x) x[l + TW_HALF]
-#define TW_DEFINE_WIDENING(T, U)                                                              \
-    TW_INLINE v##U tw_cast_##T##_##U(v##T x) {                                                \
-        return (v##U){{TW_EACH_HALF(TW_LANE_OF, x)}, {TW_EACH_HALF(TW_HIGH_LANE_OF, x)}};     \
+#define TW_DEFINE_WIDENING(T, U)                                                          \
+    TW_INLINE v##U tw_cast_##T##_##U(v##T x) {                                            \
+        return (v##U){{TW_EACH_HALF(TW_LANE_OF, x)}, {TW_EACH_HALF(TW_HIGH_LANE_OF, x)}}; \
     }
 TW_DEFINE_WIDENING(f32, f64)
 TW_DEFINE_WIDENING(i32, f64)
 TW_DEFINE_WIDENING(i32, i64)
 TW_DEFINE_WIDENING(u32, u64)
 
-TW_INLINE vf32 tw_cast_f64_f32(vf64 x) { return (vf32){TW_EACH_HALF(TW_LANE_OF, x.low), TW_EACH_HALF(TW_LANE_OF, x.high)}; }
+TW_INLINE vf32 tw_cast_f64_f32(vf64 x) {
+    return (vf32){TW_EACH_HALF(TW_LANE_OF, x.low), TW_EACH_HALF(TW_LANE_OF, x.high)};
+}
 
 /* C leaves the conversion of a float that does not fit undefined, so none gets that far. */
 TW_INLINE vi32 tw_cast_f32_i32(vf32 x) {

@@ -2,6 +2,7 @@
  * assembly because the builtins differ between gcc and clang, and from one clang to the next. */
 
 #define TW_HAS_FMA 1
+#define TW_HAS_MASKED_LOADS 1
 
 /* Offered the choice, clang always takes memory, and spills a register to get there. */
 #ifdef __clang__
@@ -39,7 +40,7 @@ TW_INLINE vu32 tw_min_u32(vu32 a, vu32 b) { return TW_ASM2(vu32, "vpminud", a, b
 TW_INLINE vf32 tw_sqrt_f32(vf32 x) { return TW_ASM1(vf32, "vsqrtps", x); }
 TW_INLINE vhf64 tw_sqrt_hf64(vhf64 x) { return TW_ASM1(vhf64, "vsqrtpd", x); }
 
-#define TW_DEFINE_ROUNDING(op, mode)                                             \
+#define TW_DEFINE_ROUNDING(op, mode)                                               \
     TW_INLINE vf32 tw_##op##_f32(vf32 x) { return TW_ROUND(vf32, "ps", mode, x); } \
     TW_INLINE vhf64 tw_##op##_hf64(vhf64 x) { return TW_ROUND(vhf64, "pd", mode, x); }
 TW_DEFINE_ROUNDING(rint, "$8")
@@ -56,8 +57,8 @@ TW_INLINE vf32 tw_fma_f32(vf32 a, vf32 b, vf32 c) {
 /* A float that does not fit gives INT32_MIN. */
 TW_INLINE vi32 tw_cast_f32_i32(vf32 x) { return TW_ASM1(vi32, "vcvttps2dq", x); }
 
-#define TW_DEFINE_WIDENING(T, U, text)                                                                        \
-    TW_INLINE v##U tw_cast_##T##_##U(v##T x) {                                                                \
+#define TW_DEFINE_WIDENING(T, U, text)                                                                          \
+    TW_INLINE v##U tw_cast_##T##_##U(v##T x) {                                                                  \
         return (v##U){TW_ASM1(vh##U, text, tw_low_half((vf32)x)), TW_ASM1(vh##U, text, tw_high_half((vf32)x))}; \
     }
 TW_DEFINE_WIDENING(f32, f64, "vcvtps2pd")
@@ -76,12 +77,12 @@ TW_INLINE vi32 tw_cast_f64_i32(vf64 x) {
 /* AddressSanitizer does not see what assembly reads, so under it the compiler does the loading. */
 #if defined(__SANITIZE_ADDRESS__)
 #undef TW_ASM_LOAD
-#define TW_ASM_LOAD(R, text, T, p)                                                    \
-    ({                                                                                \
-        R tw_r;                                                                       \
-        volatile T tw_copy = TW_AT(T, p);                                             \
-        __asm__(text " %1, %0" : "=v"(tw_r) : "m"(tw_copy));                          \
-        tw_r;                                                                         \
+#define TW_ASM_LOAD(R, text, T, p)                           \
+    ({                                                       \
+        R tw_r;                                              \
+        volatile T tw_copy = TW_AT(T, p);                    \
+        __asm__(text " %1, %0" : "=v"(tw_r) : "m"(tw_copy)); \
+        tw_r;                                                \
     })
 #endif
 
