@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 from ..errors import TileweldError
 from .graph import Guard
 from .sizes import Atom, Expr, Size, Symbol, atoms, proves, substitute, symbols, terms_of
+
+_MOST_ROUNDS = 8  # rules that contradict each other never settle; their guards fail every run
 
 
 class Equalities:
@@ -18,11 +22,20 @@ class Equalities:
         if not isinstance(size, Expr):
             return size
         result, applied = self._seen.get(size, (size, 0))
-        for atom, replacement in self.rules[applied:]:
-            if isinstance(result, Expr) and atom.key in result.key:
-                result = substitute(result, {atom: replacement})
+        for count, rule in enumerate(self.rules[applied:], applied + 1):
+            # A replacement can bring back the atom of an earlier rule. Settling after each rule gives a size the same
+            # final form whether or not it was also resolved on the way.
+            before, result = result, _replaced(result, rule)
+            for _ in range(_MOST_ROUNDS):
+                if result == before:
+                    break
+                before, result = result, reduce(_replaced, self.rules[:count], result)
         self._seen[size] = (result, len(self.rules))
         return result
+
+
+def _replaced(size: Size, rule: tuple[Atom, Size]) -> Size:
+    return substitute(size, dict([rule])) if isinstance(size, Expr) and rule[0].key in size.key else size
 
 
 def _solve(zero: Size) -> tuple[Atom, Size] | None:
@@ -31,7 +44,7 @@ def _solve(zero: Size) -> tuple[Atom, Size] | None:
     for atom in atoms(zero):
         if (sign := terms_of(zero).get((atom,))) in (1, -1):
             value = atom - zero * sign
-            circular = atom in (symbols(value) if isinstance(atom, Symbol) else atoms(value))
+            circular = atom in symbols(value) if isinstance(atom, Symbol) else substitute(value, {atom: 0}) != value
             if not circular and proves(value):
                 found.append((atom, value))
     return max(found, key=lambda rule: (isinstance(rule[0], Symbol), len(rule[0].key), rule[0].key), default=None)
