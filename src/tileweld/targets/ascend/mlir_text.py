@@ -1,0 +1,111 @@
+"""MLIR as text: names, nested regions, constants and index arithmetic."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from itertools import count
+from typing import NoReturn
+
+import numpy as np
+
+from ...errors import CompilerBug, UnsupportedError
+from ...ir.dtypes import DType
+from ...ir.sizes import Atom, Extreme, FloorDiv, Size, Var, proves, terms_of
+
+_TYPES = {DType.F32: "f32", DType.F16: "f16", DType.BF16: "bf16", DType.I32: "i32", DType.BOOL: "i1"}
+
+
+def unsupported(what: str) -> NoReturn:
+    raise UnsupportedError(f"the Ascend target cannot print {what} yet. Compile this model for the CPU.")
+
+
+def element_type(dtype: DType) -> str:
+    return _TYPES.get(dtype) or unsupported(f"elements of type {dtype}")
+
+
+class Writer:
+    """Lines of a function. An expression with no side effects is written once for each region that needs it."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._depth = 0
+        self._numbers = count()
+        self._known: ChainMap[str | Var, str] = ChainMap()
+
+    def __call__(self, line: str) -> None:
+        self._lines.append("  " * self._depth + line)
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines) + "\n"
+
+    @contextmanager
+    def region(self, head: str) -> Iterator[None]:
+        self(head + " {")
+        self._depth, self._known = self._depth + 1, self._known.new_child()
+        yield
+        self._depth, self._known = self._depth - 1, self._known.parents
+        self("}")
+
+    @contextmanager
+    def loop(self, counter: Var, start: Size, stop: Size, step: int) -> Iterator[None]:
+        with self.region(f"scf.for %{counter} = {self.index(start)} to {self.index(stop)} step {self.index(step)}"):
+            self.bind(counter, f"%{counter}")
+            yield
+
+    def define(self, expression: str, hint: str = "v") -> str:
+        name = f"%{hint}_{next(self._numbers)}"
+        self(f"{name} = {expression}")
+        return name
+
+    def pure(self, expression: str, hint: str = "i") -> str:
+        if expression not in self._known:
+            self._known[expression] = self.define(expression, hint)
+        return self._known[expression]
+
+    def bind(self, var: Var, name: str) -> None:
+        self._known[var] = name
+
+    def constant(self, value: float, dtype: DType) -> str:
+        kind = element_type(dtype)
+        if not dtype.is_float:
+            return self.pure(f"arith.constant {int(value)} : {kind}", "c")
+        if np.isfinite(value):
+            return self.pure(f"arith.constant {value:.8e} : {kind}", "c")
+        bits = np.array(value, dtype.numpy).view(f"u{dtype.bytes}").item()  # MLIR has no word for infinity or NaN
+        return self.pure(f"arith.constant 0x{bits:X} : {kind}", "c")
+
+    def index(self, size: Size) -> str:
+        if isinstance(size, int):
+            return self.pure(f"arith.constant {size} : index", "c")
+        terms = []
+        for monomial, coefficient in terms_of(size).items():
+            factors = [
+                *map(self._atom, monomial),
+                *([] if monomial and coefficient == 1 else [self.index(coefficient)]),
+            ]
+            terms.append(reduce(lambda a, b: self._binary("muli", a, b), factors))
+        return reduce(lambda a, b: self._binary("addi", a, b), terms)
+
+    def mixed(self, size: Size) -> str:
+        """For the lists of a view, which take a static entry as a literal."""
+        return str(size) if isinstance(size, int) else self.index(size)
+
+    def at_most(self, size: Size, bound: int) -> str:
+        """min(size, bound), in the form from which Huawei's compiler learns how large a buffer may get."""
+        return self.pure(f"affine.min affine_map<()[n] -> ({bound}, n)>()[{self.index(size)}]", "valid")
+
+    def _binary(self, op: str, a: str, b: str) -> str:
+        return self.pure(f"arith.{op} {a}, {b} : index")
+
+    def _atom(self, atom: Atom) -> str:
+        if isinstance(atom, Extreme):
+            return self._binary(f"{atom.pick}si", *map(self.index, atom.parts))
+        if isinstance(atom, FloorDiv):
+            op = "divsi" if all(map(proves, atom.parts)) else "floordivsi"
+            return self._binary(op, *map(self.index, atom.parts))
+        if not isinstance(atom, Var) or atom not in self._known:
+            raise CompilerBug(f"{atom} has no value at this point of an Ascend kernel")
+        return self._known[atom]
