@@ -80,12 +80,11 @@ class Model:
         """The slow path: converts inputs, finds the variant that they need, and words errors."""
         build, variant = self._first, Variant()
         while True:
-            arrays = prepare(feeds, build.inputs)
-            feeds = arrays
             if isinstance(build, Deferral):
                 reason = f"sizes depend on the values of {names_text(build.needs)}"
-                narrower = Variant(variant.fixed, {**variant.values, **{name: arrays[name] for name in build.needs}})
+                narrower = Variant(variant.fixed, {**variant.values, **prepare(feeds, build.inputs, build.needs)})
             else:
+                feeds = arrays = prepare(feeds, build.inputs)
                 outcome = build.call(arrays)
                 if isinstance(outcome, list):
                     return outcome, build

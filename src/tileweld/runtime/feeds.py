@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,8 +31,10 @@ def unknown_name(name: object, known: Sequence[str], noun: str) -> str:
     return f"the model has no {noun} named {name!r}{f' (did you mean {close[0]!r}?)' if close else ''}; {choices}"
 
 
-def prepare(feeds: object, inputs: Sequence[TensorInfo]) -> dict[str, NDArray[Any]]:
-    """A dict that the native call accepts, in the order of the inputs."""
+def prepare(
+    feeds: object, inputs: Sequence[TensorInfo], only: Collection[str] | None = None
+) -> dict[str, NDArray[Any]]:
+    """A dict that the native call accepts. With `only`, every name is checked, but just those arrays."""
     names = [info.name for info in inputs]
     if not isinstance(feeds, Mapping):
         raise TileweldError(
@@ -45,7 +47,7 @@ def prepare(feeds: object, inputs: Sequence[TensorInfo]) -> dict[str, NDArray[An
             raise TileweldError(unknown_name(name, names, "input"))
     if missing := [name for name in names if name not in feeds]:
         raise TileweldError(f"no value was given for the input{'s' * (len(missing) > 1)} {names_text(missing)}")
-    return {info.name: _prepare_one(feeds[info.name], info) for info in inputs}
+    return {info.name: _prepare_one(feeds[info.name], info) for info in inputs if only is None or info.name in only}
 
 
 def _prepare_one(value: object, info: TensorInfo) -> NDArray[Any]:

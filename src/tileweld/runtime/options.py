@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import TileweldError, UnsupportedError
 from .machine import MAX_THREADS
 
-Shapes = Mapping[str, int | Sequence[int | str | None]]
+Shapes = Mapping[str, int | Sequence[int | str | tuple[int, int] | None]]
 
 
 @dataclass(frozen=True)
@@ -73,18 +73,17 @@ def _shapes(shapes: object) -> dict[str, Any]:
     if not isinstance(shapes, Mapping) or not all(isinstance(name, str) for name in shapes):
         raise TileweldError(f"shapes must be a dict by name, such as {{'batch': 1, 'seq': (1, 512)}}, not {shapes!r}")
 
-    def size(name: str, value: object) -> int:
+    def plain(name: str, value: object, depth: int = 0) -> Any:
+        if isinstance(value, tuple | list) and depth < 2:
+            return tuple(plain(name, part, depth + 1) for part in value)
+        if depth == 1 and (value is None or isinstance(value, str)):
+            return value
         number = _whole(value)
         if number is None or not 0 <= number < 2**63:
             raise TileweldError(
-                f"shapes[{name!r}] must be a size, a pair (lowest, highest) or an input's shape, "
+                f"shapes[{name!r}] must be a size, a pair (least, greatest) or an input's shape, "
                 f"in whole numbers that are not negative, not {shapes[name]!r}"
             )
         return number
 
-    return {
-        name: tuple(part if part is None or isinstance(part, str) else size(name, part) for part in value)
-        if isinstance(value, tuple | list)
-        else size(name, value)
-        for name, value in sorted(shapes.items())
-    }
+    return {name: plain(name, shapes[name]) for name in sorted(shapes)}

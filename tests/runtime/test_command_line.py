@@ -1,0 +1,168 @@
+"""The `tileweld` command."""
+
+from __future__ import annotations
+
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import fresh
+import handmade
+import numpy as np
+import pytest
+from onnx.helper import make_node as node
+from tiny_models import WEIGHTS, answer, build, control, feeds, lookup, numbers, reshape_by_input, save
+
+from tileweld.cli.main import main
+from tileweld.cli.samples import Sizes, make_up
+
+Capture = pytest.CaptureFixture[str]
+BOTH = "--input pixels=pixels.npy --input offset=offset.npy"
+COMMAND = [sys.executable, "-m", "tileweld"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
+    monkeypatch.chdir(tmp_path)
+    for name, model in {"model": control(), "lookup": lookup(), "reshape": reshape_by_input()}.items():
+        save(model, tmp_path / f"{name}.onnx")
+    for name, array in feeds().items():
+        np.save(name, array)
+    return tmp_path
+
+
+def succeed(capsys: Capture, line: str) -> str:
+    status = main(line.split())
+    output, errors = capsys.readouterr()
+    assert (status, errors) == (0, "")
+    return output
+
+
+def test_run_saves_and_summarises(capsys: Capture) -> None:
+    assert succeed(capsys, f"run model.onnx {BOTH} -o out.npz").startswith("result: float32[5, 8] = [")
+    with np.load("out.npz") as saved:
+        np.testing.assert_array_equal(saved["result"], answer(feeds()), strict=True)
+
+
+def test_names_may_hold_anything(capsys: Capture, folder: Path) -> None:
+    nodes = [node("Neg", ["a=b"], ["file"]), node("Abs", ["a=b"], ["\x1b[2J\n"])]
+    save(build(nodes, {"a=b": ["n", 8]}, {"file": ["n", 8], "\x1b[2J\n": ["n", 8]}), folder / "odd.onnx")
+    for argument in "a=b=pixels.npy", "pixels.npy":
+        output = succeed(capsys, f"run odd.onnx --input {argument} -o out.npz")
+        assert output.splitlines()[1].startswith("\\x1b[2J\\n: float32")
+        with np.load("out.npz") as saved:
+            np.testing.assert_array_equal(saved["file"], -feeds()["pixels"])
+
+
+def test_bench_prints_the_defaults_that_it_chose(capsys: Capture) -> None:
+    output = succeed(capsys, "bench model.onnx --seconds 0.01 --threads 1")
+    for words in "default sizes: rows=16", "input pixels: float32[16, 8], made up", "1 thread\n", "run: median":
+        assert words in output
+    output = succeed(capsys, "bench model.onnx --seconds 0 --dim rows=3")
+    assert "default" not in output
+    assert "float32[3, 8]" in output
+    assert "from the cache" in output
+    assert "offset: float32[5, 8], made up" in succeed(capsys, "bench model.onnx --seconds 0 --input pixels=pixels.npy")
+
+
+def test_explain_shows_the_ops_and_the_stages(capsys: Capture) -> None:
+    output = succeed(capsys, "explain model.onnx")
+    assert all(words in output for words in ("rows=16", "MatMul", "compile C"))
+
+
+def test_made_up_indices_fit_a_small_table(capsys: Capture) -> None:
+    succeed(capsys, "bench lookup.onnx --seconds 0 --dim rows=100")
+
+
+def test_made_up_sizes_and_values() -> None:
+    inputs = (
+        handmade.tensor("ids", np.int64, "batch_size", "seq"),
+        handmade.tensor("attention_mask", np.int64, "batch_size", "past + seq"),
+        handmade.tensor("position_ids", np.int32, "batch_size", "seq"),
+        handmade.tensor("image", np.float16, "N", 3, "p.height", "width"),
+    )
+    sizes = Sizes(inputs, {"past": 3}, {})
+    assert sizes.defaults == {"batch_size": 1, "seq": 16, "N": 1, "p.height": 64, "width": 64}
+    model = handmade.Handmade(inputs, (), "static int64_t run(tw_call *call) { return TW_OK; }").model()
+    made = make_up(model, sizes.shapes, {})
+    assert made["attention_mask"].tolist() == [[1] * 19]
+    assert made["position_ids"].tolist() == [list(range(16))]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("run absent.onnx", "absent.onnx"),
+        ("run pixels.npy", "pixels.npy"),
+        ("run model.onnx", "no value was given for 'pixels', 'offset'"),
+        ("run model.onnx --input pixel=pixels.npy", "did you mean 'pixels'"),
+        ("run model.onnx --input pixels.npy", "--input takes NAME=FILE.npy"),
+        ("run model.onnx --input pixels=pixels.npy pixels=pixels.npy", "given twice"),
+        ("run model.onnx --input pixels=absent.npy", "absent.npy: No such file"),
+        ("run model.onnx --input pixels=.", "Is a directory"),
+        ("run model.onnx --input pixels=model.onnx", "not a .npy file"),
+        ("run model.onnx --input pixels=empty.npy", "it is empty"),
+        ("run model.onnx --input pixels=short.npy", "damaged"),
+        ("run model.onnx --input pixels=objects.npy", "Python objects"),
+        ("run model.onnx --input pixels=archive.npz", "an archive"),
+        ("run model.onnx --input pixels=doubles.npy offset=offset.npy -o kept.npz", "'pixels' has dtype float64"),
+        (f"run model.onnx {BOTH} -o no/folder/out.npz", "cannot write no/folder/out.npz"),
+        (f"run model.onnx {BOTH} -o .", "cannot write .: Is a directory"),
+        (f"run model.onnx {BOTH} -o /dev/full", "No space left"),
+        ("bench model.onnx --dim row=3", "no dimension named 'row' (did you mean 'rows'?)"),
+        ("bench model.onnx --dim rows=3 --input pixels=pixels.npy", "it is 5 in input 'pixels'"),
+        (f"bench model.onnx --dim rows={10**17}", "not enough memory"),
+        ("bench model.onnx --threads 0", "threads must be"),
+        ("bench model.onnx --isa mmx", "'mmx'"),
+        ("explain model.onnx --target gpu", "'gpu'"),
+        ("explain reshape.onnx", "the values of 'to'"),
+    ],
+)
+def test_a_mistake_gets_one_line(capsys: Capture, folder: Path, line: str, words: str) -> None:
+    save(b"", folder / "empty.npy")
+    save(b"precious", folder / "kept.npz")
+    save((folder / "pixels.npy").read_bytes()[:150], folder / "short.npy")
+    np.save("objects", np.array([None]))
+    np.save("doubles", numbers(5, 8).astype(np.float64))
+    np.savez("archive", **feeds())
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+
+    assert main(line.split()) == 1
+    (message,) = capsys.readouterr().err.splitlines()
+    assert message.startswith("tileweld: error: ")
+    assert words in message
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize("line", ["", "frobnicate", "cache", "bench m --dim rows", "bench m --seconds nan"])
+def test_bad_usage(capsys: Capture, line: str) -> None:
+    with pytest.raises(SystemExit, match="2"):
+        main(line.split())
+    assert "usage: tileweld" in capsys.readouterr().err
+
+
+def test_progress_shows_on_a_terminal_and_not_in_a_pipe(folder: Path) -> None:
+    save(control(weights=WEIGHTS + 5), folder / "[bold]new.onnx")
+    command, env = [*COMMAND, "run", "[bold]new.onnx", *BOTH.split()], fresh.environment(TERM="xterm", COLUMNS=100)
+    ours, theirs = pty.openpty()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs, env=env) as process:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):  # how a terminal says that its other end has closed
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    os.close(ours)
+    assert process.returncode == 0
+    assert b"compiling [bold]new.onnx: compile C" in shown
+    assert subprocess.run(command, capture_output=True, env=env, check=True).stderr == b""
+
+
+def test_a_closed_pipe_is_no_error() -> None:
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = subprocess.run([*COMMAND, "cache", "info"], stdout=writer, stderr=subprocess.PIPE, env=fresh.environment())
+    os.close(writer)
+    assert result.stderr == b""
