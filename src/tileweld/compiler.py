@@ -11,7 +11,11 @@ from .ir.target import Target
 from .ir.tiling import ScheduledKernel
 from .ir.trace import Trace
 from .passes import fuse as fusion
+from .passes.assign_layouts import assign_layouts
+from .passes.expand_windows import expand_windows
+from .passes.fold_scales import fold_scales
 from .passes.lower import lower
+from .passes.reciprocals import reciprocals
 from .passes.simplify import simplify
 from .passes.split_axes import split_axes
 from .passes.unify import unify
@@ -21,7 +25,15 @@ from .targets.cpu.facts import cpu_target
 from .targets.cpu.isa import Isa
 from .targets.cpu.program import assemble
 
-GRAPH_PASSES: tuple[Callable[[Graph, Target], Graph], ...] = (unify, simplify)
+GRAPH_PASSES: tuple[Callable[[Graph, Target], Graph], ...] = (
+    unify,
+    simplify,
+    fold_scales,
+    assign_layouts,  # before the windows are expanded, which fixes the order of their loops
+    expand_windows,
+    reciprocals,
+    simplify,  # folds the conversions of constants, and composes the others with their neighbours
+)
 STAGE_PASSES: tuple[Callable[[Lowered, Target], Lowered], ...] = (split_axes,)
 
 
@@ -49,4 +61,4 @@ def plan_kernels(
 def compile_graph(graph: Graph, isa: Isa, *, fuse: bool, trace: Trace) -> Program:
     graph, lowered, kernels = plan_kernels(graph, cpu_target(isa), fuse=fuse, trace=trace)
     with trace.stage("print C"):
-        return assemble(graph, lowered, kernels, isa.lanes)
+        return assemble(graph, lowered, kernels, isa)

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from .dtypes import DType
+from .layouts import Layout
 from .ops import Array, Op, Reduction
 from .sizes import Atom, Size, Symbol, axis, text, total
 
@@ -97,6 +98,19 @@ class View(Node):
     fill: float = 0
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Conversion(View):
+    """The same tensor in another layout."""
+
+    source: Layout
+    layout: Layout
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Copy(Node):
+    """Its input, stored in this order. Fusion may still keep it in scratch."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Gather(Node):
     """Like a view of the first input, but each None in `index` is read from the next of the other inputs.
@@ -123,6 +137,31 @@ class Reduce(Node):
 @dataclass(frozen=True, eq=False, repr=False)
 class MatMul(Node):
     """[..., m, k] by [..., k, n], with equal leading sizes."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Windowed(Node):
+    """Along each spatial axis, output o reads input o * stride + tap * dilation - before, for each tap of the window."""
+
+    window: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: Shape
+    layout: Layout  # of the first input and of the result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Conv(Windowed):
+    """Of the first input, with the second as filters. Outside the input are zeros."""
+
+    groups: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pool(Windowed):
+    """Taps outside the input take no part."""
+
+    reduction: Reduction
 
 
 @dataclass(frozen=True)

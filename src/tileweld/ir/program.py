@@ -33,7 +33,8 @@ class KernelNotes:
     """What `explain` says about a kernel."""
 
     borders: tuple[str, ...]  # why it is not fused with each neighbour
-    schedules: tuple[tuple[str, tuple[tuple[str, ...], ...]], ...]  # each one's name, and the tiled axes of its phases
+    # Each schedule's name and phases. A phase is a note on each tiled axis, then the keys of its cases.
+    schedules: tuple[tuple[str, tuple[tuple[str, ...], ...]], ...]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, lru_cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 LARGEST = 2**48  # of any one dimension; checked on entry, so that proofs may rely on it
 
@@ -237,9 +237,9 @@ def axis(name: str, extent: Size) -> Size:
     return 0 if extent == 1 else Axis(name, extent)
 
 
-def substitute(size: Size, mapping: Mapping[Atom, Size] | Mapping[Axis, Size] | Mapping[Symbol, Size]) -> Size:
+def substitute(size: Size, mapping: Mapping[Any, Size]) -> Size:
     """Replaces atoms, all at once, in the extents of axes too, and simplifies."""
-    known: dict[Expr, Size] = {**mapping}  # type: ignore[dict-item]
+    known: dict[Expr, Size] = {**mapping}
 
     def visit(part: Size) -> Size:
         if not isinstance(part, Expr):

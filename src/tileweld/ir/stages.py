@@ -10,7 +10,7 @@ from typing import Any
 from .graph import Origin
 from .ops import Array, Reduction
 from .sizes import Axis, Size, Symbol, atoms, evaluate, product, substitute
-from .values import Buffer, Load, Value, reindex, show, walk
+from .values import Buffer, Load, Value, loads, reindex, show, walk
 
 _TYPICAL_SIZE = 1000  # stands for a symbol wherever a choice has to be made before the sizes are known
 
@@ -47,8 +47,7 @@ class Stage:
     @property
     def operands(self) -> tuple[Load, Load]:
         """Of a contraction."""
-        a, b = self.value.inputs
-        assert isinstance(a, Load) and isinstance(b, Load)
+        a, b = (loads(x)[0] for x in self.value.inputs)  # the second may be held in a half type
         return a, b
 
     @cached_property

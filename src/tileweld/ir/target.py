@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
+from .dtypes import DType
+from .layouts import Layout
 from .ops import Array
+
+
+@dataclass(frozen=True)
+class Support:
+    """What one kind of op accepts."""
+
+    layouts: tuple[tuple[Layout, ...], ...]  # each choice gives one for every operand; the first is preferred
+    dtypes: frozenset[DType]
 
 
 @dataclass(frozen=True)
@@ -14,7 +24,8 @@ class MatrixUnit:
 
     rows: int
     columns: int
-    pack: Callable[[Array], Array]  # constant [..., k, n] operands as panels; column j's panel starts at j * k
+    storage: Callable[[Array], DType]  # the narrowest type that it reads and that holds a constant operand exactly
+    pack: Callable[[Array, DType], Array]  # a constant [..., k, n] operand as panels; column j's starts at j * k
     packed_elements: Callable[[int, int], int]  # of one k by n matrix
 
 
@@ -25,3 +36,5 @@ class Target:
     fast_memory_bytes: int  # that one core can count on for a tile; the solver knows the real figure at launch
     shuffles: bool  # values live in registers, so small axes may be unrolled and transposed there
     matrix_unit: MatrixUnit | None
+    supports: Mapping[type, Support] = field(default_factory=dict)  # by kind of node; the others accept any layout
+    conversions: frozenset[tuple[Layout, Layout]] = frozenset()

@@ -194,12 +194,17 @@ class Clustering:
             return "they share no axis to tile over: one needs the whole of the other's result, or reads it shifted"
         for side, kept in (a, [p for p, _ in pairs]), (b, [q for _, q in pairs]):
             lost = [shared for shared in side.outer if shared not in kept]
-            if reason := self._why_not_lose(side, lost, max(map(saving, common))):
+            if reason := self._why_not_lose(side, lost, max(map(saving, common)), side is b and self._expands(a)):
                 return reason
         cluster.outer = [p | q for p, q in pairs]
         if len({self._tiled_columns(cluster, number) for number in self.contractions(cluster)}) > 1:
             return "their matmuls would have to be tiled along different columns"
         return cluster
+
+    def _expands(self, cluster: Cluster) -> bool:
+        stage = self.stages[cluster.members[-1]]
+        reads = sum(typical(buffer.size) for buffer in cluster.reads)
+        return not self.contractions(cluster) and 2 * typical(stage.buffer.size) > 3 * reads
 
     def _tiled_columns(self, cluster: Cluster, number: int) -> tuple[int, ...]:
         tiled = [shared[number] for shared in cluster.outer]
@@ -222,11 +227,14 @@ class Clustering:
                 pairs.append((shared, match[0]))
         return pairs
 
-    def _why_not_lose(self, side: Cluster, lost: list[Shared], saving: int) -> str | None:
-        """A lost axis is no longer tiled: each tile holds the whole of it."""
+    def _why_not_lose(self, side: Cluster, lost: list[Shared], saving: int, expands: bool) -> str | None:
+        """A lost axis is no longer tiled: each tile holds the whole of it.
+
+        If the other side `expands` its input, as windows do, its result is too large to send through memory.
+        """
         if not lost:
             return None
-        if self.keep_long_axes and is_long(lost):
+        if self.keep_long_axes and is_long(lost) and not self.contractions(side):
             return "a long axis could no longer be divided among cores"
         for number in self.contractions(side):
             stage = self.stages[number]
@@ -234,7 +242,8 @@ class Clustering:
                 return "the matmul's tiles would have to span more than whole rows of its result"
             weights = stage.operands[1]
             size = typical(volume(stage.columns + stage.reduced)) * weights.dtype.bytes
-            if weights.buffer.role is Role.PANELS and size > self.target.fast_memory_bytes // 2:
+            large = weights.buffer.role is Role.PANELS and size > self.target.fast_memory_bytes // 2
+            if large and (self.keep_long_axes or not expands):
                 return f"each tile of rows would read all {size} bytes of the matmul's weights; tiles of columns do not"
         if not all(map(self.reducers, lost)) and saving * _WORTHWHILE_SHARE < self.work(side):
             return "too little passes between them to be worth giving up a tiled axis"

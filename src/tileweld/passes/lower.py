@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-
-import numpy as np
 
 from ..ir import ops, values
 from ..ir.dtypes import HALVES, DType
 from ..ir.graph import (
     Concat,
     Constant,
+    Copy,
     Gather,
     Graph,
     Input,
@@ -28,10 +26,11 @@ from ..ir.graph import (
     axes_of,
     flat_index,
 )
-from ..ir.sizes import Axis, Size, axis, constant_term, leaves, product, stride, substitute, total
+from ..ir.sizes import Axis, Size, axis, product, stride, total
 from ..ir.stages import Lowered, Stage, typical, volume
-from ..ir.target import MatrixUnit, Target
+from ..ir.target import Target
 from ..ir.values import Buffer, Literal, Load, Map, Role, Value
+from .constants import Constants
 from .sharing import shared_nodes
 
 _MOST_VALUES = 96  # in one stage; keeps compile time linear on long chains
@@ -72,6 +71,12 @@ def _plain_load(value: Value) -> Load | None:
     return value if isinstance(value, Load) and not value.where and not value.via else None
 
 
+def _stored_load(value: Value) -> Load | None:
+    """The load, if the value is no more than a load, perhaps of a half type."""
+    widened = isinstance(value, Map) and value.op is ops.CAST and value.dtype is DType.F32
+    return _plain_load(value.inputs[0] if widened and value.inputs[0].dtype in HALVES else value)
+
+
 def _cost(value: Value) -> float:
     return sum(part.cost for part in values.walk([value]) if part.axes)
 
@@ -107,8 +112,8 @@ class _Lowering:
         self.terms: dict[Node, _Term] = {}
         self.stages: list[Stage] = []
         self.inputs: dict[Buffer, int] = {}
-        self.constants: dict[Buffer, Callable[[], ops.Array]] = {}
-        self.packed: dict[Load, Value] = {}
+        self.constants = Constants(target.matrix_unit)
+        self.products: set[Buffer] = set()  # the results of the matrix unit
         self.faults: list[str] = []
         self.count = 0
         self.outputs: dict[Node, list[Buffer]] = {}
@@ -125,9 +130,19 @@ class _Lowering:
             if node not in self.outputs:
                 if term.size > _MOST_VALUES:
                     self.terms[node] = term = replace(term, size=len(values.walk([term.value])))
-                if node in stored or term.size > _MOST_VALUES or (node in shared and not _may_recompute(term.value)):
+                if (
+                    node in stored
+                    or term.size > _MOST_VALUES
+                    or (node in shared and not self.may_recompute(term.value))
+                ):
                     self.store(node)
-        return Lowered(tuple(self.live_stages()), self.inputs, tuple(self.results), self.constants, tuple(self.faults))
+        return Lowered(
+            tuple(self.live_stages()), self.inputs, tuple(self.results), self.constants.makers, tuple(self.faults)
+        )
+
+    def may_recompute(self, value: Value) -> bool:
+        """An epilogue is stored in place of its product, so storing it is free."""
+        return _may_recompute(value) and not any(load.buffer in self.products for load in values.loads(value))
 
     def live_stages(self) -> list[Stage]:
         needed, live = set(self.results), []
@@ -146,7 +161,7 @@ class _Lowering:
 
     def write_output(self, node: Node, buffer: Buffer) -> None:
         term, offset = self.terms[node], flat_index(axes_of(node.shape), node.shape)
-        if any(stage.buffer is buffer for stage in self.stages[-len(node.inputs) :]):
+        if self.stages and self.stages[-1].buffer is buffer:
             return
         self.stages.append(Stage(buffer, offset, term.value, _loops(node.shape), origins=term.origins))
         if not isinstance(term.value, Load | Literal):
@@ -158,12 +173,12 @@ class _Lowering:
             return self.outputs[node][0]
         return self.buffer(_computed(node.dtype), product(node.shape))
 
-    def store(self, node: Node, keep_order: bool = False) -> Load:
+    def store(self, node: Node) -> Load:
         """From here on the node is read from memory. Axes that it merely repeats along take none."""
         term = self.terms[node]
-        if (load := _plain_load(term.value)) is None or keep_order:
+        if (load := _plain_load(term.value)) is None:
             axes = tuple(a for a in _loops(node.shape) if a in term.value.axes)
-            load = self.stage(term, axes if keep_order else _storage_order(term.value, axes))
+            load = self.stage(term, _storage_order(term.value, axes))
             self.terms[node] = _Term(load)
         return load
 
@@ -186,9 +201,10 @@ class _Lowering:
             case Constant() if node.value.size == 1:
                 return _Term(values.widened(values.literal(node.dtype, node.value.item())))
             case Constant():
-                buffer = self.buffer(node.dtype, node.value.size, Role.CONSTANT)
-                self.constants[buffer] = partial(np.ascontiguousarray, node.value)
-                return _Term(self.whole(buffer, node.shape))
+                return _Term(self.whole(self.constants.plain(node), node.shape))
+            case Copy():
+                term = self.inlined(node, self.terms[node.inputs[0]].value)
+                return _Term(self.stage(term, _loops(node.shape)))
             case Iota():
                 return self.inlined(node, values.index(dtype, node.value))
             case Pointwise():
@@ -218,8 +234,10 @@ class _Lowering:
     def view(self, node: View) -> _Term:
         source = node.inputs[0]
         value = _at(self.terms[source].value, source.shape, node.index)
-        repeats = not node.where and typical(product(node.shape)) > typical(product(source.shape))
-        if repeats and _cost(value) >= _REPEAT_COST:
+        repeats = 2 * typical(product(node.shape)) > 3 * typical(product(source.shape))
+        # What a broadcast repeats can be hoisted out of a loop. What overlapping windows repeat cannot.
+        overlaps = value.axes >= set(_loops(node.shape)) and not _stored_load(self.terms[source].value)
+        if repeats and _cost(value) >= (1 if overlaps else _REPEAT_COST):
             value = _at(self.store(source), source.shape, node.index)
         if node.where:
             inside, fill = values.guarded(value, node.where), values.literal(value.dtype, node.fill)
@@ -230,8 +248,7 @@ class _Lowering:
     def gather(self, node: Gather) -> _Term:
         source, *selectors = node.inputs
         value = self.terms[source].value
-        stored = value.inputs[0] if isinstance(value, Map) and value.op is ops.CAST else value
-        table = _plain_load(stored) or self.store(source)
+        table = _stored_load(value) or self.store(source)
         index: list[Size] = []
         via: dict[Axis, Value] = {}
         for entry, extent in zip(node.index, source.shape, strict=True):
@@ -294,65 +311,38 @@ class _Lowering:
         left, right = node.inputs
         *batch, row, column = axes_of(node.shape)
         k = axis("k", left.shape[-1])
-        sides = (*node.shape[-2:], left.shape[-1])
-        tiny = all(isinstance(side, int) and side <= _TINY_MATRIX for side in sides)
-        unit, columns = self.target.matrix_unit, ()
 
         def operands() -> tuple[Value, Value]:
             a, b = self.terms[left].value, self.terms[right].value
             return _at(a, left.shape, (*batch, row, k)), _at(b, right.shape, (*batch, k, column))
 
-        if (
-            unit
-            and _computed(node.dtype) is DType.F32
-            and not tiny
-            and isinstance(k, Axis)
-            and isinstance(column, Axis)
-        ):
-            if k.extent != 0:
-                self.prepare(left, lambda load: stride(load.offset, _loops(left.shape)[-1]) == 1)
-                self.prepare(
-                    right, lambda load: all(stride(load.offset, a) is not None for a in _loops(right.shape)[-2:])
-                )
-                columns = (column,)
-        else:
+        tiny = all(isinstance(side, int) and side <= _TINY_MATRIX for side in (*node.shape[-2:], left.shape[-1]))
+        suits = self.target.matrix_unit and _computed(node.dtype) is DType.F32 and left.shape[-1] != 0 and not tiny
+        if not (suits and isinstance(k, Axis) and isinstance(column, Axis)):
             for operand, readers in (left, column), (right, row):
                 if readers != 0 and _cost(self.terms[operand].value) > _RECOMPUTE_COST:
                     self.store(operand)
+            term = self.inlined(node, values.compute(ops.MUL, *operands()))
+            return self.reduce(node, ops.SUM, term, (k,) if isinstance(k, Axis) else ())
+        stored = _stored_load(operands()[1])
+        panels = stored and self.constants.panels(stored, k, column)
+        if not panels:
+            self.prepare(right, lambda load: all(stride(load.offset, a) is not None for a in _loops(right.shape)[-2:]))
+        self.prepare(left, lambda load: stride(load.offset, _loops(left.shape)[-1]) == 1)
         a, b = operands()
-        if unit and columns and isinstance(b, Load) and isinstance(k, Axis):
-            b = self.panels(b, k, columns[0], unit)
-        term = self.inlined(node, values.compute(ops.MUL, a, b))
-        return self.reduce(node, ops.SUM, term, (k,) if isinstance(k, Axis) else (), columns)
+        result = self.reduce(
+            node, ops.SUM, self.inlined(node, values.compute(ops.MUL, a, panels or b)), (k,), (column,)
+        )
+        self.products.add(self.stages[-1].buffer)
+        return result
 
     def prepare(self, operand: Node, suits: Callable[[Load], bool]) -> None:
         """Makes an operand of the matrix unit a load that it can read."""
         load = _plain_load(self.terms[operand].value)
-        if load is None and isinstance(operand, View) and not operand.where:
+        if load is None and isinstance(operand, View) and not operand.where and not isinstance(operand.inputs[0], View):
             self.store(operand.inputs[0])  # in its own shape, where it can fuse with what produces it
             self.terms[operand] = self.view(operand)
             load = _plain_load(self.terms[operand].value)
         if load is None or not suits(load):
             term, loops = self.terms[operand], _loops(operand.shape)
             self.terms[operand] = _Term(self.stage(term, tuple(a for a in loops if a in {*term.value.axes, loops[-1]})))
-
-    def panels(self, load: Load, k: Axis, column: Axis, unit: MatrixUnit) -> Value:
-        """A constant right-hand operand, packed now rather than in every run."""
-        batch = sorted(leaves(load.offset) - {k, column}, key=lambda var: var.name)
-        axes = [a for a in (*batch, k, column) if isinstance(a, Axis) and isinstance(a.extent, int)]
-        shape = [a.extent for a in axes if isinstance(a.extent, int)]
-        steps = [step for a in axes if isinstance(step := stride(load.offset, a), int)]
-        if load.buffer.role is not Role.CONSTANT or len(steps) != len(batch) + 2:
-            return load
-        if load not in self.packed:
-            source, start = self.constants[load.buffer], constant_term(substitute(load.offset, dict.fromkeys(axes, 0)))
-
-            def make() -> ops.Array:
-                first = source().reshape(-1)[start:]
-                return unit.pack(np.lib.stride_tricks.as_strided(first, shape, [4 * s for s in steps], writeable=False))
-
-            each = unit.packed_elements(*shape[-2:])
-            buffer = self.buffer(DType.F32, math.prod(shape[:-2]) * each, Role.PANELS)
-            self.constants[buffer] = make
-            self.packed[load] = values.load(buffer, flat_index(axes[:-2], shape[:-2]) * each + column * shape[-2] + k)
-        return self.packed[load]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..ir.graph import Concat, Gather, Graph, MatMul, Node, Reduce, View
+from ..ir.graph import Concat, Copy, Gather, Graph, MatMul, Node, Reduce, View
 
 _MANY = object()
 
@@ -19,7 +19,7 @@ def shared_nodes(graph: Graph) -> set[Node]:
     shared = set()
     for node in reversed(graph.nodes):
         place = places.get(node)
-        if node in outputs or isinstance(node, Reduce | MatMul):
+        if node in outputs or isinstance(node, Reduce | MatMul | Copy):
             place = node
         elif place is _MANY and not isinstance(node, View):
             shared.add(node)

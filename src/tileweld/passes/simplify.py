@@ -81,7 +81,8 @@ def _compose_views(node: Node) -> Node | None:
     inner = node.inputs[0]
     if isinstance(inner, View) and not inner.where:
         mapping = {a: i for a, i in zip(axes_of(inner.shape), node.index, strict=True) if isinstance(a, Axis)}
-        node = replace(node, inputs=inner.inputs, index=tuple(substitute(i, mapping) for i in inner.index))
+        index = tuple(substitute(i, mapping) for i in inner.index)
+        node = View(node.dtype, node.shape, inner.inputs, node.origin, index, node.where, node.fill)
     moves_nothing = not node.where and node.shape == node.inputs[0].shape and node.index == axes_of(node.shape)
     return node.inputs[0] if moves_nothing else node
 

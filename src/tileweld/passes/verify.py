@@ -52,8 +52,7 @@ def _problem_in_stages(lowered: Lowered) -> str | None:
     written = {*lowered.inputs, *lowered.constants}
     for stage in lowered.stages:
         if not stage.value.axes <= {*stage.axes, *stage.reduced} or not leaves(stage.offset) >= set(stage.axes):
-            if 0 not in (axis.extent for axis in stage.axes) and stage.buffer.size != 0:
-                return f"the loops and the indices of this stage differ:\n{stage}"
+            return f"the loops and the indices of this stage differ:\n{stage}"
         for load in stage.loads:
             if load.buffer not in written and load.buffer.size != 0:
                 return f"{load.buffer} is read before it is written"

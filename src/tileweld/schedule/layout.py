@@ -137,12 +137,32 @@ def _allocate(steps: list[Sweep | Contract], lanes: int) -> tuple[tuple[tuple[Bu
         for buffer in step.written:
             if buffer.role is Role.SCRATCH and buffer not in slot_of:
                 size = round_up(buffer.size * buffer.dtype.bytes, LINE)
-                free = [n for n, (other, until) in enumerate(slots) if until < position and _similar(size, other)]
+                free = [slot_of[old] for old in _overwritable(step, buffer) if slots[slot_of[old]][1] == position]
+                free += [n for n, (other, until) in enumerate(slots) if until < position and _similar(size, other)]
                 slot_of[buffer] = slot = free[0] if free else len(slots)
-                slots[slot : slot + 1] = [(maximum(size, slots[slot][0]) if free else size, last_use.get(buffer, 0))]
+                slots[slot : slot + 1] = [
+                    (maximum(size, slots[slot][0]) if free else size, last_use.get(buffer, len(steps)))
+                ]
     starts = [total(size for size, _ in slots[:end]) for end in range(len(slots) + 1)]
     spare = 8 * lanes if slots else 0  # a whole vector may be loaded from the last element
     return tuple((buffer, starts[slot]) for buffer, slot in slot_of.items()), starts[-1] + spare
+
+
+def _overwritable(step: Sweep | Contract, buffer: Buffer) -> list[Buffer]:
+    """Scratch that the step reads only where it writes the buffer, one element at a time."""
+    if not isinstance(step, Sweep):
+        return []
+    (store, *others), first = [s for s in step.stores if s.buffer == buffer], step.stores[0]
+    # Only the first store is sure to come after every load of the vector that it overwrites: those that it needs.
+    if others or store is not first or store.reduction or step.block or not store.padded:
+        return []
+    reads = [load for load in values.loads(store.value) if load.buffer.role is Role.SCRATCH]
+    alike = [
+        load
+        for load in reads
+        if (load.offset, load.dtype, load.buffer.size) == (store.offset, buffer.dtype, buffer.size)
+    ]
+    return [load.buffer for load in alike if all(other is load for other in step.loads if other.buffer == load.buffer)]
 
 
 def _similar(a: Size, b: Size) -> bool:

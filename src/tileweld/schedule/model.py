@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable
+from itertools import pairwise
 
 from ..ir.sizes import (
     Axis,
@@ -126,7 +127,7 @@ def _runs(offset: Size, phase: Phase) -> Size:
     axes = _loops_of(offset)
     runs: Size = 1
     broken: Size = 0  # 1 once an axis leaves a gap before the next one begins
-    for axis, following in zip(axes, axes[1:], strict=False):
+    for axis, following in pairwise(axes):
         step, extent = stride(offset, axis), full.get(axis, axis.extent)
         if step is None or stride(offset, following) != step * extent:
             return runs * volume(axes[axes.index(following) :])

@@ -16,7 +16,7 @@ from ..ir.stages import Stage, typical, volume
 from ..ir.target import Target
 from ..ir.tile import Partial
 from ..ir.tiling import Launch, Schedule, ScheduledKernel, TiledPhase
-from ..ir.values import Buffer
+from ..ir.values import Buffer, Role
 from ..passes.clusters import LONG, Cluster, Clustering, Shared, extent, is_long
 from ..passes.fuse import Group
 from .draft import Draft, canonical, draft
@@ -45,8 +45,9 @@ def _tiled_axes(clustering: Clustering, cluster: Cluster, split: bool) -> list[S
 
 def _needs_split(clustering: Clustering, cluster: Cluster, outer: list[Shared]) -> bool:
     """Whether the tiled axes may be too few for the cores, or cut across the rows of memory."""
-    if clustering.contractions(cluster):
-        return False
+    if contractions := clustering.contractions(cluster):
+        packed = [n for n in contractions if clustering.stages[n].operands[1].buffer.role is Role.PANELS]
+        return any(all(shared[n] not in clustering.stages[n].columns for shared in outer) for n in packed)
     known_rows = math.prod(size for shared in outer if isinstance(size := extent(shared), int))
     reductions = [stage for number in cluster.members if (stage := clustering.stages[number]).reduced]
     down_columns = any(stride(x.offset, a) == 1 for stage in reductions for x in stage.loads[:1] for a in stage.axes)
@@ -62,7 +63,7 @@ class _Scheduler:
         fused = Clustering(group.stages, self.target)
         plans = [[(cluster, _tiled_axes(fused, cluster, False)) for cluster in fused.clusters]]
         schedules = [self.schedule("fused", group, plans[0], 0)]
-        if any(_needs_split(fused, *pair) for pair in plans[0]) and not any(s.is_contraction for s in group.stages):
+        if any(_needs_split(fused, *pair) for pair in plans[0]):
             split = Clustering(group.stages, self.target, keep_long_axes=True)
             plans.append([(cluster, _tiled_axes(split, cluster, True)) for cluster in split.clusters])
             outlines = [[(cluster.members, len(outer)) for cluster, outer in plan] for plan in plans]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ...ir import ops
 from ...ir.dtypes import HALVES, DType
-from ...ir.sizes import Axis, Size, Var, leaves, stride, substitute
+from ...ir.sizes import Axis, Expr, Size, Var, from_terms, leaves, stride, substitute, terms_of
 from ...ir.tile import Store, Sweep, lane_stride
 from ...ir.values import Checked, Holds, Index, Literal, Load, Map, Role, Value
 from .c_text import SHORT_INTEGERS, Writer, computed, converted, integer, operand, splat
@@ -23,7 +23,10 @@ class Body:
     out: Writer
     sweep: Sweep
     width: int
-    names: MutableMapping[Value | Record, str] = field(default_factory=dict)  # what enclosing scopes have computed
+    names: MutableMapping[Value | Record | Expr, str] = field(
+        default_factory=dict
+    )  # what enclosing scopes have computed
+    fixed: set[Axis] = field(default_factory=set)  # the loops whose parts of addresses have names
     count: str | None = None  # how many lanes are in use; None for all
     assumed: frozenset[Size] = frozenset()  # conditions that hold in every lane here
     streamed: frozenset[Store] = frozenset()
@@ -31,7 +34,7 @@ class Body:
     may_pad: bool = True  # vectors start at a multiple of their width
 
     def inner(self, **changes: object) -> Body:
-        return replace(self, names=ChainMap({}, self.names), **changes)  # type: ignore[arg-type]
+        return replace(self, names=ChainMap({}, self.names), fixed=set(self.fixed), **changes)  # type: ignore[arg-type]
 
     def step(self, size: Size) -> Size | None:
         return lane_stride(size, self.sweep.lane, self.width)
@@ -56,6 +59,22 @@ class Body:
     def __getitem__(self, value: Value) -> str:
         self.compute([value])
         return self.names[value]
+
+    def name_rows(self, bound: Iterable[Axis]) -> None:
+        """Names the part of each address that these loops fix."""
+        known = set(bound)
+        for offset in (*(load.offset for load in self.sweep.loads), *(store.offset for store in self.sweep.stores)):
+            row = _fixed_part(offset, known)
+            if isinstance(row, Expr) and not isinstance(row, Var) and row not in self.names:
+                self.names[row] = self.out.fresh("row")
+                self.out(f"const int64_t {self.names[row]} = {integer(row)};")
+        self.fixed.update(known)
+
+    def _pointer(self, name: str, offset: Size, names: Mapping[Var, str] | None = None) -> str:
+        row = _fixed_part(offset, self.fixed)
+        if isinstance(row, Expr) and row in self.names:
+            name, offset = f"{name} + {self.names[row]}", offset - row
+        return name if offset == 0 else f"{name} + {operand(offset, names)}"
 
     def _open(self, conditions: Iterable[Size]) -> list[Size]:
         return [condition for condition in conditions if condition not in self.assumed]
@@ -161,7 +180,7 @@ class Body:
             names |= self._in_lane()
             return self._by_lane(dtype, f"{load.buffer}[{integer(load.offset, names)}]", _all_hold(where, names))
         base = substitute(load.offset, dict.fromkeys(varying, 0))
-        pointer = _pointer(load.buffer.name, base, names)
+        pointer = self._pointer(load.buffer.name, base, names)
         uniform = all(self.step(condition) == 0 for condition in where)
         if not varying and uniform:
             text = self._unmasked(load, pointer, step, names)
@@ -189,7 +208,7 @@ class Body:
             if record := records(plain, self.sweep.lane, reading=True).get((load.buffer, load.offset)):
                 if record not in self.names:
                     name = self.names[record] = self.out.fresh("columns")
-                    arguments = _pointer(record.buffer.name, record.offset) + record.arguments(integer(step))
+                    arguments = self._pointer(record.buffer.name, record.offset) + record.arguments(integer(step))
                     self.out(f"v{computed(dtype)} {name}[{record.width}];")
                     self.out(f"tw_load_columns{record.width}_{dtype}({arguments}, {name});")
                 return f"{self.names[record]}[{load.offset - record.offset}]"
@@ -208,13 +227,17 @@ class Body:
                 dtype = record.buffer.dtype
                 members = [stores[record.buffer, record.offset + column].value for column in range(record.width)]
                 columns = ", ".join(converted(self[value], value.dtype, dtype) for value in members)
-                arguments = _pointer(record.buffer.name, record.offset) + record.arguments(integer(record.step))
+                arguments = self._pointer(record.buffer.name, record.offset) + record.arguments(integer(record.step))
                 self.out(
                     f"tw_store_columns{record.width}_{dtype}({arguments}, (const v{computed(dtype)}[]){{{columns}}});"
                 )
 
     def store(self, store: Store, text: str, dtype: DType) -> None:
-        kind, pointer, step = store.buffer.dtype, _pointer(store.buffer.name, store.offset), self.step(store.offset)
+        kind, pointer, step = (
+            store.buffer.dtype,
+            self._pointer(store.buffer.name, store.offset),
+            self.step(store.offset),
+        )
         text = converted(text, dtype, kind)
         if step is None:
             name = self.out.fresh("each")
@@ -242,5 +265,11 @@ def _all_hold(conditions: Iterable[Size], names: Mapping[Var, str] | None = None
     return " && ".join(f"{integer(condition, names)} >= 0" for condition in conditions)
 
 
-def _pointer(name: str, offset: Size, names: Mapping[Var, str] | None = None) -> str:
-    return name if offset == 0 else f"{name} + {operand(offset, names)}"
+def _fixed_part(offset: Size, known: set[Axis]) -> Size:
+    """The terms, besides the constant, that depend on no other loops."""
+
+    def fixed(var: Var) -> bool:
+        return var in known or not isinstance(var, Axis)
+
+    terms = terms_of(offset).items()
+    return from_terms({m: c for m, c in terms if m and all(fixed(var) for atom in m for var in atom.leaves)})

@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
-from ...ir.target import MatrixUnit, Target
-from .contract import pack, packed_elements, register_tile
+from itertools import permutations
+
+from ...ir.dtypes import ALL, DType
+from ...ir.graph import Conv, Pool
+from ...ir.layouts import Layout
+from ...ir.target import MatrixUnit, Support, Target
+from .contract import narrowest_storage, pack, packed_elements, register_tile
 from .isa import Isa
 
 _LEAST_L2_BYTES = 256 * 1024  # of any core that has AVX2
 
+_SUPPORTS: dict[type, Support] = {
+    Conv: Support(((Layout.CHANNELS_LAST, Layout.OUTPUTS_LAST),), frozenset({DType.F32, DType.F64})),
+    Pool: Support(((Layout.PLAIN,), (Layout.CHANNELS_LAST,)), ALL),
+}
+
 
 def cpu_target(isa: Isa) -> Target:
     tile = register_tile(isa)
-    unit = MatrixUnit(tile.rows, tile.columns, lambda b: pack(b, isa), lambda k, n: packed_elements(k, n, isa))
-    return Target(f"cpu-{isa.name}", isa.lanes, _LEAST_L2_BYTES, shuffles=True, matrix_unit=unit)
+    unit = MatrixUnit(
+        tile.rows,
+        tile.columns,
+        narrowest_storage,
+        lambda b, storage: pack(b, isa, storage),
+        lambda k, n: packed_elements(k, n, isa),
+    )
+    conversions = frozenset(permutations(Layout, 2))
+    return Target(f"cpu-{isa.name}", isa.lanes, _LEAST_L2_BYTES, True, unit, _SUPPORTS, conversions)

@@ -127,7 +127,10 @@ def print_host(
             out(comment(call.description))
             out(f"if ((status = {text})) return {statuses}[status - 1];" if signature.faults else f"{text};")
         out("return TW_OK;")
-    out("", "TW_EXPORT const tw_program tw_main = {sizeof(program_plan), run};")
+    numbers = {key: number for number, key in enumerate(plans)}
+    owners = ", ".join(str(numbers[call.function, call.signature.sizes]) for call in calls)
+    out("", f"TW_EXPORT const int64_t tw_solution_of_kernel[] = {{{owners or 0}}};")
+    out("TW_EXPORT const tw_program tw_main = {sizeof(program_plan), run};")
 
     def sources(size: Size) -> tuple[tuple[int, int], ...]:
         return tuple(places[dims.index(symbol)] for symbol in symbols(size))

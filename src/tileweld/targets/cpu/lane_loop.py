@@ -43,6 +43,8 @@ def lane_loop(
                     out(f"{x} += {width};")
 
     with out.block():
+        body = body.inner()
+        body.name_rows(bound)
         out(f"int64_t {x} = {begin};")
         if not conditions and not peeled:
             if not isinstance(lane.extent, int) or lane.extent >= width:
@@ -74,9 +76,13 @@ def lane_loop(
             with out.block(f"if ({x} >= from)"):
                 whole_vectors("until", "streaming" if peeled else "stream")
             out(f"if ({x} >= {end}) break;")
-            out(f"const int64_t count = tw_least(({x} < head ? head : {end}) - {x}, {width});")
-            emit(body.inner(count="count", may_pad=not peeled), 0)
-            out(f"{x} += count;")
+            if peeled or exact_quotient(lane.extent, width) is None:
+                out(f"const int64_t count = tw_least(({x} < head ? head : {end}) - {x}, {width});")
+                emit(body.inner(count="count", may_pad=not peeled), 0)
+                out(f"{x} += count;")
+            else:
+                emit(body.inner(), 0)
+                out(f"{x} += {width};")
     return None
 
 

@@ -5,21 +5,24 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from ...ir.dtypes import HALVES
 from ...ir.graph import Graph
 from ...ir.program import Kernel, KernelNotes, Program, TensorInfo, Weight
 from ...ir.stages import Lowered
 from ...ir.tile import Contract
 from ...ir.tiling import Position, ScheduledKernel, TiledPhase
-from ...ir.values import Buffer
+from ...ir.values import Buffer, Role
 from ...schedule.memory import plan_slots
+from .contract import contract_unit
 from .host import Call, print_host
+from .isa import Isa
 from .kernels import Signature, print_kernel
 from .phases import print_phase
 
 _MOST_NAMED_OPS = 6  # in the comment on a launch
 
 
-def assemble(graph: Graph, lowered: Lowered, scheduled: Sequence[ScheduledKernel], lanes: int) -> Program:
+def assemble(graph: Graph, lowered: Lowered, scheduled: Sequence[ScheduledKernel], isa: Isa) -> Program:
     phase_names: dict[TiledPhase, str] = {}
     units: dict[str, str] = {}
     functions: dict[str, str] = {}  # by their text under one fixed name
@@ -30,7 +33,7 @@ def assemble(graph: Graph, lowered: Lowered, scheduled: Sequence[ScheduledKernel
         for number, tiled in enumerate(phases):
             if tiled not in phase_names:
                 phase_names[tiled] = f"{name}_phase{number}"
-                units[phase_names[tiled]] = print_phase(phase_names[tiled], tiled, lanes)
+                units[phase_names[tiled]] = print_phase(phase_names[tiled], tiled, isa.lanes)
         function = functions.setdefault(print_kernel("kernel", kernel, phase_names.__getitem__), name)
         if function == name:
             units[name] = print_kernel(name, kernel, phase_names.__getitem__)
@@ -48,14 +51,15 @@ def assemble(graph: Graph, lowered: Lowered, scheduled: Sequence[ScheduledKernel
             offsets[buffer] = end
             weights.append(Weight(end, buffer.size * buffer.dtype.bytes, lowered.constants[buffer]))
             end += -(-weights[-1].bytes // 64) * 64
+    halves = dict.fromkeys(b.dtype for b in offsets if b.role is Role.PANELS and b.dtype in HALVES)
     host, faults = print_host(graph, lowered, calls, plan_slots(scheduled), offsets)
     return Program(
         inputs=tuple(TensorInfo(p.name, p.dtype.numpy, tuple(map(graph.label, p.dims))) for p in graph.parameters),
         outputs=tuple(TensorInfo(name, x.dtype.numpy, tuple(map(graph.label, x.shape))) for name, x in graph.outputs),
         kernels=tuple(kernels),
-        notes=tuple(_notes(kernel, call, names) for kernel, call in zip(scheduled, calls, strict=True)),
+        notes=tuple(_notes(kernel, names) for kernel in scheduled),
         faults=faults,
-        units=(*units.values(), host),
+        units=(*units.values(), host, *(contract_unit(isa, dtype) for dtype in halves)),
         weights=tuple(weights),
         weight_bytes=end,
     )
@@ -70,14 +74,15 @@ def _kind(kernel: ScheduledKernel) -> str:
     return re.sub(r"[^a-z0-9]", "", kernel.origins[-1].op.lower())[:24] if kernel.origins else "copy"
 
 
-def _notes(kernel: ScheduledKernel, call: Call, names: Sequence[str]) -> KernelNotes:
+def _notes(kernel: ScheduledKernel, names: Sequence[str]) -> KernelNotes:
     def axes(tiled: TiledPhase) -> tuple[str, ...]:
         merged = {axis.name for axis in tiled.axes if axis.position is Position.MERGED}
-        return tuple(
+        notes = (
             ", ".join(word for word, so in (("merged", axis.parents[0] in merged), ("reduced", axis.reduced)) if so)
             for axis in tiled.axes
             if axis.position is Position.INNER
         )
+        return (*notes, " ".join(f"{case.key}{case.tag}" for case in tiled.cases))
 
     return KernelNotes(
         tuple(f"{names[number]}: {reason}" for number, reason in kernel.borders),

@@ -1,0 +1,124 @@
+"""Writes convolutions and pools in terms of views, reductions and matmuls, so that they fuse like anything else.
+
+A window is a view with extra axes. A dense convolution multiplies those windows, laid out as rows, by its filters;
+fusion builds the rows one tile at a time, in scratch. A depthwise one is a small reduction along whole channels.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ..ir import ops
+from ..ir.builder import Builder
+from ..ir.graph import Conv, Conversion, Copy, Graph, Node, Pool, Shape, View, Windowed, axes_of
+from ..ir.layouts import Layout
+from ..ir.sizes import Size, proves
+from ..ir.target import Target
+from . import winograd
+
+_FEW_CHANNELS = 16  # below this, a row of a window is copied whole, which needs the padding to be in memory
+
+
+def expand_windows(graph: Graph, target: Target) -> Graph:
+    b = Builder()
+    new: dict[Node, Node] = {}
+    for old in graph.nodes:
+        node = replace(old, inputs=tuple(new[x] for x in old.inputs))
+        b.origin = node.origin
+        new[old] = (
+            _pool(b, node) if isinstance(node, Pool) else _conv(b, node, target) if isinstance(node, Conv) else node
+        )
+    return replace(graph, outputs=tuple((name, new[node]) for name, node in graph.outputs))
+
+
+def copy(x: Node) -> Node:
+    return Copy(x.dtype, x.shape, (x,), x.origin)
+
+
+def _padded_view(x: Node, shape: Shape, index: Shape, like: Node, fill: float = 0) -> Node:
+    sides = (side for i, size in zip(index, x.shape, strict=True) for side in (i, size - 1 - i))
+    return View(x.dtype, shape, (x,), like.origin, index, tuple(side for side in sides if not proves(side)), fill)
+
+
+def windows(x: Node, node: Windowed, fill: float = 0) -> Node:
+    """The node's output space, then its window, in place of x's space."""
+    count = len(node.window)
+    first = 1 if node.layout is Layout.CHANNELS_LAST else 2
+    shape = (*x.shape[:first], *node.shape[first : first + count], *node.window, *x.shape[first + count :])
+    i = axes_of(shape)
+    geometry = zip(i[first:], i[first + count :], node.strides, node.dilations, node.before, strict=False)
+    space = [out * stride + tap * dilation - before for out, tap, stride, dilation, before in geometry]
+    return _padded_view(x, shape, (*i[:first], *space, *i[first + 2 * count :]), node, fill)
+
+
+def _over_taps(b: Builder, reduction: ops.Reduction, taps: Node, node: Windowed) -> Node:
+    count = len(node.window)
+    first = count + (1 if node.layout is Layout.CHANNELS_LAST else 2)
+    return b.reshape(b.reduce(reduction, taps, range(first, first + count)), node.shape)
+
+
+def _pool(b: Builder, node: Pool) -> Node:
+    return _over_taps(b, node.reduction, windows(node.inputs[0], node, node.reduction.identity(node.dtype)), node)
+
+
+def _conv(b: Builder, node: Conv, target: Target) -> Node:
+    assert node.layout is Layout.CHANNELS_LAST
+    x, filters = node.inputs
+    *_, inputs, outputs = filters.shape
+    assert isinstance(inputs, int) and isinstance(outputs, int)
+    taps, space, groups = math.prod(node.window), node.shape[:-1], node.groups
+    if 0 in (inputs, outputs):
+        return b.broadcast(b.constant(0, node.dtype), node.shape)
+    weights = b.constant_value(filters)
+    if inputs == 1 and groups > 1:
+        filters = copy(filters) if weights is None else b.constant(np.ascontiguousarray(weights))
+        source = windows(copy(x) if isinstance(x, Conversion) else x, node)
+        repeated = b.view(source, (*source.shape[:-1], outputs), lambda *i: (*i[:-1], i[-1] // (outputs // groups)))
+        return _over_taps(b, ops.SUM, b.apply(ops.MUL, repeated, b.reshape(filters, (*node.window, outputs))), node)
+    if weights is not None and (size := winograd.best_tile(node, target)):
+        tiles = replace(node, shape=winograd.tiled_shape(node, size), window=(size + 2,) * 2, strides=(size,) * 2)
+        return winograd.convolve(b, windows(copy(x) if isinstance(x, Conversion) else x, tiles), weights, node)
+    if taps > 1 and inputs * groups < _FEW_CHANNELS:
+        x, node = _with_padding(x, node)
+    elif taps > 1 and isinstance(x, Conversion):
+        x = copy(x)
+    rows = windows(x, node)
+    matrix = (
+        b.reshape(filters, (taps * inputs, outputs)) if weights is None else b.constant(weights.reshape(-1, outputs))
+    )
+    if groups > 1:
+        lead, count = len(space), len(node.window)
+
+        def in_group(*i: Size) -> Shape:
+            return (*i[1 : 1 + lead + count], i[0] * inputs + i[-1])
+
+        rows = b.reshape(
+            copy(b.view(rows, (groups, *rows.shape[:-1], inputs), in_group)), (groups, *space, taps * inputs)
+        )
+        matrices = b.transpose(b.reshape(matrix, (taps * inputs, groups, outputs // groups)), (1, 0, 2))
+        result = b.matmul(rows, b.reshape(matrices, (groups, *[1] * (lead - 1), taps * inputs, outputs // groups)))
+        return b.reshape(b.transpose(result, (*range(1, lead + 1), 0, lead + 1)), node.shape)
+    in_place = (
+        taps == 1
+        and x.shape[:-1] == space
+        and not any(before != 0 for before in node.before)
+        and max(node.strides) == 1
+    )
+    rows = x if in_place else b.reshape(copy(rows), (*space, taps * inputs))
+    return b.matmul(rows, matrix)
+
+
+def _with_padding(x: Node, node: Conv) -> tuple[Node, Conv]:
+    """A copy of exactly what the windows cover, and the convolution of that copy."""
+    geometry = zip(node.shape[1:-1], node.strides, node.window, node.dilations, strict=True)
+    shape = (
+        x.shape[0],
+        *(out * stride + max((size - 1) * dilation + 1 - stride, 0) for out, stride, size, dilation in geometry),
+        x.shape[-1],
+    )
+    i = axes_of(shape)
+    index = (i[0], *(position - before for position, before in zip(i[1:-1], node.before, strict=True)), i[-1])
+    return copy(_padded_view(x, shape, index, node)), replace(node, before=(0,) * len(node.window))
