@@ -74,44 +74,13 @@ def test_gelu_saturates() -> None:
 def test_functions_of_floats() -> None:
     sketch = Sketch(22)
     x, y = sketch.input(normal(3, 11) * 3, ["n", 11]), sketch.input(normal(11, seed=1))
-    for op in [
-        "Abs",
-        "Neg",
-        "Sqrt",
-        "Exp",
-        "Log",
-        "Sin",
-        "Cos",
-        "Tan",
-        "Atan",
-        "Tanh",
-        "Erf",
-        "Floor",
-        "Ceil",
-        "Round",
-        "Reciprocal",
-        "Relu",
-        "Selu",
-        "HardSwish",
-    ]:
+    for op in "Abs", "Neg", "Sqrt", "Exp", "Log", "Sin", "Cos", "Tan", "Atan", "Tanh", "Erf":
         sketch.output(op, x)
-    for op in [
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "Pow",
-        "Max",
-        "Min",
-        "Sum",
-        "Mean",
-        "PRelu",
-        "Equal",
-        "Less",
-        "LessOrEqual",
-        "Greater",
-        "GreaterOrEqual",
-    ]:
+    for op in "Floor", "Ceil", "Round", "Reciprocal", "Relu", "Selu", "HardSwish":
+        sketch.output(op, x)
+    for op in "Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Mean", "PRelu":
+        sketch.output(op, x, y)
+    for op in "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual":
         sketch.output(op, x, y)
     sketch.output("Mean", x, y, 2.0)
     sketch.output("Mod", x, y, fmod=1)
