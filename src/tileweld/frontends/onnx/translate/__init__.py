@@ -19,6 +19,7 @@ from . import (
     quantisation,
     reductions,
     views,
+    windows,
 )
 
 Translator: TypeAlias = Callable[[Operation], Tensor | Sequence[Tensor]]
@@ -33,6 +34,7 @@ FAMILIES: dict[str, dict[str, Translator]] = {
     "Normalisation": {**normalisation.OPS},
     "Losses": {**losses.OPS},
     "Products": {**products.OPS},
+    "Convolutions and pools": {**windows.OPS},
     "Attention": {**attention.OPS},
     "Quantisation": {**quantisation.OPS},
 }

@@ -1,0 +1,109 @@
+"""Convolutions and pools."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ....ir import ops
+from ....ir.dtypes import FLOATS, DType
+from ...compose import elementwise, windows
+from ...compose.tensor import Tensor
+from ...compose.windows import Slide
+from ..operation import Operation
+
+_WITH_SPACE = range(3, 64)
+_AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+def _per_axis(op: Operation, name: str, count: int, least: int) -> list[int]:
+    """An attribute whose entries default to their least value."""
+    values = op.integers(name, None) or [least] * count
+    if len(values) != count or min(values) < least:
+        op.fail(f"its attribute {name!r} is {values}, but must have {count} entries of at least {least}")
+    return values
+
+
+def _auto_pad(op: Operation) -> str:
+    return op.choice("auto_pad", _AUTO_PADS) if op.has("auto_pad") and op.text("auto_pad") else "NOTSET"
+
+
+def _written_slides(op: Operation, window: Sequence[int]) -> list[Slide]:
+    """Before `auto_pad` and `ceil_mode` have their say."""
+    count = len(window)
+    pads = _per_axis(op, "pads", 2 * count, 0)
+    if any(pads) and _auto_pad(op) != "NOTSET":
+        op.fail("it has both `pads` and `auto_pad`", "Keep one of them.")
+    strides, dilations = _per_axis(op, "strides", count, 1), _per_axis(op, "dilations", count, 1)
+    return list(map(Slide, window, strides, dilations, pads, pads[count:]))
+
+
+def _slides(op: Operation, x: Tensor, window: Sequence[int], round_up: bool = False) -> list[Slide]:
+    slides, mode = _written_slides(op, window), _auto_pad(op)
+    pairs = list(zip(slides, x.shape[2:], strict=True))
+    if mode.startswith("SAME"):
+        return [slide.padded_to_keep_size(extent, mode == "SAME_LOWER") for slide, extent in pairs]
+    if not round_up:
+        return slides
+    if mode == "VALID" and any(slide.stride > 1 for slide in slides):
+        op.unsupported("ceil_mode with auto_pad=VALID")  # the specification rounds down, and engines round up
+    if any(isinstance(slide.after, int) and slide.after > slide.span for slide in slides):
+        op.unsupported("ceil_mode with padding that is wider than the window")
+    return [slide.rounded_up(extent) for slide, extent in pairs]
+
+
+def _filters(op: Operation, x: Tensor) -> tuple[Tensor, list[int]]:
+    """The filters, and their window."""
+    filters = op.input(1, [x.dtype], [x.rank])
+    if stated := op.integers("kernel_shape", None):
+        filters.require_shape([*filters.shape[:2], *stated])
+    sizes = [size for size in filters.shape if isinstance(size, int)]
+    if len(sizes) < filters.rank:
+        op.unsupported("filters of a symbolic size")
+    if 0 in sizes[2:]:
+        op.fail("its filters have an empty window")
+    return filters, sizes[2:]
+
+
+def _with_bias(op: Operation, y: Tensor, dtype: DType) -> Tensor:
+    bias = op.optional(2, [dtype])
+    return (y + bias.widened().along(1, y.shape) if bias else y).cast(dtype)
+
+
+def _conv(op: Operation) -> Tensor:
+    x = op.input(0, FLOATS, _WITH_SPACE)
+    filters, window = _filters(op, x)
+    y = windows.conv(x.widened(), filters.widened(), _slides(op, x, window), op.positive("group", 1))
+    return _with_bias(op, y, x.dtype)
+
+
+def _pool_slides(op: Operation, x: Tensor) -> list[Slide]:
+    if not op.required_integers("kernel_shape"):
+        op.fail("its attribute 'kernel_shape' is empty")
+    return _slides(op, x, _per_axis(op, "kernel_shape", x.rank - 2, 1), op.flag("ceil_mode"))
+
+
+def _max_pool(op: Operation) -> list[Tensor]:
+    x = op.input(0, [*FLOATS, DType.I8, DType.U8], _WITH_SPACE)
+    slides, column_major = _pool_slides(op, x), op.flag("storage_order")
+    largest = windows.pool(ops.MAXIMUM, x, slides)
+    return [largest, windows.max_pool_positions(x, largest, slides, column_major)] if any(op.outputs[1:]) else [largest]
+
+
+def _average_pool(op: Operation) -> Tensor:
+    x = op.input(0, FLOATS, _WITH_SPACE)
+    return windows.average_pool(x.widened(), _pool_slides(op, x), op.flag("count_include_pad")).cast(x.dtype)
+
+
+def _lp_pool(op: Operation) -> Tensor:
+    given, p = op.input(0, FLOATS, _WITH_SPACE), op.positive("p", 2)
+    x = abs(given.widened())
+    total = windows.pool(ops.SUM, elementwise.power(x, x.constant(p)), _pool_slides(op, x))
+    return (elementwise.sqrt(total) if p == 2 else elementwise.power(total, x.constant(1 / p))).cast(given.dtype)
+
+
+OPS: dict[str, Callable[[Operation], Tensor | list[Tensor]]] = {
+    "Conv": _conv,
+    "MaxPool": _max_pool,
+    "AveragePool": _average_pool,
+    "LpPool": _lp_pool,
+}
