@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,17 +57,23 @@ class OnnxOrigin:
         self._parsed = parsed
         return identity
 
-    def compile(self, options: Options, variant: Variant, isa: Isa, trace: Trace) -> Program | Deferral:
+    def compile(
+        self, options: Options, variant: Variant, isa: Isa, trace: Trace, foresee: Callable[[str], None]
+    ) -> Program | Deferral:
         source, self._parsed = self._parsed or self._parse(Cache(), trace), None
         with trace.stage("import"):
             from .compiler import compile_graph
             from .frontends.onnx import to_graph
+            from .ir.graph import Conv, MatMul
+            from .targets.cpu.contract import contract_unit
 
             try:
                 graph = to_graph(source, shapes=options.shapes, fixed=variant.fixed, values=variant.values)
             except ValuesNeeded as needed:
                 return Deferral(needed.names, source.inputs, source.outputs)
         del source
+        if any(isinstance(node, MatMul | Conv) for node in graph.nodes):
+            foresee(contract_unit(isa))
         return compile_graph(graph, isa, fuse=options.fuse, trace=trace)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+import shutil
 import signal
 import sys
 import time
@@ -13,7 +15,7 @@ import numpy as np
 import pytest
 
 from tileweld import TileweldError
-from tileweld.runtime.toolchain import require_compiler
+from tileweld.runtime.toolchain import GCC_FLAGS, require_compiler
 from tileweld.runtime.workshop import batches
 
 
@@ -60,6 +62,23 @@ def test_zig_alone_builds_the_runtime_and_a_model(tmp_path: Path) -> None:
         handmade.launcher().model().run({"ask": [100, 64, 3, 1000]})
     """
     fresh.run(code, PATH=tmp_path, CC=None)
+
+
+@pytest.mark.parametrize("family", ["gcc", "zig"])
+def test_only_gcc_gets_its_workarounds(family: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    if family == "gcc" and not shutil.which("gcc"):
+        pytest.skip("needs gcc")
+    real = "gcc" if family == "gcc" else shlex.join([sys.executable, "-m", "ziglang", "cc"])
+    log = tmp_path / "log"
+    monkeypatch.setenv("CC", str(script(tmp_path / "cc", f'echo "$@" >> "{log}"; exec {real} "$@"')))
+    monkeypatch.setenv("TILEWELD_CACHE_DIR", str(tmp_path / "cache"))
+    handmade.identity(np.float32).model()
+    compiles = [line for line in log.read_text().splitlines() if " -c " in line]
+    assert {" ".join(GCC_FLAGS) in line for line in compiles} == {family == "gcc"}
+
+    log.unlink()
+    handmade.identity(np.float32).model()
+    assert not log.exists()
 
 
 def is_alive(pid: str) -> bool:

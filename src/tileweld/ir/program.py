@@ -66,3 +66,4 @@ class Program:
     units: tuple[str, ...]  # C: each compiles alone, and so does any concatenation of them
     weights: tuple[Weight, ...]
     weight_bytes: int
+    support: tuple[str, ...] = ()  # C that other programs have too: each is compiled alone, and its object is cached

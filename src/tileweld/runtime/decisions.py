@@ -26,7 +26,7 @@ class Tiling(ctypes.Structure):
         *((name, c_int64) for name in ("threads", "stream")),
         ("counts", c_int64 * _MOST_LOOPS),
         *((name, c_int64) for name in ("tiles", "scratch", "chosen_case")),
-        *((name, c_double) for name in ("cycles", "bytes")),
+        *((name, c_double) for name in ("cycles", "bytes", "flops")),
     )
 
 
@@ -40,7 +40,13 @@ _Chosen = CFUNCTYPE(None, c_int64, POINTER(Option), POINTER(c_int64))
 
 
 class _Hooks(ctypes.Structure):
-    _fields_ = (("epoch", c_int64), ("tiled", _Tiled), ("ranked", _Ranked), ("chosen", _Chosen))
+    _fields_ = (
+        ("epoch", c_int64),
+        ("tiled", _Tiled),
+        ("ranked", _Ranked),
+        ("chosen", _Chosen),
+        ("profile", POINTER(c_int64)),
+    )
 
 
 class _Call(ctypes.Structure):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -48,7 +48,10 @@ class Origin(Protocol):
     def identify(self, cache: Cache, trace: Trace) -> str:
         """That digest, whatever it takes."""
 
-    def compile(self, options: Options, variant: Variant, isa: Isa, trace: Trace) -> Program | Deferral: ...
+    def compile(
+        self, options: Options, variant: Variant, isa: Isa, trace: Trace, foresee: Callable[[str], None]
+    ) -> Program | Deferral:
+        """`foresee` takes a support unit that the program is likely to have, and builds it while the passes run."""
 
 
 def obtain(
@@ -80,7 +83,9 @@ def obtain(
         stack.enter_context(cache.turn(key))
         for _ in range(_ATTEMPTS):
             found = cache.find("model", key, builder)
-            entry = found or _make(origin.compile(options, variant, isa, trace), key, cache, workshop, trace)
+            entry = found or _make(
+                origin.compile(options, variant, isa, trace, workshop.foresee), key, cache, workshop, trace
+            )
             with trace.stage("load"):
                 runtime = _load_runtime(workshop.runtime.result())
                 if runtime and (result := load(entry, runtime, cached=found is not None)):

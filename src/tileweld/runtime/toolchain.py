@@ -26,6 +26,9 @@ FLAGS = (
     "-fno-stack-protector",
     "-Wno-psabi",
 )
+# gcc 12 crashes on some kernels in its PRE pass ("definition in block does not dominate use"), which the vectoriser
+# also runs. Kernels come hoisted and vectorised, so they lose nothing. clang refuses the first flag.
+GCC_FLAGS = ("-fno-tree-pre", "-fno-tree-vectorize")
 
 
 class NoCompiler(TileweldError):
@@ -39,7 +42,7 @@ def extra_flags() -> tuple[str, ...]:
 
 def settings_digest() -> str:
     """Of all that shapes native code, except its source, its instruction set and its compiler."""
-    return digest(platform.machine(), *FLAGS, *extra_flags())
+    return digest(platform.machine(), *FLAGS, *GCC_FLAGS, *extra_flags())
 
 
 @dataclass(frozen=True)
@@ -58,11 +61,20 @@ class Compiler:
     def compile_command(self, source: Path, output: Path, flags: Sequence[str] = ()) -> list[str]:
         return [*self.command, *FLAGS, *flags, *extra_flags(), f"-I{INCLUDE}", "-c", str(source), "-o", str(output)]
 
+    def macros_command(self, output: Path) -> list[str]:
+        """Lists the predefined macros. They tell which compiler this is, where `cc` or a wrapper's name does not."""
+        return [*self.command, "-E", "-dM", "-x", "c", os.devnull, "-o", str(output)]
+
     def link_command(self, objects: Sequence[Path], output: Path) -> list[str]:
         # The interpreter has loaded libc already, and linking to it makes zig build its stubs, for seconds.
         # A sanitizer does need its library.
         libraries = extra_flags() or ("-nostdlib",)
         return [*self.command, "-shared", *libraries, *map(str, objects), "-o", str(output)]
+
+
+def workarounds(macros: str) -> tuple[str, ...]:
+    """The flags for the compiler that predefines these macros. clang, and so zig, also claims to be GNU C."""
+    return GCC_FLAGS if "__GNUC__" in macros and "__clang__" not in macros else ()
 
 
 def require_compiler() -> Compiler:

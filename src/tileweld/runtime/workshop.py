@@ -12,13 +12,13 @@ from typing import Self
 from ..ir.program import Program
 from ..ir.trace import Trace
 from ..targets.cpu.isa import Isa
-from ..targets.cpu.support import support_units
+from ..targets.cpu.support import solver_unit
 from . import build, shim
 from .cache import Cache, Damaged, Entry, digest, discard
 from .digests import sources_digest
 from .jobs import Jobs
 from .machine import usable_cores
-from .toolchain import INCLUDE, Compiler, settings_digest
+from .toolchain import INCLUDE, Compiler, settings_digest, workarounds
 
 # Starting a compiler and parsing the headers takes as long as compiling about this many characters of kernels.
 _WORTH_A_PROCESS = 2000
@@ -43,23 +43,30 @@ class Workshop:
 
     def __init__(self, cache: Cache, compiler: Compiler, isa: Isa) -> None:
         self._cache, self._compiler, self._isa = cache, compiler, isa
+        self._support: dict[str, Future[Path]] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._folder = stack.enter_context(self._cache.scratch())
             self._jobs = stack.enter_context(Jobs(usable_cores()))
+            self._workarounds = self._jobs.start(self._ask_compiler)  # first, since every other task waits for it
             self.runtime = self._jobs.start(self._runtime)
-            self._support = [
-                self._jobs.start(functools.partial(self._support_object, f"support{i}", text))
-                for i, text in enumerate(support_units(self._isa))
-            ]
+            self.foresee(solver_unit())
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    def foresee(self, unit: str) -> None:
+        """Starts on a support unit that the program is likely to need."""
+        if unit not in self._support:
+            name = f"support{len(self._support)}"
+            self._support[unit] = self._jobs.start(functools.partial(self._support_object, name, unit))
+
     def make(self, program: Program, key: str, trace: Trace) -> Entry:
+        for unit in program.support:
+            self.foresee(unit)
         objects: list[Future[Path]] = [
             self._jobs.start(functools.partial(self._compile_text, f"kernels{i}", text))
             for i, text in enumerate(batches(program.units, self._jobs.width))
@@ -68,11 +75,17 @@ class Workshop:
             with trace.stage("pack weights"):
                 build.write_weights(program, folder / build.WEIGHTS)
             with trace.stage("compile C"):
-                paths = [future.result() for future in (*objects, *self._support)]
+                paths = [future.result() for future in (*objects, *map(self._support.__getitem__, program.support))]
             with trace.stage("link"):
                 self._jobs.start(functools.partial(self._link, paths, folder / build.LIBRARY)).result()
             facts = build.facts_of(program, trace.seconds)
             return self._cache.publish(folder, "model", key, self._compiler.identity, facts)
+
+    def _ask_compiler(self) -> tuple[str, ...]:
+        macros = self._folder / "macros.txt"
+        macros.touch()
+        self._jobs.run(self._compiler.macros_command(macros), self._folder)
+        return workarounds(macros.read_text(errors="replace"))
 
     def _runtime(self) -> Entry:
         if entry := self._cache.find("runtime", shim.key(), self._compiler.identity):
@@ -108,7 +121,8 @@ class Workshop:
 
     def _compile(self, source: Path, flags: Sequence[str]) -> Path:
         output = self._folder / f"{source.stem}.o"
-        self._jobs.run(self._compiler.compile_command(source, output, flags), self._folder)
+        command = self._compiler.compile_command(source, output, (*self._workarounds.result(), *flags))
+        self._jobs.run(command, self._folder)
         return output
 
     def _link(self, objects: Sequence[Path], output: Path) -> None:

@@ -5,19 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from ...ir.dtypes import HALVES
 from ...ir.graph import Graph
 from ...ir.program import Kernel, KernelNotes, Program, TensorInfo, Weight
 from ...ir.stages import Lowered
 from ...ir.tile import Contract
 from ...ir.tiling import Position, ScheduledKernel, TiledPhase
-from ...ir.values import Buffer, Role
+from ...ir.values import Buffer
 from ...schedule.memory import plan_slots
-from .contract import contract_unit
 from .host import Call, print_host
 from .isa import Isa
 from .kernels import Signature, print_kernel
 from .phases import print_phase
+from .support import support_units
 
 _MOST_NAMED_OPS = 6  # in the comment on a launch
 
@@ -51,7 +50,7 @@ def assemble(graph: Graph, lowered: Lowered, scheduled: Sequence[ScheduledKernel
             offsets[buffer] = end
             weights.append(Weight(end, buffer.size * buffer.dtype.bytes, lowered.constants[buffer]))
             end += -(-weights[-1].bytes // 64) * 64
-    halves = dict.fromkeys(b.dtype for b in offsets if b.role is Role.PANELS and b.dtype in HALVES)
+    products = [step for tiled in phase_names for step in tiled.phase.steps if isinstance(step, Contract)]
     host, faults = print_host(graph, lowered, calls, plan_slots(scheduled), offsets)
     return Program(
         inputs=tuple(TensorInfo(p.name, p.dtype.numpy, tuple(map(graph.label, p.dims))) for p in graph.parameters),
@@ -59,9 +58,10 @@ def assemble(graph: Graph, lowered: Lowered, scheduled: Sequence[ScheduledKernel
         kernels=tuple(kernels),
         notes=tuple(_notes(kernel, names) for kernel in scheduled),
         faults=faults,
-        units=(*units.values(), host, *(contract_unit(isa, dtype) for dtype in halves)),
+        units=(*units.values(), host),
         weights=tuple(weights),
         weight_bytes=end,
+        support=support_units(isa, (product.b.dtype for product in products)),
     )
 
 

@@ -1,13 +1,19 @@
-"""The C that every program links with."""
+"""The C that programs have in common, and link with."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 
+from ...ir.dtypes import DType
 from .contract import contract_unit
 from .isa import Isa
 
 
-def support_units(isa: Isa) -> tuple[str, ...]:
-    """The same for every model, so each is compiled once for an instruction set."""
-    return (Path(__file__).with_name("tiling.c").read_text(encoding="utf-8"), contract_unit(isa))
+def solver_unit() -> str:
+    return Path(__file__).with_name("tiling.c").read_text(encoding="utf-8")
+
+
+def support_units(isa: Isa, operands: Iterable[DType]) -> tuple[str, ...]:
+    """For a program whose matrix products have right-hand operands of these types."""
+    return (solver_unit(), *(contract_unit(isa, dtype) for dtype in dict.fromkeys(operands)))
