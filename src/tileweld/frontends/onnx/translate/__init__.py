@@ -18,6 +18,7 @@ from . import (
     products,
     quantisation,
     reductions,
+    resize,
     views,
     windows,
 )
@@ -35,6 +36,7 @@ FAMILIES: dict[str, dict[str, Translator]] = {
     "Losses": {**losses.OPS},
     "Products": {**products.OPS},
     "Convolutions and pools": {**windows.OPS},
+    "Resizing": {**resize.OPS},
     "Attention": {**attention.OPS},
     "Quantisation": {**quantisation.OPS},
 }

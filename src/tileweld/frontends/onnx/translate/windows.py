@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ....ir import ops
 from ....ir.dtypes import FLOATS, DType
+from ....ir.sizes import maximum, proves
 from ...compose import elementwise, windows
+from ...compose.conv_transpose import conv_transpose
 from ...compose.tensor import Tensor
 from ...compose.windows import Slide
 from ..operation import Operation
@@ -76,6 +79,26 @@ def _conv(op: Operation) -> Tensor:
     return _with_bias(op, y, x.dtype)
 
 
+def _conv_transpose(op: Operation) -> Tensor:
+    x = op.input(0, FLOATS, _WITH_SPACE)
+    filters, window = _filters(op, x)
+    mode, extras = _auto_pad(op), _per_axis(op, "output_padding", len(window), 0)
+    stated = _per_axis(op, "output_shape", len(window), 0) if op.integers("output_shape", None) else None
+    slides = []
+    for axis, (slide, extent) in enumerate(zip(_written_slides(op, window), x.shape[2:], strict=True)):
+        before, total = slide.before, slide.before + slide.after
+        if stated or mode.startswith("SAME"):
+            full = (extent - 1) * slide.stride + slide.span + extras[axis]
+            total = full - (stated[axis] if stated else extent * slide.stride)
+            if not stated and not proves(total):
+                op.unsupported("auto_pad with a window that is narrower than its stride")  # engines differ in size
+            problem = f"its output_shape is too large for the input on axis {axis + 2}. Check the input's shape."
+            op.builder.require_at_most(1 - slide.stride, total, problem)
+            before = (maximum(total, 0) + int(mode != "SAME_UPPER")) // 2
+        slides.append(replace(slide, before=before, after=total - before - extras[axis]))
+    return _with_bias(op, conv_transpose(x.widened(), filters.widened(), slides, op.positive("group", 1)), x.dtype)
+
+
 def _pool_slides(op: Operation, x: Tensor) -> list[Slide]:
     if not op.required_integers("kernel_shape"):
         op.fail("its attribute 'kernel_shape' is empty")
@@ -103,6 +126,7 @@ def _lp_pool(op: Operation) -> Tensor:
 
 OPS: dict[str, Callable[[Operation], Tensor | list[Tensor]]] = {
     "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
     "MaxPool": _max_pool,
     "AveragePool": _average_pool,
     "LpPool": _lp_pool,
