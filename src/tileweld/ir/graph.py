@@ -141,7 +141,7 @@ class MatMul(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Windowed(Node):
-    """Along each spatial axis, output o reads input o * stride + tap * dilation - before, for each tap of the window."""
+    """Along each spatial axis, output o reads input o * stride + tap * dilation - before, for each tap."""
 
     window: tuple[int, ...]
     strides: tuple[int, ...]

@@ -13,6 +13,7 @@ from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 LARGEST = 2**48  # of any one dimension; checked on entry, so that proofs may rely on it
+_MOST_REMEMBERED = 16  # replacements in a substitution whose result is cached
 
 Size: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -51,12 +52,7 @@ class Expr:
         return total((-self, other))
 
     def __mul__(self, other: Size) -> Size:
-        result: Terms = {}
-        for left, a in self.terms.items():
-            for right, b in terms_of(other).items():
-                monomial = tuple(sorted(left + right, key=_key)) if left and right else left or right
-                result[monomial] = result.get(monomial, 0) + a * b
-        return from_terms(result)
+        return _times(self, other)
 
     __rmul__ = __mul__
 
@@ -170,7 +166,22 @@ def from_terms(terms: Terms) -> Size:
     return result
 
 
+@lru_cache(maxsize=1 << 14)
+def _times(x: Expr, y: Size) -> Size:
+    result: Terms = {}
+    for left, a in x.terms.items():
+        for right, b in terms_of(y).items():
+            monomial = tuple(sorted(left + right, key=_key)) if left and right else left or right
+            result[monomial] = result.get(monomial, 0) + a * b
+    return from_terms(result)
+
+
 def total(sizes: Iterable[Size]) -> Size:
+    return _total(*sizes)
+
+
+@lru_cache(maxsize=1 << 14)
+def _total(*sizes: Size) -> Size:
     result: Terms = {}
     for size in sizes:
         for monomial, coefficient in terms_of(size).items():
@@ -194,13 +205,14 @@ def leaves(size: Size) -> frozenset[Var]:
     return size.leaves if isinstance(size, Expr) else frozenset()
 
 
-def symbols(size: Size) -> list[Symbol]:
+@lru_cache(maxsize=1 << 14)
+def symbols(size: Size) -> tuple[Symbol, ...]:
     """Every symbol, those in the extents of axes too, in canonical order."""
     found: dict[Symbol, None] = {}
     for atom in atoms(size):
         inside = [atom] if isinstance(atom, Symbol) else [s for part in atom.parts for s in symbols(part)]
         found |= dict.fromkeys(inside)
-    return list(found)
+    return tuple(found)
 
 
 def constant_term(size: Size) -> int:
@@ -232,6 +244,7 @@ def stride(size: Size, var: Var) -> Size | None:
     return None if parts is None or var in leaves(parts[0]) | leaves(parts[1]) else parts[0]
 
 
+@lru_cache(maxsize=1 << 12)
 def axis(name: str, extent: Size) -> Size:
     """An index below the extent. There is no axis of extent 1: its index is 0."""
     return 0 if extent == 1 else Axis(name, extent)
@@ -239,6 +252,18 @@ def axis(name: str, extent: Size) -> Size:
 
 def substitute(size: Size, mapping: Mapping[Any, Size]) -> Size:
     """Replaces atoms, all at once, in the extents of axes too, and simplifies."""
+    if not isinstance(size, Expr):
+        return size
+    return _substitute(size, tuple(mapping.items())) if len(mapping) <= _MOST_REMEMBERED else _replace(size, mapping)
+
+
+@lru_cache(maxsize=1 << 14)
+def _substitute(size: Expr, mapping: tuple[tuple[Atom, Size], ...]) -> Size:
+    """Models repeat their layers, and so their substitutions."""
+    return _replace(size, dict(mapping))
+
+
+def _replace(size: Expr, mapping: Mapping[Any, Size]) -> Size:
     known: dict[Expr, Size] = {**mapping}
 
     def visit(part: Size) -> Size:

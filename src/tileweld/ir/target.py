@@ -27,6 +27,7 @@ class MatrixUnit:
     storage: Callable[[Array], DType]  # the narrowest type that it reads and that holds a constant operand exactly
     pack: Callable[[Array, DType], Array]  # a constant [..., k, n] operand as panels; column j's starts at j * k
     packed_elements: Callable[[int, int], int]  # of one k by n matrix
+    panel_storage: Callable[[DType], DType] = lambda exact: exact  # what panels are rounded to, given `storage`
 
 
 @dataclass(frozen=True)

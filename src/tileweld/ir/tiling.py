@@ -52,6 +52,7 @@ class Costs:
     fast_memory: Size  # bytes that have to stay near the core; the capacity constraint
     footprint: Size  # bytes that the whole phase reads and writes
     written: Size  # the part of those that it writes
+    flops: Size  # of the whole phase's contractions
 
 
 @dataclass(frozen=True, eq=False)

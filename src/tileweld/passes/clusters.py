@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TypeAlias
 
 from ..ir.sizes import Axis, Size, interval, leaves, stride
@@ -111,6 +112,7 @@ class Clustering:
     def __init__(self, stages: Sequence[Stage], target: Target, merge: bool = True, keep_long_axes: bool = False):
         self.stages, self.target, self.keep_long_axes = stages, target, keep_long_axes
         self.refusals: dict[tuple[int, int], str] = {}  # between the clusters of two stages
+        self._work = [typical(volume(s.axes if s.is_contraction else s.axes + s.reduced)) for s in stages]
         self.home: dict[int, Cluster] = {}
         writers: dict[Buffer, list[int]] = defaultdict(list)
         users: dict[Buffer, list[int]] = defaultdict(list)
@@ -149,8 +151,7 @@ class Clustering:
 
     def work(self, cluster: Cluster) -> int:
         """About how many elements its largest stage visits."""
-        stages = [self.stages[number] for number in cluster.members]
-        return max(typical(volume(s.axes if s.is_contraction else s.axes + s.reduced)) for s in stages)
+        return max(self._work[number] for number in cluster.members)
 
     def reducers(self, shared: Shared) -> list[int]:
         return [number for number, axis in shared.items() if axis in self.stages[number].reduced]
@@ -194,6 +195,9 @@ class Clustering:
             return "they share no axis to tile over: one needs the whole of the other's result, or reads it shifted"
         for side, kept in (a, [p for p, _ in pairs]), (b, [q for _, q in pairs]):
             lost = [shared for shared in side.outer if shared not in kept]
+            # Parts of a concat gain from sharing a tile only if they are narrow enough to share cache lines.
+            if all(buffer in a.writes for buffer in common) and not passed and is_long(lost):
+                return "they fill different parts of one tensor"
             if reason := self._why_not_lose(side, lost, max(map(saving, common)), side is b and self._expands(a)):
                 return reason
         cluster.outer = [p | q for p, q in pairs]
@@ -250,6 +254,7 @@ class Clustering:
         return None
 
 
+@lru_cache(maxsize=1 << 12)
 def _footprint(offset: Size) -> int:
     """About how many elements an access touches."""
     return typical(volume(var for var in leaves(offset) if isinstance(var, Axis)))

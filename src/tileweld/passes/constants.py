@@ -40,15 +40,16 @@ class Constants:
 
     def panels(self, load: Load, k: Axis, column: Axis) -> Value | None:
         """A load of the same elements from panels; None unless it is a strided view of a constant."""
-        unit, storage = self._unit, load.dtype
+        unit = self._unit
         batch = sorted(leaves(load.offset) - {k, column}, key=lambda var: var.name)
         axes = [a for a in (*batch, k, column) if isinstance(a, Axis)]
         shape = [a.extent for a in axes if isinstance(a.extent, int)]
         steps = [step for a in axes if isinstance(step := stride(load.offset, a), int)]
-        readable = load.buffer in self._arrays and storage in HALVES | {DType.F32}
+        readable = load.buffer in self._arrays and load.dtype in HALVES | {DType.F32}
         if unit is None or not readable or not len(shape) == len(steps) == len(batch) + 2:
             return None
         if load not in self._packed:
+            storage = unit.panel_storage(load.dtype)
 
             def make() -> Array:
                 first = np.ascontiguousarray(self._arrays[load.buffer], np.float32).reshape(-1)[

@@ -1,7 +1,8 @@
 """Divides the stages into groups, each of which becomes one kernel.
 
 A group is a cluster, with the clusters that pass it nothing but small results: a table that it broadcasts, or the
-totals of a reduction. Those become phases of its kernel, with a workspace between them.
+totals of a reduction; or that fill the other parts of its concat. Those become
+phases of its kernel, with a workspace between them.
 """
 
 from __future__ import annotations
@@ -60,6 +61,20 @@ def fuse(lowered: Lowered, target: Target, enabled: bool = True) -> tuple[Group,
 
 def _join_phases(clustering: Clustering, home: dict[int, Cluster]) -> None:
     phases = dict.fromkeys(clustering.clusters, 1)
+
+    def join(a: Cluster, b: Cluster) -> Cluster:
+        group = joined(a, b, [])
+        relink(group, a, b)
+        phases[group] = phases[a] + phases[b]
+        home.update(dict.fromkeys(group.members, group))
+        return group
+
+    first_writers: dict[Buffer, int] = {}
+    for number, stage in enumerate(clustering.stages):
+        a, b = home[first_writers.setdefault(stage.buffer, number)], home[number]
+        apart = a is b or clustering.contractions(a) or clustering.contractions(b)
+        if not (apart or has_detour(a, b) or has_detour(b, a)):
+            join(a, b)
     for number in (cluster.members[0] for cluster in reversed(clustering.clusters)):
         source = home[number]
         for sink in sorted(source.downstream, key=lambda cluster: cluster.members[0]):
@@ -70,8 +85,4 @@ def _join_phases(clustering: Clustering, home: dict[int, Cluster]) -> None:
             # A matmul keeps its own kernel, and so does a table that several matmuls read.
             apart = clustering.contractions(source) or (clustering.contractions(sink) and len(source.downstream) > 1)
             if small and not apart and not has_detour(source, sink):
-                group = joined(source, sink, [])
-                relink(group, source, sink)
-                phases[group] = phases[source] + phases[sink]
-                home |= dict.fromkeys(group.members, group)
-                source = group
+                source = join(source, sink)

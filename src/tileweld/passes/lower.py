@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -30,13 +29,13 @@ from ..ir.sizes import Axis, Size, axis, product, stride, total
 from ..ir.stages import Lowered, Stage, typical, volume
 from ..ir.target import Target
 from ..ir.values import Buffer, Literal, Load, Map, Role, Value
+from . import recompute
 from .constants import Constants
-from .sharing import shared_nodes
+from .sharing import Sharing, shared_nodes
 
 _MOST_VALUES = 96  # in one stage; keeps compile time linear on long chains
 _MOST_INLINED_PARTS = 4  # of a concat; each reader evaluates them all, unless its loop can be split
-_RECOMPUTE_COST = 3  # the most that is repeated to save a store and a load
-_REPEAT_COST = 6  # from here on, a value is stored before it is broadcast
+_SLIGHT_GROWTH = 1.5  # a view up to this much larger than its source, as a padded one is, repeats nothing
 _TINY_MATRIX = 8  # products with no side above this are unrolled like any other small reduction
 
 
@@ -77,26 +76,6 @@ def _stored_load(value: Value) -> Load | None:
     return _plain_load(value.inputs[0] if widened and value.inputs[0].dtype in HALVES else value)
 
 
-def _cost(value: Value) -> float:
-    return sum(part.cost for part in values.walk([value]) if part.axes)
-
-
-def _may_recompute(value: Value) -> bool:
-    """Cheap, no more traffic than its stored form, and sure to give the same bits each time.
-
-    A product is not: it may become part of a fused multiply-add in one place only, and then x - max(x) is not 0
-    at the maximum.
-    """
-
-    def inexact_product(part: Value) -> bool:
-        if not isinstance(part, Map) or part.op is not ops.MUL or not part.dtype.is_float:
-            return False
-        return not any(isinstance(x, Literal) and abs(math.frexp(x.value)[0]) == 0.5 for x in part.inputs)
-
-    full_loads = sum(load.axes == value.axes for load in values.loads(value))
-    return _cost(value) <= _RECOMPUTE_COST and full_loads <= 1 and not any(map(inexact_product, values.walk([value])))
-
-
 def _storage_order(value: Value, axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
     """The order of the value's largest source, so that a transposed operand is not moved just to be stored."""
     for load in values.loads(value):
@@ -133,16 +112,19 @@ class _Lowering:
                 if (
                     node in stored
                     or term.size > _MOST_VALUES
-                    or (node in shared and not self.may_recompute(term.value))
+                    or (node in shared and not self.may_recompute(term.value, shared[node]))
                 ):
                     self.store(node)
         return Lowered(
             tuple(self.live_stages()), self.inputs, tuple(self.results), self.constants.makers, tuple(self.faults)
         )
 
-    def may_recompute(self, value: Value) -> bool:
-        """An epilogue is stored in place of its product, so storing it is free."""
-        return _may_recompute(value) and not any(load.buffer in self.products for load in values.loads(value))
+    def may_recompute(self, value: Value, sharing: Sharing) -> bool:
+        if any(load.buffer in self.products for load in values.loads(value)):
+            return False  # an epilogue is stored in place of its product, for nothing
+        return recompute.in_each_stage(value) or (
+            sharing.in_one_stage and recompute.at_each_shift(value, sharing.places)
+        )
 
     def live_stages(self) -> list[Stage]:
         needed, live = set(self.results), []
@@ -233,12 +215,13 @@ class _Lowering:
 
     def view(self, node: View) -> _Term:
         source = node.inputs[0]
-        value = _at(self.terms[source].value, source.shape, node.index)
-        repeats = 2 * typical(product(node.shape)) > 3 * typical(product(source.shape))
-        # What a broadcast repeats can be hoisted out of a loop. What overlapping windows repeat cannot.
-        overlaps = value.axes >= set(_loops(node.shape)) and not _stored_load(self.terms[source].value)
-        if repeats and _cost(value) >= (1 if overlaps else _REPEAT_COST):
-            value = _at(self.store(source), source.shape, node.index)
+        original = self.terms[source].value
+        value = _at(original, source.shape, node.index)
+        times = typical(product(node.shape)) / max(typical(product(source.shape)), 1)
+        if times > _SLIGHT_GROWTH and not _stored_load(original):
+            overlaps = value.axes >= set(_loops(node.shape))
+            if not (recompute.at_each_shift(original, times) if overlaps else recompute.under_broadcast(value)):
+                value = _at(self.store(source), source.shape, node.index)
         if node.where:
             inside, fill = values.guarded(value, node.where), values.literal(value.dtype, node.fill)
             implied = isinstance(inside, Load) and fill is values.literal(value.dtype, 0)
@@ -246,9 +229,8 @@ class _Lowering:
         return self.inlined(node, value)
 
     def gather(self, node: Gather) -> _Term:
+        """Moves the lookup into the source's loads, so that only the chosen elements are computed."""
         source, *selectors = node.inputs
-        value = self.terms[source].value
-        table = _stored_load(value) or self.store(source)
         index: list[Size] = []
         via: dict[Axis, Value] = {}
         for entry, extent in zip(node.index, source.shape, strict=True):
@@ -260,9 +242,23 @@ class _Lowering:
                 )
                 via[entry] = values.checked(self.terms[selectors[len(via)]].value, extent, (), len(self.faults) - 1)
             index.append(entry)
-        moved = _at(table, source.shape, tuple(index))
-        assert isinstance(moved, Load)
-        return self.inlined(node, values.cast(values.load(table.buffer, moved.offset, (), via.items()), value.dtype))
+        value = self.terms[source].value
+        parts = values.walk([value])
+        grows = typical(product(node.shape)) > typical(product(source.shape)) and not _stored_load(value)
+        if grows or not all(isinstance(part, Map | Literal) or _plain_load(part) for part in parts) or not value.axes:
+            value = self.store(source)
+
+        def look_up(part: Value) -> Value:
+            if not isinstance(part, Load):
+                return part
+            # The first load checks every index, whether or not it needs it.
+            return values.load(
+                part.buffer, part.offset, (), [(a, x) for a, x in via.items() if a in part.axes or part is first]
+            )
+
+        moved = _at(value, source.shape, tuple(index))
+        first = max(values.loads(moved), key=lambda load: len(load.axes))
+        return self.inlined(node, values.rewrite([moved], look_up)[0])
 
     def concat(self, node: Concat) -> _Term:
         parts = [part for part in node.inputs if part.shape[node.axis] != 0]
@@ -320,7 +316,7 @@ class _Lowering:
         suits = self.target.matrix_unit and _computed(node.dtype) is DType.F32 and left.shape[-1] != 0 and not tiny
         if not (suits and isinstance(k, Axis) and isinstance(column, Axis)):
             for operand, readers in (left, column), (right, row):
-                if readers != 0 and _cost(self.terms[operand].value) > _RECOMPUTE_COST:
+                if readers != 0 and recompute.cost(self.terms[operand].value) > recompute.THROUGH_SCRATCH:
                     self.store(operand)
             term = self.inlined(node, values.compute(ops.MUL, *operands()))
             return self.reduce(node, ops.SUM, term, (k,) if isinstance(k, Axis) else ())

@@ -2,31 +2,43 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections import defaultdict
+from dataclasses import dataclass
 
 from ..ir.graph import Concat, Copy, Gather, Graph, MatMul, Node, Reduce, View
 
-_MANY = object()
+_MOST_PLACES = 32  # counted for one node; more make no difference to any decision
 
 
-def shared_nodes(graph: Graph) -> set[Node]:
+@dataclass(frozen=True, eq=False)
+class _Place:
+    """One index at which one stage reads."""
+
+    stage: Node
+
+
+@dataclass(frozen=True)
+class Sharing:
+    places: int
+    in_one_stage: bool  # as with the taps of a stencil
+
+
+def shared_nodes(graph: Graph) -> dict[Node, Sharing]:
     """The nodes that are read by several stages, or at several indices, if each of them is a stage itself.
 
     A node that one stage reads several times at one index is not among them: interning computes it once.
     """
     outputs = {node for _, node in graph.outputs}
-    places: dict[Node, Any] = {}  # the stage and the chain of views that read a node, or _MANY
-    shared = set()
+    readers: dict[Node, dict[_Place, None]] = defaultdict(dict)
+    shared = {}
     for node in reversed(graph.nodes):
-        place = places.get(node)
+        places = list(readers.pop(node, ()))[:_MOST_PLACES]
         if node in outputs or isinstance(node, Reduce | MatMul | Copy):
-            place = node
-        elif place is _MANY and not isinstance(node, View):
-            shared.add(node)
-            place = node
+            places = [_Place(node)]
+        elif len(places) > 1 and not isinstance(node, View):
+            shared[node] = Sharing(len(places), len({place.stage for place in places}) == 1)
+            places = [_Place(node)]
         for position, operand in enumerate(node.inputs):
             moved = isinstance(node, View | Concat | MatMul) or (isinstance(node, Gather) and position == 0)
-            here = object() if moved and place is not _MANY else place
-            if places.setdefault(operand, here) is not here:
-                places[operand] = _MANY
+            readers[operand] |= dict.fromkeys(_Place(place.stage) if moved else place for place in places)
     return shared

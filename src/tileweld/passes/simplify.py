@@ -15,12 +15,13 @@ import numpy as np
 from ..ir import ops
 from ..ir.dtypes import DType
 from ..ir.folding import Folder, compact, convert
-from ..ir.graph import Constant, Graph, Node, Pointwise, Reduce, View, axes_of
+from ..ir.graph import Constant, Graph, MatMul, Node, Pointwise, Reduce, View, axes_of
 from ..ir.sizes import Axis, substitute
 from ..ir.target import Target
 
 _SMALL_CONSTANT = 64  # elements; larger ones are not compared by value
 _LARGEST_UNROLLED_POWER = 8
+_SMALLEST_MOVED_FACTOR = 1e-3
 
 
 def simplify(graph: Graph, target: Target) -> Graph:
@@ -134,10 +135,29 @@ def _exp_below_maximum(node: Node) -> Node | None:
     return None
 
 
+def _scale_rows_not_columns(node: Node) -> Node | None:
+    """a @ (b * c) is (a * c) @ b, up to rounding, and then b is read in place, as cached keys should be.
+
+    A factor above 1 stays, as it could overflow the other operand.
+    """
+    if not isinstance(node, MatMul):
+        return None
+    a, b = node.inputs
+    scaled = b.inputs[0] if isinstance(b, View) and not b.where else b
+    if not (isinstance(scaled, Pointwise) and scaled.op is ops.MUL and node.dtype is DType.F32):
+        return None
+    if not _SMALLEST_MOVED_FACTOR <= abs(factor := _uniform(scaled.inputs[1]) or 0) <= 1:
+        return None
+    bare = scaled.inputs[0] if scaled is b else replace(b, inputs=scaled.inputs[:1])
+    product = Pointwise(a.dtype, a.shape, (a, _filled(a, factor)), scaled.origin, ops.MUL)
+    return replace(node, inputs=(product, _compose_views(bare) or bare))
+
+
 _RULES: tuple[Callable[[Node], Node | None], ...] = (
     _compose_views,
     _times_one,
     _divide_by_power_of_two,
     _small_power,
     _exp_below_maximum,
+    _scale_rows_not_columns,
 )

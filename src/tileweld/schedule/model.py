@@ -105,7 +105,9 @@ def _costs(phase: Phase, target: Target) -> Costs:
             fast_memory += size
     sizes = {buffer: buffer.size * buffer.dtype.bytes for buffer in phase.buffers}
     written = total(size for buffer, size in sizes.items() if buffer.role is Role.OUTPUT)
-    return Costs(pipes, fast_memory, total(sizes.values()), written)
+    whole = {loop.axis: loop.extent for loop in phase.loops}
+    flops = total(2 * product(whole.get(a, a.extent) for a in s.axes) for s in phase.steps if isinstance(s, Contract))
+    return Costs(pipes, fast_memory, total(sizes.values()), written, flops)
 
 
 def _loops_of(offset: Size) -> list[Axis]:

@@ -117,15 +117,18 @@ def print_host(
         out("char *const arena = call->arena(call, plan->arena_bytes), *const weights = (char *)call->weights;")
         out("if (!arena) return tw_fail(call, TW_NO_MEMORY, plan->arena_bytes, 0);")
         out(f"char *const workspace = arena + plan->slots[{len(slots)}];")
-        for call in calls:
+        out("int64_t since = 0;", "tw_account(-1, &since);")
+        for number, call in enumerate(calls):
             signature = call.signature
             sizes_text = array("const int64_t", map(integer, signature.sizes))
             # A buffer with no elements is never written, and only masked loads name it.
             buffers = array("void *const", (pointers.get(buffer, "arena") for buffer in signature.buffers))
-            text = f"{call.function}_run(call, {sizes_text}, {buffers}, {plans[call.function, signature.sizes]}, workspace)"
+            solution = plans[call.function, signature.sizes]
+            text = f"{call.function}_run(call, {sizes_text}, {buffers}, {solution}, workspace)"
             statuses = array("int", (f"TW_FIRST_FAULT + {len(guards) + fault}" for fault in signature.faults))
             out(comment(call.description))
             out(f"if ((status = {text})) return {statuses}[status - 1];" if signature.faults else f"{text};")
+            out(f"tw_account({number}, &since);")
         out("return TW_OK;")
     numbers = {key: number for number, key in enumerate(plans)}
     owners = ", ".join(str(numbers[call.function, call.signature.sizes]) for call in calls)

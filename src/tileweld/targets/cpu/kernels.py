@@ -65,9 +65,8 @@ def print_kernel(name: str, kernel: ScheduledKernel, phase_name: Callable[[Tiled
 
     def plan(number: int, schedule: Schedule) -> None:
         for tiling, launch in enumerate(schedule.launches, starts[number]):
-            out(
-                f"tw_solve(&{phase_name(launch.tiled)}, {sizes(launch)}, machine, &tilings[{tiling}], &options[{number}]);"
-            )
+            results = f"&tilings[{tiling}], &options[{number}]"
+            out(f"tw_solve(&{phase_name(launch.tiled)}, {sizes(launch)}, machine, {results});")
             export(launch, tiling)
         out(*(f"options[{number}].workspace += {lines(buffer)};" for buffer in schedule.workspace))
 

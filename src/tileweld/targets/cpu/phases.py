@@ -39,7 +39,7 @@ def print_phase(name: str, tiled: TiledPhase, width: int) -> str:
             out(f"const int64_t {loop.units} = units[{loop.position}], {loop.grains} = {_grains(loop, 0)};")
         costs = tiled.costs
         totals = {"fast_memory": costs.fast_memory, "footprint": costs.footprint, "written": costs.written}
-        for field, size in {**costs.pipes, **totals, "scratch": phase.scratch_bytes}.items():
+        for field, size in {**costs.pipes, **totals, "flops": costs.flops, "scratch": phase.scratch_bytes}.items():
             out(f"costs->{field} = {real(size)};")
     functions = f"{name}_describe, {name}_costs, {name}_tiles"
     out("", f"const tw_phase {name} = {{{len(phase.loops)}, {len(tiled.cases)}, {functions}}};")

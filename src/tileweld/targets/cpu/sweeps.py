@@ -187,8 +187,8 @@ def _across_rows(body: Body, kept: list[Axis], reduced: list[Axis]) -> None:
         for a in accumulators:
             out(f"v{computed(a.total_type)} {a.total}[{vectors}];")
             out(f"for (int i = 0; strip + i * {body.width} < strip_end; i++) {a.total}[i] = {a.total_identity};")
-        with _loops(body.inner(), kept, outer) as inside:
-            with out.block(f"for (int64_t block = 0; block < {rows}; block += {_ROW_BLOCK})"):
-                out(f"const int64_t block_end = tw_least(block + {_ROW_BLOCK}, {rows});")
-                lane_loop(inside, [*kept, *outer], emit, span)
+        blocks = f"for (int64_t block = 0; block < {rows}; block += {_ROW_BLOCK})"
+        with _loops(body.inner(), kept, outer) as inside, out.block(blocks):
+            out(f"const int64_t block_end = tw_least(block + {_ROW_BLOCK}, {rows});")
+            lane_loop(inside, [*kept, *outer], emit, span)
         lane_loop(body.inner(sweep=replace(body.sweep, stores=())), kept, finish, span)

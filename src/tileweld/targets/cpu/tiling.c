@@ -60,7 +60,7 @@ static void evaluate(const problem *p, tw_tiling *t) {
     double tile = larger(far, near) + EXPOSED * smaller(far, near) + TILE_CYCLES;
     t->cycles = share * tile + (t->threads > 1 ? FORK_CYCLES + THREAD_CYCLES * t->threads + STRAGGLE * tile : 0);
     t->cycles += c.fast_memory > p->capacity ? INFEASIBLE : 0;
-    t->bytes = bytes * filled;
+    t->bytes = bytes * filled, t->flops = c.flops;
 }
 
 /* The smallest tile that cuts the axis into no more pieces than `units` does, so that the pieces are even. */
@@ -176,6 +176,14 @@ void tw_raise(const tw_job *job, int64_t fault, int64_t left, int64_t right) {
     int64_t none = 0;
     if (__atomic_compare_exchange_n(job->fault, &none, fault + 1, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
         job->detail[0] = left, job->detail[1] = right;
+}
+
+void tw_account(int64_t kernel, int64_t *since) {
+    int64_t *profile = tw_observer.profile;
+    if (!profile) return;
+    int64_t now = tw_ticks();
+    if (kernel >= 0) profile[kernel] += now - *since;
+    *since = now;
 }
 
 int tw_is_planned(const int64_t *key, const tw_call *call, int64_t dims) {

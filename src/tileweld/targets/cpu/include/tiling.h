@@ -29,7 +29,7 @@ typedef struct tw_case {
 } tw_case;
 
 typedef struct tw_costs {
-    double vector, matrix, memory, kept, cache, fast_memory, footprint, written, scratch;
+    double vector, matrix, memory, kept, cache, fast_memory, footprint, written, flops, scratch;
 } tw_costs;
 
 typedef struct tw_phase {
@@ -43,7 +43,7 @@ typedef struct tw_phase {
 typedef struct tw_tiling {
     int64_t units[TW_MOST_LOOPS], threads, stream;
     int64_t counts[TW_MOST_LOOPS], tiles, scratch, chosen_case;
-    double cycles, bytes;
+    double cycles, bytes, flops;
 } tw_tiling;
 
 /* One schedule of a kernel, at the sizes of a call. */
@@ -71,8 +71,25 @@ typedef struct tw_hooks {
     void (*tiled)(int64_t loops, const tw_range *ranges, tw_tiling *tiling);
     void (*ranked)(int64_t count, tw_option *options);
     void (*chosen)(int64_t count, const tw_option *options, int64_t *schedule);
+    int64_t *profile; /* if not NULL, each kernel adds the ticks that it takes at its position */
 } tw_hooks;
 TW_EXPORT extern tw_hooks tw_observer;
+
+/* A steady clock of no particular rate. */
+static inline int64_t tw_ticks(void) {
+#if defined(__x86_64__)
+    return (int64_t)__builtin_ia32_rdtsc();
+#elif defined(__aarch64__)
+    int64_t ticks;
+    __asm__ volatile("mrs %0, cntvct_el0" : "=r"(ticks));
+    return ticks;
+#else
+    return 0;
+#endif
+}
+
+/* Charges the time since the last call to a kernel; to none if `kernel` is negative. */
+void tw_account(int64_t kernel, int64_t *since);
 
 void tw_rank(tw_option *options, int64_t count);
 void tw_solve(const tw_phase *phase, const int64_t *sizes, const tw_machine *machine, tw_tiling *tiling, tw_option *option);
