@@ -1,12 +1,15 @@
 """The matmul routines against NumPy in float64, on every ISA that this CPU runs."""
 
 import ctypes
+import dataclasses
 import functools
 import itertools
 import math
 import mmap
 import platform
+import re
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -22,7 +25,7 @@ from tileweld.targets.cpu.contract import (
     packed_routine,
     register_tile,
 )
-from tileweld.targets.cpu.isa import ISAS, runnable
+from tileweld.targets.cpu.isa import ISAS, at_precision, runnable
 
 STORAGES = [DType.F32, DType.F16, DType.BF16]
 UNTOUCHED = np.float32(-12345)
@@ -66,6 +69,7 @@ class Routines:
     def __init__(self, isa, folder):
         # 16-bit units differ only in their loads, and at 16 portable lanes each takes seconds to build.
         self.storages = [DType.F32, DType.BF16] if isa.name == "portable16" else STORAGES
+        self.storages = [DType.BF16] if isa.bf16_dot else self.storages
         units = {f"{storage}.c": contract_unit(isa, storage) for storage in self.storages}
         self.isa, self.library = isa, ctypes.CDLL(str(build(folder, isa, units, "-shared", "-fvisibility=default")))
         self.a, self.b, self.c = Fenced(), Fenced(), Fenced()
@@ -150,6 +154,53 @@ def test_16_bit_panels_give_the_same_bits_as_float32(routines):
         b = b.astype(storage.numpy).astype(np.float32)
         narrow, wide = routines.multiply("packed", a, b, storage=storage), routines.multiply("packed", a, b)
         np.testing.assert_array_equal(narrow, wide)
+
+
+@pytest.fixture(
+    scope="module", params=[isa for isa in runnable() if at_precision(isa, "bf16").bf16_dot], ids=lambda isa: isa.name
+)
+def dot(request, tmp_path_factory):
+    """The emulation of the bf16 dot instruction, and the instruction itself where the CPU has it."""
+    routines = Routines(at_precision(request.param, "bf16"), tmp_path_factory.mktemp("dot"))
+    return functools.partial(routines.multiply, "packed", storage=DType.BF16)
+
+
+def rounded(x):
+    return x.astype(DType.BF16.numpy).astype(np.float32)
+
+
+@pytest.mark.parametrize("at_end", [True, False])
+def test_dot_instructions_give_the_product_of_the_rounded_operands(dot, at_end):
+    edges = itertools.product([*ROWS, 95, 96, 97, 193], widths(ISAS["avx512"]), [19])
+    shapes = [(1, 259), (3, 141), (4, 141), (9, 1), (16, 35), (100, 67)]
+    for m, n, k in [*edges, *((m, n, k) for m, n in shapes for k in [2, 514, 515, *DEPTHS])]:
+        a, b = operands(m, n, k)
+        assert_product(dot(a, b, at_end=at_end), rounded(a), rounded(b))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_dot_instructions_keep_nan_and_infinities_in_their_row_and_column(dot, value):
+    for m, p in itertools.product([2, 13], [0, 1, 19, 20]):
+        a, b = operands(m, 131, 21)
+        a[1, p] = b[p, 70] = value
+        expected = (rounded(a)[:, :, None].astype(np.float64) * rounded(b)).sum(axis=1)
+        np.testing.assert_allclose(dot(a, b), expected, atol=1e-4, equal_nan=True)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 compiler")
+@pytest.mark.parametrize("compiler", ["system", "zig"])
+def test_dot_instructions_assemble_and_no_vector_is_spilled(compiler, tmp_path):
+    if compiler == "zig":
+        pytest.importorskip("ziglang")
+    zig = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-linux-gnu"]
+    isa = dataclasses.replace(ISAS["avx512"], bf16_weights=True, bf16_dot=True)
+    (tmp_path / "unit.c").write_text(contract_unit(isa, DType.BF16))
+    command = [*(zig if compiler == "zig" else require_compiler().command), *FLAGS, *isa.flags, f"-I{INCLUDE}"]
+    subprocess.run([*command, "-c", "unit.c", "-o", "unit.o"], cwd=tmp_path, check=True)
+    listing = subprocess.run(["objdump", "-d", tmp_path / "unit.o"], capture_output=True, text=True, check=True).stdout
+    tiles = [function for function in listing.split("\n\n") if re.match(r"\w+ <(stack|flat)_", function)]
+    assert tiles and all("vdpbf16ps" in tile for tile in tiles)
+    assert not [line for tile in tiles for line in tile.splitlines() if "%zmm" in line and "(%rsp)" in line]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from .runtime.feeds import names_text, prepare, shape_text
 from .runtime.options import Options
 from .runtime.shim import Outcome
 from .runtime.toolchain import NoCompiler
-from .targets.cpu.isa import choose
+from .targets.cpu.isa import at_precision, choose
 
 _MAX_VARIANTS = 16  # in memory, each with its weights; the others come back from the cache
 
@@ -27,7 +27,7 @@ class Model:
 
     def __init__(self, origin: Origin, options: Options, on_stage: Callable[[str], None] | None = None) -> None:
         self._origin, self._options, self._on_stage = origin, options, on_stage
-        self._isa = choose(options.isa)
+        self._isa = at_precision(choose(options.isa), options.precision)
         self._machine = machine.describe(options.threads)
         self._first = self._obtain(Variant())
         # Least recently used first. Each step on it is atomic, so threads need no lock, which a fork could leave held.

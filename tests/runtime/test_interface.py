@@ -64,7 +64,6 @@ def test_a_model_describes_itself() -> None:
     [
         ({"target": "Ascend910B1"}, UnsupportedError, "'Ascend910B1' is not supported"),
         ({"target": None}, TileweldError, "target must be"),
-        ({"precision": "bf16"}, UnsupportedError, "precision='bf16'"),
         ({"precision": "fast"}, TileweldError, "precision must be"),
         *(({"threads": value}, TileweldError, "threads must be") for value in (0, -1, 1.5, "2", True, 10**6)),
         ({"strict": "no"}, TileweldError, "strict must be True or False"),

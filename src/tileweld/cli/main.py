@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     keywords.add_argument("--target", default="cpu", help="the machine to compile for (default: cpu)")
     keywords.add_argument("--isa", help="avx512, avx2 or portable (default: $TILEWELD_ISA, or this CPU's best)")
     keywords.add_argument("--threads", type=int, metavar="N", help="the most to use (default: the allowed cores)")
-    keywords.add_argument("--precision", default="exact", help="default: exact")
+    keywords.add_argument("--precision", default="exact", help="exact, or bf16 to round weights (default: exact)")
     keywords.add_argument("--strict", action="store_true", help="refuse any op without a generated kernel")
     keywords.add_argument("--no-fuse", dest="fuse", action="store_false", help="turn fusion off")
 

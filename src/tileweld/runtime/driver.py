@@ -60,7 +60,7 @@ def obtain(
     cache = Cache()
 
     def key_of(identity: str) -> str:
-        return digest(sources_digest(), settings_digest(), identity, options.key(), repr(variant.key()), isa.name)
+        return digest(sources_digest(), settings_digest(), identity, options.key(), repr(variant.key()), repr(isa))
 
     def load(entry: Entry, runtime: shim.Shim, *, cached: bool) -> Build | Deferral | None:
         try:

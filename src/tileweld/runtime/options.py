@@ -42,8 +42,6 @@ class Options:
             raise UnsupportedError(f"the target {target!r} is not supported; the only one is 'cpu'")
         if not isinstance(precision, str) or precision not in ("exact", "bf16"):
             raise TileweldError(f"precision must be 'exact' or 'bf16', not {precision!r}")
-        if precision != "exact":
-            raise UnsupportedError(f"precision={precision!r} is not supported yet; use 'exact'")
         count = _whole(threads)
         if threads is not None and not (count and 1 <= count <= MAX_THREADS):
             raise TileweldError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")

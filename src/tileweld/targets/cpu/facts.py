@@ -8,7 +8,7 @@ from ...ir.dtypes import ALL, DType
 from ...ir.graph import Conv, Pool
 from ...ir.layouts import Layout
 from ...ir.target import MatrixUnit, Support, Target
-from .contract import narrowest_storage, pack, packed_elements, register_tile
+from .contract import narrowest_storage, pack, packed_elements, panel_storage, register_tile
 from .isa import Isa
 
 _LEAST_L2_BYTES = 256 * 1024  # of any core that has AVX2
@@ -27,6 +27,7 @@ def cpu_target(isa: Isa) -> Target:
         narrowest_storage,
         lambda b, storage: pack(b, isa, storage),
         lambda k, n: packed_elements(k, n, isa),
+        lambda exact: panel_storage(exact, isa),
     )
     conversions = frozenset(permutations(Layout, 2))
     return Target(f"cpu-{isa.name}", isa.lanes, _LEAST_L2_BYTES, True, unit, _SUPPORTS, conversions)

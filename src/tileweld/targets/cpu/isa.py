@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...errors import TileweldError
 
@@ -17,6 +17,9 @@ class Isa:
     lanes: int  # of every vector, whatever its type
     registers: int  # that each hold one vector of float32
     flags: tuple[str, ...]  # for gcc and clang alike
+    # Both are set by `at_precision` alone.
+    bf16_weights: bool = False  # constant operands of matrix products are rounded to bf16
+    bf16_dot: bool = False  # and are multiplied by `vdpbf16ps`, or its emulation, which rounds the other operand too
 
 
 # Features are spelled as Linux and both compilers spell them. -march is no use: gcc 12 takes a Zen 5 for a Zen 3.
@@ -56,6 +59,14 @@ def runnable() -> tuple[Isa, ...]:
     """The instruction sets that this CPU runs, best first."""
     features = _cpu_features()
     return tuple(isa for isa in ISAS.values() if features.issuperset(_FEATURES.get(isa.name, ())))
+
+
+def at_precision(isa: Isa, precision: str) -> Isa:
+    """The instruction set with the shortcuts that this precision allows and this CPU has."""
+    if precision == "exact":
+        return isa
+    dot = isa.name == "portable16" or (isa.name == "avx512" and "avx512_bf16" in _cpu_features())
+    return replace(isa, bf16_weights=True, bf16_dot=dot)
 
 
 def choose(name: str | None) -> Isa:

@@ -1,6 +1,6 @@
 """The innermost level of a float32 matmul: what one thread does to one tile. `include/contract.h` is its C side."""
 
-from .panels import narrowest_storage, pack, packed_elements
+from .panels import narrowest_storage, pack, packed_elements, panel_storage
 from .shape import RegisterTile, register_tile
 from .unit import contract_unit, packed_routine
 
@@ -11,5 +11,6 @@ __all__ = [
     "pack",
     "packed_elements",
     "packed_routine",
+    "panel_storage",
     "register_tile",
 ]

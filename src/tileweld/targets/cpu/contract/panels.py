@@ -32,11 +32,17 @@ def _holds(storage: DType, values: NDArray[Any]) -> bool:
         return np.array_equal(values.astype(storage.numpy).astype(values.dtype), values)
 
 
+def panel_storage(exact: DType, isa: Isa) -> DType:
+    """The type of the panels of a constant that `exact` holds. Rounding float16 gains only with dot instructions."""
+    return DType.BF16 if isa.bf16_dot or (isa.bf16_weights and exact is DType.F32) else exact
+
+
 def pack(b: NDArray[Any], isa: Isa, storage: DType = DType.F32) -> NDArray[Any]:
     """Cuts `b[..., K, N]` into panels `[..., ceil(N / columns), K, columns]`, the last one padded with zeros.
 
     So the panel that starts at column j starts at element j * K of its matrix. In bf16, each two vectors of a
-    panel's row are interleaved, which makes them cheaper to widen.
+    panel's row are interleaved, which makes them cheaper to widen. For dot instructions each two rows are interleaved
+    instead, which leaves only the last of an odd K to be widened.
     """
     columns = register_tile(isa).columns
     *batch, k, n = b.shape
@@ -47,7 +53,14 @@ def pack(b: NDArray[Any], isa: Isa, storage: DType = DType.F32) -> NDArray[Any]:
         panels[..., whole, :, :rest] = b[..., n - rest :]
         panels[..., whole, :, rest:] = 0
     if storage is DType.BF16:
-        vectors = panels.view(np.uint16).reshape(-1, 2, isa.lanes)
-        pairs = vectors[:, 1].astype(np.uint32) << 16 | vectors[:, 0]
-        return pairs.view(storage.numpy).reshape(panels.shape)
+        paired = k - k % 2 if isa.bf16_dot else 0
+        _interleave(panels[..., :paired, :], columns)
+        _interleave(panels[..., paired:, :], isa.lanes)
     return panels
+
+
+def _interleave(values: NDArray[Any], run: int) -> None:
+    """Shuffles each two consecutive runs of 16-bit elements together, in place."""
+    runs = values.view(np.uint16).reshape(-1, 2, run)
+    pairs = runs[:, 1].astype(np.uint32) << 16 | runs[:, 0]
+    values[...] = pairs.view(values.dtype).reshape(values.shape)

@@ -25,6 +25,20 @@ _UNROLLED_VECTORS = 8
 _EACH_ROW_OF_B = "for (; p < k; p++, b += s->b_row)"
 
 
+@dataclass(frozen=True)
+class _Elements:
+    """What one step along k multiplies. The names are those of `contract_tile.h`."""
+
+    a: str
+    b: str
+    b_bytes: int
+    splat: str
+    add: str
+
+
+_PAIRS = _Elements("pair", "pair", 4, "splat_pair", "add_pair_products")
+
+
 def packed_routine(storage: DType) -> str:
     """The name of the C function that multiplies by panels of this type."""
     return _PACKED_ROUTINES[storage]
@@ -34,6 +48,8 @@ def contract_unit(isa: Isa, storage: DType = DType.F32) -> str:
     """The unit that defines `packed_routine(storage)`. The one for float32 also defines `tw_contract`."""
     tile = register_tile(isa)
     vectors = tile.columns // isa.lanes
+    pairs = isa.bf16_dot and storage is DType.BF16
+    elements = _PAIRS if pairs else _Elements("f32", str(storage), storage.bytes, "tw_splat_f32", "add_product")
     heights, widths = range(1, tile.rows + 1), range(1, vectors + 1)
     # A flat tile spends the registers of the rows that it lacks on more panels.
     flat = {rows: min(_MOST_STREAMS, tile.rows // rows) for rows in range(1, tile.rows // 2 + 1)}
@@ -41,15 +57,16 @@ def contract_unit(isa: Isa, storage: DType = DType.F32) -> str:
         f"/* Matrix products on register tiles of up to {tile.rows} x {tile.columns}. */",
         f"enum {{ TILE_ROWS = {tile.rows}, TILE_COLUMNS = {tile.columns} }};",
         f"#define CONTRACT_PACKED {packed_routine(storage)}",
-        f"#define WEIGHT tw_{storage}",
+        f"#define FACTOR tw_{elements.a}",
+        f"#define WEIGHT tw_{elements.b}",
         '#include "contract_tile.h"',
     ]
     for rows, width in product(heights, widths):
         # Every product of more than a few rows is mostly made of two tiles, so only they repay a second loop.
         unrolled = rows >= tile.rows - 1 and width == vectors
-        lines += ["", *_stacked_tiles(_Tile(rows, width, isa.lanes, storage), unrolled)]
+        lines += ["", *_stacked_tiles(_Tile(rows, width, isa.lanes, elements), unrolled)]
     for rows, panels in flat.items():
-        lines += ["", *_flat_tile(_Tile(rows, panels * vectors, isa.lanes, storage), vectors)]
+        lines += ["", *_flat_tile(_Tile(rows, panels * vectors, isa.lanes, elements), vectors)]
     lines += [
         "",
         "static stacked_tiles *const stacks[TILE_ROWS][TILE_VECTORS] = {",
@@ -59,7 +76,7 @@ def contract_unit(isa: Isa, storage: DType = DType.F32) -> str:
         *(f"    {{flat_{rows}, {panels * tile.columns}}}," for rows, panels in flat.items()),
         "};",
         "",
-        '#include "contract_packed.h"',
+        '#include "contract_pairs.h"' if pairs else '#include "contract_packed.h"',
     ]
     if storage is DType.F32:
         lines.append('#include "contract_strided.h"')
@@ -73,11 +90,11 @@ class _Tile:
     rows: int
     vectors: int
     lanes: int
-    storage: DType
+    elements: _Elements
 
     def lines_of_b(self, steps: int) -> int:
         """The cache lines that this many rows of B fill."""
-        return -(-steps * self.vectors * self.lanes * self.storage.bytes // _LINE_BYTES)
+        return -(-steps * self.vectors * self.lanes * self.elements.b_bytes // _LINE_BYTES)
 
 
 def _stacked_tiles(tile: _Tile, unrolled: bool) -> list[str]:
@@ -89,7 +106,7 @@ def _stacked_tiles(tile: _Tile, unrolled: bool) -> list[str]:
         *_block(_EACH_ROW_OF_B, [*prefetches, *_step(tile, 0)]),
     ]
     each_tile = f"for (; count > 0; count--, a += {tile.rows} * s->a_row, c += {tile.rows} * s->c_row)"
-    parameters = "const strip *s, int64_t count, const float *a, float *c, uintptr_t ahead"
+    parameters = "const strip *s, int64_t count, const factor *a, float *c, uintptr_t ahead"
     body = [*_block(each_tile, _accumulate(tile, loops)), "return ahead;"]
     return _block(f"static uintptr_t stack_{tile.rows}x{tile.vectors}({parameters})", body)
 
@@ -111,11 +128,11 @@ def _unrolled_loop(tile: _Tile) -> list[str]:
 def _step(tile: _Tile, offset: int) -> list[str]:
     """Adds in row `p + offset` of B."""
     b, p = (f"b + {offset} * TILE_COLUMNS", f"p + {offset}") if offset else ("b", "p")
-    vectors = range(tile.vectors)
+    vectors, splat, add = range(tile.vectors), tile.elements.splat, tile.elements.add
     return [
-        "vf32 x, " + ", ".join(f"b{j} = panel_{tile.storage}({b}, {j})" for j in vectors) + ";",
+        "vf32 x, " + ", ".join(f"b{j} = panel_{tile.elements.b}({b}, {j})" for j in vectors) + ";",
         *(
-            f"x = tw_splat_f32(a{i}[{p}]), " + ", ".join(f"add_product(&c{i}_{j}, x, b{j})" for j in vectors) + ";"
+            f"x = {splat}(a{i}[{p}]), " + ", ".join(f"{add}(&c{i}_{j}, x, b{j})" for j in vectors) + ";"
             for i in range(tile.rows)
         ),
     ]
@@ -124,11 +141,13 @@ def _step(tile: _Tile, offset: int) -> list[str]:
 def _flat_tile(tile: _Tile, panel_vectors: int) -> list[str]:
     """The function of a `flat_tile`; see `contract_tile.h`."""
     rows = range(tile.rows)
+    # A flat tile waits for memory, so where C has an operator the compiler may order it as it likes.
+    add = "add_pair_products(&{sum}, splat_pair({a}), y)" if tile.elements is _PAIRS else "{sum} += {a} * y"
     step = ["vf32 y;"]
     for j in range(tile.vectors):
-        load = f"y = panel_{tile.storage}(b + {j // panel_vectors} * b_panel, {j % panel_vectors})"
-        step.append(", ".join([load, *(f"c{i}_{j} += a{i}[p] * y" for i in rows)]) + ";")
-    head = f"static void flat_{tile.rows}(const strip *s, int64_t b_panel, const float *a, float *c)"
+        load = f"y = panel_{tile.elements.b}(b + {j // panel_vectors} * b_panel, {j % panel_vectors})"
+        step.append(", ".join([load, *(add.format(sum=f"c{i}_{j}", a=f"a{i}[p]") for i in rows)]) + ";")
+    head = f"static void flat_{tile.rows}(const strip *s, int64_t b_panel, const factor *a, float *c)"
     return _block(head, _accumulate(tile, _block(_EACH_ROW_OF_B, step)))
 
 
@@ -144,7 +163,7 @@ def _accumulate(tile: _Tile, loops: list[str]) -> list[str]:
 
     return [
         "const int64_t k = s->k;",
-        "const float " + ", ".join(f"*a{i} = a + {i} * s->a_row" for i in rows) + ";",
+        "const factor " + ", ".join(f"*a{i} = a + {i} * s->a_row" for i in rows) + ";",
         "const weight *b = s->b;",
         "float *row;",
         *("vf32 " + ", ".join(f"c{i}_{j} = {{0}}" for j in vectors) + ";" for i in rows),

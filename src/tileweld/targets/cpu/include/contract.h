@@ -14,7 +14,8 @@
 void tw_contract_packed(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const float *panels,
                         float *c, int64_t c_row);
 
-/* The same, for panels held in 16 bits and widened in registers. The arithmetic, and so the result, is the same. */
+/* The same, for panels held in 16 bits and widened in registers. The arithmetic, and so the result, is the same.
+ * The exception is bf16 in a program built for dot instructions (`Isa.bf16_dot`), which rounds A to bf16 too. */
 void tw_contract_packed_f16(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const uint16_t *panels,
                             float *c, int64_t c_row);
 void tw_contract_packed_bf16(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const uint16_t *panels,

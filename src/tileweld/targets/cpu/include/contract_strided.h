@@ -1,7 +1,7 @@
 /* The loops around the register tiles when B is known only at run time. */
 #ifndef TW_CONTRACT_STRIDED_H
 #define TW_CONTRACT_STRIDED_H
-#include "contract_packed.h"
+#include "contract_strips.h"
 
 /* The figures in this file are shares of the FMA peak on Zen 3. */
 

@@ -1,5 +1,6 @@
 /* What the generated register tiles share with the loops around them.
- * The unit defines TILE_ROWS, TILE_COLUMNS and WEIGHT, the type of B's elements, before it includes this. */
+ * The unit defines TILE_ROWS, TILE_COLUMNS, and the types of A's and B's elements, FACTOR and WEIGHT, before it
+ * includes this. */
 #ifndef TW_CONTRACT_TILE_H
 #define TW_CONTRACT_TILE_H
 #include "contract.h"
@@ -8,6 +9,10 @@
 /* For functions that hold a loop of their own: inlining them would only make the unit slower to build. */
 #define COMPILED_ONCE static __attribute__((noinline))
 
+/* Two bf16 that are neighbours along k, the earlier in the low half. */
+typedef uint32_t __attribute__((may_alias)) tw_pair;
+
+typedef FACTOR factor;
 typedef WEIGHT weight;
 enum { TILE_VECTORS = TILE_COLUMNS / TW_LANES, LINE_BYTES = 64 };
 
@@ -23,12 +28,12 @@ typedef struct strip {
 
 /* Does `count` tiles, one below another, and meanwhile prefetches from `ahead` on. Returns where that stopped.
  * The address is an integer because it may lie outside any array. */
-typedef uintptr_t stacked_tiles(const strip *s, int64_t count, const float *a, float *c, uintptr_t ahead);
+typedef uintptr_t stacked_tiles(const strip *s, int64_t count, const factor *a, float *c, uintptr_t ahead);
 
 /* A tile of few rows that spans several panels, `b_panel` elements apart. It leaves prefetching to the hardware,
  * which is quicker when there is next to no arithmetic to hide behind (21.5 against 18.5 GB/s on Zen 3). */
 typedef struct flat_tile {
-    void (*run)(const strip *s, int64_t b_panel, const float *a, float *c);
+    void (*run)(const strip *s, int64_t b_panel, const factor *a, float *c);
     int64_t columns;
 } flat_tile;
 
@@ -42,6 +47,10 @@ static inline vf32 panel_bf16(const tw_bf16 *row, int j) {
     return (vf32)(j % 2 ? pair & 0xffff0000 : pair << 16);
 }
 
+/* Pairs pass through the tiles as the bits of a vf32. */
+static inline vf32 panel_pair(const tw_pair *row, int j) { return (vf32)tw_load_u32(row + j * TW_LANES); }
+static inline vf32 splat_pair(tw_pair pair) { return (vf32)tw_splat_u32(pair); }
+
 /* With nearly every register taken, gcc and clang reorder plain FMAs until they spill or copy the sums, which costs
  * an unrolled loop 7 to 20%. Volatile assembly keeps each sum in its register, and the order as it is printed. */
 static inline __attribute__((always_inline)) void add_product(vf32 *sum, vf32 x, vf32 y) {
@@ -49,6 +58,17 @@ static inline __attribute__((always_inline)) void add_product(vf32 *sum, vf32 x,
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(*sum) : "v"(x), "v"(y));
 #else
     *sum += x * y;
+#endif
+}
+
+/* Adds the product of the high halves of each lane, and then that of the low halves. The instruction, unlike its
+ * emulation, takes subnormal numbers for zero. Only a unit for a CPU that has it calls this. */
+static inline __attribute__((always_inline)) void add_pair_products(vf32 *sum, vf32 x, vf32 y) {
+#if defined(TW_AVX512)
+    __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(*sum) : "v"(x), "v"(y));
+#else
+    *sum += (vf32)((vu32)x & 0xffff0000) * (vf32)((vu32)y & 0xffff0000);
+    *sum += (vf32)((vu32)x << 16) * (vf32)((vu32)y << 16);
 #endif
 }
 
