@@ -68,6 +68,14 @@ def test_bench_prints_the_defaults_that_it_chose(capsys: Capture) -> None:
     assert "offset: float32[5, 8], made up" in succeed(capsys, "bench model.onnx --seconds 0 --input pixels=pixels.npy")
 
 
+@pytest.mark.parametrize("rows", [0, 50])
+def test_bench_profiles_each_kernel_beside_the_limits(capsys: Capture, rows: int) -> None:
+    lines = succeed(capsys, f"bench model.onnx --seconds 0 --profile --dim rows={rows}").splitlines()
+    assert any(line.startswith("limits: ") and "GB/s read" in line for line in lines)
+    assert any("_matmul" in line and "MatMul" in line for line in lines)
+    assert lines[-1].startswith("in all")
+
+
 def test_explain_shows_the_ops_and_the_stages(capsys: Capture) -> None:
     output = succeed(capsys, "explain model.onnx")
     assert all(words in output for words in ("rows=16", "MatMul", "compile C"))

@@ -18,8 +18,10 @@ from ..model import Model
 from ..origin import OnnxOrigin
 from ..runtime.cache import Cache, discard
 from ..runtime.feeds import names_text, shape_text
+from ..runtime.limits import measure
 from ..runtime.options import Options
 from .files import read_inputs, replacing, write_outputs
+from .profile import profile, table
 from .samples import Feeds, Sizes, make_up
 from .terminal import bytes_text, duration_text, printable, progress
 
@@ -63,6 +65,12 @@ def bench(args: Namespace) -> None:
         f"run: median {duration_text(statistics.median(times))}, fastest {duration_text(min(times))}, "
         f"90th percentile {duration_text(float(np.quantile(times, 0.9)))}, over {len(times):,} runs"
     )
+    if args.profile:
+        with progress("measuring the machine's limits", animated=False):
+            limits = measure(build.isa, build.machine)
+        with progress(f"profiling for {args.seconds:g} s", animated=False):
+            rows = profile(model, build, feeds, limits, args.seconds)
+        print(f"limits: {limits}", "", *table(rows, limits), sep="\n")
 
 
 def explain(args: Namespace) -> None:

@@ -57,6 +57,7 @@ def _parser() -> argparse.ArgumentParser:
 
     bench = choices.add_parser("bench", parents=[sized], help="time a model, on made-up inputs if none are given")
     bench.add_argument("--seconds", type=_seconds, default=2.0, help="how long to measure (default: 2)")
+    bench.add_argument("--profile", action="store_true", help="time each kernel, beside the machine's limits")
     bench.set_defaults(command=commands.bench)
 
     explain = choices.add_parser("explain", parents=[sized], help="show the kernels and the stages of the compile")

@@ -67,3 +67,4 @@ class Program:
     weights: tuple[Weight, ...]
     weight_bytes: int
     support: tuple[str, ...] = ()  # C that other programs have too: each is compiled alone, and its object is cached
+    panel_bytes: int = 0  # the part of the weights that matrix products read, all of it in every run

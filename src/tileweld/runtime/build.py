@@ -36,6 +36,7 @@ class Build:
     cached: bool  # whether this start skipped that compile
     library: Path
     weight_bytes: int
+    panel_bytes: int
     isa: Isa
     machine: Machine
 
@@ -60,6 +61,7 @@ def facts_of(result: Program | Deferral, seconds: dict[str, float]) -> dict[str,
         "kernels": [(kernel.name, kernel.ops, sources[kernel.source]) for kernel in result.kernels],
         "notes": [(note.borders, note.schedules) for note in result.notes],
         "faults": [(fault.message, fault.broadcast) for fault in result.faults],
+        "panel_bytes": result.panel_bytes,
         "seconds": seconds,
     }
 
@@ -101,6 +103,7 @@ def load(entry: Entry, shim: Shim, isa: Isa, machine: Machine, *, cached: bool) 
         cached=cached,
         library=library,
         weight_bytes=weights.nbytes,
+        panel_bytes=facts["panel_bytes"],
         isa=isa,
         machine=machine,
     )

@@ -49,6 +49,10 @@ class _Hooks(ctypes.Structure):
     )
 
 
+def _hooks(build: Build) -> _Hooks:
+    return _Hooks.in_dll(ctypes.CDLL(str(build.library)), "tw_observer")
+
+
 class _Call(ctypes.Structure):
     _fields_ = (
         ("inputs", c_void_p),
@@ -80,6 +84,16 @@ class Solution:
     schedule: int
     phases: tuple[tuple[SolvedPhase, ...], ...]
 
+    @property
+    def flops(self) -> float:
+        """Of its matrix products alone."""
+        return float(sum(phase.tiling.flops for phase in self.phases[self.schedule]))
+
+    @property
+    def bytes(self) -> float:
+        """That its tiles read and write, by the tiling model's count."""
+        return float(sum(phase.tiling.bytes for phase in self.phases[self.schedule]))
+
 
 @contextmanager
 def observing(
@@ -89,7 +103,7 @@ def observing(
     chosen: Callable[[Sequence[Option], Any], None] = lambda options, schedule: None,
 ) -> Iterator[None]:
     """The callbacks run while a call plans, and may change what they are given. Plans made meanwhile do not last."""
-    hooks = _Hooks.in_dll(ctypes.CDLL(str(build.library)), "tw_observer")
+    hooks = _hooks(build)
     with _LOCK:
         hooks.tiled = _Tiled(lambda loops, ranges, tiling: tiled([ranges[i] for i in range(loops)], tiling.contents))
         hooks.ranked = _Ranked(lambda count, options: ranked([options[i] for i in range(count)]))
@@ -100,6 +114,18 @@ def observing(
         finally:
             hooks.tiled, hooks.ranked, hooks.chosen = _Tiled(), _Ranked(), _Chosen()
             hooks.epoch += 1
+
+
+@contextmanager
+def profiling(build: Build) -> Iterator[ctypes.Array[c_int64]]:
+    """Yields a counter for each kernel, to which runs add the ticks that it takes. No run may outlast the block."""
+    hooks, ticks = _hooks(build), (c_int64 * len(build.kernels))()
+    with _LOCK:
+        hooks.profile = ticks
+        try:
+            yield ticks
+        finally:
+            hooks.profile = None
 
 
 def solve(build: Build, shapes: Sequence[Sequence[int]]) -> list[Solution]:

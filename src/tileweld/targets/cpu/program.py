@@ -10,7 +10,7 @@ from ...ir.program import Kernel, KernelNotes, Program, TensorInfo, Weight
 from ...ir.stages import Lowered
 from ...ir.tile import Contract
 from ...ir.tiling import Position, ScheduledKernel, TiledPhase
-from ...ir.values import Buffer
+from ...ir.values import Buffer, Role
 from ...schedule.memory import plan_slots
 from .host import Call, print_host
 from .isa import Isa
@@ -62,6 +62,7 @@ def assemble(graph: Graph, lowered: Lowered, scheduled: Sequence[ScheduledKernel
         weights=tuple(weights),
         weight_bytes=end,
         support=support_units(isa, (product.b.dtype for product in products)),
+        panel_bytes=sum(w.bytes for buffer, w in zip(offsets, weights, strict=True) if buffer.role is Role.PANELS),
     )
 
 

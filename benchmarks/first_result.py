@@ -1,0 +1,49 @@
+"""The fresh process of startup.py: loads a model with one engine, runs it once, and prints what that took as JSON.
+
+python first_result.py ENGINE MODEL.onnx FEEDS.npz THREADS
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Run = Callable[[dict[str, np.ndarray]], Any]
+
+
+def loader(engine: str, threads: int) -> Callable[[str], Run]:
+    """Imports the engine, and no more."""
+    if engine == "tileweld":
+        import tileweld
+
+        return lambda path: tileweld.compile(path, threads=threads).run
+
+    import onnxruntime
+
+    def load(path: str) -> Run:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        return lambda feeds: session.run(None, feeds)
+
+    return load
+
+
+def main(engine: str, path: str, feeds_path: str, threads: str) -> None:
+    feeds, load = dict(np.load(feeds_path)), loader(engine, int(threads))
+    imported = time.monotonic()
+    run = load(path)
+    run(feeds)
+    done = time.monotonic()
+    with open("/proc/self/status") as status:
+        peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
+    print(json.dumps({"imported": imported, "done": done, "peak_mb": peak}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,70 @@
+"""Sets each large fusion case, and each size of each model, beside the least time that the machine allows.
+
+The floor is the longer of two times. One is that of the matrix products' flops, as tileweld does them (so after
+Winograd), at the FMA peak. The other is that of the compulsory bytes: the inputs and the packed weights read once,
+and the outputs written once. A case that stays partly in the last cache can beat it. The limits are measured
+again in every round, in alternation with the case, since a shared machine drifts.
+"""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import astuple
+
+from cases import chosen, label, median_seconds, parser_for, print_head, print_row
+from workloads import WORKLOADS
+
+import tileweld
+from tileweld.runtime.decisions import solve
+from tileweld.runtime.limits import Limits, measure
+
+
+def transfer_seconds(read: int, written: int, limits: Limits) -> float:
+    """Reading and writing overlap, so as many bytes as pair off move at the rate of a copy."""
+    paired = min(read, written)
+    return 2 * paired / limits.copy + (read - paired) / limits.read + (written - paired) / limits.write
+
+
+def main() -> None:
+    parser = parser_for(__doc__, WORKLOADS)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=0.25, help="for each case and round")
+    args = parser.parse_args()
+    print_head("Case", "MB read", "MB written", "GFLOP", "Bound by", "Floor, ms", "Time, ms", "Over floor", "Of peak")
+    seen: list[Limits] = []
+    for name, workload in chosen(WORKLOADS, args.names).items():
+        model = tileweld.compile(workload.onnx_path(name), threads=args.threads)
+        for size in workload.sizes[-1:] if workload.suite == "fusion" else workload.sizes:
+            feeds = [workload.feeds(size, seed) for seed in range(2)]
+            outputs, build = model._run_with_build(feeds[0])
+            read = build.panel_bytes + sum(array.nbytes for array in feeds[0].values())
+            written = sum(array.nbytes for array in outputs)
+            del outputs
+            flops = sum(kernel.flops for kernel in solve(build, [feeds[0][info.name].shape for info in build.inputs]))
+            times = []
+            for _ in range(args.rounds):
+                seen.append(measure(build.isa, build.machine, 0))
+                times.append(median_seconds(model.run, feeds, args.seconds))
+            seconds, limits = statistics.median(times), typical(seen[-args.rounds :])
+            floors = {"memory": transfer_seconds(read, written, limits), "FMA": flops / limits.flops}
+            bound = max(floors, key=floors.__getitem__)
+            print_row(
+                label(name, size),
+                f"{read / 1e6:.1f}",
+                f"{written / 1e6:.1f}",
+                f"{flops / 1e9:.2f}" if flops else "",
+                bound,
+                f"{1e3 * floors[bound]:.2f}",
+                f"{1e3 * seconds:.2f}",
+                f"{seconds / floors[bound]:.2f}",
+                f"{floors['FMA'] / seconds:.0%}" if flops else "",
+            )
+    print(f"\nMedian limits of {build.isa.name} on {build.machine.threads} threads: {typical(seen)}")
+
+
+def typical(measured: list[Limits]) -> Limits:
+    return Limits(*map(statistics.median, zip(*map(astuple, measured), strict=True)))
+
+
+if __name__ == "__main__":
+    main()
