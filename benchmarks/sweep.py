@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cases import chosen, label, median_seconds, parser_for
@@ -24,6 +24,8 @@ from tileweld.runtime.decisions import Option, Range, Tiling, observing
 
 SAMPLE_SECONDS = 0.004
 LEAST_GAIN = 0.98  # a move has to win by this much twice, or the search would follow the noise
+SLIGHT_SHARE = 0.03
+HOPELESS = 3  # a schedule that starts this many times behind is not searched
 FACTORS = (2, 1 / 2, 8, 1 / 8, 64, 1 / 64, 1.5, 1 / 1.5)
 
 
@@ -50,17 +52,22 @@ class Phase:
     units: tuple[int, ...]
     threads: int
     stream: bool
+    cycles: float = field(compare=False)  # that the model predicts for its own choice
 
     def moves(self, most_threads: int) -> list[Phase]:
         counts = {*(1 << power for power in range(most_threads.bit_length())), most_threads}
         moves = [replace(self, stream=not self.stream), *(replace(self, threads=count) for count in sorted(counts))]
-        for position, (axis, units) in enumerate(zip(self.axes, self.units, strict=True)):
-            # With one piece for each thread, since a single tile gains nothing from more threads.
-            pieces = [(-(-axis.most // most_threads), most_threads), (axis.most, self.threads)]
-            for size, threads in (*((units * factor, self.threads) for factor in FACTORS), *pieces):
-                resized = (*self.units[:position], axis.legal(size), *self.units[position + 1 :])
-                moves.append(replace(self, units=resized, threads=threads))
+        for factor in FACTORS:
+            moves += [self.resized(position, units * factor) for position, units in enumerate(self.units)]
+        for position, axis in enumerate(self.axes):
+            # More threads gain nothing from a single tile, so this move changes both.
+            shared = replace(self.resized(position, -(-axis.most // most_threads)), threads=most_threads)
+            moves += [shared, self.resized(position, axis.most)]
         return moves
+
+    def resized(self, position: int, units: float) -> Phase:
+        legal = self.axes[position].legal(units)
+        return replace(self, units=(*self.units[:position], legal, *self.units[position + 1 :]))
 
     def __str__(self) -> str:
         sizes = zip(self.axes, self.units, strict=True)
@@ -106,7 +113,8 @@ class Case:
                 tiling.threads, tiling.stream = wanted.threads, wanted.stream
                 # An axis may count the tiles of an earlier phase, and so have changed.
                 tiling.units[: len(axes)] = [axis.legal(units) for axis, units in zip(axes, wanted.units, strict=True)]
-            phases.append(Phase(axes, tuple(tiling.units[: len(axes)]), tiling.threads, bool(tiling.stream)))
+            units = tuple(tiling.units[: len(axes)])
+            phases.append(Phase(axes, units, tiling.threads, bool(tiling.stream), tiling.cycles))
 
         def decided(options: Sequence[Option], schedule: Any) -> None:
             # Where several schedules were solved, their phases cannot be told apart.
@@ -140,42 +148,61 @@ class Case:
 
 def descend(case: Case, best: Plan, kernel: int, deadline: float) -> tuple[Plan, int]:
     """Moves within one schedule of one kernel while that gains. Also returns the number of plans that it timed."""
-    tried, seconds, improved = {best[kernel]}, case.seconds(best), True
-    while improved:
-        improved = False
-        for position in range(len(best[kernel].phases)):
+    tried, seconds, threads = {best[kernel]}, case.seconds(best), case.build.machine.threads
+    while True:
+        before = best
+        for position, number in agenda(best[kernel], threads):
             phases = best[kernel].phases
-            for move in phases[position].moves(case.build.machine.threads):
-                choice = replace(best[kernel], phases=(*phases[:position], move, *phases[position + 1 :]))
-                if time.perf_counter() > deadline:
-                    return best, len(tried)
-                if choice in tried:
-                    continue
-                tried.add(choice)
-                plan = {**best, kernel: choice}
-                if case.seconds(plan) < LEAST_GAIN * seconds:
-                    if case.ratio(plan, best, 1) < LEAST_GAIN:
-                        best, improved = case.completed(plan), True
-                    seconds = case.seconds(best)
-    return best, len(tried)
+            move = phases[position].moves(threads)[number]
+            choice = replace(best[kernel], phases=(*phases[:position], move, *phases[position + 1 :]))
+            if time.perf_counter() > deadline:
+                break
+            if choice in tried:
+                continue
+            tried.add(choice)
+            plan = {**best, kernel: choice}
+            if case.seconds(plan) < LEAST_GAIN * seconds:
+                if case.ratio(plan, best, 1) < LEAST_GAIN:
+                    best = case.completed(plan)
+                seconds = case.seconds(best)
+        if best is before:
+            return best, len(tried)
+
+
+def agenda(choice: Choice, threads: int) -> list[tuple[int, int]]:
+    """Each phase's position with each of its moves. Slight phases come last, since the time may run out."""
+    slight = SLIGHT_SHARE * sum(phase.cycles for phase in choice.phases)
+    turns = [
+        (phase.cycles < slight, number, position)
+        for position, phase in enumerate(choice.phases)
+        for number in range(len(phase.moves(threads)))
+    ]
+    return [(position, number) for _, number, position in sorted(turns)]
 
 
 def search(case: Case, best: Plan, seconds: float) -> tuple[Plan, int]:
-    starts = [(kernel, schedule) for kernel, count in case.schedule_counts.items() for schedule in range(count)]
-    end, tried = time.perf_counter() + seconds, 0
+    """The schedules that the model passed over come first, so that its own gets whatever time they leave."""
+    starts = [
+        (kernel, schedule)
+        for kernel, count in case.schedule_counts.items()
+        for schedule in sorted(range(count), key=lambda number: number == best[kernel].schedule)
+    ]
+    tried = 0
     for number, (kernel, schedule) in enumerate(starts):
-        now = time.perf_counter()
-        start = case.completed({**best, kernel: Choice(schedule)})
-        found, count = descend(case, start, kernel, now + (end - now) / (len(starts) - number))
+        found, count = case.completed({**best, kernel: Choice(schedule)}), 1
+        if case.ratio(found, best, 1) < HOPELESS:
+            start = time.perf_counter()
+            found, count = descend(case, found, kernel, start + seconds / (len(starts) - number))
+            seconds -= time.perf_counter() - start
+            if found != best and case.ratio(found, best, 3) < 1:
+                best = found
         tried += count
-        if found != best and case.ratio(found, best, 3) < 1:
-            best = found
     return best, tried
 
 
 def main() -> int:
     parser = parser_for(__doc__, FUSION)
-    parser.add_argument("--seconds", type=float, default=4, help="of search for each case")
+    parser.add_argument("--seconds", type=float, default=5, help="of search for each case")
     parser.add_argument("--rounds", type=int, default=9, help="of the final alternation")
     parser.add_argument("--max-mean", type=float, default=float("inf"), help="fail above this geometric mean ratio")
     parser.add_argument("--max-worst", type=float, default=float("inf"), help="fail if any ratio is above this")
