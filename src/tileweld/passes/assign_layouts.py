@@ -89,8 +89,8 @@ class _Assignment:
 
 
 def _keeps_channels(node: Node) -> bool:
-    """Whether it is a view that leaves channels on their axis, as a crop, a pad or a resize does."""
+    """Whether it is a view that leaves channels on their axis, as a crop, a resize or a pixel shuffle does."""
     if not isinstance(node, View | Gather) or node.rank != node.inputs[0].rank or node.rank < 3:
         return False
-    channel = node.index[1]
-    return channel is not None and leaves(channel) == leaves(axes_of(node.shape)[1])
+    channel = axes_of(node.shape)[1]
+    return [axis for axis, index in enumerate(node.index) if index is not None and channel in leaves(index)] == [1]

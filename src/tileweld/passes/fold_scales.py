@@ -45,7 +45,7 @@ def _per_channel(node: Node) -> ops.Array | None:
 
 
 def _scaled(node: Node, scale: ops.Array, uses: Counter[Node], folder: Folder) -> Node | None:
-    """The node times the scale, if it is a convolution with constants added to its channels, that nothing else reads."""
+    """The node times the scale, if it is a convolution plus constants for its channels, and nothing else reads it."""
     if uses[node] != 1:
         return None
     if isinstance(node, Conv) and node.layout is Layout.PLAIN:

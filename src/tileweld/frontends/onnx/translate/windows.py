@@ -114,7 +114,11 @@ def _max_pool(op: Operation) -> list[Tensor]:
 
 def _average_pool(op: Operation) -> Tensor:
     x = op.input(0, FLOATS, _WITH_SPACE)
-    return windows.average_pool(x.widened(), _pool_slides(op, x), op.flag("count_include_pad")).cast(x.dtype)
+    slides, count_padding = _pool_slides(op, x), op.flag("count_include_pad")
+    # PyTorch and ONNX Runtime leave out what overhangs. PyTorch has no dilations, and there ONNX's own tests count it.
+    if count_padding and op.flag("ceil_mode") and any(s.dilation > 1 and not proves(-s.overhang) for s in slides):
+        op.unsupported("dilations together with ceil_mode and count_include_pad")
+    return windows.average_pool(x.widened(), slides, count_padding).cast(x.dtype)
 
 
 def _lp_pool(op: Operation) -> Tensor:
