@@ -13,6 +13,7 @@ from ..ir.stages import Lowered, Stage
 from ..ir.target import Target
 from ..ir.values import Buffer, Holds
 
+_LONGEST_NAME = 3  # each split adds a letter. Without a limit, a chain of strided layers halves an axis over and over.
 _MOST_PIECES = 8  # that the borders of concats may cut one stage into
 
 
@@ -64,19 +65,19 @@ def _without_divisions(stage: Stage) -> Stage:
 
 def _offsets(stage: Stage, buffer: Buffer) -> list[Size]:
     own = [stage.offset] if stage.buffer == buffer else []
-    return own + [load.offset for load in stage.loads if load.buffer == buffer]
+    return own + [load.offset for load in stage.loads if load.buffer == buffer and not load.where]
 
 
 def _cuts(stage: Stage, buffer: Buffer) -> list[Size]:
-    """The strides at which the stage sees one axis of the buffer end and another begin."""
+    """The strides at which the stage sees an axis of the buffer end."""
     steps = [(loop, stride(offset, loop)) for offset in _offsets(stage, buffer) for loop in stage.axes + stage.reduced]
-    return [cut for loop, step in steps if step for cut in (step, step * loop.extent)]
+    return [step * loop.extent for loop, step in steps if step]
 
 
 def _cut(stage: Stage, buffer: Buffer, cuts: list[Size]) -> Stage | None:
     for offset in _offsets(stage, buffer):
         for loop in _splittable(stage):
-            if step := stride(offset, loop):
+            if len(loop.name) <= _LONGEST_NAME and (step := stride(offset, loop)):
                 for cut in cuts:
                     if (inner := exact_quotient(cut, step)) and (new := _split(stage, loop, inner)):
                         return new

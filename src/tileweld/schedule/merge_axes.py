@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import permutations
 
@@ -17,7 +17,7 @@ TINY, SHORT = 4, 16  # extents: always unrolled, and unrolled where that makes a
 def merge_axes(draft: Draft) -> tuple[Draft, dict[Axis, tuple[Axis, ...]]]:
     """Also returns the original axes behind each tiled one."""
     parents: dict[Axis, tuple[Axis, ...]] = {axis: (axis,) for axis in draft.outer}
-    while pair := next((pair for pair in permutations(draft.outer, 2) if _may_merge(draft, *pair)), None):
+    while pair := _pair(draft, _merges_cleanly) or _pair(draft, _merges_in_matmuls):
         merged, mapping = _merged(*pair)
         parents[merged] = parents[pair[0]] + parents[pair[1]]
         outer = tuple(merged if axis == pair[1] else axis for axis in draft.outer if axis != pair[0])
@@ -39,15 +39,24 @@ def _alike(stage: Stage, high: Axis, low: Axis) -> bool:
     return (high in stage.reduced) == (low in stage.reduced)
 
 
-def _may_merge(draft: Draft, high: Axis, low: Axis) -> bool:
-    """A matmul's rows, and its columns, merge even if that leaves a division in its epilogue."""
-    if not all(_alike(stage, high, low) for stage in draft.stages):
-        return False
-    operands = [load for stage in draft.contractions for load in stage.operands]
-    if any(low not in load.axes for load in operands) and _adjacent((load.offset for load in operands), high, low):
-        # Operands in scratch do not show the tiled axes yet, so they alone prove nothing.
-        return any(low in load.axes for load in operands) or low in draft.contractions[0].columns
+def _pair(draft: Draft, merges: Callable[[Draft, Axis, Axis], bool]) -> tuple[Axis, Axis] | None:
+    pairs = ((high, low) for high, low in permutations(draft.outer, 2) if all(_alike(s, high, low) for s in draft.stages))
+    return next((pair for pair in pairs if merges(draft, *pair)), None)
+
+
+def _merges_cleanly(draft: Draft, high: Axis, low: Axis) -> bool:
     return all(_adjacent(stage.indices, high, low) for stage in draft.stages)
+
+
+def _merges_in_matmuls(draft: Draft, high: Axis, low: Axis) -> bool:
+    """A matmul's rows, and its columns, merge even if that leaves a division in its prologue or epilogue."""
+    operands = [load for stage in draft.contractions for load in stage.operands]
+    if not (any(low not in load.axes for load in operands) and _adjacent((x.offset for x in operands), high, low)):
+        return False
+    if any(low in load.axes for load in operands) or low in draft.contractions[0].columns:
+        return True
+    # Operands in scratch do not show the tiled axes yet. Any order would be right; that of the results is best.
+    return _adjacent((stage.offset for stage in draft.stages), high, low)
 
 
 def _merge_inner(draft: Draft, stage: Stage) -> Stage:
