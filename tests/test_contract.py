@@ -199,8 +199,9 @@ def test_dot_instructions_assemble_and_no_vector_is_spilled(compiler, tmp_path):
     subprocess.run([*command, "-c", "unit.c", "-o", "unit.o"], cwd=tmp_path, check=True)
     listing = subprocess.run(["objdump", "-d", tmp_path / "unit.o"], capture_output=True, text=True, check=True).stdout
     tiles = [function for function in listing.split("\n\n") if re.match(r"\w+ <(stack|flat)_", function)]
+    on_stack = re.compile(r"\(%rsp\)|-0x\w+\(%rbp\)")
     assert tiles and all("vdpbf16ps" in tile for tile in tiles)
-    assert not [line for tile in tiles for line in tile.splitlines() if "%zmm" in line and "(%rsp)" in line]
+    assert not [line for tile in tiles for line in tile.splitlines() if "%zmm" in line and on_stack.search(line)]
 
 
 @pytest.mark.parametrize(
