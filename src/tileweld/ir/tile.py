@@ -84,6 +84,7 @@ class Sweep:
     reduced: tuple[Axis, ...] = ()
     lane: Axis | None = None  # the axis that vectors lie along
     block: Axis | None = None  # an axis to take four steps at a time, so that strided accesses become transposes
+    prefetches: tuple[tuple[Buffer, Size], ...] = ()  # elements that will be wanted soon; they need not exist
 
     @cached_property
     def values(self) -> list[Value]:

@@ -23,6 +23,7 @@ LONG = 8192  # elements; from here on, one row is worth dividing among cores
 _MOST_STAGES, _MOST_VALUES = 96, 1500  # in a cluster; the time of a C compiler grows faster than a function
 _WORTHWHILE_SHARE = 8  # a cluster gives up an axis only to save traffic of at least 1/8 of its own size
 _SIBLINGS_TRIED = 4
+_SMALL_WINDOW = 64
 
 
 @dataclass(eq=False)
@@ -112,7 +113,7 @@ class Clustering:
     def __init__(self, stages: Sequence[Stage], target: Target, merge: bool = True, keep_long_axes: bool = False):
         self.stages, self.target, self.keep_long_axes = stages, target, keep_long_axes
         self.refusals: dict[tuple[int, int], str] = {}  # between the clusters of two stages
-        self._work = [typical(volume(s.axes if s.is_contraction else s.axes + s.reduced)) for s in stages]
+        self._work = list(map(_elements, stages))
         self.home: dict[int, Cluster] = {}
         writers: dict[Buffer, list[int]] = defaultdict(list)
         users: dict[Buffer, list[int]] = defaultdict(list)
@@ -193,12 +194,16 @@ class Clustering:
             pairs = pairs if legal(pairs) else []
         if not pairs and (self.contractions(cluster) or is_long(a.outer) or is_long(b.outer)):
             return "they share no axis to tile over: one needs the whole of the other's result, or reads it shifted"
+        # A row that is reduced and then read again is worth a tile of its own even if only the outer cache holds it.
+        reduces = any(self.stages[number].reduced and not self.stages[number].is_contraction for number in members)
         for side, kept in (a, [p for p, _ in pairs]), (b, [q for _, q in pairs]):
             lost = [shared for shared in side.outer if shared not in kept]
             # Parts of a concat gain from sharing a tile only if they are narrow enough to share cache lines.
             if all(buffer in a.writes for buffer in common) and not passed and is_long(lost):
                 return "they fill different parts of one tensor"
-            if reason := self._why_not_lose(side, lost, max(map(saving, common)), side is b and self._expands(a)):
+            if reason := self._why_not_lose(
+                side, lost, max(map(saving, common)), side is b and self._expands(a), reduces
+            ):
                 return reason
         cluster.outer = [p | q for p, q in pairs]
         if len({self._tiled_columns(cluster, number) for number in self.contractions(cluster)}) > 1:
@@ -231,7 +236,7 @@ class Clustering:
                 pairs.append((shared, match[0]))
         return pairs
 
-    def _why_not_lose(self, side: Cluster, lost: list[Shared], saving: int, expands: bool) -> str | None:
+    def _why_not_lose(self, side: Cluster, lost: list[Shared], saving: int, expands: bool, reduces: bool) -> str | None:
         """A lost axis is no longer tiled: each tile holds the whole of it.
 
         If the other side `expands` its input, as windows do, its result is too large to send through memory.
@@ -249,9 +254,19 @@ class Clustering:
             large = weights.buffer.role is Role.PANELS and size > self.target.fast_memory_bytes // 2
             if large and (self.keep_long_axes or not expands):
                 return f"each tile of rows would read all {size} bytes of the matmul's weights; tiles of columns do not"
-        if not all(map(self.reducers, lost)) and saving * _WORTHWHILE_SHARE < self.work(side):
+        kept = [shared for shared in lost if not self.reducers(shared)]
+        if kept and saving * _WORTHWHILE_SHARE < self.work(side):
             return "too little passes between them to be worth giving up a tiled axis"
+        least = 4 * interval(volume(next(iter(shared.values())) for shared in kept))[0]
+        if least > self.target.fast_memory_bytes and not reduces:
+            return f"the smallest tile would take {least:.0f} bytes, more than the cache holds"
         return None
+
+
+def _elements(stage: Stage) -> int:
+    """A matmul and a small window read each element many times, but from the cache."""
+    window = isinstance(taps := volume(stage.reduced), int) and taps <= _SMALL_WINDOW and len(stage.reduced) > 1
+    return typical(volume(stage.axes if stage.is_contraction or window else stage.axes + stage.reduced))
 
 
 @lru_cache(maxsize=1 << 12)

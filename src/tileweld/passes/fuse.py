@@ -72,8 +72,8 @@ def _join_phases(clustering: Clustering, home: dict[int, Cluster]) -> None:
     first_writers: dict[Buffer, int] = {}
     for number, stage in enumerate(clustering.stages):
         a, b = home[first_writers.setdefault(stage.buffer, number)], home[number]
-        apart = a is b or clustering.contractions(a) or clustering.contractions(b)
-        if not (apart or has_detour(a, b) or has_detour(b, a)):
+        multiplies = clustering.contractions(a) or clustering.contractions(b)
+        if not (a is b or multiplies or has_detour(a, b) or has_detour(b, a)):
             join(a, b)
     for number in (cluster.members[0] for cluster in reversed(clustering.clusters)):
         source = home[number]

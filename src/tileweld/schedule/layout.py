@@ -14,10 +14,12 @@ from ..ir.tile import Contract, Partial, Phase, Store, Sweep, TileLoop
 from ..ir.values import Buffer, Load, Role, Value
 from .hoist import hoist
 from .jam import Step
+from .prefetch import with_prefetches
 from .vectorize import Lanes, at
 
 LINE = 64  # bytes. Scratch rows, and tiles along a vector axis, start on a cache line where they can.
 _BLOCK = 4
+_ENOUGH_ROWS = 12
 
 
 def lay_out(steps: list[Step], lanes: Lanes, sizes: tuple[Symbol, ...], buffers: tuple[Buffer, ...]) -> Phase:
@@ -29,6 +31,7 @@ def lay_out(steps: list[Step], lanes: Lanes, sizes: tuple[Symbol, ...], buffers:
             placed += hoist(placer.sweep(step), tuple(loops.values()), placer.row, f"hoisted{len(placed)}_")
         else:
             placed.append(placer.contract(step))
+    placed = with_prefetches(placed, tuple(loops.values()))
     scratch, scratch_bytes = _allocate(placed, lanes.target.lanes)
     partials = {partial.buffer.name: partial for partial in placer.partials}
     parameters = tuple(partials[b.name].buffer if b.name in partials else b for b in buffers)
@@ -36,9 +39,11 @@ def lay_out(steps: list[Step], lanes: Lanes, sizes: tuple[Symbol, ...], buffers:
 
 
 def _rows(stage: Stage) -> Axis | None:
+    """The fastest axis that is long enough. A slower one may be a batch of one."""
     a, b = stage.operands
     free = [axis for axis in stage.axes if axis not in stage.columns and axis not in b.axes]
-    return max((x for x in free if stride(a.offset, x) is not None), key=lambda x: typical(x.extent), default=None)
+    even = [axis for axis in reversed(free) if stride(a.offset, axis) is not None]
+    return max(even, key=lambda axis: min(typical(axis.extent), _ENOUGH_ROWS), default=None)
 
 
 def _tile_loop(position: int, axis: Axis, steps: list[Step], lanes: Lanes) -> TileLoop:

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import permutations
 
-from ..ir.sizes import Axis, Size, stride
+from ..ir.sizes import Axis, Size, stride, total
 from ..ir.stages import Stage, typical, volume
 from ..ir.values import Buffer
 from .draft import Draft, with_scratch
 
 TINY, SHORT = 4, 16  # extents: always unrolled, and unrolled where that makes accesses contiguous
+_LONG_ROWS, _CACHED_WEIGHTS = 24, 1 << 15
 
 
 def merge_axes(draft: Draft) -> tuple[Draft, dict[Axis, tuple[Axis, ...]]]:
@@ -40,7 +41,9 @@ def _alike(stage: Stage, high: Axis, low: Axis) -> bool:
 
 
 def _pair(draft: Draft, merges: Callable[[Draft, Axis, Axis], bool]) -> tuple[Axis, Axis] | None:
-    pairs = ((high, low) for high, low in permutations(draft.outer, 2) if all(_alike(s, high, low) for s in draft.stages))
+    pairs = (
+        (high, low) for high, low in permutations(draft.outer, 2) if all(_alike(s, high, low) for s in draft.stages)
+    )
     return next((pair for pair in pairs if merges(draft, *pair)), None)
 
 
@@ -53,7 +56,13 @@ def _merges_in_matmuls(draft: Draft, high: Axis, low: Axis) -> bool:
     operands = [load for stage in draft.contractions for load in stage.operands]
     if not (any(low not in load.axes for load in operands) and _adjacent((x.offset for x in operands), high, low)):
         return False
-    if any(low in load.axes for load in operands) or low in draft.contractions[0].columns:
+    if low in draft.contractions[0].columns:
+        return True
+    # Rows that are long already need not pay for the division, while the weights stay in the cache between them.
+    weights = typical(total(stage.operands[1].buffer.size for stage in draft.contractions))
+    if isinstance(low.extent, int) and low.extent >= _LONG_ROWS and weights <= _CACHED_WEIGHTS:
+        return False
+    if any(low in load.axes for load in operands):
         return True
     # Operands in scratch do not show the tiled axes yet. Any order would be right; that of the results is best.
     return _adjacent((stage.offset for stage in draft.stages), high, low)

@@ -18,6 +18,7 @@ from .merge_axes import SHORT, TINY
 
 _MOST_UNROLLED_VALUES = 600  # in one sweep
 _ROW_COST, _FOLD_COST, _TAIL_COST = 4, 16, 4  # in simple vector instructions
+_TYPICAL_ELEMENTS = 1 << 17
 _TYPICAL_ROW = 200  # of a symbolic axis; short enough that a row's overheads count
 
 
@@ -60,7 +61,7 @@ class Lanes:
             if not (store.reduction and lane in sweep.reduced):
                 share = typical(volume(sweep.reduced)) if store.reduction else 1
                 body += 1.5 * self.access_cost(sweep, store.buffer, store.offset, lane) / max(share, 1)
-        length = lane.extent if isinstance(lane.extent, int) else min(typical(lane.extent), _TYPICAL_ROW)
+        length = _likely_length(lane, sweep)
         row = math.ceil(length / width) * body + _ROW_COST + _TAIL_COST * bool(length % width) * len(sweep.stores)
         if lane in sweep.reduced:
             row += _FOLD_COST * len(sweep.stores) * typical(lane.extent) / max(typical(volume(sweep.reduced)), 1)
@@ -80,6 +81,14 @@ def vectorize(steps: list[Step], outer: tuple[Axis, ...], target: Target) -> tup
     )
     steps = [_unrolled(replace(s, lane=lanes.best(s)[1]), lanes) if isinstance(s, Sweep) else s for s in steps]
     return [_ordered(step, lanes) if isinstance(step, Sweep) else step for step in jam(steps)], lanes
+
+
+def _likely_length(lane: Axis, sweep: Sweep) -> int:
+    """The more that is known to stand beside a symbolic axis, the likelier it is to be a batch of one or two."""
+    if isinstance(lane.extent, int):
+        return lane.extent
+    beside = math.prod(axis.extent for axis in sweep.axes if isinstance(axis.extent, int))
+    return min(typical(lane.extent), _TYPICAL_ROW, max(_TYPICAL_ELEMENTS // beside, 2))
 
 
 def _unit_axis(sweep: Sweep, offset: Size) -> Axis | None:
@@ -118,7 +127,11 @@ def _unrolled(sweep: Sweep, lanes: Lanes) -> Sweep:
         if reduction := store.reduction:
             value = reduce(lambda a, b, op=reduction.combine: values.compute(op, a, b), terms)  # type: ignore[misc]
         stores.append(Store(store.buffer, offset, value, reduction if reduced else None))
-    return replace(sweep, axes=tuple(a for a in sweep.axes if a not in chosen), stores=tuple(stores), reduced=reduced)
+    # The axes that are left get the names that a sweep over them alone has, so that the two can be jammed.
+    inner = sorted(set(sweep.axes) - {*chosen, *lanes.outer}, key=lambda axis: axis.name)
+    names = {axis: axis for axis in lanes.outer} | {a: Axis(f"j{n}", a.extent) for n, a in enumerate(inner)}
+    axes = tuple(names[axis] for axis in sweep.axes if axis not in chosen)
+    return at(Sweep(axes, tuple(stores), tuple(names[axis] for axis in reduced), names[sweep.lane]), {**names})
 
 
 def at(sweep: Sweep, mapping: dict[Axis, Size]) -> Sweep:

@@ -216,6 +216,8 @@ class Body:
 
     def store_all(self) -> None:
         """The sweep's stores that reduce nothing."""
+        for buffer, offset in self.sweep.prefetches if self.count is None else ():
+            self.out(f"tw_prefetch({buffer}, {integer(offset)});")
         stores = {(store.buffer, store.offset): store for store in self.sweep.stores if not store.reduction}
         grouped = records(stores, self.sweep.lane, reading=False) if self.sweep.lane and self.count is None else {}
         done: set[Record] = set()

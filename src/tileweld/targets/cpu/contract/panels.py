@@ -22,8 +22,9 @@ def narrowest_storage(b: NDArray[Any]) -> DType:
     """A 16-bit type that holds every element of `b` exactly, or else float32."""
     if (own := DType.of(b.dtype)) in (DType.BF16, DType.F16):
         return own
-    # Trained float32 weights fail within their first few elements, which saves converting the rest.
-    sample = b.flat[:_SAMPLE]
+    # Trained float32 weights fail within a few elements, which saves converting the rest. Not always the first
+    # few: a table's rows for unused tokens may be as they were initialised.
+    sample = b.flat[:: max(b.size // _SAMPLE, 1)]
     return next((short for short in (DType.BF16, DType.F16) if _holds(short, sample) and _holds(short, b)), DType.F32)
 
 

@@ -22,6 +22,9 @@ static inline vi64 tw_check(vi64 index, int64_t extent, vbool active, const tw_j
     return zero;
 }
 
+/* Into L2. The element may lie outside its buffer, so its address is no pointer. */
+#define tw_prefetch(p, offset) __builtin_prefetch((const void *)((uintptr_t)(p) + (offset) * sizeof *(p)), 0, 2)
+
 /* Elements from p to the start of a cache line. */
 #define tw_to_line(p) ((int64_t)(-(uintptr_t)(p) % 64 / sizeof *(p)))
 #endif
