@@ -16,7 +16,7 @@ def test_a_scatter_wraps_and_checks_its_indices_and_refuses_to_crawl() -> None:
     s.output("ScatterND", x, indices, updates)
     s.check(by_reference, {x: normal(1, 2, 5), indices: np.zeros((0, 2), np.int64), updates: normal(0, 5)})
     model = tileweld.compile(s.model())
-    with pytest.raises(tileweld.TileweldError, match="(?i)index"):
+    with pytest.raises(tileweld.TileweldError, match=r"(?i)index"):
         model.run({**s.feeds, indices: np.array([[0, 4], [1, 1]])})
     with pytest.raises(tileweld.UnsupportedError):
         model.run({x: normal(200, 200, 5), indices: np.zeros((9000, 2), np.int64), updates: normal(9000, 5)})

@@ -122,7 +122,7 @@ def _resize(op: Operation) -> Tensor:
     if op.opset < 11:
         return _upsample(op)
     x = op.input(0)
-    axes = op.axes(op.integers("axes", None) or range(x.rank), x.rank)
+    axes = op.axes(op.integers("axes", []) or range(x.rank), x.rank)
     mode = op.choice("mode", ("nearest", "linear", "cubic"))
     coordinates = op.choice("coordinate_transformation_mode", _COORDINATES)
     rounding = op.choice("nearest_mode", list(resize.ROUNDINGS))
