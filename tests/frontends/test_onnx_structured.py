@@ -34,10 +34,16 @@ def test_views() -> None:
 def test_padding_may_be_wider_than_a_symbolic_axis() -> None:
     sketch = Sketch()
     x, fill = sketch.input(normal(2, 9), [2, "n"]), sketch.input(np.float32(7))
-    for mode in "constant", "edge", "reflect", "wrap":
+    modes = "constant", "edge", "reflect", "wrap"
+    for mode in modes:
         sketch.output("Pad", x, [1, 3, 0, 5], mode=mode)
     sketch.output("Pad", x, [2, 1], fill, [-1])
-    sketch.check(by_reference, *({**sketch.feeds, x: normal(2, n)} for n in (2, 3)))
+    model = tileweld.compile(sketch.model())
+    for value in (normal(2, n) for n in (1, 2, 3, 9)):
+        wants = [np.pad(value, [(1, 0), (3, 5)], mode) for mode in modes]
+        wants.append(np.pad(value, [(0, 0), (2, 1)], constant_values=7))
+        for name, got, want in zip(sketch.outputs, model.run({**sketch.feeds, x: value}), wants, strict=True):
+            assert_same(got, want, name, 0, 0)
 
 
 def test_indexing() -> None:
