@@ -4,6 +4,10 @@ The floor is the longer of two times. One is that of the matrix products' flops,
 Winograd), at the FMA peak. The other is that of the compulsory bytes: the inputs and the packed weights read once,
 and the outputs written once. A case that stays partly in the last cache can beat it. The limits are measured
 again in every round, in alternation with the case, since a shared machine drifts.
+
+A subgraph has two more limits. "Passes" is the time of the bytes that its schedule moves, which is more than the
+floor where a tensor has to be read again. "In cache" is the time of its instructions alone: the same kernel on one
+thread at the case's small size, which the cache holds, scaled up and divided by the threads.
 """
 
 from __future__ import annotations
@@ -25,12 +29,21 @@ def transfer_seconds(read: int, written: int, limits: Limits) -> float:
     return 2 * paired / limits.copy + (read - paired) / limits.read + (written - paired) / limits.write
 
 
+def in_cache_seconds(name: str, size: dict[str, int], seconds: float) -> float:
+    workload = WORKLOADS[name]
+    model = tileweld.compile(workload.onnx_path(name), threads=1)
+    small, large = (workload.feeds(sizes, 0) for sizes in (workload.sizes[0], size))
+    few, many = (max(array.size for array in (*feeds.values(), *model.run(feeds))) for feeds in (small, large))
+    return median_seconds(model.run, [small, small], seconds) * many / few
+
+
 def main() -> None:
     parser = parser_for(__doc__, WORKLOADS)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.25, help="for each case and round")
     args = parser.parse_args()
-    print_head("Case", "MB read", "MB written", "GFLOP", "Bound by", "Floor, ms", "Time, ms", "Over floor", "Of peak")
+    columns = "Floor, ms", "Time, ms", "Over floor", "Of peak", "Passes, ms", "In cache, ms"
+    print_head("Case", "MB read", "MB written", "GFLOP", "Bound by", *columns)
     seen: list[Limits] = []
     for name, workload in chosen(WORKLOADS, args.names).items():
         model = tileweld.compile(workload.onnx_path(name), threads=args.threads)
@@ -40,7 +53,8 @@ def main() -> None:
             read = build.panel_bytes + sum(array.nbytes for array in feeds[0].values())
             written = sum(array.nbytes for array in outputs)
             del outputs
-            flops = sum(kernel.flops for kernel in solve(build, [feeds[0][info.name].shape for info in build.inputs]))
+            kernels = solve(build, [feeds[0][info.name].shape for info in build.inputs])
+            flops, moved = sum(kernel.flops for kernel in kernels), sum(kernel.bytes for kernel in kernels)
             times = []
             for _ in range(args.rounds):
                 seen.append(measure(build.isa, build.machine, 0))
@@ -58,6 +72,8 @@ def main() -> None:
                 f"{1e3 * seconds:.2f}",
                 f"{seconds / floors[bound]:.2f}",
                 f"{floors['FMA'] / seconds:.0%}" if flops else "",
+                "" if flops else f"{1e3 * transfer_seconds(max(int(moved) - written, 0), written, limits):.2f}",
+                "" if flops else f"{1e3 * in_cache_seconds(name, size, args.seconds) / build.machine.threads:.2f}",
             )
     print(f"\nMedian limits of {build.isa.name} on {build.machine.threads} threads: {typical(seen)}")
 

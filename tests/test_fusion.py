@@ -91,6 +91,14 @@ def test_sibling_matmuls_and_their_epilogue_are_one_kernel():
     assert len(s.check([apply(s, "Mul", apply(s, "Tanh", gate), up)], dict(n=2, m=7), dict(n=1, m=1)).kernels) == 1
 
 
+def test_rows_that_number_a_difference_of_two_sizes():
+    s = Sketch()
+    x, past = s.input(("b", "total", 32), F32, normal), s.input(("past",))
+    operands = [s.op("Shape", [past], np.shape, dtype=np.int64), s.constant([2**62]), s.constant([1])]
+    rest = s.op("Slice", [x, *operands], lambda v, start, *_: v[:, start[0] :])
+    s.check([apply(s, "Tanh", matmul(s, rest, 32, 48))], dict(b=2, total=8, past=5), dict(b=1, total=3, past=3))
+
+
 def test_equal_layers_share_their_code():
     def distinct(layers):
         s = Sketch()

@@ -18,7 +18,8 @@ _TYPICAL_SIZE = 1000  # stands for a symbol wherever a choice has to be made bef
 @lru_cache(maxsize=1 << 14)
 def typical(size: Size) -> int:
     """A guess at a size. It may steer a choice between correct programs, and nothing else."""
-    return evaluate(size, lambda s: max(s.low, min(s.high, _TYPICAL_SIZE)) if isinstance(s, Symbol) else 0)
+    guess = evaluate(size, lambda s: max(s.low, min(s.high, _TYPICAL_SIZE)) if isinstance(s, Symbol) else 0)
+    return guess or (0 if size == 0 else _TYPICAL_SIZE)  # a difference of two symbols is seldom 0
 
 
 def volume(axes: Iterable[Axis]) -> Size:

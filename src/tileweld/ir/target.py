@@ -35,7 +35,7 @@ class Target:
     name: str
     lanes: int  # float32 elements in a vector
     fast_memory_bytes: int  # that one core can count on for a tile; the solver knows the real figure at launch
-    shuffles: bool  # values live in registers, so small axes may be unrolled and transposed there
+    shuffles: bool  # values live in registers, so small axes may be unrolled and transposed there; memory is cached
     matrix_unit: MatrixUnit | None
     supports: Mapping[type, Support] = field(default_factory=dict)  # by kind of node; the others accept any layout
     conversions: frozenset[tuple[Layout, Layout]] = frozenset()

@@ -194,7 +194,24 @@ def compute(op: ops.Op, *inputs: Value) -> Value:
     dtype = DType.BOOL if op.predicate else inputs[-1].dtype
     if op is ops.SELECT and isinstance(inputs[0], Literal):
         return inputs[1] if inputs[0].value else inputs[2]
-    return _map(op, dtype, inputs)
+    return _on_indices(op, inputs) or _map(op, dtype, inputs)
+
+
+def _on_indices(op: ops.Op, inputs: tuple[Value, ...]) -> Value | None:
+    """Sums and comparisons of iotas, as in a causal mask, are index arithmetic and need no 64-bit lanes."""
+    sizes: list[Size] = [x.value for x in inputs if isinstance(x, Index)]
+    if not sizes or len(inputs) != 2 or inputs[0].dtype is not DType.I64:
+        return None
+    for position, x in enumerate(inputs):
+        if isinstance(x, Literal) and abs(x.value) < 2**32:
+            sizes.insert(position, int(x.value))
+    if len(sizes) != 2:
+        return None
+    a, b = sizes
+    if op in (ops.ADD, ops.SUB):
+        return index(DType.I64, a + b if op is ops.ADD else a - b)
+    conditions = {ops.LT: [b - a - 1], ops.LE: [b - a], ops.EQ: [b - a, a - b]}.get(op)
+    return holds(conditions) if conditions else None
 
 
 def cast(value: Value, dtype: DType) -> Value:

@@ -257,9 +257,9 @@ class Clustering:
         kept = [shared for shared in lost if not self.reducers(shared)]
         if kept and saving * _WORTHWHILE_SHARE < self.work(side):
             return "too little passes between them to be worth giving up a tiled axis"
-        least = 4 * interval(volume(next(iter(shared.values())) for shared in kept))[0]
+        least = 4 * typical(volume(next(iter(shared.values())) for shared in kept))
         if least > self.target.fast_memory_bytes and not reduces:
-            return f"the smallest tile would take {least:.0f} bytes, more than the cache holds"
+            return f"the smallest tile would take about {least} bytes, more than the cache holds"
         return None
 
 

@@ -23,7 +23,12 @@ def within_tile(size: Size, offset: Size, tiled: tuple[tuple[Axis, Size], ...]) 
     inner: Size = 0
     count: Size = 1
     unit: Size = 1  # the stride of what is left of the offset
-    for axis, step in sorted(tiled, key=lambda pair: abs(typical(pair[1]))):
+
+    def significance(pair: tuple[Axis, Size]) -> tuple[int, int]:
+        """By what divides the stride: a guess at max(0, total - past) is 0, which would put its digit first."""
+        return sum(exact_quotient(pair[1], step) is not None for _, step in tiled), abs(typical(pair[1]))
+
+    for axis, step in sorted(tiled, key=significance):
         if (gap := exact_quotient(step, unit)) is None or gap == 0:
             return None
         rest, low = split_multiples(rest, gap * axis.extent)

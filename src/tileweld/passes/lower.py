@@ -325,6 +325,8 @@ class _Lowering:
         if not panels:
             self.prepare(right, lambda load: all(stride(load.offset, a) is not None for a in _loops(right.shape)[-2:]))
         self.prepare(left, lambda load: stride(load.offset, _loops(left.shape)[-1]) == 1)
+        for operand in () if panels else (left, right):
+            self.compact(operand)
         a, b = operands()
         result = self.reduce(
             node, ops.SUM, self.inlined(node, values.compute(ops.MUL, a, panels or b)), (k,), (column,)
@@ -342,3 +344,20 @@ class _Lowering:
         if load is None or not suits(load):
             term, loops = self.terms[operand], _loops(operand.shape)
             self.terms[operand] = _Term(self.stage(term, tuple(a for a in loops if a in {*term.value.axes, loops[-1]})))
+
+    def compact(self, operand: Node) -> None:
+        """Gives each matrix of a batch its own stretch of memory, where an epilogue can write it so for nothing.
+
+        Attention's heads are interleaved, and short rows far apart are what prefetchers miss.
+        """
+        load, loops = _plain_load(self.terms[operand].value), _loops(operand.shape)
+        writer = next((stage for stage in reversed(self.stages) if load and stage.buffer == load.buffer), None)
+        if not load or not writer or len(loops) < 3 or load.buffer.role is not Role.TEMPORARY:
+            return
+        slow, fast = sorted(loops[-2:], key=lambda loop: stride(load.offset, loop) == 1)
+        whole_vectors = isinstance(fast.extent, int) and fast.extent % self.target.lanes == 0
+        apart = stride(load.offset, fast) == 1 and stride(load.offset, slow) != fast.extent
+        once = load.axes == set(loops) and volume(loops) == load.buffer.size
+        epilogue = writer.is_contraction or any(x.buffer in self.products for x in writer.loads)
+        if whole_vectors and apart and once and epilogue:
+            self.terms[operand] = _Term(self.stage(self.terms[operand], (*loops[:-2], slow, fast)))

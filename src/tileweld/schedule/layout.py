@@ -31,7 +31,8 @@ def lay_out(steps: list[Step], lanes: Lanes, sizes: tuple[Symbol, ...], buffers:
             placed += hoist(placer.sweep(step), tuple(loops.values()), placer.row, f"hoisted{len(placed)}_")
         else:
             placed.append(placer.contract(step))
-    placed = with_prefetches(placed, tuple(loops.values()))
+    if lanes.target.shuffles:
+        placed = with_prefetches(placed, tuple(loops.values()))
     scratch, scratch_bytes = _allocate(placed, lanes.target.lanes)
     partials = {partial.buffer.name: partial for partial in placer.partials}
     parameters = tuple(partials[b.name].buffer if b.name in partials else b for b in buffers)
@@ -122,6 +123,7 @@ class _Placer:
     def contract(self, stage: Stage) -> Contract:
         a, b = (self.value(values.reindex(load, self.moved)) for load in stage.operands)
         assert isinstance(a, Load) and isinstance(b, Load)
+        assert stage.buffer.role is Role.SCRATCH, "a contraction's result has to be in scratch"
         (columns,), (depth,) = stage.columns, stage.reduced
         free = [self.axis(axis) for axis in stage.axes if axis != columns]
         usable = [axis for axis in free if axis not in b.axes and stride(a.offset, axis) is not None]

@@ -77,6 +77,8 @@ def _costs(phase: Phase, target: Target) -> Costs:
     visits: Counter[tuple[Buffer, Size]] = Counter()
     repeated: set[tuple[Buffer, Size]] = set()
     for step in phase.steps:
+        if not step.written:
+            continue
         if isinstance(step, Sweep):
             pipes["vector"] += _instructions(step, target.lanes)
             accesses = [*((x.buffer, x.offset) for x in step.loads), *((x.buffer, x.offset) for x in step.stores)]
@@ -91,7 +93,9 @@ def _costs(phase: Phase, target: Target) -> Costs:
             (b, offset - constant_term(offset)) for b, offset in accesses if b.role is not Role.SCRATCH
         ):
             visits[key] += 1
-            if isinstance(step, Sweep) and not leaves(key[1]) >= set(step.axes) and key[0].role is not Role.OUTPUT:
+            if isinstance(step, Sweep) and (
+                step.block or not (leaves(key[1]) >= set(step.axes) or key[0].role is Role.OUTPUT)
+            ):
                 repeated.add(key)
         if isinstance(step, Contract) and step.a.buffer.role is not Role.SCRATCH:
             repeated.add((step.a.buffer, step.a.offset - constant_term(step.a.offset)))

@@ -1,22 +1,63 @@
-"""Keeps memory busy while a tile is worked on in the cache, by asking for the next tile's input meanwhile."""
+"""Asks for memory ahead of time, where the hardware would not: the next tile's, a transpose's, the next rows'."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from ..ir.sizes import Size, constant_term, leaves, stride, substitute
+from ..ir.stages import typical
 from ..ir.tile import Contract, Sweep, TileLoop
 from ..ir.values import Buffer, Role
 
+ROW_BLOCK = 8  # a reduction down columns takes this many rows at a time
+
 
 def with_prefetches(steps: list[Sweep | Contract], loops: tuple[TileLoop, ...]) -> list[Sweep | Contract]:
-    """The requests go in the busiest later sweep over the same elements, which spreads them evenly through it."""
+    return [
+        new for step in _across_tiles(steps, loops) for new in (_within(step) if isinstance(step, Sweep) else [step])
+    ]
+
+
+def _within(sweep: Sweep) -> list[Sweep]:
+    """For orders of access that the hardware cannot follow."""
+    far = dict.fromkeys(
+        (load.buffer, load.offset - constant_term(load.offset))
+        for load in sweep.loads
+        if load.buffer.role is Role.INPUT and not load.via and leaves(load.offset) >= set(sweep.axes)
+    )
+    if sweep.block:
+        # A transpose takes a few bytes from each of many rows. A sweep before it asks for the rows one by one.
+        far |= dict.fromkeys(
+            (s.buffer, s.offset)
+            for s in sweep.stores
+            if s.buffer.role is Role.OUTPUT and sweep.lane and stride(s.offset, sweep.lane) != 1
+        )
+        ahead = []
+        for buffer, offset in far:
+            steps = {axis: abs(typical(stride(offset, axis) or 0)) for axis in sweep.axes}
+            axes = sorted(steps, key=steps.__getitem__, reverse=True)
+            if stride(offset, axes[-1]) == 1:
+                ahead.append(Sweep(tuple(axes), (), lane=axes[-1], prefetches=((buffer, offset),)))
+        return [*ahead, sweep]
+    rows = [axis for axis in sweep.axes if axis in sweep.reduced]
+    if rows and sweep.lane not in sweep.reduced and typical(rows[-1].extent) > 2 * ROW_BLOCK:
+        ahead_of_rows = tuple((buffer, substitute(offset, {rows[-1]: rows[-1] + ROW_BLOCK})) for buffer, offset in far)
+        return [replace(sweep, prefetches=sweep.prefetches + ahead_of_rows)]
+    return [sweep]
+
+
+def _across_tiles(steps: list[Sweep | Contract], loops: tuple[TileLoop, ...]) -> list[Sweep | Contract]:
+    """The requests go in the busiest other sweep over the same elements, which spreads them evenly through it."""
     sweeps = [step for step in steps if isinstance(step, Sweep)]
     if not loops or len(sweeps) < len(steps):
         return steps
     tile = loops[-1].number
     seen: set[tuple[Buffer, Size]] = set()
     wanted: dict[int, list[tuple[Buffer, Size]]] = {}
+
+    def busiest(positions: list[int]) -> int:
+        return max(positions, key=lambda n: sum(value.cost for value in sweeps[n].values))
+
     for position, sweep in enumerate(sweeps):
         later = [n for n in range(position + 1, len(sweeps)) if _alike(sweep, sweeps[n])]
         for load in sweep.loads:
@@ -29,9 +70,19 @@ def with_prefetches(steps: list[Sweep | Contract], loops: tuple[TileLoop, ...]) 
                 and not load.via
                 and (load.buffer, offset) not in seen
             ):
-                host = max(later, key=lambda n: sum(value.cost for value in sweeps[n].values))
-                wanted.setdefault(host, []).append((load.buffer, substitute(offset, {tile: tile + 1})))
+                wanted.setdefault(busiest(later), []).append((load.buffer, substitute(offset, {tile: tile + 1})))
             seen.add((load.buffer, offset))
+        # A store has to read its line first, unless it is streamed.
+        earlier = [n for n in range(position) if _alike(sweep, sweeps[n])]
+        for store in sweep.stores:
+            if (
+                earlier
+                and store.buffer.role is Role.OUTPUT
+                and sweep.lane
+                and not store.reduction
+                and stride(store.offset, sweep.lane) == 1
+            ):
+                wanted.setdefault(busiest(earlier), []).append((store.buffer, store.offset))
     return [replace(sweep, prefetches=tuple(wanted.get(position, ()))) for position, sweep in enumerate(sweeps)]
 
 

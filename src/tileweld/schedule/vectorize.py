@@ -18,6 +18,7 @@ from .merge_axes import SHORT, TINY
 
 _MOST_UNROLLED_VALUES = 600  # in one sweep
 _ROW_COST, _FOLD_COST, _TAIL_COST = 4, 16, 4  # in simple vector instructions
+_MOST_TAPS = 8
 _TYPICAL_ELEMENTS = 1 << 17
 _TYPICAL_ROW = 200  # of a symbolic axis; short enough that a row's overheads count
 
@@ -107,16 +108,19 @@ def _unrolled(sweep: Sweep, lanes: Lanes) -> Sweep:
     strided = [offset for offset in _far_offsets(sweep) if stride(offset, sweep.lane) not in (0, 1, -1)]
     contiguous = {_unit_axis(sweep, offset) for offset in strided}
     chosen: dict[Axis, range] = {}
-    for axis in sorted(sweep.axes, key=lambda axis: axis not in contiguous):
+    for axis in sorted(reversed(sweep.axes), key=lambda axis: axis not in contiguous):
         if isinstance(axis.extent, int) and axis != sweep.lane and axis not in lanes.outer:
             copies = axis.extent * math.prod(map(len, chosen.values()))
             fits = copies <= SHORT and copies * len(sweep.values) <= _MOST_UNROLLED_VALUES
-            if fits and (axis.extent <= TINY or axis in contiguous):
+            # A sum over taps is one chain of additions unless a row of them is added up apart.
+            taps = axis.extent <= _MOST_TAPS and axis in sweep.reduced and sweep.lane not in sweep.reduced
+            if fits and (axis.extent <= TINY or axis in contiguous or taps):
                 chosen[axis] = range(axis.extent)
     if not chosen:
         return sweep
     reduced = tuple(axis for axis in sweep.reduced if axis not in chosen)
     parts: dict[tuple[int, Size], list[values.Value]] = {}
+    chosen = dict(reversed(chosen.items()))
     for point in itertools.product(*chosen.values()):
         for number, store in enumerate(at(sweep, dict(zip(chosen, point, strict=True))).stores):
             parts.setdefault((number, store.offset), []).append(store.value)

@@ -217,7 +217,9 @@ class Body:
     def store_all(self) -> None:
         """The sweep's stores that reduce nothing."""
         for buffer, offset in self.sweep.prefetches if self.count is None else ():
-            self.out(f"tw_prefetch({buffer}, {integer(offset)});")
+            self.out(
+                f"{'if (!stream) ' if buffer.role is Role.OUTPUT else ''}tw_prefetch({buffer}, {integer(offset)});"
+            )
         stores = {(store.buffer, store.offset): store for store in self.sweep.stores if not store.reduction}
         grouped = records(stores, self.sweep.lane, reading=False) if self.sweep.lane and self.count is None else {}
         done: set[Record] = set()
@@ -246,9 +248,10 @@ class Body:
             self.out(f"tw_{kind} {name}[TW_LANES];", f"tw_store_{kind}({name}, {text});")
             with self.out.block(f"for (int lane = 0; lane < {self.count or 'TW_LANES'}; lane++)"):
                 self.out(f"{store.buffer}[{integer(store.offset, self._in_lane())}] = {name}[lane];")
+        elif step == 0:
+            self.out(f"tw_store_part_{kind}({pointer}, {text}, 1);")
         elif step != 1:
-            count = "1" if step == 0 else self.count or "TW_LANES"
-            self.out(f"tw_store_strided_{kind}({pointer}, {integer(step)}, {text}, {count});")
+            self.out(f"tw_store_strided_{kind}({pointer}, {integer(step)}, {text}, {self.count or 'TW_LANES'});")
         elif self.count and not (store.padded and self.may_pad):
             self.out(f"tw_store_part_{kind}({pointer}, {text}, {self.count});")
         elif store in self.streamed:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from ...ir.sizes import Axis, Size, exact_quotient, leaves, stride, substitute
 from ...ir.tile import Store
-from ...ir.values import Buffer, Role
+from ...ir.values import Buffer, Load, Role
 from .body import Body
 from .c_text import integer, operand
 
@@ -65,16 +65,19 @@ def lane_loop(
                 out(f"from = tw_most(from, {integer(-(first // step))});")
             elif isinstance(step, int):
                 out(f"until = tw_least(until, {integer(first // -step + 1)});")
-        if peeled:
+        if streamed:
+            # A line that takes both kinds of store is written out several times, so streams cover whole lines.
             lead = next(store for store in body.sweep.stores if store in streamed)
-            line = _LINE // lead.buffer.dtype.bytes
+            line = _LINE // 4
             out(f"const int streaming = stream && {end} >= {_SHORTEST_STREAMED_ROW};")
             with out.block("if (streaming)"):
-                out(f"head = tw_to_line({lead.buffer} + {operand(substitute(lead.offset, {lane: 0}))});")
-                out(f"from = tw_most(from, head), until = head + (until - head) / {line} * {line};")
+                if peeled:
+                    out(f"head = tw_to_line({lead.buffer} + {operand(substitute(lead.offset, {lane: 0}))});")
+                out(f"from = head + (tw_most(from - head, 0) + {line - 1}) / {line} * {line};")
+                out(f"until = head + (until - head) / {line} * {line};")
         with out.block("for (;;)"):
             with out.block(f"if ({x} >= from)"):
-                whole_vectors("until", "streaming" if peeled else "stream")
+                whole_vectors("until", "streaming")
             out(f"if ({x} >= {end}) break;")
             if peeled or exact_quotient(lane.extent, width) is None:
                 out(f"const int64_t count = tw_least(({x} < head ? head : {end}) - {x}, {width});")
@@ -96,7 +99,7 @@ def _interior(body: Body, known: set[Axis]) -> list[Size]:
     lane = body.sweep.lane
     assert lane
     varying = [value for value in body.sweep.values if lane in value.axes]
-    conditions = dict.fromkeys(c for v in varying for c in getattr(v, "where", getattr(v, "conditions", ())))
+    conditions = dict.fromkeys(c for value in varying if isinstance(value, Load) for c in value.where)
     return [
         condition
         for condition in conditions

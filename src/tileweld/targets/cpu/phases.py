@@ -78,7 +78,13 @@ def _print_task(out: Writer, name: str, phase: Phase, width: int) -> None:
                 out(*([f"rest /= {count};"] if loop.position else []))
                 out(f"const int64_t {loop.grains} = {_grains(loop, loop.start)};")
             for step in phase.steps:
-                out(comment("to " + ", ".join(dict.fromkeys(buffer.name for buffer in step.written))))
+                out(
+                    comment(
+                        f"to {names}"
+                        if (names := ", ".join(dict.fromkeys(b.name for b in step.written)))
+                        else "prefetch"
+                    )
+                )
                 if isinstance(step, Contract):
                     _print_contraction(out, step)
                 else:

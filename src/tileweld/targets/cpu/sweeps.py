@@ -12,6 +12,7 @@ from ...ir.sizes import Axis, exact_quotient, interval
 from ...ir.stages import volume
 from ...ir.tile import Store, Sweep
 from ...ir.values import Buffer
+from ...schedule.prefetch import ROW_BLOCK
 from ...schedule.vectorize import at
 from .body import Body, apply
 from .c_text import Writer, computed, converted, integer, splat
@@ -22,16 +23,17 @@ _LIGHT_BODY = 8  # instructions. Below this, one accumulator's latency would bou
 _SHORT_SUM = 4096  # elements. A longer float sum moves its accumulators into float64 as it goes.
 _ADDITIONS = 16  # to each accumulator between those moves, as in NumPy's pairwise sum
 _FEW_ROWS = 32  # a reduction across lanes this short is done in one go
-_ROW_BLOCK, _STRIP = 8, 1024  # a longer one takes this many rows at a time, over a strip of this many totals
+_STRIP = 1024  # a longer one keeps this many totals at a time
 
 
 def print_sweep(out: Writer, sweep: Sweep, width: int, may_stream: Collection[Buffer]) -> None:
     body = Body(out, sweep, width)
     kept = [axis for axis in sweep.axes if axis not in sweep.reduced and axis not in (sweep.lane, sweep.block)]
     reduced = [axis for axis in sweep.axes if axis in sweep.reduced and axis != sweep.lane]
-    with out.block():
+    # A sweep that only prefetches is a waste of time on tensors that stay in the cache.
+    with out.block("" if sweep.stores else "if (stream)"):
         if sweep.block:
-            return _blocked(body, kept, sweep.block)
+            return _blocked(body, kept, sweep.block, may_stream)
         with _loops(body, [], kept) as inside:
             if not sweep.reduced:
                 lane_loop(inside, kept, lambda b, _: b.store_all(), may_stream=may_stream)
@@ -57,7 +59,7 @@ def _loops(body: Body, bound: Sequence[Axis], axes: Sequence[Axis]) -> Iterator[
         yield body
 
 
-def _blocked(body: Body, kept: list[Axis], block: Axis) -> None:
+def _blocked(body: Body, kept: list[Axis], block: Axis, may_stream: Collection[Buffer]) -> None:
     sweep, out, name = body.sweep, body.out, block.name
     four = replace(
         sweep, stores=tuple(store for step in range(_BLOCK) for store in at(sweep, {block: block + step}).stores)
@@ -69,7 +71,7 @@ def _blocked(body: Body, kept: list[Axis], block: Axis) -> None:
             with out.block(f"for (; {name} + {step} <= {integer(block.extent)}; {name} += {step})"):
                 rows = inside.inner(sweep=variant)
                 rows.hoist([*kept, block])
-                lane_loop(rows, [*kept, block], lambda b, _: b.store_all())
+                lane_loop(rows, [*kept, block], lambda b, _: b.store_all(), may_stream=may_stream)
 
 
 class _Accumulator:
@@ -187,8 +189,8 @@ def _across_rows(body: Body, kept: list[Axis], reduced: list[Axis]) -> None:
         for a in accumulators:
             out(f"v{computed(a.total_type)} {a.total}[{vectors}];")
             out(f"for (int i = 0; strip + i * {body.width} < strip_end; i++) {a.total}[i] = {a.total_identity};")
-        blocks = f"for (int64_t block = 0; block < {rows}; block += {_ROW_BLOCK})"
+        blocks = f"for (int64_t block = 0; block < {rows}; block += {ROW_BLOCK})"
         with _loops(body.inner(), kept, outer) as inside, out.block(blocks):
-            out(f"const int64_t block_end = tw_least(block + {_ROW_BLOCK}, {rows});")
+            out(f"const int64_t block_end = tw_least(block + {ROW_BLOCK}, {rows});")
             lane_loop(inside, [*kept, *outer], emit, span)
         lane_loop(body.inner(sweep=replace(body.sweep, stores=())), kept, finish, span)

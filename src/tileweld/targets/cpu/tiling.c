@@ -27,6 +27,8 @@ static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static double larger(double a, double b) { return a > b ? a : b; }
 static double smaller(double a, double b) { return a < b ? a : b; }
 
+static double overlapped(double a, double b) { return larger(a, b) + EXPOSED * smaller(a, b); }
+
 static double far_rate(const tw_machine *machine, double footprint, int64_t threads) {
     if (footprint <= 0.5 * machine->l2 * threads) return L2_RATE;
     if (footprint <= 0.25 * machine->l3) return L3_RATE;
@@ -34,7 +36,8 @@ static double far_rate(const tw_machine *machine, double footprint, int64_t thre
 }
 
 static double near_rate(const tw_machine *machine, double bytes) {
-    return bytes <= 0.75 * machine->l1 ? L1_RATE : bytes <= 0.75 * machine->l2 ? L2_RATE : MEMORY_RATE;
+    if (bytes <= 0.75 * machine->l2) return bytes <= 0.75 * machine->l1 ? L1_RATE : L2_RATE;
+    return bytes <= 0.25 * machine->l3 / machine->threads ? L3_RATE : MEMORY_RATE;
 }
 
 /* Fills in what follows from the choice. */
@@ -56,8 +59,8 @@ static void evaluate(const problem *p, tw_tiling *t) {
     double run = loops && c.fast_memory <= p->machine->l2 ? smaller(t->counts[loops - 1], larger(share, 1)) : 1;
     double bytes = c.memory + c.kept / run;
     double far = bytes / far_rate(p->machine, c.footprint, t->threads);
-    double near = c.vector * VECTOR_CYCLES + c.matrix * MATRIX_CYCLES + c.cache / near_rate(p->machine, c.fast_memory);
-    double tile = larger(far, near) + EXPOSED * smaller(far, near) + TILE_CYCLES;
+    double computing = c.vector * VECTOR_CYCLES + c.matrix * MATRIX_CYCLES;
+    double tile = overlapped(far, overlapped(computing, c.cache / near_rate(p->machine, c.fast_memory))) + TILE_CYCLES;
     t->cycles = share * tile + (t->threads > 1 ? FORK_CYCLES + THREAD_CYCLES * t->threads + STRAGGLE * tile : 0);
     t->cycles += c.fast_memory > p->capacity ? INFEASIBLE : 0;
     t->bytes = bytes * filled, t->flops = c.flops;
@@ -136,6 +139,8 @@ void tw_solve(const tw_phase *phase, const int64_t *sizes, const tw_machine *mac
         }
         /* Ordinary stores first read the lines that they overwrite. That pays only if the result stays cached. */
         tiling->stream = smallest.written >= 0.125 * machine->l3 && smallest.footprint >= 0.375 * machine->l3;
+        /* A matmul has bandwidth to spare for that, and its result is about to be read. */
+        if (smallest.matrix > 0 && smallest.written < 0.5 * machine->l3) tiling->stream = 0;
     }
     if (tw_observer.tiled) {
         tw_observer.tiled(phase->loops, p.ranges, tiling);
