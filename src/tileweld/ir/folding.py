@@ -63,7 +63,8 @@ def _as_basic_index(node: View, source: Array, shape: tuple[int, ...]) -> Array 
         not isinstance(atom, Axis) for index in node.index for monomial in terms_of(index) for atom in monomial
     ):
         return None
-    first = source[(*(slice(constant_term(index), None) for index in node.index), ...)]
+    corner: Any = (*(slice(constant_term(index), None) for index in node.index), ...)
+    first = source[corner]
     as_bits = first.view(f"u{source.itemsize}")  # as_strided does not know bfloat16
     return np.lib.stride_tricks.as_strided(as_bits, shape, steps, writeable=False).view(source.dtype)  # type: ignore[arg-type]
 

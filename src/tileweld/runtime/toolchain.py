@@ -26,9 +26,9 @@ FLAGS = (
     "-fno-stack-protector",
     "-Wno-psabi",
 )
-# gcc 12 crashes on some kernels in its PRE pass ("definition in block does not dominate use"), which the vectoriser
-# also runs. Kernels come hoisted and vectorised, so they lose nothing. clang refuses the first flag.
-GCC_FLAGS = ("-fno-tree-pre", "-fno-tree-vectorize")
+# gcc 12's PRE pass makes invalid code of a cast splat, and then crashes (-fchecking shows it). Each of these keeps that
+# pass running. Kernels come hoisted and vectorised, so they lose nothing. clang refuses the flags.
+GCC_FLAGS = ("-fno-tree-pre", "-fno-code-hoisting", "-fno-tree-vectorize")
 
 
 class NoCompiler(TileweldError):
