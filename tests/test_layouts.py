@@ -80,7 +80,7 @@ def test_a_scale_folds_into_the_filters_only_where_no_weight_overflows_or_vanish
 
 def test_depthwise_project_and_expand_share_their_tiles():
     b = Builder()
-    x = conv(b, image(b, 16, 56), 96)
+    x = conv(b, image(b, 16, 28), 96)
     kernels = planned(b, conv(b, conv(b, b.apply(ops.MAX, conv(b, x, 96, 3, groups=96), 0), 16), 96))[2]
     steps = kernels[-1].schedules[0].launches[-1].tiled.phase.steps
     assert len(kernels) == 2

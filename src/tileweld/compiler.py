@@ -12,6 +12,7 @@ from .ir.tiling import ScheduledKernel
 from .ir.trace import Trace
 from .passes import fuse as fusion
 from .passes.assign_layouts import assign_layouts
+from .passes.cut_bands import cut_bands
 from .passes.expand_windows import expand_windows
 from .passes.fold_scales import fold_scales
 from .passes.lower import lower
@@ -30,6 +31,7 @@ GRAPH_PASSES: tuple[Callable[[Graph, Target], Graph], ...] = (
     simplify,
     fold_scales,
     assign_layouts,  # before the windows are expanded, which fixes the order of their loops
+    cut_bands,
     expand_windows,
     reciprocals,
     simplify,  # folds the conversions of constants, and composes the others with their neighbours

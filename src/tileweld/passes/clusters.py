@@ -5,13 +5,14 @@ Stages join greedily, producers first. Every refusal is kept with its reason.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TypeAlias
 
-from ..ir.sizes import Axis, Size, interval, leaves, stride
+from ..ir.sizes import Axis, Size, interval, leaves, stride, terms_of
 from ..ir.stages import Stage, typical, volume
 from ..ir.target import Target
 from ..ir.values import Buffer, Role
@@ -23,7 +24,7 @@ LONG = 8192  # elements; from here on, one row is worth dividing among cores
 _MOST_STAGES, _MOST_VALUES = 96, 1500  # in a cluster; the time of a C compiler grows faster than a function
 _WORTHWHILE_SHARE = 8  # a cluster gives up an axis only to save traffic of at least 1/8 of its own size
 _SIBLINGS_TRIED = 4
-_SMALL_WINDOW = 64
+_SMALL_WINDOW, _FEWEST_BANDS = 64, 4
 
 
 @dataclass(eq=False)
@@ -37,6 +38,16 @@ class Cluster:
 
     def accesses(self, buffer: Buffer) -> list[tuple[int, Size]]:
         return self.writes.get(buffer, []) + self.reads.get(buffer, [])
+
+
+@dataclass(frozen=True)
+class _Gain:
+    """What speaks for a join."""
+
+    elements: int  # that no longer go through memory
+    expands: bool  # the producer's result is larger than its input, as windows are
+    reduces: bool  # a row is reduced and read again, which pays even if only the outer cache holds it
+    banded: bool  # a window reads across rows, and the tiles are bands of them
 
 
 def extent(shared: Shared) -> Size:
@@ -192,23 +203,34 @@ class Clustering:
         if not legal(pairs):
             pairs = [pair for pair in pairs if legal([pair])]
             pairs = pairs if legal(pairs) else []
+        if any(_is_window(self.stages[number]) for number in b.members):
+            pairs = self._without_columns(a, pairs)
         if not pairs and (self.contractions(cluster) or is_long(a.outer) or is_long(b.outer)):
             return "they share no axis to tile over: one needs the whole of the other's result, or reads it shifted"
-        # A row that is reduced and then read again is worth a tile of its own even if only the outer cache holds it.
-        reduces = any(self.stages[number].reduced and not self.stages[number].is_contraction for number in members)
+        stages = [self.stages[number] for number in members]
+        tiles = math.prod(math.gcd(*terms_of(extent(p)).values()) for p, _ in pairs)  # at least, unless there are none
+        banded = any(map(_is_window, stages)) and tiles >= _FEWEST_BANDS and not self.keep_long_axes
+        reduces = any(stage.reduced and not stage.is_contraction for stage in stages)
         for side, kept in (a, [p for p, _ in pairs]), (b, [q for _, q in pairs]):
             lost = [shared for shared in side.outer if shared not in kept]
             # Parts of a concat gain from sharing a tile only if they are narrow enough to share cache lines.
             if all(buffer in a.writes for buffer in common) and not passed and is_long(lost):
                 return "they fill different parts of one tensor"
-            if reason := self._why_not_lose(
-                side, lost, max(map(saving, common)), side is b and self._expands(a), reduces
-            ):
+            gain = _Gain(max(map(saving, common)), side is b and self._expands(a), reduces, banded)
+            if reason := self._why_not_lose(side, lost, gain):
                 return reason
         cluster.outer = [p | q for p, q in pairs]
         if len({self._tiled_columns(cluster, number) for number in self.contractions(cluster)}) > 1:
             return "their matmuls would have to be tiled along different columns"
         return cluster
+
+    def _without_columns(self, a: Cluster, pairs: list[tuple[Shared, Shared]]) -> list[tuple[Shared, Shared]]:
+        """A matmul whose tile is a whole band of rows has to have all their columns too."""
+        lost = [shared for shared in a.outer if all(shared is not p for p, _ in pairs)]
+        if typical(volume(next(iter(shared.values())) for shared in lost)) <= _SMALL_WINDOW:
+            return pairs
+        products = self.contractions(a)
+        return [(p, q) for p, q in pairs if not any(p[number] in self.stages[number].columns for number in products)]
 
     def _expands(self, cluster: Cluster) -> bool:
         stage = self.stages[cluster.members[-1]]
@@ -236,37 +258,39 @@ class Clustering:
                 pairs.append((shared, match[0]))
         return pairs
 
-    def _why_not_lose(self, side: Cluster, lost: list[Shared], saving: int, expands: bool, reduces: bool) -> str | None:
-        """A lost axis is no longer tiled: each tile holds the whole of it.
-
-        If the other side `expands` its input, as windows do, its result is too large to send through memory.
-        """
+    def _why_not_lose(self, side: Cluster, lost: list[Shared], gain: _Gain) -> str | None:
+        """A lost axis is no longer tiled: each tile holds the whole of it."""
         if not lost:
             return None
         if self.keep_long_axes and is_long(lost) and not self.contractions(side):
             return "a long axis could no longer be divided among cores"
         for number in self.contractions(side):
             stage = self.stages[number]
-            if {shared[number] for shared in lost} != set(stage.columns):
+            whole = set(stage.axes) - {shared[number] for shared in side.outer if shared not in lost}
+            fits = 4 * interval(volume(whole))[1] <= self.target.fast_memory_bytes
+            if whole != set(stage.columns) and not (whole > set(stage.columns) and gain.banded and fits):
                 return "the matmul's tiles would have to span more than whole rows of its result"
             weights = stage.operands[1]
             size = typical(volume(stage.columns + stage.reduced)) * weights.dtype.bytes
             large = weights.buffer.role is Role.PANELS and size > self.target.fast_memory_bytes // 2
-            if large and (self.keep_long_axes or not expands):
+            if large and (self.keep_long_axes or not gain.expands):
                 return f"each tile of rows would read all {size} bytes of the matmul's weights; tiles of columns do not"
         kept = [shared for shared in lost if not self.reducers(shared)]
-        if kept and saving * _WORTHWHILE_SHARE < self.work(side):
+        if kept and gain.elements * _WORTHWHILE_SHARE < self.work(side):
             return "too little passes between them to be worth giving up a tiled axis"
         least = 4 * typical(volume(next(iter(shared.values())) for shared in kept))
-        if least > self.target.fast_memory_bytes and not reduces:
+        if least > self.target.fast_memory_bytes and not gain.reduces:
             return f"the smallest tile would take about {least} bytes, more than the cache holds"
         return None
 
 
+def _is_window(stage: Stage) -> bool:
+    return len(stage.reduced) > 1 and interval(volume(stage.reduced))[1] <= _SMALL_WINDOW
+
+
 def _elements(stage: Stage) -> int:
     """A matmul and a small window read each element many times, but from the cache."""
-    window = isinstance(taps := volume(stage.reduced), int) and taps <= _SMALL_WINDOW and len(stage.reduced) > 1
-    return typical(volume(stage.axes if stage.is_contraction or window else stage.axes + stage.reduced))
+    return typical(volume(stage.axes if stage.is_contraction or _is_window(stage) else stage.axes + stage.reduced))
 
 
 @lru_cache(maxsize=1 << 12)

@@ -38,7 +38,7 @@ def copy(x: Node) -> Node:
     return Copy(x.dtype, x.shape, (x,), x.origin)
 
 
-def _padded_view(x: Node, shape: Shape, index: Shape, like: Node, fill: float = 0) -> Node:
+def padded_view(x: Node, shape: Shape, index: Shape, like: Node, fill: float = 0) -> Node:
     sides = (side for i, size in zip(index, x.shape, strict=True) for side in (i, size - 1 - i))
     return View(x.dtype, shape, (x,), like.origin, index, tuple(side for side in sides if not proves(side)), fill)
 
@@ -51,7 +51,7 @@ def windows(x: Node, node: Windowed, fill: float = 0) -> Node:
     i = axes_of(shape)
     geometry = zip(i[first:], i[first + count :], node.strides, node.dilations, node.before, strict=False)
     space = [out * stride + tap * dilation - before for out, tap, stride, dilation, before in geometry]
-    return _padded_view(x, shape, (*i[:first], *space, *i[first + 2 * count :]), node, fill)
+    return padded_view(x, shape, (*i[:first], *space, *i[first + 2 * count :]), node, fill)
 
 
 def _over_taps(b: Builder, reduction: ops.Reduction, taps: Node, node: Windowed) -> Node:
@@ -121,4 +121,4 @@ def _with_padding(x: Node, node: Conv) -> tuple[Node, Conv]:
     )
     i = axes_of(shape)
     index = (i[0], *(position - before for position, before in zip(i[1:-1], node.before, strict=True)), i[-1])
-    return copy(_padded_view(x, shape, index, node)), replace(node, before=(0,) * len(node.window))
+    return copy(padded_view(x, shape, index, node)), replace(node, before=(0,) * len(node.window))

@@ -10,10 +10,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..ir import values
-from ..ir.sizes import Axis, Size, Symbol, stride, substitute, symbols
-from ..ir.stages import Stage, typical
+from ..ir.sizes import Axis, Size, Symbol, round_up, stride, substitute, symbols
+from ..ir.stages import Stage, typical, volume
 from ..ir.values import Buffer, Checked, Load, Role, Value
 from ..passes.clusters import Cluster, Shared, extent, local_offsets
+
+_ROW_MULTIPLE = 16  # elements; the widest vector
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ def draft(
     for buffer, writes in cluster.writes.items():
         needed = buffer in cluster.reads or stages[writes[0][0]].is_contraction
         if needed and buffer not in co_written and (found := local_offsets(buffer, cluster, outer)):
+            writer = stages[writes[0][0]]
+            tiled = [shared[writes[0][0]] for shared in outer]
+            if writer.is_contraction and writer.columns[0] not in tiled:
+                found = [_with_padded_rows(*pair, volume(writer.columns)) for pair in found]
             scratch = Buffer(f"{buffer.name}_", buffer.dtype, found[0][1], Role.SCRATCH)
             for (number, offset), (inner, _) in zip(cluster.accesses(buffer), found, strict=True):
                 local[number, buffer, offset] = scratch, inner
@@ -60,6 +66,14 @@ def draft(
         names = {shared[number]: axis for shared, axis in zip(outer, axes, strict=True)}
         result += [stage.substitute(names) for stage in _localised(stages[number], number, local, visible)]
     return Draft(tuple(result), axes)
+
+
+def _with_padded_rows(offset: Size, size: Size, width: Size) -> tuple[Size, Size]:
+    """The matrix unit writes whole vectors. `layout` pads the last row, which is usually the only one."""
+    if size == width:
+        return offset, size
+    padding = round_up(width, _ROW_MULTIPLE) - width
+    return offset + offset // width * padding, size + size // width * padding
 
 
 def _order(stages: Sequence[Stage], cluster: Cluster, shared: Shared) -> tuple[int, ...]:

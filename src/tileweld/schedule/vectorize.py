@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from ..ir import values
-from ..ir.sizes import Axis, Size, leaves, stride, substitute
+from ..ir.sizes import Axis, Size, stride, substitute
 from ..ir.stages import typical, volume
 from ..ir.target import Target
 from ..ir.tile import Store, Sweep, lane_stride
@@ -148,7 +148,7 @@ def _ordered(sweep: Sweep, lanes: Lanes) -> Sweep:
     """Puts the loops in the order of the first access that has them all, and finds the axis to block."""
     offsets = _far_offsets(sweep)
     axes = [*lanes.layout, *sorted(set(sweep.axes) - set(lanes.outer), key=lambda axis: axis.name)]
-    if (lead := next((offset for offset in offsets if leaves(offset) >= set(axes)), None)) is not None:
+    if (lead := next((offset for offset in offsets if all(stride(offset, a) for a in axes)), None)) is not None:
         axes.sort(key=lambda axis: -abs(typical(stride(lead, axis) or 0)))
     block = None
     if sweep.lane and lanes.target.shuffles and not sweep.reduced and 5 * len(sweep.values) <= _MOST_UNROLLED_VALUES:
