@@ -12,6 +12,8 @@ static const double TILE_CYCLES = 60, FORK_CYCLES = 2500, THREAD_CYCLES = 100;
 static const double EXPOSED = 0.3;
 /* Cores never run quite alike, so the last tile keeps the others waiting for about this share of its time. */
 static const double STRAGGLE = 0.1;
+static const double SHARED_LINE_CYCLES = 200;
+enum { LINE_FLOATS = 16 };
 static const double INFEASIBLE = 1e30;
 
 typedef struct problem {
@@ -62,6 +64,11 @@ static void evaluate(const problem *p, tw_tiling *t) {
     double computing = c.vector * VECTOR_CYCLES + c.matrix * MATRIX_CYCLES;
     double tile = overlapped(far, overlapped(computing, c.cache / near_rate(p->machine, c.fast_memory))) + TILE_CYCLES;
     t->cycles = share * tile + (t->threads > 1 ? FORK_CYCLES + THREAD_CYCLES * t->threads + STRAGGLE * tile : 0);
+    /* Threads that divide unaligned rows between them fight over the lines at the borders. */
+    const tw_range *last = &p->ranges[loops ? loops - 1 : 0];
+    if (t->threads > 1 && loops && last->align >= LINE_FLOATS && last->extent % LINE_FLOATS &&
+        t->counts[loops - 1] > 1 && t->tiles / t->counts[loops - 1] < t->threads)
+        t->cycles += c.written / (4.0 * last->extent) * SHARED_LINE_CYCLES;
     t->cycles += c.fast_memory > p->capacity ? INFEASIBLE : 0;
     t->bytes = bytes * filled, t->flops = c.flops;
 }
@@ -138,7 +145,7 @@ void tw_solve(const tw_phase *phase, const int64_t *sizes, const tw_machine *mac
             if (threads >= machine->threads || tiling->cycles < FORK_CYCLES) break;
         }
         /* Ordinary stores first read the lines that they overwrite. That pays only if the result stays cached. */
-        tiling->stream = smallest.written >= 0.125 * machine->l3 && smallest.footprint >= 0.375 * machine->l3;
+        tiling->stream = smallest.written >= 0.125 * machine->l3 && smallest.footprint >= machine->l3;
         /* A matmul has bandwidth to spare for that, and its result is about to be read. */
         if (smallest.matrix > 0 && smallest.written < 0.5 * machine->l3) tiling->stream = 0;
     }
