@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from .dtypes import DType
 from .layouts import Layout
 from .ops import Array, Op, Reduction
+from .order import needs_first
 from .sizes import Atom, Size, Symbol, axis, text, total
 
 Shape: TypeAlias = tuple[Size, ...]
@@ -214,13 +215,4 @@ class Graph:
 
 
 def producers_first(roots: Iterable[Node]) -> tuple[Node, ...]:
-    done: dict[Node, None] = {}
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            done[node] = None
-        elif node not in done:
-            stack.append((node, True))
-            stack.extend((operand, False) for operand in reversed(node.inputs))
-    return tuple(done)
+    return tuple(needs_first(roots, lambda node: node.inputs))

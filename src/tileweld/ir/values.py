@@ -17,6 +17,7 @@ import numpy as np
 from . import ops
 from .dtypes import HALVES, DType
 from .folding import apply, convert
+from .order import needs_first
 from .sizes import Axis, Size, leaves, proves, substitute
 
 
@@ -232,16 +233,7 @@ def widened(value: Value) -> Value:
 
 def walk(roots: Iterable[Value]) -> list[Value]:
     """Every value under the roots, once, inputs first."""
-    done: dict[Value, None] = {}
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        value, expanded = stack.pop()
-        if expanded:
-            done[value] = None
-        elif value not in done:
-            stack.append((value, True))
-            stack.extend((x, False) for x in reversed(value.inputs))
-    return list(done)
+    return needs_first(roots, lambda value: value.inputs)
 
 
 def loads(*roots: Value) -> list[Load]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TypeAlias
 
+from ..ir.order import needs_first
 from ..ir.sizes import Axis, Size, interval, leaves, stride, terms_of
 from ..ir.stages import Stage, typical, volume
 from ..ir.target import Target
@@ -80,16 +81,10 @@ def local_offsets(buffer: Buffer, cluster: Cluster, outer: list[Shared]) -> list
 
 
 def upstream_first(clusters: Iterable[Cluster]) -> list[Cluster]:
-    done: dict[Cluster, None] = {}
-    stack = [(cluster, False) for cluster in sorted(clusters, key=lambda c: -c.members[0])]
-    while stack:
-        cluster, expanded = stack.pop()
-        if expanded:
-            done[cluster] = None
-        elif cluster not in done:
-            stack.append((cluster, True))
-            stack.extend((c, False) for c in sorted(cluster.upstream, key=lambda c: -c.members[0]))
-    return list(done)
+    def in_order(some: Iterable[Cluster]) -> list[Cluster]:
+        return sorted(some, key=lambda cluster: cluster.members[0])
+
+    return needs_first(in_order(clusters), lambda cluster: in_order(cluster.upstream))
 
 
 def has_detour(source: Cluster, sink: Cluster) -> bool:
