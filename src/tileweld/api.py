@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from .model import Model
-from .origin import OnnxOrigin
+from .origin import ModelOrigin
 from .runtime.options import Options, Shapes
 
 if TYPE_CHECKING:
@@ -44,4 +44,4 @@ def compile(
     options = Options.checked(
         target=target, threads=threads, precision=precision, strict=strict, shapes=shapes, fuse=fuse, isa=isa
     )
-    return Model(OnnxOrigin(source), options)
+    return Model(ModelOrigin(source), options)

@@ -1,10 +1,10 @@
-"""An ONNX model as the origin of programs. Nothing here imports onnx or the compiler until a build is needed."""
+"""A model as the origin of graphs and programs. No frontend and no pass is imported until a build is needed."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,10 +19,11 @@ from .runtime.options import Options
 from .targets.cpu.isa import Isa
 
 if TYPE_CHECKING:
-    from .frontends.onnx import Source
+    from .frontends.kinds import Parsed
+    from .ir.graph import Graph
 
 
-class OnnxOrigin:
+class ModelOrigin:
     """A file is not kept in memory. If a variant needs it later, it is read again, and has to be the same."""
 
     def __init__(self, source: object) -> None:
@@ -30,7 +31,7 @@ class OnnxOrigin:
         self._identity: str | None = None
         self._digests: list[str] = []  # of the model and of its external data, as they were first seen
         self._locations: list[str] = []  # of the external data
-        self._parsed: Source | None = None  # handed from `identify` to `compile`
+        self._parsed: Parsed | None = None  # handed from `identify` to `graph`
 
     def recall(self, cache: Cache) -> str | None:
         if self._identity is None:
@@ -57,21 +58,28 @@ class OnnxOrigin:
         self._parsed = parsed
         return identity
 
+    def graph(self, shapes: Mapping[str, Any], variant: Variant, trace: Trace) -> Graph | Deferral:
+        if self._parsed is None and self._identity is None:
+            cache = Cache()
+            if self.recall(cache) is None:
+                self.identify(cache, trace)
+        parsed, self._parsed = self._parsed or self._parse(Cache(), trace), None
+        with trace.stage("import"):
+            try:
+                return parsed.to_graph(parsed.source, shapes=shapes, fixed=variant.fixed, values=variant.values)
+            except ValuesNeeded as needed:
+                return Deferral(needed.names, parsed.source.inputs, parsed.source.outputs)
+
     def compile(
         self, options: Options, variant: Variant, isa: Isa, trace: Trace, foresee: Callable[[str], None]
     ) -> Program | Deferral:
-        source, self._parsed = self._parsed or self._parse(Cache(), trace), None
+        graph = self.graph(options.shapes, variant, trace)
+        if isinstance(graph, Deferral):
+            return graph
         with trace.stage("import"):
             from .compiler import compile_graph
-            from .frontends.onnx import to_graph
             from .ir.graph import Conv, MatMul
             from .targets.cpu.contract import contract_unit
-
-            try:
-                graph = to_graph(source, shapes=options.shapes, fixed=variant.fixed, values=variant.values)
-            except ValuesNeeded as needed:
-                return Deferral(needed.names, source.inputs, source.outputs)
-        del source
         if any(isinstance(node, MatMul | Conv) for node in graph.nodes):
             foresee(contract_unit(isa))
         return compile_graph(graph, isa, fuse=options.fuse, trace=trace)
@@ -103,12 +111,12 @@ class OnnxOrigin:
         self._locations, self._identity = locations, digest(*self._digests)
         return self._identity
 
-    def _load(self) -> Source:
-        from .frontends.onnx import load
+    def _load(self) -> Parsed:
+        from .frontends.kinds import load
 
         return load(self._content)
 
-    def _parse(self, cache: Cache, trace: Trace) -> Source:
+    def _parse(self, cache: Cache, trace: Trace) -> Parsed:
         """Loads the model, and makes sure that it is the one whose digest names the build."""
         with trace.stage("read"):
             source = self._load()
@@ -143,4 +151,8 @@ def _path_or_bytes(source: object) -> Path | bytes:
                 f"cannot serialise the ModelProto ({error}); if it is over 2 GB, save it with external data "
                 "and pass the path"
             ) from error
-    raise TileweldError(f"compile takes a path, bytes or an onnx.ModelProto, not a {type(source).__name__}")
+    if (ascir := sys.modules.get("tileweld.frontends.ascir.texts")) and isinstance(source, ascir.Serialisable):
+        return bytes(source.serialize().encode())
+    raise TileweldError(
+        f"compile takes a path, bytes, an onnx.ModelProto or an AscIR graph, not a {type(source).__name__}"
+    )

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..errors import TileweldError
 from ..model import Model
-from ..origin import OnnxOrigin
+from ..origin import ModelOrigin
 from ..runtime.cache import Cache, discard
 from ..runtime.feeds import names_text, shape_text
 from ..runtime.limits import measure
@@ -107,7 +107,7 @@ def _compile(args: Namespace) -> Model:
         isa=args.isa,
     )
     with progress(f"compiling {Path(args.model).name}") as on_stage:
-        return Model(OnnxOrigin(args.model), options, on_stage)
+        return Model(ModelOrigin(args.model), options, on_stage)
 
 
 def _feeds(model: Model, args: Namespace) -> Feeds:

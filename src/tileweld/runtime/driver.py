@@ -22,6 +22,7 @@ from .options import Options
 from .toolchain import compiler_identity, require_compiler, settings_digest
 
 if TYPE_CHECKING:
+    from ..ir.graph import Graph
     from .workshop import Workshop
 
 _ATTEMPTS = 3  # another process may evict an entry between its writing and its reading
@@ -47,6 +48,9 @@ class Origin(Protocol):
 
     def identify(self, cache: Cache, trace: Trace) -> str:
         """That digest, whatever it takes."""
+
+    def graph(self, shapes: Mapping[str, Any], variant: Variant, trace: Trace) -> Graph | Deferral:
+        """What any target starts from. `shapes` is the user's keyword."""
 
     def compile(
         self, options: Options, variant: Variant, isa: Isa, trace: Trace, foresee: Callable[[str], None]

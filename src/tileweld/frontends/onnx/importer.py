@@ -15,12 +15,11 @@ from ...ir.graph import Graph, Node, Origin
 from ...ir.ops import Array
 from ...ir.sizes import Expr
 from ..compose.tensor import Tensor
+from ..signature import MOST_AXES, Shapes, declare_inputs
 from .operation import FIX, Operation
 from .shape_tensors import ShapeTensors
-from .signature import Shapes, declare_inputs
 from .source import Body, Call, Function, Reference, Source, Unreadable
 from .support import require_supported
-from .tensors import MOST_AXES
 from .translate import TRANSLATORS
 
 _MOST_NESTING = 64
@@ -41,7 +40,8 @@ def to_graph(
     """
     require_supported(source)
     builder, values = Builder(), values or {}
-    inputs = declare_inputs(builder, source, {} if shapes is None else shapes, fixed or {}, values)
+    shapes = {} if shapes is None else shapes
+    inputs = declare_inputs(builder, source.inputs, shapes, fixed or {}, values, source.unranked)
     body = replace(source.body, constants={**source.body.constants, **_overrides(source.body, values)})
     results = _Importer(source, builder).run(body, _Scope(dict(inputs), source.opset or 0, {}, 0))
     outputs = []

@@ -13,6 +13,7 @@ from onnx import SparseTensorProto, TensorProto
 from ...errors import TileweldError
 from ...ir.dtypes import HALVES, DType
 from ...ir.ops import Array
+from ..signature import MOST_AXES
 from .source import Unreadable
 
 DTYPES: dict[int, DType] = {
@@ -38,7 +39,6 @@ _FIELDS = {
     DType.U32: ("uint64_data", np.uint64),
     DType.U64: ("uint64_data", np.uint64),
 }
-MOST_AXES = 32  # NumPy's limit is 64, and a translation may double the rank
 _DAMAGED = "The model is damaged: export or download it again."
 
 

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...errors import TileweldError, UnsupportedError
-from ...ir.builder import Builder
-from ...ir.dtypes import DType
-from ...ir.graph import Node
-from ...ir.ops import Array
-from ...ir.program import TensorInfo
-from ...ir.sizes import LARGEST
-from .source import Source
-from .tensors import MOST_AXES
+from ..errors import TileweldError, UnsupportedError
+from ..ir.builder import Builder
+from ..ir.dtypes import DType
+from ..ir.graph import Node
+from ..ir.ops import Array
+from ..ir.program import TensorInfo
+from ..ir.sizes import LARGEST
+
+MOST_AXES = 32  # NumPy's limit is 64, and a translation may double the rank
 
 # By a dimension's name: a size, or the least and the greatest. By an input's name: a shape, in which None stays free.
 Shapes: TypeAlias = Mapping[str, int | Sequence[int | str | tuple[int, int] | None]]
@@ -29,22 +29,28 @@ class _Dimension(NamedTuple):
 
 
 def declare_inputs(
-    builder: Builder, source: Source, shapes: Shapes, fixed: Mapping[tuple[int, int], int], values: Mapping[str, Array]
+    builder: Builder,
+    infos: Sequence[TensorInfo],
+    shapes: Shapes,
+    fixed: Mapping[tuple[int, int], int],
+    values: Mapping[str, Array] | None = None,
+    unranked: Collection[str] = (),
 ) -> dict[str, Node]:
-    _check_names(source, shapes)
-    labels = {size for info in source.inputs for size in info.shape}
+    """`values` pins whole inputs. Those in `unranked` declare no shape."""
+    _check_names(infos, shapes)
+    labels = {size for info in infos for size in info.shape}
     whole = {
         info.name: entry
-        for info in source.inputs
+        for info in infos
         if (entry := shapes.get(info.name)) is not None and (info.name not in labels or _is_shape_of(entry, info))
     }
     nodes = {}
-    for position, info in enumerate(source.inputs):
+    for position, info in enumerate(infos):
         dtype = DType.of(info.dtype)
         assert dtype is not None
-        value = np.asarray(values[info.name]) if info.name in values else None
+        value = np.asarray(values[info.name]) if values and info.name in values else None
         given = [shape for shape in (whole.get(info.name), None if value is None else value.shape) if shape is not None]
-        dimensions = _dimensions(info, given, info.name in source.unranked)
+        dimensions = _dimensions(info, given, info.name in unranked)
         for axis, dimension in enumerate(dimensions):
             by_name = None if dimension.label in whole else shapes.get(dimension.label)
             for limit in by_name, fixed.get((position, axis)):
@@ -56,11 +62,11 @@ def declare_inputs(
     return nodes
 
 
-def _check_names(source: Source, shapes: Shapes) -> None:
+def _check_names(infos: Sequence[TensorInfo], shapes: Shapes) -> None:
     if not isinstance(shapes, Mapping):
         raise TileweldError("`shapes` must be a dict from the names of dimensions or inputs, such as {'batch': 1}.")
-    names = dict.fromkeys(size for info in source.inputs for size in info.shape if isinstance(size, str))
-    inputs = [info.name for info in source.inputs]
+    names = dict.fromkeys(size for info in infos for size in info.shape if isinstance(size, str))
+    inputs = [info.name for info in infos]
     for name in shapes:
         if name not in names and name not in inputs:
             raise TileweldError(
