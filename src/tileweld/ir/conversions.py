@@ -1,0 +1,71 @@
+"""Nodes that work on blocked layouts. No kernel is generated for them: the target's library runs them.
+
+Their `shape` is that of storage, like any node's. A `Form` says which tensor that storage holds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from .graph import Conv, MatMul, Node, Pool, Shape
+from .layouts import AnyLayout, Arrangement, Layout
+from .ops import Array
+from .sizes import Size
+
+
+@dataclass(frozen=True)
+class Form:
+    """A tensor's logical shape, and the layout that it is stored in."""
+
+    shape: Shape
+    layout: AnyLayout
+
+    @property
+    def arrangement(self) -> Arrangement:
+        return self.layout.arrange(self.shape)
+
+    def at(self, value: Callable[[Size], Size]) -> Form:
+        """With the sizes of a launch."""
+        return replace(self, shape=tuple(map(value, self.shape)))
+
+    def __str__(self) -> str:
+        return f"{self.layout}{list(self.shape)}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Formatted(Node):
+    operands: tuple[Form, ...]
+    result: Form
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TransData(Formatted):
+    """The same tensor in another layout. It reads no padding, and fills its own with zeros."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BlockedOp(Formatted):
+    """A matmul, a convolution or a pool.
+
+    Padding along a contracted axis has to hold zeros. Other padding, the result's too, may hold anything.
+    A matmul's leading axes broadcast as NumPy's do. Products are summed in float32, whatever the operands' type.
+    """
+
+    op: MatMul | Conv | Pool  # for its kind and its attributes; it has no inputs
+    transposed: tuple[bool, ...]  # for each operand, whether a matmul swaps its last two axes
+
+
+def is_formatted(node: Node) -> bool:
+    return isinstance(node, Formatted)
+
+
+def trans_data(x: Node, source: Form, layout: AnyLayout) -> TransData:
+    result = replace(source, layout=layout)
+    return TransData(x.dtype, result.arrangement.storage, (x,), x.origin, (source,), result)
+
+
+def rearranged(array: Array, source: Form, result: Form) -> Array:
+    """What a `TransData` computes. The forms have no symbols."""
+    plain = array if source.layout is Layout.PLAIN else source.arrangement.unpack(array)
+    return plain if result.layout is Layout.PLAIN else result.arrangement.pack(plain)

@@ -1,0 +1,1 @@
+"""Library ops: their tiles on the cube unit, their values, and their descriptions."""

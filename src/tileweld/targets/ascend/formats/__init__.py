@@ -1,0 +1,1 @@
+"""Ascend's tensor formats, and the ops that convert among them."""
