@@ -1,15 +1,21 @@
-"""The way from a graph to a program. Each pass is one module, whose docstring says what it leaves true."""
+"""The way from a graph to a plan: five stages, in two lists over the same passes.
+
+Each pass is one module, whose docstring says what it leaves true.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-from .ir.graph import Graph
+from .ir.graph import Call, Graph, Node
+from .ir.plan import Plan, Step
 from .ir.program import Program
 from .ir.stages import Lowered
 from .ir.target import Target
 from .ir.tiling import ScheduledKernel
 from .ir.trace import Trace
+from .ir.values import Buffer
 from .passes import fuse as fusion
 from .passes.assign_layouts import assign_layouts
 from .passes.cut_bands import cut_bands
@@ -17,50 +23,158 @@ from .passes.expand_windows import expand_windows
 from .passes.fold_scales import fold_scales
 from .passes.lower import lower
 from .passes.reciprocals import reciprocals
+from .passes.shape_arithmetic import shape_arithmetic
 from .passes.simplify import simplify
 from .passes.split_axes import split_axes
 from .passes.unify import unify
 from .passes.verify import verify
 from .schedule.schedules import schedule
+from .schedule.updates import in_place
 from .targets.cpu.facts import cpu_target
 from .targets.cpu.isa import Isa
 from .targets.cpu.program import assemble
 
-GRAPH_PASSES: tuple[Callable[[Graph, Target], Graph], ...] = (
-    unify,
-    simplify,
-    fold_scales,
-    assign_layouts,  # before the windows are expanded, which fixes the order of their loops
-    cut_bands,
-    expand_windows,
-    reciprocals,
-    simplify,  # folds the conversions of constants, and composes the others with their neighbours
+
+@dataclass(eq=False)
+class Unit:
+    """One graph on its way. Passes fill in the fields in their order."""
+
+    target: Target
+    fuse: bool
+    graph: Graph
+    is_single_op: bool = False
+    bundled: set[Node] = field(default_factory=set)
+    lowered: Lowered = field(init=False)
+    groups: tuple[fusion.Group, ...] = ()
+    steps: tuple[Step, ...] = ()
+    in_place: frozenset[Buffer] = frozenset()
+
+    @property
+    def children(self) -> list[Graph]:
+        return [child for node in self.graph.nodes if isinstance(node, Call) for child in node.children]
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    run: Callable[[Unit], None]
+
+
+@dataclass(frozen=True)
+class PipelineStage:
+    name: str
+    passes: tuple[Pass, ...]
+
+
+def _on_graph(function: Callable[[Graph, Target], Graph]) -> Pass:
+    def run(unit: Unit) -> None:
+        unit.graph = function(unit.graph, unit.target)
+        verify(unit.graph, blame=function.__name__)
+
+    return Pass(function.__name__, run)
+
+
+def _count_ops(unit: Unit) -> None:
+    origins = {node.origin for node in unit.graph.nodes if node.inputs}
+    unit.is_single_op = len(origins) == 1 and None not in origins
+
+
+def _bundle(unit: Unit) -> None:
+    unit.bundled = shape_arithmetic(unit.graph)
+
+
+def _lower(unit: Unit) -> None:
+    unit.lowered = lower(unit.graph, unit.target, unit.fuse, unit.bundled)
+    verify(unit.lowered, blame="lower")
+
+
+def _split_axes(unit: Unit) -> None:
+    unit.lowered = split_axes(unit.lowered, unit.target)
+    verify(unit.lowered, blame="split_axes")
+
+
+def _fuse(unit: Unit) -> None:
+    """A single op has nothing to fuse with, and is one kernel. Its matmuls, as everywhere, are kept apart."""
+    stages = unit.lowered.stages
+    if unit.fuse and unit.is_single_op and not any(stage.invocation or stage.is_contraction for stage in stages):
+        unit.groups = fusion.as_one_group(unit.lowered)
+    else:
+        unit.groups = fusion.fuse(unit.lowered, unit.target, enabled=unit.fuse)
+
+
+def _schedule(unit: Unit) -> None:
+    kernels = iter(schedule([group for group in unit.groups if not group.stages[0].invocation], unit.target))
+    unit.steps = tuple(group.stages[0].invocation or next(kernels) for group in unit.groups)
+
+
+def _place_updates(unit: Unit) -> None:
+    unit.in_place = in_place(unit.lowered, unit.steps, unit.target)
+
+
+_UNIFY = PipelineStage("unify", (Pass("count_ops", _count_ops), _on_graph(unify), _on_graph(simplify)))
+_PREPARE = (_on_graph(fold_scales),)
+_SELECT = tuple(
+    map(
+        _on_graph,
+        (
+            assign_layouts,  # before the windows are expanded, which fixes the order of their loops
+            cut_bands,
+            expand_windows,
+            reciprocals,
+            simplify,  # folds the conversions of constants, and composes the others with their neighbours
+        ),
+    )
 )
-STAGE_PASSES: tuple[Callable[[Lowered, Target], Lowered], ...] = (split_axes,)
+_FUSE = (Pass("bundle", _bundle), Pass("lower", _lower), Pass("split_axes", _split_axes), Pass("fuse", _fuse))
+_FINISH = (Pass("schedule", _schedule), Pass("place_updates", _place_updates))
+
+WHOLE_GRAPH = (_UNIFY, PipelineStage("whole graph", _PREPARE + _SELECT + _FUSE + _FINISH))
+KERNEL_BY_KERNEL = (
+    _UNIFY,
+    PipelineStage("before selection", _PREPARE),
+    PipelineStage("after selection", _SELECT + _FUSE),
+    PipelineStage("after inlining", _FINISH),
+)
+
+
+def plan_graph(
+    graph: Graph, target: Target, *, fuse: bool, trace: Trace, stages: Sequence[PipelineStage] | None = None
+) -> Plan:
+    """Everything that all kinds of machine share. A stage works on each child graph once, after its first parent."""
+    units: dict[Graph, Unit] = {}
+
+    def visit(original: Graph, stage: PipelineStage, seen: set[Graph]) -> None:
+        seen.add(original)
+        unit = units.setdefault(original, Unit(target, fuse, original))
+        for each in stage.passes:
+            with trace.stage(each.name):
+                each.run(unit)
+        for child in unit.children:
+            if child not in seen:
+                visit(child, stage, seen)
+
+    plans: dict[Graph, Plan] = {}
+
+    def plan(original: Graph) -> Plan:
+        if original not in plans:
+            unit = units[original]
+            children = {child: plan(child) for child in unit.children}
+            plans[original] = Plan(unit.graph, unit.lowered, unit.steps, children, unit.in_place)
+        return plans[original]
+
+    for stage in stages or (WHOLE_GRAPH if target.whole_graph else KERNEL_BY_KERNEL):
+        visit(graph, stage, set())
+    return plan(graph)
 
 
 def plan_kernels(
     graph: Graph, target: Target, *, fuse: bool, trace: Trace
 ) -> tuple[Graph, Lowered, tuple[ScheduledKernel, ...]]:
-    """Everything that all kinds of machine share."""
-    for graph_pass in GRAPH_PASSES:
-        with trace.stage(graph_pass.__name__):
-            graph = graph_pass(graph, target)
-            verify(graph, blame=graph_pass.__name__)
-    with trace.stage("lower"):
-        lowered = lower(graph, target, fuse)
-        verify(lowered, blame="lower")
-    for stage_pass in STAGE_PASSES:
-        with trace.stage(stage_pass.__name__):
-            lowered = stage_pass(lowered, target)
-            verify(lowered, blame=stage_pass.__name__)
-    with trace.stage("fuse"):
-        groups = fusion.fuse(lowered, target, enabled=fuse)
-    with trace.stage("schedule"):
-        return graph, lowered, schedule(groups, target)
+    plan = plan_graph(graph, target, fuse=fuse, trace=trace)
+    return plan.graph, plan.lowered, plan.kernels
 
 
 def compile_graph(graph: Graph, isa: Isa, *, fuse: bool, trace: Trace) -> Program:
-    graph, lowered, kernels = plan_kernels(graph, cpu_target(isa), fuse=fuse, trace=trace)
+    plan = plan_graph(graph, cpu_target(isa), fuse=fuse, trace=trace)
     with trace.stage("print C"):
-        return assemble(graph, lowered, kernels, isa)
+        return assemble(plan.graph, plan.lowered, plan.kernels, isa)

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import ops
 from .dtypes import HALVES, DType
-from .graph import Concat, Constant, Gather, Input, Iota, MatMul, Node, Pointwise, Reduce, View, axes_of, flat_index
+from .graph import Concat, Constant, Gather, Iota, Node, Pointwise, Reduce, View, axes_of, flat_index
 from .ops import Array
 from .sizes import Atom, Axis, Expr, Extreme, Size, constant_term, stride, symbols, terms_of, total
 
@@ -73,8 +73,10 @@ def fold(node: Node, operands: list[Array]) -> Array | None:
     """The node's value from its operands' values; None if it has to wait for run time."""
     if isinstance(node, Constant):
         return node.value
+    if not isinstance(node, Iota | Pointwise | View | Gather | Concat | Reduce):
+        return None  # among these are the products, since no library multiplies matrices for us
     expressions = [*node.shape, *(e for v in node.attributes().values() for e in (v if isinstance(v, tuple) else (v,)))]
-    if isinstance(node, Input) or any(symbols(e) for e in expressions if isinstance(e, Expr)):
+    if any(symbols(e) for e in expressions if isinstance(e, Expr)):
         return None
     shape = tuple(size for size in node.shape if isinstance(size, int))
     if 0 in shape:
@@ -116,8 +118,6 @@ def _compute(node: Node, operands: list[Array], shape: tuple[int, ...]) -> Any:
             values = operands[0].astype(np.float64) if node.dtype.is_float else operands[0]
             initial = node.reduction.identity(node.dtype)
             return node.reduction.reference.reduce(values, node.axes, values.dtype, keepdims=True, initial=initial)
-        case MatMul():
-            return None  # no library multiplies matrices for us
     raise AssertionError(node)
 
 

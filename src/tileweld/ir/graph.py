@@ -165,6 +165,78 @@ class Pool(Windowed):
     reduction: Reduction
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Call(Node):
+    """An op with any number of results, which `Result` nodes stand for. Its own type and shape mean nothing."""
+
+    results: tuple[tuple[DType, Shape], ...]
+    binds: tuple[Symbol, ...]  # sizes that depend on data. One that is a result's dimension takes that size.
+
+    @property
+    def children(self) -> tuple[Graph, ...]:
+        """They may use this graph's symbols, but get its tensors as parameters. No pass rewrites them here."""
+        return ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(Node):
+    position: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Measure(Call):
+    """Binds its one symbol to the value of its input, an int64 scalar."""
+
+    problem: str  # for a value outside the symbol's range
+
+    @property
+    def guards(self) -> tuple[Guard, Guard]:
+        (size,) = self.binds
+        below, above = (self.problem.replace("{value}", side) for side in ("{right}", "{left}"))
+        return Guard(size.low, "<=", size, below), Guard(size, "<=", size.high, above)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class If(Call):
+    """Its inputs are a bool scalar, then the parameters of `then`, then those of `otherwise`."""
+
+    then: Graph
+    otherwise: Graph
+
+    @property
+    def children(self) -> tuple[Graph, ...]:
+        return self.then, self.otherwise
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Loop(Call):
+    """Runs its body while a condition holds, and at most `count` times.
+
+    inputs:             the first condition, the carried tensors, other tensors
+    body's parameters:  the iteration (int64), the carried tensors, those others
+    body's results:     the next condition, the next carried tensors, slices
+    results:            the last carried tensors, each kind of slice stacked along a new first axis
+
+    Slices of one kind must have one shape. If the body never runs, the stacks' bound sizes are 0.
+    """
+
+    body: Graph
+    count: Size | None
+    carried: int
+    varying: tuple[Symbol, ...]  # dimensions of the body's carried parameters that take each iteration's size
+
+    @property
+    def children(self) -> tuple[Graph, ...]:
+        return (self.body,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Update(Node):
+    """As an output: its input is written over a parameter, once nothing needs the old values."""
+
+    position: int
+
+
 @dataclass(frozen=True)
 class Guard:
     """What must hold of the sizes for a build to apply. Guards are checked in order."""
@@ -178,16 +250,17 @@ class Guard:
 
 @dataclass(frozen=True)
 class Parameter:
-    """An input as the caller passes it. Each of its symbols stands nowhere else in the signature."""
+    """An input as the caller passes it. But for a child graph's, a size is a number or a symbol of its own."""
 
     name: str
     dtype: DType
-    dims: tuple[int | Symbol, ...]
+    dims: Shape
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Graph:
     parameters: tuple[Parameter, ...]
+    # All that a run has to compute: the calls that bind symbols, in the order of those; the results; the updates.
     outputs: tuple[tuple[str, Node], ...]
     guards: tuple[Guard, ...]
     labels: Mapping[Symbol, str]  # the user's name for each symbol; only a hint
@@ -196,6 +269,16 @@ class Graph:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "nodes", producers_first(node for _, node in self.outputs))
+
+    @property
+    def results(self) -> tuple[tuple[str, Node], ...]:
+        """The outputs that the caller gets."""
+        return tuple((name, node) for name, node in self.outputs if not isinstance(node, Call | Update))
+
+    @property
+    def updated(self) -> tuple[int, ...]:
+        """The positions of the parameters that it writes."""
+        return tuple(node.position for _, node in self.outputs if isinstance(node, Update))
 
     def label(self, size: Size) -> int | str:
         """A size in the user's names."""

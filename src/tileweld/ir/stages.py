@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from .graph import Origin
+from .graph import Call, Node, Origin
 from .ops import Array, Reduction
-from .sizes import Axis, Size, Symbol, atoms, evaluate, product, substitute
+from .sizes import Axis, Size, Symbol, atoms, evaluate, product, substitute, symbols
 from .values import Buffer, Load, Value, loads, reindex, show, walk
 
 _TYPICAL_SIZE = 1000  # stands for a symbol wherever a choice has to be made before the sizes are known
@@ -26,6 +26,32 @@ def volume(axes: Iterable[Axis]) -> Size:
     return product(axis.extent for axis in axes)
 
 
+@dataclass(frozen=True, eq=False)
+class Invocation:
+    """A node that no fused kernel computes: a `Call`, or an op of the target's library. Its tensors are row-major."""
+
+    node: Node
+    operands: tuple[Buffer, ...]  # for each of the node's inputs
+    results: tuple[Buffer, ...]  # for each of a call's results; else one
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys(self.operands))
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return self.results
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        return (self.node.origin,) if self.node.origin else ()
+
+    @property
+    def allocates(self) -> bool:
+        """Whether it finds memory for its results itself, since their sizes may be known only as it runs."""
+        return isinstance(self.node, Call) and bool(self.node.children or self.node.binds)
+
+
 @dataclass(frozen=True)
 class Stage:
     """buffer[offset] = value for every index of `axes`, combined over `reduced`."""
@@ -40,6 +66,20 @@ class Stage:
     # axis, and its columns are adjacent in the second operand and in the result. Other stages have none.
     columns: tuple[Axis, ...] = ()
     origins: frozenset[Origin] = field(default=frozenset(), compare=False)
+    invocation: Invocation | None = None  # if there is one, the stage only holds its place in the order
+
+    @property
+    def reads(self) -> Iterable[Buffer]:
+        return self.invocation.reads if self.invocation else [load.buffer for load in self.loads]
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return self.invocation.writes if self.invocation else (self.buffer,)
+
+    @property
+    def symbols(self) -> set[Symbol]:
+        sizes = (*self.axes, *self.reduced, *self.indices, *(buffer.size for buffer in (*self.reads, *self.writes)))
+        return {symbol for size in sizes for symbol in symbols(size)}
 
     @property
     def is_contraction(self) -> bool:
@@ -80,6 +120,8 @@ class Stage:
         )
 
     def __str__(self) -> str:
+        if self.invocation:
+            return f"{list(self.writes)} = {type(self.invocation.node).__name__.lower()} {list(self.reads)}"
         names: dict[Value, str] = {}
         body = show([self.value], names)
         over = f"{self.reduction} over {list(self.reduced)} of " if self.reduction else ""
@@ -96,9 +138,11 @@ def _axes_in(size: Size) -> list[Axis]:
 class Lowered:
     stages: tuple[Stage, ...]  # writers before readers
     inputs: Mapping[Buffer, int]  # positions in the signature
-    outputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]  # for each of the graph's results
     constants: Mapping[Buffer, Callable[[], Array]]
     faults: tuple[str, ...]  # the message for each `Checked.fault`
+    updates: Mapping[Buffer, int]  # buffers with the role of outputs, and the inputs whose new values they hold
+    nodes: Mapping[Buffer, Node]  # what each holds, though maybe in another order, and without what merely repeats
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.stages))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from .dtypes import DType
+from .graph import Node
 from .layouts import Layout
 from .ops import Array
 
@@ -39,3 +40,5 @@ class Target:
     matrix_unit: MatrixUnit | None
     supports: Mapping[type, Support] = field(default_factory=dict)  # by kind of node; the others accept any layout
     conversions: frozenset[tuple[Layout, Layout]] = frozenset()
+    library: Callable[[Node], bool] = lambda node: False  # whether it has its own code for a node, so needs no kernel
+    whole_graph: bool = True  # it takes a graph as one program, and not kernel by kernel

@@ -82,6 +82,7 @@ class Schedule:
     launches: tuple[Launch, ...]
     workspace: tuple[Buffer, ...]  # passed between its phases
     score: Size  # only the schedules with the top score are solved
+    key: int | None = None  # its tiling key, if the model gave it one
 
 
 @dataclass(frozen=True)

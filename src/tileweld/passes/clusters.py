@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TypeAlias
 
+from ..ir.graph import Call
 from ..ir.order import needs_first
-from ..ir.sizes import Axis, Size, interval, leaves, stride, terms_of
+from ..ir.sizes import Axis, Size, Symbol, interval, leaves, stride, terms_of
 from ..ir.stages import Stage, typical, volume
 from ..ir.target import Target
 from ..ir.values import Buffer, Role
@@ -123,11 +124,19 @@ class Clustering:
         self.home: dict[int, Cluster] = {}
         writers: dict[Buffer, list[int]] = defaultdict(list)
         users: dict[Buffer, list[int]] = defaultdict(list)
+        binders: dict[Symbol, int] = {}
         for number, stage in enumerate(stages):
             cluster = self.home[number] = self._alone(number)
             producers = [writer for buffer in cluster.reads for writer in writers[buffer]]
-            cluster.upstream = {self.home[writer] for writer in producers}
+            sized_by = binders.keys() & stage.symbols if binders and not stage.invocation else binders
+            cluster.upstream = {self.home[writer] for writer in (*producers, *map(binders.__getitem__, sized_by))}
             relink(cluster)
+            for buffer in stage.writes:
+                writers[buffer].append(number)
+            if stage.invocation:
+                node = stage.invocation.node
+                binders |= dict.fromkeys(node.binds if isinstance(node, Call) else (), number)
+                continue
             touched = [stage.buffer, *(load.buffer for load in stage.loads if self._is_large(load.offset, stage))]
             siblings = [user for buffer in touched for user in reversed(users[buffer][-_SIBLINGS_TRIED:])]
             producers.sort(key=lambda n: (not self.contractions(self.home[n]), -self.work(self.home[n]), -n))
@@ -136,13 +145,15 @@ class Clustering:
                 if (pair := (self.home[other], self.home[number])) not in tried and pair[0] is not pair[1]:
                     tried.add(pair)
                     self._try(other, number)
-            writers[stage.buffer].append(number)
             for buffer in dict.fromkeys(touched):
                 users[buffer].append(number)
         self.clusters = upstream_first(set(self.home.values()))
 
     def _alone(self, number: int) -> Cluster:
         stage = self.stages[number]
+        if stage.invocation:
+            whole: list[tuple[int, Size]] = [(number, 0)]
+            return Cluster([number], [], dict.fromkeys(stage.writes, whole), dict.fromkeys(stage.reads, whole))
         reads: dict[Buffer, list[tuple[int, Size]]] = {}
         for load in stage.loads:
             reads.setdefault(load.buffer, []).append((number, load.offset))
@@ -155,6 +166,9 @@ class Clustering:
 
     def contractions(self, cluster: Cluster) -> list[int]:
         return [number for number in cluster.members if self.stages[number].is_contraction]
+
+    def invokes(self, cluster: Cluster) -> bool:
+        return self.stages[cluster.members[0]].invocation is not None
 
     def work(self, cluster: Cluster) -> int:
         """About how many elements its largest stage visits."""
@@ -175,6 +189,8 @@ class Clustering:
     def _merged(self, a: Cluster, b: Cluster) -> Cluster | str:
         """The two as one cluster, or the reason against it."""
         members = a.members + b.members
+        if self.invokes(a):
+            return "that is not a fused kernel, and its results go through memory"
         if len(members) > _MOST_STAGES or sum(len(self.stages[n].values) for n in members) > _MOST_VALUES:
             return "together they would be too long to compile quickly"
         if has_detour(a, b) or has_detour(b, a):

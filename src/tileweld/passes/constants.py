@@ -38,6 +38,10 @@ class Constants:
         self._arrays[buffer] = array
         return buffer
 
+    def exact(self, array: Array, dtype: DType) -> Buffer:
+        """For an invocation, which reads a tensor in its own type."""
+        return self._add(dtype, array.size, Role.CONSTANT, lambda: np.ascontiguousarray(array, dtype.numpy))
+
     def panels(self, load: Load, k: Axis, column: Axis) -> Value | None:
         """A load of the same elements from panels; None unless it is a strided view of a constant."""
         unit = self._unit

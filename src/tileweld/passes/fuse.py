@@ -59,6 +59,12 @@ def fuse(lowered: Lowered, target: Target, enabled: bool = True) -> tuple[Group,
     )
 
 
+def as_one_group(lowered: Lowered) -> tuple[Group, ...]:
+    """For the stages of a single op, none of them an invocation."""
+    results = frozenset((*lowered.outputs, *lowered.updates))
+    return (Group(lowered.stages, results, frozenset(), ()),) if lowered.stages else ()
+
+
 def _join_phases(clustering: Clustering, home: dict[int, Cluster]) -> None:
     phases = dict.fromkeys(clustering.clusters, 1)
 
@@ -84,5 +90,6 @@ def _join_phases(clustering: Clustering, home: dict[int, Cluster]) -> None:
             small = passed * _SMALL_SHARE <= max(clustering.work(source), clustering.work(sink), _SMALL_SHARE)
             # A matmul keeps its own kernel, and so does a table that several matmuls read.
             apart = clustering.contractions(source) or (clustering.contractions(sink) and len(source.downstream) > 1)
-            if small and not apart and not has_detour(source, sink):
+            opaque = clustering.invokes(source) or clustering.invokes(sink)
+            if small and not apart and not opaque and not has_detour(source, sink):
                 source = join(source, sink)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from ..ir import ops, values
 from ..ir.dtypes import HALVES, DType
+from ..ir.folding import Folder, compact
 from ..ir.graph import (
+    Call,
     Concat,
     Constant,
     Copy,
@@ -20,13 +22,15 @@ from ..ir.graph import (
     Origin,
     Pointwise,
     Reduce,
+    Result,
     Shape,
+    Update,
     View,
     axes_of,
     flat_index,
 )
 from ..ir.sizes import Axis, Size, axis, product, stride, total
-from ..ir.stages import Lowered, Stage, typical, volume
+from ..ir.stages import Invocation, Lowered, Stage, typical, volume
 from ..ir.target import Target
 from ..ir.values import Buffer, Literal, Load, Map, Role, Value
 from . import recompute
@@ -36,6 +40,7 @@ from .sharing import Sharing, shared_nodes
 _MOST_VALUES = 96  # in one stage; keeps compile time linear on long chains
 _MOST_INLINED_PARTS = 4  # of a concat; each reader evaluates them all, unless its loop can be split
 _SLIGHT_GROWTH = 1.5  # a view up to this much larger than its source, as a padded one is, repeats nothing
+_MOST_REPEATS = 1 << 16  # elements of a broadcast constant that is written out for an invocation
 _TINY_MATRIX = 8  # products with no side above this are unrolled like any other small reduction
 
 
@@ -48,10 +53,11 @@ class _Term:
     size: int = 1  # at least the number of values under it
 
 
-def lower(graph: Graph, target: Target, fuse: bool = True) -> Lowered:
-    """Without `fuse`, whatever one source op computes for another is stored."""
+def lower(graph: Graph, target: Target, fuse: bool = True, bundled: Collection[Node] = ()) -> Lowered:
+    """Without `fuse`, whatever one source op computes for another is stored, unless it is `bundled`."""
     crossing = {x for node in graph.nodes for x in node.inputs if not fuse and x.origin != node.origin}
-    return _Lowering(graph, target).run({node for node in crossing if not isinstance(node, View | Constant | Input)})
+    stored = {x for x in crossing if not isinstance(x, View | Constant | Input | Call) and x not in bundled}
+    return _Lowering(graph, target).run(stored)
 
 
 def _loops(shape: Shape) -> tuple[Axis, ...]:
@@ -96,17 +102,29 @@ class _Lowering:
         self.faults: list[str] = []
         self.count = 0
         self.outputs: dict[Node, list[Buffer]] = {}
-        self.results = [self.buffer(node.dtype, product(node.shape), Role.OUTPUT) for _, node in graph.outputs]
-        for (_, node), buffer in zip(graph.outputs, self.results, strict=True):
-            self.outputs.setdefault(node, []).append(buffer)
+        self.nodes: dict[Buffer, Node] = {}
+        self.results = [self.output(node) for _, node in graph.results]
+        self.updates = {self.output(x.inputs[0]): x.position for _, x in graph.outputs if isinstance(x, Update)}
+        self.invoked = {node for node in graph.nodes if isinstance(node, Call) or target.library(node)}
+        self.dense: dict[Node, Buffer] = {}  # row-major and in the node's own type, as invocations take and give them
+        self.invocations: dict[Node, Invocation] = {}
+        self.folder = Folder()
+
+    def output(self, node: Node) -> Buffer:
+        buffer = self.buffer(node, node.dtype, product(node.shape), Role.OUTPUT)
+        self.outputs.setdefault(node, []).append(buffer)
+        return buffer
 
     def run(self, stored: set[Node]) -> Lowered:
-        shared = shared_nodes(self.graph)
-        for node in self.graph.nodes:
+        operands = {x for node in self.invoked for x in node.inputs}
+        shared = shared_nodes(self.graph, {*self.outputs, *operands})
+        for node in (node for node in self.graph.nodes if not isinstance(node, Update)):
             self.terms[node] = term = self.translate(node)
             for buffer in self.outputs.get(node, ()):
                 self.write_output(node, buffer)
-            if node not in self.outputs:
+            if node in operands:
+                self.make_dense(node)
+            elif node not in self.outputs:
                 if term.size > _MOST_VALUES:
                     self.terms[node] = term = replace(term, size=len(values.walk([term.value])))
                 if (
@@ -115,9 +133,8 @@ class _Lowering:
                     or (node in shared and not self.may_recompute(term.value, shared[node]))
                 ):
                     self.store(node)
-        return Lowered(
-            tuple(self.live_stages()), self.inputs, tuple(self.results), self.constants.makers, tuple(self.faults)
-        )
+        stages, results, faults = tuple(self.live_stages()), tuple(self.results), tuple(self.faults)
+        return Lowered(stages, self.inputs, results, self.constants.makers, faults, self.updates, self.nodes)
 
     def may_recompute(self, value: Value, sharing: Sharing) -> bool:
         if any(load.buffer in self.products for load in values.loads(value)):
@@ -127,23 +144,26 @@ class _Lowering:
         )
 
     def live_stages(self) -> list[Stage]:
-        needed, live = set(self.results), []
+        needed, live = {*self.results, *self.updates}, []
+        binders = {self.invocations[node] for _, node in self.graph.outputs if isinstance(node, Call)}
         for stage in reversed(self.stages):
-            if stage.buffer in needed and volume(stage.axes) != 0:
-                needed.update(load.buffer for load in stage.loads)
+            if stage.invocation in binders or (needed.intersection(stage.writes) and volume(stage.axes) != 0):
+                needed.update(stage.reads)
                 live.append(stage)
         return live[::-1]
 
-    def buffer(self, dtype: DType, size: Size, role: Role = Role.TEMPORARY) -> Buffer:
+    def buffer(self, node: Node, dtype: DType, size: Size, role: Role = Role.TEMPORARY) -> Buffer:
         self.count += 1
-        return Buffer(f"{role.value[0]}{self.count}", dtype, size, role)
+        buffer = Buffer(f"{role.value[0]}{self.count}", dtype, size, role)
+        self.nodes[buffer] = node
+        return buffer
 
     def whole(self, buffer: Buffer, shape: Shape) -> Value:
         return values.widened(values.load(buffer, flat_index(axes_of(shape), shape)))
 
     def write_output(self, node: Node, buffer: Buffer) -> None:
         term, offset = self.terms[node], flat_index(axes_of(node.shape), node.shape)
-        if self.stages and self.stages[-1].buffer is buffer:
+        if self.dense.get(node) is buffer or (self.stages and self.stages[-1].buffer is buffer):
             return
         self.stages.append(Stage(buffer, offset, term.value, _loops(node.shape), origins=term.origins))
         if not isinstance(term.value, Load | Literal):
@@ -153,19 +173,49 @@ class _Lowering:
         """For a node that is always stored. Half types keep their float32 results until an output needs them."""
         if node in self.outputs and node.dtype not in HALVES:
             return self.outputs[node][0]
-        return self.buffer(_computed(node.dtype), product(node.shape))
+        return self.buffer(node, _computed(node.dtype), product(node.shape))
 
     def store(self, node: Node) -> Load:
         """From here on the node is read from memory. Axes that it merely repeats along take none."""
         term = self.terms[node]
         if (load := _plain_load(term.value)) is None:
             axes = tuple(a for a in _loops(node.shape) if a in term.value.axes)
-            load = self.stage(term, _storage_order(term.value, axes))
+            load = self.stage(node, term, _storage_order(term.value, axes))
             self.terms[node] = _Term(load)
         return load
 
-    def stage(self, term: _Term, axes: tuple[Axis, ...]) -> Load:
-        buffer, offset = self.buffer(term.value.dtype, volume(axes)), flat_index(axes, [a.extent for a in axes])
+    def make_dense(self, node: Node) -> None:
+        if node in self.dense:
+            return
+        term, size, offset = self.terms[node], product(node.shape), flat_index(axes_of(node.shape), node.shape)
+        load = _stored_load(term.value)
+        if (array := self.folder.value(node)) is not None and array.size <= max(compact(array).size, _MOST_REPEATS):
+            buffer = self.constants.exact(array, node.dtype)
+            self.nodes[buffer] = node
+        elif load and (load.buffer.dtype, load.buffer.size, load.offset) == (node.dtype, size, offset):
+            buffer = load.buffer
+        else:
+            buffer = self.buffer(node, node.dtype, size)
+            self.stages.append(Stage(buffer, offset, term.value, _loops(node.shape), origins=term.origins))
+            if not load and not isinstance(term.value, Literal):
+                self.terms[node] = _Term(self.whole(buffer, node.shape))
+        self.dense[node] = buffer
+
+    def invoke(self, node: Node) -> _Term:
+        if isinstance(node, Call):
+            results = tuple(self.buffer(node, dtype, product(shape)) for dtype, shape in node.results)
+        else:
+            results = (
+                self.outputs[node][0] if node in self.outputs else self.buffer(node, node.dtype, product(node.shape)),
+            )
+            self.dense[node] = results[0]
+        self.invocations[node] = invocation = Invocation(node, tuple(self.dense[x] for x in node.inputs), results)
+        nothing, nowhere = values.literal(DType.BOOL, False), self.buffer(node, DType.BOOL, 0)
+        self.stages.append(Stage(nowhere, 0, nothing, (), origins=frozenset(invocation.origins), invocation=invocation))
+        return _Term(nothing if isinstance(node, Call) else self.whole(results[0], node.shape))
+
+    def stage(self, node: Node, term: _Term, axes: tuple[Axis, ...]) -> Load:
+        buffer, offset = self.buffer(node, term.value.dtype, volume(axes)), flat_index(axes, [a.extent for a in axes])
         self.stages.append(Stage(buffer, offset, term.value, axes, origins=term.origins))
         load = values.load(buffer, offset)
         assert isinstance(load, Load)
@@ -175,18 +225,25 @@ class _Lowering:
         dtype = _computed(node.dtype)
         if 0 in node.shape:
             return _Term(values.literal(dtype, 0))
+        if node in self.invoked:
+            return self.invoke(node)
         match node:
+            case Result():
+                buffer = self.dense[node] = self.invocations[node.inputs[0]].results[node.position]
+                self.nodes[buffer] = node
+                return _Term(self.whole(buffer, node.shape))
             case Input():
-                buffer = self.buffer(node.dtype, product(node.shape), Role.INPUT)
+                buffer = self.buffer(node, node.dtype, product(node.shape), Role.INPUT)
                 self.inputs[buffer] = node.position
                 return _Term(self.whole(buffer, node.shape))
             case Constant() if node.value.size == 1:
                 return _Term(values.widened(values.literal(node.dtype, node.value.item())))
             case Constant():
-                return _Term(self.whole(self.constants.plain(node), node.shape))
+                self.nodes[buffer := self.constants.plain(node)] = node
+                return _Term(self.whole(buffer, node.shape))
             case Copy():
                 term = self.inlined(node, self.terms[node.inputs[0]].value)
-                return _Term(self.stage(term, _loops(node.shape)))
+                return _Term(self.stage(node, term, _loops(node.shape)))
             case Iota():
                 return self.inlined(node, values.index(dtype, node.value))
             case Pointwise():
@@ -343,7 +400,8 @@ class _Lowering:
             load = _plain_load(self.terms[operand].value)
         if load is None or not suits(load):
             term, loops = self.terms[operand], _loops(operand.shape)
-            self.terms[operand] = _Term(self.stage(term, tuple(a for a in loops if a in {*term.value.axes, loops[-1]})))
+            axes = tuple(a for a in loops if a in {*term.value.axes, loops[-1]})
+            self.terms[operand] = _Term(self.stage(operand, term, axes))
 
     def compact(self, operand: Node) -> None:
         """Gives each matrix of a batch its own stretch of memory, where an epilogue can write it so for nothing.
@@ -360,4 +418,4 @@ class _Lowering:
         once = load.axes == set(loops) and volume(loops) == load.buffer.size
         epilogue = writer.is_contraction or any(x.buffer in self.products for x in writer.loads)
         if whole_vectors and apart and once and epilogue:
-            self.terms[operand] = _Term(self.stage(self.terms[operand], (*loops[:-2], slow, fast)))
+            self.terms[operand] = _Term(self.stage(operand, self.terms[operand], (*loops[:-2], slow, fast)))

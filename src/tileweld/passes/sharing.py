@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..ir.graph import Concat, Copy, Gather, Graph, MatMul, Node, Reduce, View
@@ -23,17 +24,16 @@ class Sharing:
     in_one_stage: bool  # as with the taps of a stencil
 
 
-def shared_nodes(graph: Graph) -> dict[Node, Sharing]:
+def shared_nodes(graph: Graph, stored: Collection[Node]) -> dict[Node, Sharing]:
     """The nodes that are read by several stages, or at several indices, if each of them is a stage itself.
 
     A node that one stage reads several times at one index is not among them: interning computes it once.
     """
-    outputs = {node for _, node in graph.outputs}
     readers: dict[Node, dict[_Place, None]] = defaultdict(dict)
     shared = {}
     for node in reversed(graph.nodes):
         places = list(readers.pop(node, ()))[:_MOST_PLACES]
-        if node in outputs or isinstance(node, Reduce | MatMul | Copy):
+        if node in stored or isinstance(node, Reduce | MatMul | Copy):
             places = [_Place(node)]
         elif len(places) > 1 and not isinstance(node, View):
             shared[node] = Sharing(len(places), len({place.stage for place in places}) == 1)

@@ -10,6 +10,8 @@ from ..ir.graph import Graph, Node
 from ..ir.sizes import Expr
 from ..ir.target import Target
 
+_DEFINED = ("binds", "varying")  # a symbol gets its value even if another has taken its place
+
 
 def unify(graph: Graph, target: Target) -> Graph:
     if not graph.equalities:
@@ -23,6 +25,6 @@ def unify(graph: Graph, target: Target) -> Graph:
 
     new: dict[Node, Node] = {}
     for node in graph.nodes:
-        attributes = {key: resolve(value) for key, value in node.attributes().items()}
+        attributes = {key: resolve(value) for key, value in node.attributes().items() if key not in _DEFINED}
         new[node] = replace(node, shape=resolve(node.shape), inputs=tuple(new[x] for x in node.inputs), **attributes)
     return replace(graph, outputs=tuple((name, new[node]) for name, node in graph.outputs), equalities=())

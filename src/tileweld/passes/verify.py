@@ -53,10 +53,10 @@ def _problem_in_stages(lowered: Lowered) -> str | None:
     for stage in lowered.stages:
         if not stage.value.axes <= {*stage.axes, *stage.reduced} or not leaves(stage.offset) >= set(stage.axes):
             return f"the loops and the indices of this stage differ:\n{stage}"
-        for load in stage.loads:
-            if load.buffer not in written and load.buffer.size != 0:
-                return f"{load.buffer} is read before it is written"
+        for buffer in stage.reads:
+            if buffer not in written and buffer.size != 0:
+                return f"{buffer} is read before it is written"
         if stage.buffer.role not in (Role.OUTPUT, Role.TEMPORARY):
             return f"{stage.buffer} is written"
-        written.add(stage.buffer)
+        written.update(stage.writes)
     return None

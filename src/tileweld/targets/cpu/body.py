@@ -11,7 +11,8 @@ from ...ir.dtypes import HALVES, DType
 from ...ir.sizes import Axis, Expr, Size, Var, from_terms, leaves, stride, substitute, terms_of
 from ...ir.tile import Store, Sweep, lane_stride
 from ...ir.values import Checked, Holds, Index, Literal, Load, Map, Role, Value
-from .c_text import SHORT_INTEGERS, Writer, computed, converted, integer, operand, splat
+from ..c_text import Writer, integer, operand
+from .c_text import SHORT_INTEGERS, computed, converted, splat
 from .columns import Record, records
 
 _OPERATORS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.DIV: "/"}
@@ -225,7 +226,11 @@ class Body:
         done: set[Record] = set()
         for key, store in stores.items():
             if (record := grouped.get(key)) is None:
-                self.store(store, self[store.value], store.value.dtype)
+                value = self[store.value]
+                for load in self.sweep.loads if store.buffer.role is Role.OUTPUT else ():
+                    if (load.offset, load.dtype) == (store.offset, store.buffer.dtype):
+                        self[load]  # now, since an input that is updated in place is about to lose it
+                self.store(store, value, store.value.dtype)
             elif record not in done:
                 done.add(record)
                 dtype = record.buffer.dtype

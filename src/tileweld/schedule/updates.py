@@ -1,0 +1,51 @@
+"""Finds the updates of inputs that can be written in place, because nothing reads an old value after its new one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..ir.plan import Step
+from ..ir.stages import Invocation, Lowered
+from ..ir.target import Target
+from ..ir.tile import Phase, Sweep
+from ..ir.tiling import Schedule
+from ..ir.values import Buffer
+
+
+def in_place(lowered: Lowered, steps: Sequence[Step], target: Target) -> frozenset[Buffer]:
+    old = {position: buffer for buffer, position in lowered.inputs.items()}
+    return frozenset(new for new, at in lowered.updates.items() if _may_share(old.get(at), new, steps, target))
+
+
+def _may_share(old: Buffer | None, new: Buffer, steps: Sequence[Step], target: Target) -> bool:
+    first = next((number for number, step in enumerate(steps) if new in step.writes), None)
+    if first is None or old is None or not any(old in step.reads for step in steps[first:]):
+        return True
+    writer = steps[first]
+    if isinstance(writer, Invocation) or any(old in step.reads for step in steps[first + 1 :]):
+        return False
+    # Where tiles are copied in and out by pipes of their own, nothing orders one copy before another.
+    return target.shuffles and all(_within_schedule(old, new, schedule) for schedule in writer.schedules)
+
+
+def _within_schedule(old: Buffer, new: Buffer, schedule: Schedule) -> bool:
+    """Phases that share no buffer may run at once on some machines, so only one phase may touch the two."""
+    touching = [launch for launch in schedule.launches if old in launch.buffers or new in launch.buffers]
+    if len(touching) > 1:
+        return False
+    phase = touching[0].tiled.phase
+    names = dict(zip(touching[0].buffers, phase.buffers, strict=True))
+    return old not in names or _within_phase(names[old], names[new], phase)
+
+
+def _within_phase(old: Buffer, new: Buffer, phase: Phase) -> bool:
+    """Each element has to be read only where it is written: at the same offset, and in that sweep or an earlier one.
+
+    A sweep makes its loads at an offset before its store at that offset.
+    """
+    stores = [(n, x) for n, s in enumerate(phase.steps) if isinstance(s, Sweep) for x in s.stores if x.buffer == new]
+    if len(stores) != 1 or stores[0][1].reduction:
+        return False
+    last, store = stores[0]
+    loads = [(number, load) for number, step in enumerate(phase.steps) for load in step.loads if load.buffer == old]
+    return all(number <= last and load.offset == store.offset and not load.via for number, load in loads)
