@@ -10,7 +10,8 @@ from ...ir.program import Fault
 from ...ir.sizes import LARGEST, Size, Symbol, symbols
 from ...ir.stages import Lowered
 from ...ir.values import Buffer
-from .c_text import Writer, array, comment, integer, real
+from ..c_text import Writer, comment, integer, real
+from .c_text import array
 from .kernels import PLAN_PARAMETERS, RUN_PARAMETERS, Signature
 
 # Slots start this many bytes later than they need to, so that equal sizes do not meet in the same cache sets.

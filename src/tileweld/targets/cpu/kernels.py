@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from ...ir.sizes import Size, Symbol, substitute, symbols
 from ...ir.tiling import Launch, Schedule, ScheduledKernel, TiledPhase
 from ...ir.values import Buffer
-from .c_text import Writer, array, comment, integer, real
+from ..c_text import Writer, comment, integer, real
+from .c_text import array
 
 PLAN_PARAMETERS = "(const int64_t *sizes, const tw_machine *machine, tw_choice *choice, tw_tiling *tilings)"
 RUN_PARAMETERS = (

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection
 from ...ir.sizes import Axis, Size, exact_quotient, leaves, stride, substitute
 from ...ir.tile import Store
 from ...ir.values import Buffer, Load, Role
+from ..c_text import integer, operand
 from .body import Body
-from .c_text import integer, operand
 
 _LINE = 64
 _SHORTEST_STREAMED_ROW = (

@@ -9,7 +9,7 @@ from ...ir.sizes import Size, minimum, stride, substitute
 from ...ir.tile import Contract, Phase, TileLoop
 from ...ir.tiling import TiledPhase
 from ...ir.values import Role
-from .c_text import Writer, comment, integer, operand, real
+from ..c_text import Writer, comment, integer, operand, real
 from .contract import packed_routine
 from .sweeps import print_sweep
 

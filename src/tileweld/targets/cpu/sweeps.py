@@ -14,8 +14,9 @@ from ...ir.tile import Store, Sweep
 from ...ir.values import Buffer
 from ...schedule.prefetch import ROW_BLOCK
 from ...schedule.vectorize import at
+from ..c_text import Writer, integer
 from .body import Body, apply
-from .c_text import Writer, computed, converted, integer, splat
+from .c_text import computed, converted, splat
 from .lane_loop import lane_loop
 
 _BLOCK = 4
