@@ -1,0 +1,152 @@
+"""The scope of a fused kernel: the graph's nodes between what it reads and what it writes, as Huawei's ops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ....errors import CompilerBug
+from ....frontends.tbe.vocabulary import ON_NUMBERS, ON_TRUTHS, REDUCTIONS
+from ....ir import ops
+from ....ir.dtypes import DType
+from ....ir.graph import (
+    Concat,
+    Constant,
+    Copy,
+    Gather,
+    Input,
+    Iota,
+    MatMul,
+    Node,
+    Pointwise,
+    Reduce,
+    Update,
+    View,
+    axes_of,
+)
+from ....ir.order import needs_first
+from ....ir.values import Buffer
+from ..formats.numbers import DataType
+from .emitter import Emitter
+from .scope import Description, Operator, Port, Scope
+from .views import gather_nd, view
+
+_ON_NUMBERS = {op: name for name, op in ON_NUMBERS.items()} | {ops.EXP_NONPOSITIVE: "Exp"}
+_ON_TRUTHS = {op: name for name, op in ON_TRUTHS.items()}
+_REDUCTIONS = {reduction: name for name, reduction in REDUCTIONS.items()}
+_NUMBERED = frozenset({DType.F32, DType.F16, DType.I8, DType.I32, DType.U8, DType.U64, DType.BOOL})
+
+
+def fused_scope(reads: Sequence[Buffer], writes: Sequence[Buffer], nodes: Mapping[Buffer, Node]) -> Scope:
+    """Its inputs and outputs bear the buffers' names, but have the shapes and types of the nodes that those hold."""
+    out, given = Emitter(), {nodes[buffer]: buffer.name for buffer in reversed(reads)}
+    ports = {
+        node: out.input(name, Description(node.dtype, node.shape or (1,))) for node, name in reversed(given.items())
+    }
+    for node in needs_first([nodes[buffer] for buffer in writes], lambda node: () if node in given else node.inputs):
+        if node not in given:
+            ports[node] = _translate(out, node, [ports[x] for x in node.inputs])
+    whole = [out.broadcast(ports[nodes[buffer]], nodes[buffer].shape) for buffer in writes]
+    return _finish(out, dict(zip((buffer.name for buffer in writes), whole, strict=True)))
+
+
+def _finish(out: Emitter, results: Mapping[str, Port]) -> Scope:
+    """Leaves out the ops that no result needs, and gives each result its name.
+
+    The document shows only whether a tensor has several users. So where it has that many inside, a copy goes outside.
+    """
+
+    def live(roots: list[Operator]) -> list[Operator]:
+        needed = set(needs_first(roots, lambda member: [port.producer for port in member.inputs]))
+        return [member for member in out.members if member in needed]
+
+    members = live([port.producer for port in results.values()])
+    users = Counter(port for member in members for port in member.inputs)
+    names: dict[Operator, str] = {}
+    for name, port in results.items():
+        own = port.producer in members and port.producer not in names and users[port] < 2
+        if not own or sum(other == port for other in results.values()) > 1:
+            port = out.pointwise("Identity", port)
+        names[port.producer] = name
+    renamed: dict[Operator, Operator] = {}
+    for member in live(list(names)):
+        inputs = tuple(Port(renamed.get(port.producer, port.producer), port.number) for port in member.inputs)
+        renamed[member] = replace(member, name=names.get(member, member.name), inputs=inputs)
+    return Scope.of(*renamed.values(), exports=tuple(Port(renamed[member]) for member in names))
+
+
+def _translate(out: Emitter, node: Node, inputs: Sequence[Port]) -> Port:
+    """The inputs, and the result, need only broadcast to their nodes' shapes."""
+
+    def whole() -> list[Port]:
+        return [out.broadcast(port, x.shape) for port, x in zip(inputs, node.inputs, strict=True)]
+
+    if 0 in node.shape:
+        return out.broadcast(out.constant(np.zeros((), node.dtype.numpy)), node.shape)
+    match node:
+        case Constant():
+            return out.constant(node.value)
+        case Input():  # the kernel does not read it, so nothing depends on its values
+            return out.constant(np.zeros((), node.dtype.numpy))
+        case Copy() | Update():
+            return inputs[0]
+        case Iota():
+            return _cast(out, out.evaluate(node.value, axes_of(node.shape)), node.dtype)
+        case Pointwise():
+            return _pointwise(out, node, inputs)
+        case View():
+            return view(out, node, inputs[0])
+        case Gather():
+            return _gather(out, node, out.broadcast(inputs[0], node.inputs[0].shape), inputs[1:])
+        case Concat():
+            return out.move("Concat", whole(), node.shape, axis=node.axis)
+        case Reduce():
+            return out.move(_REDUCTIONS[node.reduction], whole(), node.shape, axis=list(node.axes), keep_dims=True)
+        case MatMul():
+            return out.move("MatMul" if node.rank == 2 else "BatchMatMul", whole(), node.shape)
+    raise CompilerBug(f"a fused kernel computes {node!r}, which has no TBE op")
+
+
+def _cast(out: Emitter, x: Port, dtype: DType) -> Port:
+    if x.description.dtype is dtype:
+        return x
+    return out.pointwise("Cast", x, dtype=dtype, dst_type=DataType.of(dtype).value if dtype in _NUMBERED else -1)
+
+
+def _pointwise(out: Emitter, node: Pointwise, inputs: Sequence[Port]) -> Port:
+    op, last = node.op, inputs[-1]
+    if op is ops.CAST:
+        return _cast(out, last, node.dtype)
+    if op is ops.SELECT:
+        return out.pointwise("Select" if len({port.shape for port in inputs}) == 1 else "SelectV2", *inputs)
+    if op is ops.MUL and inputs[0] == last:
+        return out.pointwise("Square", last)
+    if op is ops.MAX and last.shape == (1,) and last.description.value == 0:
+        return out.pointwise("ReLU", inputs[0])
+    if op is ops.DIV and node.dtype.is_integer:
+        return out.pointwise("TruncateDiv", *inputs)
+    kind = _ON_TRUTHS[op] if last.description.dtype is DType.BOOL and op in _ON_TRUTHS else _ON_NUMBERS[op]
+    return out.pointwise(kind, *inputs, dtype=node.dtype)
+
+
+def _gather(out: Emitter, node: Gather, x: Port, selectors: Sequence[Port]) -> Port:
+    shape, index, axis = node.shape or (1,), axes_of(node.shape), node.index.index(None)
+    before, after = node.index[:axis], node.index[axis + 1 :]
+    end = node.rank - len(after)
+    if axis <= end and (before, after) == (index[:axis], index[end:]) and x.shape[:axis] == shape[:axis]:
+        (selector,) = selectors
+        sizes = (1,) * (node.rank - len(selector.shape)) + selector.shape
+        if set(sizes[:axis] + sizes[end:]) <= {1} and x.shape[axis + 1 :] == node.shape[end:]:
+            middle = node.shape[axis:end] or (1,)
+            indices = out.broadcast(out.reshape(selector, sizes[axis:end]), middle)
+            taken = out.move(
+                "Gather", [x, indices, out.sizes([axis])], (*x.shape[:axis], *middle, *x.shape[axis + 1 :])
+            )
+            return out.reshape(taken, shape)
+        if end == axis + 1:
+            return out.move("GatherElements", [x, out.broadcast(selector, shape)], shape, dim=axis)
+    rest = iter(selectors)
+    return gather_nd(out, x, shape, [next(rest) if i is None else out.evaluate(i, index) for i in node.index])
