@@ -210,7 +210,9 @@ def evaluator(roots: Sequence[Number]) -> Callable[[Mapping[str, Any]], list[Any
             if node.op == "var":
                 values[node] = variables[node.name]
             elif node.op == "sum":
-                first, *rest = (x if weight == 1 else weight * x for x, weight in zip(operands, node.weights, strict=True))
+                first, *rest = (
+                    x if weight == 1 else weight * x for x, weight in zip(operands, node.weights, strict=True)
+                )
                 for term in rest:
                     first = first + term
                 values[node] = first

@@ -16,8 +16,9 @@ class Settings:
     """The fields have the names of AutoFuse's options. All but the first bear on AxesReorder alone."""
 
     tiling_algorithm: str = HIGH_PERF
-    att_ub_threshold: int = 20  # per cent of the unified buffer that a tile keeps in trade-off mode
-    att_corenum_threshold: int = 40  # per cent of the cores that trade-off mode tries to keep busy
+    # Either of these two puts every phase in trade-off mode; the other then defaults to 20 or 40.
+    att_ub_threshold: int | None = None  # per cent of the unified buffer that a tile keeps
+    att_corenum_threshold: int | None = None  # per cent of the cores to keep busy
     att_accuracy_level: int = 1  # 0 leaves out the refinement at neighbouring core counts
 
     def __post_init__(self) -> None:
@@ -26,7 +27,8 @@ class Settings:
                 f"tiling_algorithm must be {AXES_REORDER!r} or {HIGH_PERF!r}, not {self.tiling_algorithm!r}"
             )
         for name, most in ("att_ub_threshold", 100), ("att_corenum_threshold", 100), ("att_accuracy_level", 1):
-            value = getattr(self, name)
+            if (value := getattr(self, name)) is None and name.endswith("threshold"):
+                continue
             if not isinstance(value, numbers.Integral) or isinstance(value, bool) or not 0 <= value <= most:
                 raise TileweldError(f"{name} must be a whole number from 0 to {most}, not {value!r}")
             object.__setattr__(self, name, int(value))

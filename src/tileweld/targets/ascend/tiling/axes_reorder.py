@@ -1,0 +1,126 @@
+"""AxesReorder: grows the axes in the case's order until the buffer is full, then divides the tiles among the cores.
+
+`include/tileweld_tiling_axes_reorder.h` is the same in C++.
+"""
+
+from __future__ import annotations
+
+from ..code import BLOCK
+from .problem import Choice, Problem, Units, divide_up, largest, replaced
+from .settings import Settings
+
+_DECISIVE_CYCLES = 5000
+_WELL_USED = 19  # per cent of the buffer
+_SHORT_BYTES, _SHORT_WHOLE_BYTES = 64, 512  # tiles that need not be whole blocks
+
+
+def axes_reorder(problem: Problem, cores: int, settings: Settings, *, parallel: bool) -> Choice:
+    """The problem is not empty, and its smallest tile fits."""
+    trade_off = problem.model.trade_off(settings)
+    best = None
+    for case in problem.cases:
+        order = [problem.loops.index(axis.loop) for axis in problem.model.tiled.cases[case].order if axis.loop]
+        units = _grown(problem, order)
+        if trade_off:
+            units = _traded(
+                problem, order, units, problem.capacity * trade_off[0], divide_up(cores * trade_off[1], 100)
+            )
+        found = problem.choice(case, units, cores)
+        if settings.att_accuracy_level and not trade_off and not parallel:
+            found = _balanced(problem, order, _refined(problem, order, found, cores))
+        if best is None or prefers(found.cycles, problem.ub_bytes(found.units), best.cycles, used, problem.capacity):
+            best, used = found, problem.ub_bytes(found.units)
+    assert best
+    return best
+
+
+def prefers(cycles: float, used: int, earlier_cycles: float, earlier_used: int, capacity: int) -> bool:
+    """Whether a case beats an earlier one, by their costs and their bytes of the buffer."""
+    if abs(cycles - earlier_cycles) <= _DECISIVE_CYCLES and 100 * min(used, earlier_used) < _WELL_USED * capacity:
+        return used > earlier_used
+    return cycles < earlier_cycles
+
+
+def _grown(problem: Problem, order: list[int]) -> Units:
+    units = problem.smallest
+    for loop in order:
+        if loop in problem.model.transposed and all(units[n] == 1 for n in problem.model.transposed):
+            units = _grown_together(problem, units)
+        units = _grown_along(problem, units, loop)
+    return units
+
+
+def _grown_along(problem: Problem, units: Units, loop: int) -> Units:
+    size = largest(units[loop], problem.most[loop], lambda size: problem.fits(replaced(units, loop, size)))
+    return _stepped_down(problem, units, loop, size)
+
+
+def _grown_together(problem: Problem, units: Units) -> Units:
+    def square(side: int) -> Units:
+        result = units
+        for loop in problem.model.transposed:
+            result = replaced(result, loop, problem.legal(loop, side // problem.loops[loop].align))
+        return result
+
+    longest = max(problem.most[loop] * problem.loops[loop].align for loop in problem.model.transposed)
+    return square(largest(1, longest, lambda side: problem.fits(square(side))))
+
+
+def _stepped_down(problem: Problem, units: Units, loop: int, size: int) -> Units:
+    """To a divisor if there may be no tail, and to whole blocks along an innermost axis."""
+    align, width = problem.loops[loop].align, problem.model.widths[loop]
+    size = problem.legal(loop, size)
+    exact = size * align == problem.extents[loop] and size * align * width <= _SHORT_WHOLE_BYTES
+    while not exact and size > 1 and size * align * width > _SHORT_BYTES and size * align * width % BLOCK:
+        size = problem.legal(loop, size - 1)
+    return replaced(units, loop, size) if problem.fits(replaced(units, loop, size)) else units
+
+
+def _traded(problem: Problem, order: list[int], units: Units, least_use: int, tiles: int) -> Units:
+    """Shrinks tiles, the last grown first, until there are that many. `least_use` is in hundredths of a byte."""
+
+    def shrunk(units: Units, loop: int) -> Units:
+        count = divide_up(tiles, problem.tiles(units) // problem.counts(units)[loop])
+        size = max((problem.whole[loop] - 1) // (count - 1), 1)
+        too_small = largest(0, units[loop], lambda n: 100 * problem.ub_bytes(replaced(units, loop, n)) < least_use)
+        return _stepped_down(problem, units, loop, min(max(size, too_small + 1), units[loop]))
+
+    for loop in reversed(order):
+        if problem.tiles(units) < tiles:
+            units = shrunk(units, loop)
+    return units
+
+
+def _refined(problem: Problem, order: list[int], start: Choice, cores: int) -> Choice:
+    """Moves to neighbouring numbers of cores, down and then up, for as long as that is no dearer."""
+    ladder = [n for n in range(1, cores) if n % (1 if n <= 4 else 2 if n < 16 else 4) == 0] + [cores]
+    best = start
+    for limits in [n for n in reversed(ladder) if n < start.cores], [n for n in ladder if n > start.cores]:
+        cycles = start.cycles
+        for limit in limits:
+            found = problem.choice(start.case, _spread(problem, order, start.units, limit), limit)
+            if found.cycles > cycles:
+                break
+            best, cycles = found if found.cycles < best.cycles else best, found.cycles
+    return best
+
+
+def _spread(problem: Problem, order: list[int], units: Units, cores: int) -> Units:
+    """Shrinks tiles, the last grown first, until each of the cores has one."""
+    for loop in reversed(order):
+        if problem.tiles(units) < cores:
+            count = cores // (problem.tiles(units) // problem.counts(units)[loop])
+            units = _stepped_down(problem, units, loop, min(divide_up(problem.whole[loop], count), units[loop]))
+    return units
+
+
+def _balanced(problem: Problem, order: list[int], found: Choice) -> Choice:
+    """Shrinks the first tile size as far as the same cores, with as many tiles each, still cover the axis."""
+    if not order:
+        return found
+    loop = order[0]
+    count = found.cores * found.tiles_per_core // (problem.tiles(found.units) // problem.counts(found.units)[loop])
+    for size in range(divide_up(problem.whole[loop], count), found.units[loop]):
+        if (units := _stepped_down(problem, found.units, loop, size))[loop] == size:
+            return problem.choice(found.case, units, found.cores, found.tiles_per_core)
+    return found

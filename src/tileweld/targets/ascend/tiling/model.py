@@ -1,0 +1,107 @@
+"""The shared tiling model of a phase, with the capacity and costs of its device code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ....ir import ops
+from ....ir.sizes import Axis, Size, Var, leaves, stride
+from ....ir.tile import Phase, Sweep
+from ....ir.tiling import TiledPhase
+from ....ir.values import Buffer, Role
+from .. import code
+from .costs import Meter
+from .first_core import first_core
+from .formulas import Number, Scope, ceil_div, evaluator, product, variable
+from .settings import Settings
+
+# Per cent of the unified buffer and of the cores, in trade-off mode.
+_ASKED, _HEAVY, _STRIDED = (20, 40), (10, 40), (10, 80)
+
+
+@dataclass(frozen=True)
+class Formulas:
+    tiles: Number
+    cores: Number
+    ub_bytes: Number
+    meter: Meter
+
+
+def formulas(function: code.Function, known: Mapping[Var, Number], tiles_per_core: Number) -> Formulas:
+    """`known` has the phase's sizes and units. There is at least one tile, and no fewer than `tiles_per_core`."""
+    scope = Scope(known)
+    counts = [ceil_div(scope(loop.extent), scope(loop.size)) for loop in function.phase.loops]
+    tiles = product(counts)
+    cores = ceil_div(tiles, tiles_per_core) if counts else 1
+    meter = first_core(function, scope, counts, tiles_per_core if counts else 1, cores)
+    return Formulas(tiles, cores, scope(function.ub_bytes), meter)
+
+
+class Model:
+    """All that the solvers know of a phase. Its formulas are in `s0`..., `units0`... and `tiles_per_core`."""
+
+    def __init__(self, tiled: TiledPhase, function: code.Function) -> None:
+        self.tiled, self.function, self.phase = tiled, function, tiled.phase
+        known: dict[Var, Number] = {size: variable(f"s{n}") for n, size in enumerate(self.phase.sizes)}
+        known |= {loop.units: variable(f"units{n}") for n, loop in enumerate(self.phase.loops)}
+        self.scope = Scope(known)
+        self.formulas = formulas(function, known, variable("tiles_per_core"))
+
+    @cached_property
+    def ub_bytes(self) -> Callable[[Mapping[str, Any]], list[Any]]:
+        return evaluator([self.formulas.ub_bytes])
+
+    @cached_property
+    def cycles(self) -> Callable[[Mapping[str, Any]], list[Any]]:
+        """Those of the phase, then of each pipe."""
+        return evaluator([self.formulas.meter.cycles, *self.formulas.meter.pipes.values()])
+
+    @cached_property
+    def widths(self) -> tuple[int, ...]:
+        """For each loop, the bytes of the narrowest element in global rows along it; 0 if it is nowhere innermost."""
+        return tuple(
+            min((b.dtype.bytes for b, offset, _ in _accesses(self.phase) if stride(offset, loop.axis) == 1), default=0)
+            for loop in self.phase.loops
+        )
+
+    @cached_property
+    def transposed(self) -> tuple[int, ...]:
+        """The two loops that are innermost in a load and in a store, if the phase transposes; else none."""
+        along: dict[bool, list[int]] = {False: [], True: []}
+        for _, offset, stored in _accesses(self.phase):
+            axes = [n for n, loop in enumerate(self.phase.loops) if loop.axis in leaves(offset)]
+            if len(axes) > 1:
+                along[stored] += (n for n in axes if stride(offset, self.phase.loops[n].axis) == 1)
+        return next(((load, store) for load in along[False] for store in along[True] if load != store), ())
+
+    def trade_off(self, settings: Settings) -> tuple[int, int] | None:
+        """The least share of the buffer and the target share of the cores, in per cent, or None outside that mode."""
+        ub, cores = settings.att_ub_threshold, settings.att_corenum_threshold
+        if ub is not None or cores is not None:
+            return _ASKED[0] if ub is None else ub, _ASKED[1] if cores is None else cores
+        sweeps = [step for step in self.phase.steps if isinstance(step, Sweep)]
+        if any(sweep.reduced or any(getattr(x, "op", None) is ops.POW for x in sweep.values) for sweep in sweeps):
+            return _HEAVY
+        return _STRIDED if any(_is_strided(offset, self.phase) for _, offset, _ in _accesses(self.phase)) else None
+
+
+def _accesses(phase: Phase) -> Iterator[tuple[Buffer, Size, bool]]:
+    """Those of global memory: the buffer, the offset, and whether it is a store."""
+    for step in phase.steps:
+        yield from ((x.buffer, x.offset, False) for x in step.loads if x.buffer.role is not Role.SCRATCH)
+        if isinstance(step, Sweep):
+            yield from ((x.buffer, x.offset, True) for x in step.stores if x.buffer.role is not Role.SCRATCH)
+
+
+def _is_strided(offset: Size, phase: Phase) -> bool:
+    """Whether the whole phase's access leaves gaps."""
+    whole = {loop.axis: loop.extent for loop in phase.loops}
+    axes = [var for var in leaves(offset) if isinstance(var, Axis)]
+    extents = {stride(offset, axis): whole.get(axis, axis.extent) for axis in axes}
+    step: Size = 1
+    while step in extents:
+        step = step * extents.pop(step)
+    return bool(extents)

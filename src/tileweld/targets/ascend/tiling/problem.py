@@ -1,0 +1,101 @@
+"""A phase's model at the sizes of one launch. `include/tileweld_tiling_problem.h` is the same in C++."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ....ir.sizes import Var
+from .formulas import Scope
+from .model import Model
+
+Units: TypeAlias = tuple[int, ...]
+
+
+class Choice(NamedTuple):
+    case: int  # its place in the phase's list
+    units: Units
+    tiles_per_core: int
+    cores: int
+    cycles: float  # whole
+
+
+def divide_up(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def largest(low: int, high: int, holds: Callable[[int], bool]) -> int:
+    """Tries `high`, then bisects. It takes `low` to hold."""
+    if high <= low or holds(high):
+        return max(low, high)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low
+
+
+def replaced(units: Units, loop: int, value: int) -> Units:
+    return (*units[:loop], value, *units[loop + 1 :])
+
+
+class Problem:
+    def __init__(self, model: Model, sizes: Sequence[int], capacity: int) -> None:
+        self.model, self.capacity, self.loops = model, capacity, model.phase.loops
+        self._sizes = {f"s{n}": float(size) for n, size in enumerate(sizes)}
+        known: dict[Var, Any] = dict(zip(model.phase.sizes, sizes, strict=True))
+        value: Callable[[Any], Any] = Scope(known)
+        self.extents: Units = tuple(max(value(loop.extent), 0) for loop in self.loops)
+        self.whole = tuple(divide_up(extent, x.align) for extent, x in zip(self.extents, self.loops, strict=True))
+        self.most = tuple(1 if loop.single else whole for whole, loop in zip(self.whole, self.loops, strict=True))
+        self.smallest = (1,) * len(self.loops)
+        self.empty = 0 in self.extents
+        scores = [value(case.score) for case in model.tiled.cases]
+        # Cases differ only in their order, so if those of the top score do not fit, no others do.
+        self.cases = [n for n, score in enumerate(scores) if score == max(scores)]
+
+    def counts(self, units: Units) -> Units:
+        return tuple(map(divide_up, self.whole, units))
+
+    def tiles(self, units: Units) -> int:
+        return math.prod(self.counts(units))
+
+    def legal(self, loop: int, units: int) -> int:
+        """The nearest size that the loop allows, at most `units` if there is one."""
+        units = min(max(units, 1), self.most[loop])
+        while self.loops[loop].divides and self.whole[loop] % units:
+            units -= 1
+        return units
+
+    def variables(self, units: Any) -> dict[str, Any]:
+        """`units` holds a number or an array for each loop."""
+        return {**self._sizes, **{f"units{n}": column * 1.0 for n, column in enumerate(units)}}
+
+    def ub_bytes(self, units: Units) -> int:
+        return int(self.model.ub_bytes(self.variables(units))[0])
+
+    def fits(self, units: Units) -> bool:
+        return self.ub_bytes(units) <= self.capacity
+
+    def costs(self, points: NDArray[np.float64], limits: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Whole cycles for each row of units, on at most each number of cores; infinite where a tile does not fit."""
+        table = np.full((len(points), len(limits)), np.inf)
+        fits = np.broadcast_to(self.model.ub_bytes(self.variables(points.T))[0] <= self.capacity, len(points))
+        tiles = np.ceil(np.array(self.whole, float) / points[fits]).prod(axis=1, keepdims=True)
+        variables = self.variables(points[fits].T[:, :, None]) | {"tiles_per_core": np.ceil(tiles / limits)}
+        table[fits] = np.floor(self.model.cycles(variables)[0] + 0.5)
+        return table
+
+    def choice(self, case: int, units: Units, limit: int, tiles_per_core: int = 0) -> Choice:
+        """Unless told otherwise, each core takes as few tiles as the limit on cores allows."""
+        tiles = self.tiles(units)
+        tiles_per_core = tiles_per_core or divide_up(tiles, limit)
+        cycles = math.floor(self.cycles(units, tiles_per_core)[0] + 0.5)
+        return Choice(case, units, tiles_per_core, divide_up(tiles, tiles_per_core), cycles)
+
+    def cycles(self, units: Units, tiles_per_core: int) -> list[float]:
+        """Those of the phase, then of each pipe."""
+        return [*map(float, self.model.cycles(self.variables(units) | {"tiles_per_core": float(tiles_per_core)}))]

@@ -1,0 +1,127 @@
+"""HighPerf: searches a phase's tile sizes and cores by cost. `include/tileweld_tiling_search.h` is the same in C++.
+
+It costs a grid of exponentially growing sizes, and then the neighbours of the cheapest few, in smaller and at last
+in linear steps, until the cheapest have no neighbours left. Costs jump where a tile count, a row's alignment or a
+load's size class changes, so one descent alone would stop too early. Every size is costed on every number of cores.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .problem import Choice, Problem, Units, divide_up, replaced
+
+# benchmarks/ascend_solver.py chose these.
+_MOST_GRID_POINTS, _BEAM, _MOST_ROUNDS, _LINEAR_STEPS = 1024, 4, 32, 3
+_SIXTEENTHS = (8, 11, 13, 15, 17, 20, 24, 32)
+_TRADES = ((32, 8), (24, 10), (20, 12))  # one axis grows while another shrinks, in sixteenths
+_EVERY_COUNT_UP_TO = 128  # cores
+
+
+def core_limits(cores: int) -> list[int]:
+    limits = [1]
+    while limits[-1] < cores:
+        limits.append(min(limits[-1] + 1 if limits[-1] < _EVERY_COUNT_UP_TO else limits[-1] * 33 // 32, cores))
+    return limits
+
+
+class Search:
+    """The problem is not empty, and its smallest tile fits."""
+
+    def __init__(self, problem: Problem, cores: int, start: Choice) -> None:
+        self.problem, self.limits, self.case = problem, core_limits(cores), problem.cases[-1]
+        self._seen: set[Units] = set()
+        self._expanded: set[Units] = set()
+        self._points: list[Units] = []  # those that fit
+        self._costs: NDArray[np.float64] = np.empty((0, len(self.limits)))
+        self._visit([start.units, *self._grid()])
+
+    @property
+    def cheapest(self) -> list[float]:
+        """So far, on at most each of `limits` cores."""
+        return [*map(float, np.minimum.accumulate(self._costs.min(axis=0)))]
+
+    def best(self, cores: int, cycles_per_part: float = 0) -> Choice:
+        """`cycles_per_part` is what each partial result of a reduction costs a later phase."""
+        columns = sum(limit <= cores for limit in self.limits)
+        for _ in range(_MOST_ROUNDS):
+            if not (
+                fresh := [point for point in self._ranked(columns, cycles_per_part) if point not in self._expanded]
+            ):
+                break
+            self._expanded.update(fresh)
+            self._visit(near for units in fresh for near in self._neighbours(units, self._limit(units, columns)))
+        units = self._ranked(columns, cycles_per_part)[0]
+        return self.problem.choice(self.case, units, self._limit(units, columns))
+
+    def parts(self, units: Units) -> int:
+        counts = self.problem.counts(units)
+        return math.prod(count for count, loop in zip(counts, self.problem.loops, strict=True) if loop.reduced)
+
+    def _limit(self, units: Units, columns: int) -> int:
+        return self.limits[self._costs[self._points.index(units), :columns].argmin()]
+
+    def _ranked(self, columns: int, cycles_per_part: float) -> list[Units]:
+        """Of equally dear sizes, the ones that make fewer tiles come first, and then the smaller ones."""
+        points = np.array(self._points, float)
+        counts = np.ceil(np.array(self.problem.whole, float) / points)
+        parts = counts[:, [n for n, loop in enumerate(self.problem.loops) if loop.reduced]].prod(axis=1)
+        costs = self._costs[:, :columns].min(axis=1) + cycles_per_part * parts
+        return [self._points[n] for n in np.lexsort((*points.T[::-1], counts.prod(axis=1), costs))[:_BEAM]]
+
+    def _visit(self, points: Iterable[Units]) -> None:
+        if new := [point for point in dict.fromkeys(points) if point not in self._seen]:
+            self._seen.update(new)
+            costs = self.problem.costs(np.array(new, float), np.array(self.limits, float))
+            fits = np.isfinite(costs[:, 0])
+            self._points += itertools.compress(new, fits)
+            self._costs = np.concatenate([self._costs, costs[fits]])
+
+    def _even(self, loop: int, units: int) -> int:
+        """The smallest size that makes no more tiles."""
+        whole = self.problem.whole[loop]
+        return self.problem.legal(loop, divide_up(whole, divide_up(whole, max(units, 1))))
+
+    def _grid(self) -> Iterator[Units]:
+        most, ratio = self.problem.most, 2
+        while True:
+            ladders = []
+            for top in most:
+                ladders.append([1])
+                while ladders[-1][-1] < top:
+                    ladders[-1].append(min(ladders[-1][-1] * ratio, top))
+            if math.prod(map(len, ladders)) <= _MOST_GRID_POINTS or ratio >= max(most):
+                return itertools.product(*([self._even(n, x) for x in ladder] for n, ladder in enumerate(ladders)))
+            ratio *= 2
+
+    def _neighbours(self, units: Units, cores: int) -> Iterator[Units]:
+        problem = self.problem
+        for loop, size in enumerate(units):
+            for value in self._near(units, loop, cores):
+                yield replaced(units, loop, problem.legal(loop, value))
+            # Where the buffer is full, an axis can grow only if another shrinks.
+            for other, (more, less) in itertools.product(range(len(units)), _TRADES):
+                if other != loop:
+                    grown = replaced(units, loop, self._even(loop, divide_up(size * more, 16)))
+                    yield replaced(grown, other, self._even(other, units[other] * less // 16))
+
+    def _near(self, units: Units, loop: int, cores: int) -> Iterator[int]:
+        size, whole, count = units[loop], self.problem.whole[loop], self.problem.counts(units)[loop]
+        for step in range(-_LINEAR_STEPS, _LINEAR_STEPS + 1):
+            yield size + step
+            yield divide_up(whole, max(count + step, 1))
+        for sixteenths in _SIXTEENTHS:
+            yield size * sixteenths // 16
+            yield self._even(loop, size * sixteenths // 16)
+        for multiple in 8, 32:  # whole blocks, for the widest and narrowest elements that matter
+            yield size // multiple * multiple
+            yield size // multiple * multiple + multiple
+        # Sizes that give every core the same number of tiles.
+        others = self.problem.tiles(units) // count
+        for limit, step in itertools.product((cores, self.limits[-1]), (-1, 0, 1)):
+            yield divide_up(whole, max((divide_up(count * others, limit) + step) * limit // others, 1))
