@@ -17,9 +17,9 @@ _SHORT_BYTES, _SHORT_WHOLE_BYTES = 64, 512  # tiles that need not be whole block
 def axes_reorder(problem: Problem, cores: int, settings: Settings, *, parallel: bool) -> Choice:
     """The problem is not empty, and its smallest tile fits."""
     trade_off = problem.model.trade_off(settings)
-    best = None
+    best, used = None, 0
     for case in problem.cases:
-        order = [problem.loops.index(axis.loop) for axis in problem.model.tiled.cases[case].order if axis.loop]
+        order = problem.model.orders[case]
         units = _grown(problem, order)
         if trade_off:
             units = _traded(
@@ -41,10 +41,10 @@ def prefers(cycles: float, used: int, earlier_cycles: float, earlier_used: int, 
     return cycles < earlier_cycles
 
 
-def _grown(problem: Problem, order: list[int]) -> Units:
+def _grown(problem: Problem, order: tuple[int, ...]) -> Units:
     units = problem.smallest
     for loop in order:
-        if loop in problem.model.transposed and all(units[n] == 1 for n in problem.model.transposed):
+        if loop == min(problem.model.transposed, key=order.index, default=None):
             units = _grown_together(problem, units)
         units = _grown_along(problem, units, loop)
     return units
@@ -76,7 +76,7 @@ def _stepped_down(problem: Problem, units: Units, loop: int, size: int) -> Units
     return replaced(units, loop, size) if problem.fits(replaced(units, loop, size)) else units
 
 
-def _traded(problem: Problem, order: list[int], units: Units, least_use: int, tiles: int) -> Units:
+def _traded(problem: Problem, order: tuple[int, ...], units: Units, least_use: int, tiles: int) -> Units:
     """Shrinks tiles, the last grown first, until there are that many. `least_use` is in hundredths of a byte."""
 
     def shrunk(units: Units, loop: int) -> Units:
@@ -91,7 +91,7 @@ def _traded(problem: Problem, order: list[int], units: Units, least_use: int, ti
     return units
 
 
-def _refined(problem: Problem, order: list[int], start: Choice, cores: int) -> Choice:
+def _refined(problem: Problem, order: tuple[int, ...], start: Choice, cores: int) -> Choice:
     """Moves to neighbouring numbers of cores, down and then up, for as long as that is no dearer."""
     ladder = [n for n in range(1, cores) if n % (1 if n <= 4 else 2 if n < 16 else 4) == 0] + [cores]
     best = start
@@ -105,7 +105,7 @@ def _refined(problem: Problem, order: list[int], start: Choice, cores: int) -> C
     return best
 
 
-def _spread(problem: Problem, order: list[int], units: Units, cores: int) -> Units:
+def _spread(problem: Problem, order: tuple[int, ...], units: Units, cores: int) -> Units:
     """Shrinks tiles, the last grown first, until each of the cores has one."""
     for loop in reversed(order):
         if problem.tiles(units) < cores:
@@ -114,7 +114,7 @@ def _spread(problem: Problem, order: list[int], units: Units, cores: int) -> Uni
     return units
 
 
-def _balanced(problem: Problem, order: list[int], found: Choice) -> Choice:
+def _balanced(problem: Problem, order: tuple[int, ...], found: Choice) -> Choice:
     """Shrinks the first tile size as far as the same cores, with as many tiles each, still cover the axis."""
     if not order:
         return found

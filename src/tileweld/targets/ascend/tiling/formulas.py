@@ -49,7 +49,9 @@ class Formula:
     __rmul__ = __mul__
 
     def __truediv__(self, other: Number) -> Number:
-        return self if other == 1 else _node("/", (self, other))
+        if not isinstance(other, Formula) and math.frexp(other)[0] == 0.5:  # a power of two, so this is exact
+            return self * (1 / other)
+        return _node("/", (self, other))
 
     def __rtruediv__(self, other: Number) -> Number:
         return 0 if other == 0 else _node("/", (other, self))
@@ -125,8 +127,15 @@ def ceil_div(a: Number, b: Number) -> Number:
 def modulo(a: Number, b: Number) -> Number:
     """Of whole numbers; b is positive."""
     if not isinstance(b, Formula):
-        a = _sum({term: weight for term, weight in _terms(a).items() if weight % b})
+        a = _sum({term: weight for term, weight in _terms(a).items() if weight % b or not _is_whole(term)})
     return _apply("Mod", operator.mod, a, b)
+
+
+def _is_whole(x: Number) -> bool:
+    if not isinstance(x, Formula):
+        return x % 1 == 0
+    parts = (*x.operands, *x.weights)
+    return x.op in ("Floor", "Ceiling", "Mod") or (x.op != "/" and all(map(_is_whole, parts)))
 
 
 def below(a: Number, b: Number) -> Number:

@@ -60,6 +60,12 @@ class Model:
         return evaluator([self.formulas.meter.cycles, *self.formulas.meter.pipes.values()])
 
     @cached_property
+    def orders(self) -> tuple[tuple[int, ...], ...]:
+        """For each case, the loops in the order in which they grow."""
+        loops = self.phase.loops
+        return tuple(tuple(loops.index(axis.loop) for axis in case.order if axis.loop) for case in self.tiled.cases)
+
+    @cached_property
     def widths(self) -> tuple[int, ...]:
         """For each loop, the bytes of the narrowest element in global rows along it; 0 if it is nowhere innermost."""
         return tuple(

@@ -58,7 +58,7 @@ class Tiler:
     def solve(self, kernel: ScheduledKernel, sizes: Mapping[Symbol, int]) -> KernelTiling:
         """Raises UnsupportedError if no schedule fits the unified buffer.
 
-        A top score other than 0 picks its schedule outright. Otherwise the cheapest of those with the top score wins,
+        A positive top score picks its schedule outright. Otherwise the cheapest of those with the top score wins,
         and the others are solved only if none of these fits.
         """
         known = {size: int(sizes[size]) for size in arguments(kernel)}

@@ -1,0 +1,174 @@
+// HighPerf: searches a phase's tile sizes and cores by cost. It mirrors search.py, which explains the method.
+#pragma once
+#include "tileweld_tiling_problem.h"
+
+namespace tileweld {
+namespace {
+
+constexpr int kMostGridPoints = 1024, kBeam = 4, kMostRounds = 32, kLinearSteps = 3, kEveryCountUpTo = 128;
+constexpr int kSixteenths[] = {8, 11, 13, 15, 17, 20, 24, 32};
+constexpr int kTrades[][2] = {{32, 8}, {24, 10}, {20, 12}};
+
+class Search {
+public:
+    List<int64_t> limits;   // the numbers of cores to try
+    List<double> cheapest;  // so far, on at most each of those
+
+    // The problem is not empty, and its smallest tile fits.
+    Search(const Problem &problem, int64_t cores, const Choice &start) : p_(problem), loops_(problem.model.loops) {
+        for (int64_t limit = 1;; limit = Least(limit < kEveryCountUpTo ? limit + 1 : limit * 33 / 32, cores)) {
+            limits.Add(limit);
+            cheapest.Add(kInfinite);
+            if (limit >= cores) break;
+        }
+        Visit(start.units);
+        int64_t ratio = 2, longest = 1;
+        for (int loop = 0; loop < loops_; loop++) longest = Most(longest, p_.most[loop]);
+        while (GridPoints(ratio) > kMostGridPoints && ratio < longest) ratio *= 2;
+        VisitGrid(p_.smallest, 0, ratio);
+    }
+
+    // `cycles_per_part` is what each partial result of a reduction costs a later phase.
+    Choice Best(int64_t cores, double cycles_per_part = 0) {
+        int64_t columns = 0;
+        for (int64_t limit : limits) columns += limit <= cores;
+        Ranked beam[kBeam];
+        int count = Rank(columns, cycles_per_part, beam);
+        for (int round = 0; round < kMostRounds; round++) {
+            bool fresh = false;
+            for (int n = 0; n < count; n++) {
+                if (points_[beam[n].point].expanded) continue;
+                fresh = points_[beam[n].point].expanded = true;
+                VisitNeighbours(beam[n].units, beam[n].limit);
+            }
+            if (!fresh) break;
+            count = Rank(columns, cycles_per_part, beam);
+        }
+        return p_.Choose(p_.last_case, beam[0].units, beam[0].limit);
+    }
+
+    int64_t Parts(const Units &units) const {
+        int64_t parts = 1;
+        for (int loop = 0; loop < loops_; loop++) parts *= p_.model.loop[loop].reduced ? p_.Count(units, loop) : 1;
+        return parts;
+    }
+
+private:
+    struct Point {
+        Units units;
+        bool expanded;
+    };
+
+    struct Ranked {
+        double cycles;
+        int64_t tiles;
+        Units units;
+        int64_t point, limit;
+
+        bool operator<(const Ranked &other) const {
+            if (cycles != other.cycles) return cycles < other.cycles;
+            return tiles != other.tiles ? tiles < other.tiles : units < other.units;
+        }
+    };
+
+    const Problem p_;
+    const int loops_;
+    List<Point> points_;  // those that fit
+    List<double> costs_;  // a row for each of them, a column for each limit
+
+    int Rank(int64_t columns, double cycles_per_part, Ranked *beam) const {
+        int count = 0;
+        for (int64_t point = 0; point < points_.size(); point++) {
+            const Units &units = points_[point].units;
+            const double *row = &costs_[point * limits.size()];
+            int64_t column = 0;
+            for (int64_t n = 1; n < columns; n++) column = row[n] < row[column] ? n : column;
+            double cycles = row[column] + cycles_per_part * static_cast<double>(Parts(units));
+            Ranked ranked = {cycles, p_.Tiles(units), units, point, limits[column]};
+            int place = count < kBeam ? count++ : kBeam;
+            for (; place > 0 && ranked < beam[place - 1]; place--)
+                if (place < kBeam) beam[place] = beam[place - 1];
+            if (place < kBeam) beam[place] = ranked;
+        }
+        return count;
+    }
+
+    void Visit(const Units &units) {
+        if (!p_.Fits(units)) return;
+        for (const Point &point : points_)
+            if (point.units == units) return;
+        points_.Add({units, false});
+        Choice choice = {};
+        double least = kInfinite;
+        for (int64_t column = 0, tiles = p_.Tiles(units); column < limits.size(); column++) {
+            if (DivideUp(tiles, limits[column]) != choice.tiles_per_core) choice = p_.Choose(0, units, limits[column]);
+            costs_.Add(choice.cycles);
+            least = Min(least, choice.cycles);
+            cheapest[column] = Min(cheapest[column], least);
+        }
+    }
+
+    // The smallest size that makes no more tiles.
+    int64_t Even(int loop, int64_t units) const {
+        return p_.Legal(loop, DivideUp(p_.whole[loop], DivideUp(p_.whole[loop], Most(units, 1))));
+    }
+
+    int64_t NextRung(int loop, int64_t size, int64_t ratio) const {
+        return size > p_.most[loop] / ratio ? p_.most[loop] : size * ratio;
+    }
+
+    double GridPoints(int64_t ratio) const {
+        double points = 1;
+        for (int loop = 0; loop < loops_; loop++) {
+            int rungs = 1;
+            for (int64_t size = 1; size < p_.most[loop]; size = NextRung(loop, size, ratio)) rungs++;
+            points *= rungs;
+        }
+        return points;
+    }
+
+    void VisitGrid(const Units &units, int loop, int64_t ratio) {
+        if (loop >= loops_ || loop >= TILEWELD_MOST_LOOPS) return Visit(units);
+        for (int64_t size = 1;; size = NextRung(loop, size, ratio)) {
+            VisitGrid(units.With(loop, Even(loop, size)), loop + 1, ratio);
+            if (size >= p_.most[loop]) break;
+        }
+    }
+
+    void VisitNeighbours(const Units &units, int64_t cores) {
+        for (int loop = 0; loop < loops_; loop++) {
+            VisitAlong(units, loop, cores);
+            // Where the buffer is full, an axis can grow only if another shrinks.
+            for (int other = 0; other < loops_; other++)
+                for (const auto &trade : kTrades) {
+                    Units grown = units.With(loop, Even(loop, DivideUp(units[loop] * trade[0], 16)));
+                    if (other != loop) Visit(grown.With(other, Even(other, units[other] * trade[1] / 16)));
+                }
+        }
+    }
+
+    void VisitAlong(const Units &units, int loop, int64_t cores) {
+        auto visit = [&](int64_t value) { Visit(units.With(loop, p_.Legal(loop, value))); };
+        int64_t size = units[loop], whole = p_.whole[loop], count = p_.Count(units, loop);
+        for (int step = -kLinearSteps; step <= kLinearSteps; step++) {
+            visit(size + step);
+            visit(DivideUp(whole, Most(count + step, 1)));
+        }
+        for (int sixteenths : kSixteenths) {
+            visit(size * sixteenths / 16);
+            visit(Even(loop, size * sixteenths / 16));
+        }
+        for (int64_t multiple = 8; multiple <= 32; multiple *= 4) {
+            visit(size / multiple * multiple);
+            visit(size / multiple * multiple + multiple);
+        }
+        // Sizes that give every core the same number of tiles.
+        const int64_t others = p_.Others(units, loop), both[] = {cores, limits[limits.size() - 1]};
+        for (int64_t limit : both)
+            for (int step = -1; step <= 1; step++)
+                visit(DivideUp(whole, Most((DivideUp(count * others, limit) + step) * limit / others, 1)));
+    }
+};
+
+}  // namespace
+}  // namespace tileweld
