@@ -3,32 +3,41 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from .errors import TileweldError
 from .model import Model
 from .origin import ModelOrigin
 from .runtime.options import Options, Shapes
 
 if TYPE_CHECKING:
     import onnx
+    from numpy.typing import ArrayLike
+
+    from .ir.target import Target
+    from .targets.ascend.chips import Chip
+    from .targets.ascend.simulator.report import Report
 
 
 def compile(
     source: str | os.PathLike[str] | bytes | onnx.ModelProto,
     *,
-    target: str = "cpu",
+    target: str | Chip | Target = "cpu",
     threads: int | None = None,
     precision: str = "exact",
     strict: bool = False,
     shapes: Shapes | None = None,
     fuse: bool = True,
     isa: str | None = None,
+    tiling_algorithm: str | None = None,
 ) -> Model:
     """Compiles an ONNX model for every size of its inputs, or finds it in the cache.
 
     Args:
         source: The path of an ONNX file, its bytes, or a `ModelProto`.
-        target: The machine to compile for. The only one is "cpu".
+        target: "cpu", or an Ascend chip: a name such as "Ascend910B1", a `tileweld.ascend.Chip`, or a chip's
+            `target`. A model for a chip runs on a simulator.
         threads: The most that a run may use. By default, the cores that this process is allowed.
         precision: "exact" keeps every type as the model has it. "bf16" rounds the constant weights of matmuls and
             convolutions to bfloat16, and their other operand too where the CPU has bf16 dot instructions.
@@ -36,12 +45,32 @@ def compile(
         shapes: Fixes or bounds symbolic sizes: `{"batch": 1, "seq": (1, 512)}`, or `{"image": (1, 3, 224, 224)}`.
         fuse: False turns fusion off, for comparing and debugging.
         isa: "avx512", "avx2" or "portable". By default $TILEWELD_ISA, or else the best that this CPU runs.
+        tiling_algorithm: A chip's solver. "HighPerf", the default, searches by cost; "AxesReorder" follows rules.
 
     Raises:
         UnsupportedError: The model is valid, but tileweld cannot compile it yet.
         TileweldError: Something is wrong with the file, the model or a keyword.
     """
     options = Options.checked(
-        target=target, threads=threads, precision=precision, strict=strict, shapes=shapes, fuse=fuse, isa=isa
+        target=target,
+        threads=threads,
+        precision=precision,
+        strict=strict,
+        shapes=shapes,
+        fuse=fuse,
+        isa=isa,
+        tiling_algorithm=tiling_algorithm,
     )
     return Model(ModelOrigin(source), options)
+
+
+def simulate(model: Model, feeds: Mapping[str, ArrayLike]) -> Report:
+    """Runs a model that was compiled for a chip, as `model.run` does, and reports its cycles beside its outputs.
+
+    Raises:
+        SimulationError: The device code broke a rule of the chip.
+        TileweldError: Something is wrong with the feeds.
+    """
+    if not isinstance(model, Model) or model._options.chip is None:
+        raise TileweldError("simulate takes a model for a chip, as from compile(source, target='Ascend910B1')")
+    return model._simulate(feeds)[0].report

@@ -19,6 +19,12 @@ _WIDTH = 118
 
 def explain(model: Model, feeds: Mapping[str, ArrayLike]) -> str:
     """Runs the model once, which checks the inputs and picks the build that they need."""
+    if model._options.chip:
+        from .explain_chip import explain_chip  # the CPU needs nothing that it imports
+
+        run, simulator = model._simulate(feeds)
+        lines = [*explain_chip(simulator.program, run), "", "Compile stages:", *_stages(simulator.seconds)]
+        return "\n".join(lines) + "\n"
     _, build = model._run_with_build(feeds)
     solutions = solve(build, [np.shape(feeds[info.name]) for info in build.inputs])
     hertz = _clock()
@@ -31,8 +37,11 @@ def explain(model: Model, feeds: Mapping[str, ArrayLike]) -> str:
     chosen = [phase for solution in solutions for phase in solution.phases[solution.schedule]]
     lines += ["", f"In all: {_totals(chosen, hertz)}"]
     lines += ["", f"Compile stages{' (of the compile that filled the cache)' if build.cached else ''}:"]
-    lines += [f"  {stage:<24}{1e3 * seconds:9.1f} ms" for stage, seconds in build.seconds.items()]
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, *_stages(build.seconds)]) + "\n"
+
+
+def _stages(times: Mapping[str, float]) -> list[str]:
+    return [f"  {stage:<24}{1e3 * seconds:9.1f} ms" for stage, seconds in times.items()]
 
 
 def _kernel(kernel: Kernel, notes: KernelNotes, solution: Solution, hertz: float) -> Iterator[str]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import ArrayLike, NDArray
 
-from .errors import CompilerBug, TileweldError
+from .errors import CompilerBug, TileweldError, UnsupportedError
 from .ir.program import Fault, Kernel, TensorInfo
 from .ir.trace import Trace
 from .runtime import machine
@@ -19,6 +19,9 @@ from .runtime.shim import Outcome
 from .runtime.toolchain import NoCompiler
 from .targets.cpu.isa import at_precision, choose
 
+if TYPE_CHECKING:
+    from .targets.ascend.simulator.host import Run, Simulator
+
 _MAX_VARIANTS = 16  # in memory, each with its weights; the others come back from the cache
 
 
@@ -27,12 +30,13 @@ class Model:
 
     def __init__(self, origin: Origin, options: Options, on_stage: Callable[[str], None] | None = None) -> None:
         self._origin, self._options, self._on_stage = origin, options, on_stage
-        self._isa = at_precision(choose(options.isa), options.precision)
-        self._machine = machine.describe(options.threads)
+        if options.chip is None:
+            self._isa = at_precision(choose(options.isa), options.precision)
+            self._machine = machine.describe(options.threads)
         self._first = self._obtain(Variant())
         # Least recently used first. Each step on it is atomic, so threads need no lock, which a fork could leave held.
-        self._variants: dict[object, Build | Deferral] = {}
-        self._latest: Build | Deferral = self._first
+        self._variants: dict[object, Build | Simulator | Deferral] = {}
+        self._latest = self._first
         self._call: Callable[[object], Outcome] = self._first.call if isinstance(self._first, Build) else _decline
         self._second_call: Callable[[object], Outcome] = _decline  # of the latest variant that only fixes sizes
 
@@ -52,8 +56,8 @@ class Model:
 
         A model whose sizes depend on the values of an input has none until it has run.
         """
-        build = self._first if isinstance(self._first, Build) else self._latest
-        return build.kernels if isinstance(build, Build) else ()
+        build = self._latest if isinstance(self._first, Deferral) else self._first
+        return () if isinstance(build, Deferral) else build.kernels
 
     def run(self, feeds: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
         """Computes the outputs from a dict of inputs by name. The arrays are new, and the caller's to keep."""
@@ -63,7 +67,7 @@ class Model:
         outcome = self._second_call(feeds)
         if type(outcome) is list:
             return outcome
-        return self._run_with_build(feeds)[0]
+        return self._simulate(feeds)[0].report.outputs if self._options.chip else self._run_with_build(feeds)[0]
 
     def __reduce__(self) -> tuple[type[Model], tuple[Origin, Options]]:
         # Native code stays behind: the other side may have another CPU, and builds or finds its own.
@@ -74,9 +78,20 @@ class Model:
             ", ".join(f"{info.name}: {info.dtype}{shape_text(info.shape)}" for info in infos)
             for infos in (self.inputs, self.outputs)
         )
-        return f"<tileweld.Model ({inputs}) -> ({outputs})>"
+        chip = f" for {self._options.chip.name}" if self._options.chip else ""
+        return f"<tileweld.Model ({inputs}) -> ({outputs}){chip}>"
 
     def _run_with_build(self, feeds: object) -> tuple[list[NDArray[Any]], Build]:
+        if chip := self._options.chip:
+            raise UnsupportedError(
+                f"a model for {chip.name} runs on a simulator, whose times mean nothing; `explain` gives its cycles"
+            )
+        return cast("tuple[list[NDArray[Any]], Build]", self._run_slowly(feeds))
+
+    def _simulate(self, feeds: object) -> tuple[Run, Simulator]:
+        return cast("tuple[Run, Simulator]", self._run_slowly(feeds))
+
+    def _run_slowly(self, feeds: object) -> tuple[list[NDArray[Any]] | Run, Build | Simulator]:
         """The slow path: converts inputs, finds the variant that they need, and words errors."""
         build, variant = self._first, Variant()
         while True:
@@ -86,11 +101,14 @@ class Model:
             else:
                 feeds = arrays = prepare(feeds, build.inputs)
                 outcome = build.call(arrays)
-                if isinstance(outcome, list):
-                    return outcome, build
                 if outcome is None:
                     raise TileweldError("an input changed its shape or dtype during the call")
-                reason, axes = _diagnose(build.faults, *outcome)
+                if not isinstance(outcome, tuple):
+                    return outcome, build
+                fault, left, right = outcome
+                if isinstance(fault, int):
+                    fault = _fault(cast(Build, build).faults, fault, left)
+                reason, axes = _diagnose(fault, left, right)
                 sizes = {(index, axis): arrays[build.inputs[index].name].shape[axis] for index, axis in axes}
                 narrower = Variant({**variant.fixed, **sizes}, variant.values)
             if (len(narrower.fixed), len(narrower.values)) == (len(variant.fixed), len(variant.values)):
@@ -101,7 +119,7 @@ class Model:
             if isinstance(build, Build) and not variant.values and _has_fixed(build, variant):
                 self._second_call = build.call
 
-    def _variant(self, variant: Variant, reason: str) -> Build | Deferral:
+    def _variant(self, variant: Variant, reason: str) -> Build | Simulator | Deferral:
         key = variant.key()
         build = self._variants.get(key)
         if build is None:
@@ -116,9 +134,14 @@ class Model:
             self._variants.pop(stale, None)
         return build
 
-    def _obtain(self, variant: Variant) -> Build | Deferral:
+    def _obtain(self, variant: Variant) -> Build | Simulator | Deferral:
+        trace = Trace(self._on_stage)
         try:
-            return obtain(self._origin, self._options, variant, self._isa, self._machine, Trace(self._on_stage))
+            if self._options.chip:
+                from .chip_compiler import simulator_for  # a start on the CPU needs none of it
+
+                return simulator_for(self._origin, self._options, variant, trace)
+            return obtain(self._origin, self._options, variant, self._isa, self._machine, trace)
         except MemoryError as error:
             raise TileweldError(f"not enough memory to compile the model: {error}") from error
 
@@ -131,14 +154,18 @@ def _has_fixed(build: Build, variant: Variant) -> bool:
     return all(build.inputs[index].shape[axis] == size for (index, axis), size in variant.fixed.items())
 
 
-def _diagnose(faults: tuple[Fault, ...], status: int, left: int, right: int) -> tuple[str, tuple[tuple[int, int], ...]]:
-    """Why a run failed, and the (input, axis) pairs to fix in a variant that would not."""
+def _fault(faults: tuple[Fault, ...], status: int, left: int) -> Fault:
+    """What the status of a native call stands for."""
     if status == NO_MEMORY:
         amount = f"{left:,} bytes" if 0 < left < 2**63 - 1 else "more bytes than can be counted"
-        return f"not enough memory: at these input sizes the model has to allocate {amount}", ()
+        return Fault(f"not enough memory: at these input sizes the model has to allocate {amount}")
     if not 0 <= status - FIRST_FAULT < len(faults):
         raise CompilerBug(f"a run ended with the unknown status {status}")
-    fault = faults[status - FIRST_FAULT]
+    return faults[status - FIRST_FAULT]
+
+
+def _diagnose(fault: Fault, left: int, right: int) -> tuple[str, tuple[tuple[int, int], ...]]:
+    """Why a run failed, and the (input, axis) pairs to fix in a variant that would not."""
     message = fault.message.replace("{left}", str(left)).replace("{right}", str(right))
     if fault.broadcast is None or 1 not in (left, right):
         return message, ()

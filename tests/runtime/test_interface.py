@@ -62,7 +62,7 @@ def test_a_model_describes_itself() -> None:
 @pytest.mark.parametrize(
     ("keywords", "error", "words"),
     [
-        ({"target": "Ascend910B1"}, UnsupportedError, "'Ascend910B1' is not supported"),
+        ({"target": "gpu"}, UnsupportedError, "'gpu' is not supported"),
         ({"target": None}, TileweldError, "target must be"),
         ({"precision": "fast"}, TileweldError, "precision must be"),
         *(({"threads": value}, TileweldError, "threads must be") for value in (0, -1, 1.5, "2", True, 10**6)),

@@ -5,25 +5,30 @@ from __future__ import annotations
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import TileweldError, UnsupportedError
+from ..errors import TileweldError
 from .machine import MAX_THREADS
+
+if TYPE_CHECKING:
+    from ..targets.ascend.chips import Chip
+    from ..targets.ascend.tiling.settings import Settings
 
 Shapes = Mapping[str, int | Sequence[int | str | tuple[int, int] | None]]
 
 
 @dataclass(frozen=True)
 class Options:
-    target: str
+    chip: Chip | None  # None is this machine's CPU
     threads: int | None
     precision: str
     strict: bool
     shapes: Mapping[str, Any]
     fuse: bool
     isa: str | None
+    tiling: Settings | None = None  # a chip's
 
     @staticmethod
     def checked(
@@ -35,11 +40,9 @@ class Options:
         shapes: object = None,
         fuse: object = True,
         isa: object = None,
+        tiling_algorithm: object = None,
     ) -> Options:
-        if not isinstance(target, str):
-            raise TileweldError(f"target must be a name such as 'cpu', not {target!r}")
-        if target != "cpu":
-            raise UnsupportedError(f"the target {target!r} is not supported; the only one is 'cpu'")
+        chip = _chip(target)
         if not isinstance(precision, str) or precision not in ("exact", "bf16"):
             raise TileweldError(f"precision must be 'exact' or 'bf16', not {precision!r}")
         count = _whole(threads)
@@ -47,11 +50,32 @@ class Options:
             raise TileweldError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
         if isa is not None and not isinstance(isa, str):
             raise TileweldError(f"isa must be a name such as 'avx2', or None for this CPU's, not {isa!r}")
-        return Options(target, count, precision, _flag("strict", strict), _shapes(shapes), _flag("fuse", fuse), isa)
+        if chip and isa is not None:
+            raise TileweldError(f"isa chooses a CPU's instructions, and the target is {chip.name}; leave it out")
+        strict, fuse, tiling = _flag("strict", strict), _flag("fuse", fuse), _tiling(chip, tiling_algorithm)
+        return Options(chip, count, precision, strict, _shapes(shapes), fuse, isa, tiling)
 
     def key(self) -> str:
         """All that a build depends on. Threads are chosen at launch, and the caller resolves the instruction set."""
         return repr(replace(self, threads=None, isa=None))
+
+
+def _chip(target: object) -> Chip | None:
+    if isinstance(target, str) and target == "cpu":
+        return None
+    from ..targets.ascend.chips import chip_for  # a start on the CPU needs none of it
+
+    return chip_for(target)
+
+
+def _tiling(chip: Chip | None, algorithm: Any) -> Settings | None:
+    if chip is None:
+        if algorithm is not None:
+            raise TileweldError("tiling_algorithm chooses among an Ascend chip's solvers, and the CPU has only one")
+        return None
+    from ..targets.ascend.tiling.settings import Settings
+
+    return Settings() if algorithm is None else Settings(algorithm)
 
 
 def _whole(value: object) -> int | None:

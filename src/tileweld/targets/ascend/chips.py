@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import numbers
 from dataclasses import dataclass, fields, replace
-from functools import cache
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -65,7 +64,7 @@ class Chip:
             ub_bytes: For a custom chip, the size of each core's unified buffer.
         """
         if not isinstance(name, str) or name not in CHIPS:
-            raise UnsupportedError(f"there is no chip named {name!r}{closest(name)}; the chips are {', '.join(CHIPS)}")
+            raise UnsupportedError(f"there is no chip named {name!r}{_closest(name)}; the chips are {', '.join(CHIPS)}")
         chip = CHIPS[name]
         if cores is not None:
             if not isinstance(cores, numbers.Integral) or isinstance(cores, bool) or cores < 1:
@@ -92,12 +91,12 @@ class Chip:
         """What has to be said beside any cycles that are given for this chip."""
         if self.arch == COSTED_ARCH:
             return None
-        return f"{self.name} is arch {self.arch}, but its kernels and cycles follow the rules and costs of arch {COSTED_ARCH}"
+        return f"{self.name} is arch {self.arch}, but is planned and simulated with arch {COSTED_ARCH}'s cost table"
 
     @property
     def target(self) -> Target:
         """The chip as the shared passes see it."""
-        return _target(self)
+        return _TARGETS.get(self) or _TARGETS.setdefault(self, _target(self))
 
     def __str__(self) -> str:
         kind = "vector" if self.vector_cores else "AI"
@@ -108,14 +107,39 @@ class Chip:
         )
 
 
-def closest(name: object) -> str:
+_TARGETS: dict[Chip, Target] = {}  # all that have been handed out
+
+
+def chip_for(target: object) -> Chip:
+    """The chip that the keyword `target` stands for: a name, a `Chip`, or a chip's `target`."""
+    from ...ir.target import Target
+
+    if isinstance(target, Chip):
+        return target
+    if isinstance(target, Target):
+        for chip, known in list(_TARGETS.items()):
+            if known is target:
+                return chip
+        raise UnsupportedError(
+            f"the Target {target.name!r} belongs to no chip; for a custom one, pass "
+            "tileweld.ascend.Chip.named(name, cores=..., ub_bytes=...)"
+        )
+    if not isinstance(target, str):
+        raise TileweldError(f"target must be a name such as 'cpu' or 'Ascend910B1', or a Chip, not {target!r}")
+    if target not in CHIPS:
+        raise UnsupportedError(
+            f"the target {target!r} is not supported{_closest(target)}; the targets are cpu, {', '.join(CHIPS)}"
+        )
+    return CHIPS[target]
+
+
+def _closest(name: object) -> str:
     """A hint for a name that is no chip's, or nothing."""
     spellings = {known.lower(): known for known in CHIPS}
     close = difflib.get_close_matches(f"ascend{str(name).lower().removeprefix('ascend')}", spellings, 1, 0.85)
     return f" (did you mean {spellings[close[0]]!r}?)" if close else ""
 
 
-@cache
 def _target(chip: Chip) -> Target:
     from ...ir.target import Target
 

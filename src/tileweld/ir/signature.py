@@ -1,0 +1,59 @@
+"""What every target says about a graph and its kernels in the same words."""
+
+from __future__ import annotations
+
+import re
+
+from .graph import Graph, Guard
+from .program import Fault, TensorInfo
+from .sizes import LARGEST, Size, Symbol, symbols
+from .tile import Contract
+from .tiling import ScheduledKernel
+
+
+def inputs_of(graph: Graph) -> tuple[TensorInfo, ...]:
+    return tuple(TensorInfo(p.name, p.dtype.numpy, tuple(map(graph.label, p.dims))) for p in graph.parameters)
+
+
+def outputs_of(graph: Graph) -> tuple[TensorInfo, ...]:
+    return tuple(TensorInfo(name, x.dtype.numpy, tuple(map(graph.label, x.shape))) for name, x in graph.results)
+
+
+def range_guards(graph: Graph) -> list[Guard]:
+    """That each input's sizes are within their symbols' bounds, on which the other guards rely."""
+    guards = []
+    for parameter in graph.parameters:
+        for axis, size in enumerate(parameter.dims):
+            if isinstance(size, Symbol):
+                start = f"input {parameter.name!r} has the size"
+                fix = "Pass an input in range" + (
+                    "." if (size.low, size.high) == (0, LARGEST) else ", or change `shapes`."
+                )
+                guards.append(Guard(size, "<=", size.high, f"{start} {{left}} on axis {axis}, above {{right}}. {fix}"))
+                if size.low:
+                    guards.append(
+                        Guard(size.low, "<=", size, f"{start} {{right}} on axis {axis}, below {{left}}. {fix}")
+                    )
+    return guards
+
+
+def fault_of(guard: Guard, graph: Graph) -> Fault:
+    """The guard is the graph's, or that of a graph under it."""
+    if not guard.may_broadcast:
+        return Fault(guard.message)
+    places = {size: (number, axis) for number, p in enumerate(graph.parameters) for axis, size in enumerate(p.dims)}
+
+    def sources(size: Size) -> tuple[tuple[int, int], ...]:
+        return tuple(places[symbol] for symbol in symbols(size) if symbol in places)
+
+    return Fault(guard.message, (sources(guard.left), sources(guard.right)))
+
+
+def kind_of(kernel: ScheduledKernel) -> str:
+    """A word for its name, safe in code and in file names."""
+    steps = [step for launch in kernel.schedules[0].launches for step in launch.tiled.phase.steps]
+    if products := sum(isinstance(step, Contract) for step in steps):
+        return "matmul" if products == 1 else f"matmuls{products}"
+    if any(not isinstance(step, Contract) and step.reduced for step in steps):
+        return "reduce"
+    return re.sub(r"[^a-z0-9]", "", kernel.origins[-1].op.lower())[:24] if kernel.origins else "copy"

@@ -1,0 +1,238 @@
+"""The host's side of a run: guards, sizes, memory, the solver at each launch, library ops and control flow."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ....errors import TileweldError
+from ....ir.graph import Call, Guard, If, Loop, Measure, Shape
+from ....ir.ops import Array
+from ....ir.plan import Plan
+from ....ir.program import Fault, Kernel, TensorInfo
+from ....ir.signature import fault_of, inputs_of, outputs_of, range_guards
+from ....ir.sizes import Size, Symbol
+from ....ir.stages import Invocation
+from ....ir.tiling import ScheduledKernel
+from ....ir.values import Buffer, Role
+from ..cube.evaluate import evaluate
+from ..program import ChipProgram, NamedStep
+from ..tiling.solution import KernelTiling
+from ..tiling.tiler import arguments
+from .expressions import Values, evaluator, value, values_of
+from .global_memory import Stored
+from .launch import launch
+from .refusals import IndexFault, SimulationError
+from .report import KernelReport, Report
+
+
+@dataclass(frozen=True)
+class Ran:
+    """A fused kernel or a library op, as it ran."""
+
+    step: NamedStep
+    size: Callable[[Size], int]
+    tiling: KernelTiling | None = None  # these two are a fused kernel's
+    report: KernelReport | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    report: Report
+    steps: tuple[Ran, ...]
+
+
+class Failure(NamedTuple):
+    """A check that the inputs fail, with the numbers for its message."""
+
+    fault: Fault
+    left: int
+    right: int
+
+
+class Simulator:
+    """A program that can be called. Each call has memory of its own, so any number may run at once."""
+
+    def __init__(self, program: ChipProgram, seconds: dict[str, float]) -> None:
+        self.program, self.seconds = program, seconds  # of each stage of the compile
+        self.inputs: tuple[TensorInfo, ...] = inputs_of(program.plan.graph)
+        self.outputs: tuple[TensorInfo, ...] = outputs_of(program.plan.graph)
+        self.constant = cache(lambda plan, buffer: np.ascontiguousarray(plan.lowered.constants[buffer]()))
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return self.program.kernels
+
+    def call(self, feeds: Mapping[str, Array]) -> Run | Failure:
+        """The feeds are contiguous, and have the inputs' types, ranks and fixed sizes."""
+        plan, host = self.program.plan, _Host(self)
+        arrays = [feeds[info.name] for info in self.inputs]
+        sizes: Values = {}
+        for parameter, array in zip(plan.graph.parameters, arrays, strict=True):
+            _bind(parameter.dims, array.shape, parameter.dims, sizes)
+        try:
+            host.check(range_guards(plan.graph), sizes)
+            with np.errstate(all="ignore"):
+                outputs = host.run(plan, arrays, sizes)
+        except _Failed as failed:
+            return failed.failure
+        except MemoryError as error:
+            raise TileweldError(f"not enough memory to simulate the model at these input sizes: {error}") from None
+        kernels = tuple(ran.report for ran in host.ran if ran.report)
+        library = tuple(ran.step.name for ran in host.ran if not ran.report)
+        return Run(Report(self.program.chip, outputs, kernels, library), tuple(host.ran))
+
+
+class _Failed(Exception):
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class _Host:
+    def __init__(self, simulator: Simulator) -> None:
+        self.simulator, self.program = simulator, simulator.program
+        self.ran: list[Ran] = []
+
+    def check(self, guards: Iterable[Guard], sizes: Values) -> None:
+        for guard in guards:
+            left, right = evaluator(guard.left, guard.right)(sizes)
+            if left != right if guard.relation == "==" else left > right:
+                raise _Failed(Failure(fault_of(guard, self.program.plan.graph), left, right))
+
+    def run(self, plan: Plan, arrays: Sequence[Array], sizes: Values) -> list[Array]:
+        """`sizes` gains the symbols that the plan binds."""
+        lowered, steps = plan.lowered, iter(self.program.steps[plan])
+        names = {
+            buffer: f"output {name!r}" for buffer, (name, _) in zip(lowered.outputs, plan.graph.results, strict=True)
+        }
+        names |= {buffer: f"input {plan.graph.parameters[at].name!r}" for buffer, at in lowered.inputs.items()}
+        memory = {b: Stored(names[b], arrays[at], written=True, fixed=True) for b, at in lowered.inputs.items()}
+        for buffer in plan.in_place:  # on a copy, so that a run that fails changes nothing
+            position = lowered.updates[buffer]
+            memory[buffer] = Stored(buffer.name, arrays[position].copy(), written=True)
+            memory |= {b: memory[buffer] for b, at in lowered.inputs.items() if at == position}
+
+        def stored(buffer: Buffer) -> Stored:
+            if buffer in lowered.constants and buffer not in memory:
+                memory[buffer] = Stored(buffer.name, self.simulator.constant(plan, buffer), written=True, fixed=True)
+            elif buffer not in memory:
+                memory[buffer] = _allocate(names.get(buffer, buffer.name), buffer, sizes)
+            return memory[buffer]
+
+        last_use = {buffer: step for step in plan.steps for buffer in step.reads + step.writes}
+        for segment in plan.segments:
+            self.check(segment.guards, sizes)
+            for named in itertools.islice(steps, len(segment.steps)):
+                if isinstance(step := named.step, ScheduledKernel):
+                    self.launch(named, step, stored, sizes)
+                else:
+                    operands = [_read(stored(buffer), named.name) for buffer in step.operands]
+                    for buffer, array in zip(step.results, self.invoke(named, step, operands, sizes), strict=True):
+                        memory[buffer] = Stored(
+                            names.get(buffer, buffer.name), np.array(array, order="C"), written=True
+                        )
+                for buffer in step.reads + step.writes:
+                    if buffer.role is Role.TEMPORARY and last_use[buffer] is step:
+                        memory.pop(buffer, None)
+
+        def finished(buffer: Buffer) -> Array:
+            writers = [named.name for named in self.program.steps[plan] if buffer in named.step.writes]
+            return _read(stored(buffer), f"the results of kernel {' and '.join(writers)}")
+
+        shapes = (evaluator(*node.shape)(sizes) for _, node in plan.graph.results)
+        results = [finished(buffer).reshape(shape) for buffer, shape in zip(lowered.outputs, shapes, strict=True)]
+        for array, position in [(finished(buffer), position) for buffer, position in lowered.updates.items()]:
+            arrays[position][...] = array.reshape(arrays[position].shape)
+        return results
+
+    def launch(
+        self, named: NamedStep, kernel: ScheduledKernel, stored: Callable[[Buffer], Stored], sizes: Values
+    ) -> None:
+        program = self.program
+        for buffer in kernel.writes:  # a size that no memory holds is refused before the solver works on it
+            stored(buffer)
+        tiling = program.tiler.solve(kernel, {size: sizes[size.key] for size in arguments(kernel)})
+        known = sizes | values_of(tiling.sizes.items())
+        workspace = {
+            buffer: _allocate(f"the workspace {buffer}", buffer, known) for buffer in tiling.schedule.workspace
+        }
+        try:
+            report = launch(
+                named.name, tiling, program.functions, program.chip, lambda b: workspace.get(b) or stored(b)
+            )
+        except IndexFault as fault:
+            raise _Failed(Failure(Fault(named.plan.lowered.faults[fault.fault]), fault.index, fault.extent)) from None
+        self.ran.append(Ran(named, partial(value, values=known), tiling, report))
+
+    def invoke(self, named: NamedStep, step: Invocation, operands: list[Array], sizes: Values) -> list[Array]:
+        node = step.node
+        operands = [array.reshape(evaluator(*x.shape)(sizes)) for array, x in zip(operands, node.inputs, strict=True)]
+        if not isinstance(node, Call):
+            self.ran.append(Ran(named, partial(value, values=dict(sizes))))
+            return [evaluate(node, operands, self.ran[-1].size, self.program.chip)]
+        if isinstance(node, Measure):
+            sizes[node.binds[0].key] = int(operands[0].item())
+            return []
+        if isinstance(node, If):
+            split = 1 + len(node.then.parameters)
+            graph, own = (node.then, operands[1:split]) if operands[0].item() else (node.otherwise, operands[split:])
+            results = self.run(named.plan.children[graph], own, dict(sizes))
+        else:
+            assert isinstance(node, Loop)
+            results = self.loop(node, named.plan.children[node.body], operands, sizes)
+        for (_, shape), array in zip(node.results, results, strict=True):
+            _bind(shape, array.shape, node.binds, sizes)
+        return results
+
+    def loop(self, node: Loop, body: Plan, operands: list[Array], sizes: Values) -> list[Array]:
+        condition, carried, others = operands[0], operands[1 : 1 + node.carried], operands[1 + node.carried :]
+        stacks: list[list[Array]] = [[] for _ in node.results[node.carried :]]
+        for iteration in itertools.count() if node.count is None else range(value(node.count, sizes)):
+            if not condition.item():
+                break
+            own = dict(sizes)
+            for parameter, array in zip(body.graph.parameters[1:], carried, strict=False):
+                _bind(parameter.dims, array.shape, node.varying, own)
+            condition, *results = self.run(body, [np.array(iteration, np.int64), *carried, *others], own)
+            carried = results[: node.carried]
+            for stack, piece in zip(stacks, results[node.carried :], strict=True):
+                if stack and piece.shape != stack[0].shape:
+                    raise TileweldError(
+                        f"{node.origin or 'a Loop'} stacks results of the shapes {[*stack[0].shape]} and "
+                        f"{[*piece.shape]}; every iteration has to give the same shape"
+                    )
+                stack.append(piece)
+        # What the carried tensors bind keeps its size, even if the body never ran.
+        empty = sizes | values_of((symbol, 0) for symbol in node.binds)
+        for (_, shape), array in zip(node.results, carried, strict=False):
+            _bind(shape, array.shape, node.binds, empty)
+        return carried + [
+            np.stack(stack) if stack else np.zeros((0, *evaluator(*shape[1:])(empty)), dtype.numpy)
+            for stack, (dtype, shape) in zip(stacks, node.results[node.carried :], strict=True)
+        ]
+
+
+def _bind(shape: Shape, actual: Sequence[int], free: Sequence[Size], sizes: Values) -> None:
+    sizes |= values_of((x, n) for x, n in zip(shape, actual, strict=True) if isinstance(x, Symbol) and x in free)
+
+
+def _allocate(name: str, buffer: Buffer, sizes: Values) -> Stored:
+    count = max(value(buffer.size, sizes), 0)
+    try:
+        return Stored(name, np.empty(count, buffer.dtype.numpy), written=not count)
+    except (MemoryError, ValueError):
+        raise TileweldError(
+            f"not enough memory: at these input sizes the model has to allocate {count * buffer.dtype.bytes:,} bytes"
+        ) from None
+
+
+def _read(stored: Stored, place: str) -> Array:
+    try:
+        return stored.whole()
+    except SimulationError as error:
+        raise error.within(place) from None
