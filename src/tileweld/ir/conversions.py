@@ -5,12 +5,13 @@ Their `shape` is that of storage, like any node's. A `Form` says which tensor th
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from .graph import Conv, MatMul, Node, Pool, Shape
+from .dtypes import DType
+from .graph import Conv, MatMul, Node, Pointwise, Pool, Shape, View, axes_of
 from .layouts import AnyLayout, Arrangement, Layout
-from .ops import Array
+from .ops import CAST, Array
 from .sizes import Size
 
 
@@ -58,6 +59,22 @@ class BlockedOp(Formatted):
 
 def is_formatted(node: Node) -> bool:
     return isinstance(node, Formatted)
+
+
+def cast(x: Node, dtype: DType) -> Node:
+    return x if x.dtype is dtype else Pointwise(dtype, x.shape, (x,), x.origin, CAST)
+
+
+def is_cast(node: Node) -> bool:
+    return isinstance(node, Pointwise) and node.op is CAST
+
+
+def is_transpose(node: Node, order: Sequence[int]) -> bool:
+    """Whether it is NumPy's `transpose` of its input."""
+    if not isinstance(node, View) or node.where or not node.rank == node.inputs[0].rank == len(order):
+        return False
+    moved = tuple((node.inputs[0].shape[axis], node.index[axis]) for axis in order)
+    return moved == tuple(zip(node.shape, axes_of(node.shape), strict=True))
 
 
 def trans_data(x: Node, source: Form, layout: AnyLayout) -> TransData:

@@ -1,9 +1,11 @@
 """Chooses a layout and a type for every op that the target is particular about, for the whole graph at once.
 
-Afterwards each node's shape is in storage order. A conversion is a node. Ops that work in any layout take that of
+Afterwards each node's shape is that of its storage. A conversion is a node. Ops that work in any layout take that of
 their operands, so a conversion and its inverse never stand around them; and each tensor is converted to each layout
-once, however many branches want it. `simplify` then folds conversions of constants, and the others ride in the
-loops of their neighbours, as all views do.
+once, however many branches want it. A change of order is a view, which `simplify` folds into a constant or lets ride
+in the loops of its neighbours. A change of blocks is folded here, or left to the target's library.
+
+Padding may hold anything. Whatever would add it up first replaces it, unless a conversion has just zeroed it.
 """
 
 from __future__ import annotations
@@ -11,16 +13,20 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..errors import UnsupportedError
-from ..ir import ops
+from ..ir.conversions import BlockedOp, Form, cast, rearranged, trans_data
 from ..ir.dtypes import HALVES, DType
-from ..ir.graph import Concat, Conversion, Gather, Graph, Node, Pointwise, Reduce, View, Windowed, axes_of
-from ..ir.layouts import Layout
+from ..ir.folding import Folder
+from ..ir.graph import Constant, Conv, Conversion, Gather, Graph, MatMul, Node, Pool, View, Windowed, axes_of
+from ..ir.layouts import AnyLayout, Blocked, Layout
 from ..ir.sizes import leaves
-from ..ir.target import Target
+from ..ir.target import Support, Target
+from . import following
+
+_TINY_MATRIX = 8  # a batch of products with no side above this would be mostly padding in blocks
 
 
 def assign_layouts(graph: Graph, target: Target) -> Graph:
-    if not any(isinstance(node, Windowed) for node in graph.nodes):
+    if not any(isinstance(node, Windowed) or type(node) in target.supports for node in graph.nodes):
         return graph
     assignment = _Assignment(target)
     for node in graph.nodes:
@@ -28,64 +34,133 @@ def assign_layouts(graph: Graph, target: Target) -> Graph:
     return replace(graph, outputs=tuple((name, assignment.form(node, Layout.PLAIN)) for name, node in graph.outputs))
 
 
-def _cast(node: Node, dtype: DType) -> Node:
-    return node if node.dtype is dtype else Pointwise(dtype, node.shape, (node,), node.origin, ops.CAST)
-
-
 class _Assignment:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.forms: dict[Node, dict[Layout, Node]] = {}  # the first is the one that its readers should prefer
+        self.forms: dict[Node, dict[AnyLayout, Node]] = {}  # the first is the one that its readers should prefer
+        self.zeroed: set[Node] = set()  # those whose padding is known to hold zeros
+        self.folder = Folder()
 
-    def native(self, node: Node) -> Layout:
+    def native(self, node: Node) -> AnyLayout:
         return next(iter(self.forms[node]))
 
-    def form(self, node: Node, layout: Layout) -> Node:
+    def form(self, node: Node, layout: AnyLayout) -> Node:
         forms = self.forms[node]
         if layout not in forms:
             source = self.native(node)
-            forms[layout] = self.converted(forms[source], source, layout)
+            forms[layout] = self.converted(forms[source], Form(node.shape, source), layout)
         return forms[layout]
 
-    def converted(self, node: Node, source: Layout, layout: Layout) -> Node:
-        if (source, layout) not in self.target.conversions:
-            if Layout.PLAIN in (source, layout):
-                raise UnsupportedError(f"{node.origin}: {self.target.name} cannot convert from {source} to {layout}.")
-            return self.converted(self.converted(node, source, Layout.PLAIN), Layout.PLAIN, layout)
-        before, after = source.order(node.rank), layout.order(node.rank)
-        shape = tuple(node.shape[before.index(axis)] for axis in after)
-        index = tuple(axes_of(shape)[after.index(axis)] for axis in before)
-        return Conversion(node.dtype, shape, (node,), node.origin, index, source=source, layout=layout)
+    def converted(self, x: Node, source: Form, layout: AnyLayout) -> Node:
+        if (source.layout.family, layout.family) not in self.target.conversions:
+            if Layout.PLAIN in (source.layout, layout):
+                raise UnsupportedError(
+                    f"{x.origin}: {self.target.name} cannot convert from {source.layout} to {layout}."
+                )
+            return self.converted(self.converted(x, source, Layout.PLAIN), Form(source.shape, Layout.PLAIN), layout)
+        result = replace(source, layout=layout)
+        after = result.arrangement
+        if isinstance(source.layout, Layout) and isinstance(layout, Layout):
+            index = source.arrangement.place(after.element(axes_of(after.storage)))
+            return Conversion(x.dtype, after.storage, (x,), x.origin, index, source=source.layout, layout=layout)
+        if source.layout is Layout.PLAIN and after.is_separable:
+            if made := following.made_in(x, after):
+                return made
+            if isinstance(x, View) and (small := following.without_repeats(x, range(x.rank))).shape != x.shape:
+                stored = self.converted(small, Form(small.shape, Layout.PLAIN), layout)
+                spread = View(x.dtype, x.shape, (small,), x.origin, axes_of(small.shape))
+                return following.follow(spread, layout, (stored,))
+        new: Node = trans_data(x, source, layout)
+        if (value := self.folder.value(x)) is not None:
+            new = Constant(x.dtype, new.shape, (), x.origin, rearranged(value, source, result))
+        self.zeroed.add(new)
+        return new
 
     def place(self, node: Node) -> None:
         inherited = next((layout for x in node.inputs if (layout := self.native(x)) is not Layout.PLAIN), Layout.PLAIN)
-        if isinstance(node, Windowed):
-            self.place_window(node, inherited)
+        support = self.target.supports.get(type(node))
+        if support and isinstance(node, MatMul | Conv | Pool) and self.place_blocked(node, support, inherited):
             return
-        layout = inherited if isinstance(node, Pointwise | Concat | Reduce) else Layout.PLAIN
-        order = layout.order(node.rank)
-        new = replace(
-            node, shape=tuple(node.shape[a] for a in order), inputs=tuple(self.form(x, layout) for x in node.inputs)
-        )
-        if isinstance(new, Concat):
-            new = replace(new, axis=order.index(new.axis))
-        if isinstance(new, Reduce):
-            new = replace(new, axes=tuple(sorted(map(order.index, new.axes))))
+        if isinstance(node, Windowed):
+            self.place_window(node, support, inherited)
+            return
+        layout = inherited if following.can_follow(node, inherited) else Layout.PLAIN
+        inputs = tuple(self.form(x, layout) for x in node.inputs)
+        new = replace(node, inputs=inputs) if layout is Layout.PLAIN else following.follow(node, layout, inputs)
         self.forms[node] = {layout: new}
-        if layout is not inherited and _keeps_channels(node):
-            self.forms[node] = {inherited: self.converted(new, layout, inherited), layout: new}
+        if layout is not inherited and isinstance(inherited, Layout) and _keeps_channels(node):
+            self.forms[node] = {inherited: self.converted(new, Form(node.shape, layout), inherited), layout: new}
 
-    def place_window(self, node: Windowed, inherited: Layout) -> None:
-        if (support := self.target.supports.get(type(node))) is None:
+    def place_window(self, node: Windowed, support: Support | None, inherited: AnyLayout) -> None:
+        """In an order of its axes, for `expand_windows` to write out."""
+        choices = [choice for choice in support.layouts if isinstance(choice[0], Layout)] if support else []
+        if support is None or not choices:
             raise UnsupportedError(f"{node.origin}: {self.target.name} does not support it.")
-        layouts = next((choice for choice in support.layouts if choice[0] is inherited), support.layouts[0])
-        dtype = DType.F32 if node.dtype in HALVES and node.dtype not in support.dtypes else node.dtype
-        if dtype not in support.dtypes:
+        layouts = next((choice for choice in choices if choice[0] is inherited), choices[0])
+        if (dtype := _operand_type(node, support)) is None:
             raise UnsupportedError(f"{node.origin}: {self.target.name} does not support it on {node.dtype}.")
-        inputs = tuple(_cast(self.form(x, layout), dtype) for x, layout in zip(node.inputs, layouts, strict=True))
-        shape = tuple(node.shape[axis] for axis in layouts[0].order(node.rank))
-        new = replace(node, dtype=dtype, shape=shape, inputs=inputs, layout=layouts[0])
-        self.forms[node] = {layouts[0]: _cast(new, node.dtype)}
+        inputs = tuple(cast(self.form(x, layout), dtype) for x, layout in zip(node.inputs, layouts, strict=True))
+        assert isinstance(first := layouts[0], Layout)
+        new = replace(node, dtype=dtype, shape=first.arrange(node.shape).storage, inputs=inputs, layout=first)
+        self.forms[node] = {first: cast(new, node.dtype)}
+
+    def place_blocked(self, node: MatMul | Conv | Pool, support: Support, inherited: AnyLayout) -> bool:
+        """As a library op, if the target has blocked layouts that suit it."""
+        dtype = _operand_type(node, support)
+        if dtype is None or any(0 in x.shape for x in (node, *node.inputs)) or _is_tiny(node):
+            return False
+        if not (layouts := _fitted(support, node, dtype)):
+            return False
+        if isinstance(node, Pool) and inherited.family == layouts[0].family:
+            layouts = [inherited]  # it works on blocks of any size
+        inputs, forms, transposed = [], [], []
+        for position, (x, layout) in enumerate(zip(node.inputs, layouts, strict=True)):
+            x, swapped = self.matrices(x) if isinstance(node, MatMul) else (x, False)
+            form, stored = Form(x.shape, layout), self.form(x, layout)
+            if stored not in self.zeroed and not isinstance(node, Pool):
+                contracted = 1 if isinstance(node, Conv) else x.rank - 1 - (position ^ swapped)
+                stored = following.with_padding(stored, form.arrangement, [contracted], 0)
+            inputs.append(cast(stored, dtype))
+            forms.append(form)
+            transposed.append(swapped)
+        result, op = Form(node.shape, layouts[0]), replace(node, inputs=())
+        new = BlockedOp(
+            node.dtype, result.arrangement.storage, (*inputs,), node.origin, (*forms,), result, op, (*transposed,)
+        )
+        self.forms[node] = {layouts[0]: new}
+        return True
+
+    def matrices(self, x: Node) -> tuple[Node, bool]:
+        """A matmul's operand without what the library does by itself: broadcasting it, and transposing it."""
+        if not isinstance(x, View):
+            return x, False
+        swapped = following.runs_down_columns(x) and self.folder.value(x.inputs[0]) is None
+        bare = following.bare_matrices(x, swapped)
+        if bare not in self.forms:
+            self.place(bare)
+        return bare, swapped
+
+
+def _operand_type(node: Node, support: Support) -> DType | None:
+    """A half type that the target lacks is widened. A target that lacks float32 asks for bfloat16."""
+    other = DType.F32 if node.dtype in HALVES else DType.BF16 if node.dtype is DType.F32 else None
+    return next((dtype for dtype in (node.dtype, other) if dtype in support.dtypes), None)
+
+
+def _fitted(support: Support, node: Node, dtype: DType) -> list[AnyLayout]:
+    """The first choice of blocked layouts that has members for the node's operands, or nothing."""
+    groups = node.groups if isinstance(node, Conv) else 1
+    for choice in support.layouts:
+        members = [layout.fit(node.rank, dtype, groups) if isinstance(layout, Blocked) else None for layout in choice]
+        if all(members):
+            return [member for member in members if member]
+    return []
+
+
+def _is_tiny(node: Node) -> bool:
+    if not isinstance(node, MatMul) or all(size == 1 for size in node.shape[:-2]):
+        return False
+    return all(isinstance(side, int) and side <= _TINY_MATRIX for side in (*node.shape[-2:], node.inputs[0].shape[-1]))
 
 
 def _keeps_channels(node: Node) -> bool:

@@ -96,7 +96,11 @@ class Chip:
     @property
     def target(self) -> Target:
         """The chip as the shared passes see it."""
-        return _TARGETS.get(self) or _TARGETS.setdefault(self, _target(self))
+        return _TARGETS.get(self) or _TARGETS.setdefault(self, _target(self, "exact"))
+
+    def target_at(self, precision: str) -> Target:
+        """Under "bf16", matmuls and convolutions round float32 operands to bfloat16."""
+        return self.target if precision == "exact" else _target(self, precision)
 
     def __str__(self) -> str:
         kind = "vector" if self.vector_cores else "AI"
@@ -140,11 +144,23 @@ def _closest(name: object) -> str:
     return f" (did you mean {spellings[close[0]]!r}?)" if close else ""
 
 
-def _target(chip: Chip) -> Target:
+def _target(chip: Chip, precision: str) -> Target:
+    from ...ir.conversions import is_formatted
     from ...ir.target import Target
+    from .formats.facts import conversions, supports
 
     # The vector unit takes 8 blocks a step, but any length. Tiles are multiples of `lanes`, so those are one block's.
-    return Target(chip.name, BLOCK_BYTES // 4, chip.ub_bytes, shuffles=False, matrix_unit=None)
+    return Target(
+        chip.name,
+        BLOCK_BYTES // 4,
+        chip.ub_bytes,
+        shuffles=False,
+        matrix_unit=None,
+        supports=supports(chip.arch, precision),
+        conversions=conversions(chip.arch),
+        library=is_formatted,
+        whole_graph=False,
+    )
 
 
 # Names, arch, cube cores, vector cores, UB, L1 and L0C in KiB, L2 in MiB, MHz. L0A and L0B are 64 KiB on all of them.

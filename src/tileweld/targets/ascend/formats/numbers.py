@@ -10,7 +10,6 @@ from numbers import Integral
 from ....errors import TileweldError
 from ....ir.dtypes import DType
 
-FRACTAL_ROWS = 16  # a fractal is this many rows of C0 elements
 MOST_GROUPS = 0xFFFF
 
 _SUB_SHIFT, _C0_SHIFT, _RESERVED_SHIFT = 8, 24, 28

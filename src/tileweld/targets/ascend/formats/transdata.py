@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ....errors import TileweldError, UnsupportedError
+from ....ir.blocked import FRACTAL_ROWS, arrange
 from ....ir.dtypes import DType
 from ....ir.layouts import Arrangement, Digit
 from ....ir.ops import Array
 from ....ir.sizes import Expr, Size, Symbol, ceil_div
-from .blocked import BLOCKED, FILTERS, VOLUMES, arrange
-from .numbers import FRACTAL_ROWS, DataType, Format, Primary
+from .blocked import BLOCKED, FILTERS, VOLUMES
+from .numbers import DataType, Format, Primary
 
 LETTERED = frozenset(Primary[name] for name in ("NCHW", "NHWC", "HWCN", "CHWN", "NCDHW", "NDHWC", "DHWCN"))
 _PLAIN = LETTERED | {Primary.ND}
@@ -111,13 +112,13 @@ def _arrangement(
     if other is Primary.FRACTAL_NZ:
         if rank == 0:
             raise TileweldError("FRACTAL_NZ stores matrices, and this is a scalar. Reshape it to [1, 1].")
-        return ((0, 1), arrange(other, (1, *shape), c0)) if rank == 1 else (order, arrange(other, shape, c0))
+        return ((0, 1), arrange(other.name, (1, *shape), c0)) if rank == 1 else (order, arrange(other.name, shape, c0))
     if other in _PLAIN and Primary.ND in (plain, other):
         return order, Arrangement(shape, tuple((Digit(axis),) for axis in order))
     if (plain, other, rank) == (Primary.ND, Primary.FRACTAL_Z, 2):
         if groups > 1:
             raise TileweldError("a matrix has no groups. Give filters of rank 4, or leave `groups` out.")
-        return order, arrange(other, shape, c0)
+        return order, arrange(other.name, shape, c0)
     letters = plain.name if plain in LETTERED else "NCDHW" if rank == 5 else "NCHW"
     if rank != len(letters):
         raise TileweldError(f"{letters} has {len(letters)} axes, but the shape {list(shape)} has {rank}")
@@ -130,12 +131,12 @@ def _arrangement(
         digits = {letters[axis]: (Digit(at),) for at, axis in enumerate(order)}
         return order, Arrangement(logical, tuple(digits.get(letter, ()) for letter in other.name))
     if other not in FILTERS or groups == 1:
-        return order, arrange(other, logical, c0)
+        return order, arrange(other.name, logical, c0)
     if not all(isinstance(size, int) for size in logical[:2]):
         raise UnsupportedError("grouped filters need fixed numbers of input and output channels")
     if logical[0] % groups:
         raise TileweldError(f"{logical[0]} output channels do not divide into {groups} groups")
-    return order, arrange(other, logical, c0, groups)
+    return order, arrange(other.name, logical, c0, groups)
 
 
 def _as_array(array: ArrayLike) -> Array:
