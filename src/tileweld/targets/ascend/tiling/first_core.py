@@ -14,7 +14,7 @@ _MOST_TAILS = 3  # loops whose last tile is costed apart; each doubles the formu
 
 
 def first_core(function: code.Function, scope: Scope, counts: Sequence[Number], tiles: Number, cores: Number) -> Meter:
-    """The core runs `tiles` tiles. `scope` knows the phase's sizes and units, and `counts` its tiles along each loop."""
+    """The core runs `tiles` tiles. `scope` knows the phase's sizes and units, `counts` its tiles along each loop."""
     loops, matters = function.phase.loops, _leaves(function.body)
     # What the data would decide is taken to be 0, an index that is in range.
     bound = {x.symbol: 0 for x in code.walk(function.prologue + function.body) if isinstance(x, code.Bind)}

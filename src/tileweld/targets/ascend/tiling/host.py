@@ -189,7 +189,6 @@ def _entry(out: Writer, kernel: ScheduledKernel, settings: Settings) -> None:
         out("*tiling = {};", *(f"tiling->{name} = {name};" for name in names))
         out("tiling->tiling_key = kKeys[result], tiling->corenum = aiv_num, tiling->ub_size = ub_size;")
         out("*blockDim = solver.Report(kResults[result], solved, tiling);")
-        out(
-            f"*workspaceSize = LayOut(bytes, {SYSTEM_WORKSPACE_BYTES}, {_WORKSPACE_ALIGNMENT}, tiling->workspace_offset);"
-        )
+        placing = f"{SYSTEM_WORKSPACE_BYTES}, {_WORKSPACE_ALIGNMENT}"
+        out(f"*workspaceSize = LayOut(bytes, {placing}, tiling->workspace_offset);")
         out("return 0;")
