@@ -19,6 +19,7 @@ from .ir.values import Buffer
 from .passes import fuse as fusion
 from .passes.assign_layouts import assign_layouts
 from .passes.cut_bands import cut_bands
+from .passes.drop_conversions import drop_conversions
 from .passes.expand_windows import expand_windows
 from .passes.fold_scales import fold_scales
 from .passes.lower import lower
@@ -103,7 +104,13 @@ def _fuse(unit: Unit) -> None:
 
 
 def _schedule(unit: Unit) -> None:
-    kernels = iter(schedule([group for group in unit.groups if not group.stages[0].invocation], unit.target))
+    groups = [group for group in unit.groups if not group.stages[0].invocation]
+    if unit.graph.tilings:
+        from .schedule.given import schedule_as_given  # few models need it
+
+        kernels = iter(schedule_as_given(groups, unit.lowered, unit.graph.tilings, unit.target))
+    else:
+        kernels = iter(schedule(groups, unit.target))
     unit.steps = tuple(group.stages[0].invocation or next(kernels) for group in unit.groups)
 
 
@@ -118,6 +125,7 @@ _SELECT = tuple(
         _on_graph,
         (
             assign_layouts,  # before the windows are expanded, which fixes the order of their loops
+            drop_conversions,
             cut_bands,
             expand_windows,
             reciprocals,
@@ -177,4 +185,4 @@ def plan_kernels(
 def compile_graph(graph: Graph, isa: Isa, *, fuse: bool, trace: Trace) -> Program:
     plan = plan_graph(graph, cpu_target(isa), fuse=fuse, trace=trace)
     with trace.stage("print C"):
-        return assemble(plan.graph, plan.lowered, plan.kernels, isa)
+        return assemble(plan, isa)

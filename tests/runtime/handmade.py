@@ -76,7 +76,7 @@ def filler(outputs: int) -> Handmade:
     code = f"""
     static int64_t run(tw_call *call) {{
         const int64_t *ask = call->inputs[0];
-        char *arena = call->arena(call, ask[1]);
+        char *arena = call->block(call, 0, ask[1], 0);
         if (!arena) return TW_NO_MEMORY;
         __builtin_memset(arena, 1, ask[1]);
         for (int i = 0; i < {outputs}; i++) {{
@@ -113,7 +113,7 @@ def launcher() -> Handmade:
 
     static int64_t run(tw_call *call) {
         const int64_t *ask = call->inputs[0], shape[] = {WORKERS, 2};
-        uint64_t (*tally)[APART] = call->arena(call, WORKERS * sizeof *tally), expected = 0;
+        uint64_t (*tally)[APART] = call->block(call, 0, WORKERS * sizeof *tally, 0), expected = 0;
         uint64_t (*result)[2] = call->output(call, 0, shape, WORKERS * sizeof *result);
         __builtin_memset(tally, 0, WORKERS * sizeof *tally);
         for (int64_t launch = 0; launch < ask[0]; launch++) {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import count
 from typing import NoReturn, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from .constraints import Constraints
 from .dtypes import NUMBERS, DType
 from .folding import Folder, convert
 from .graph import (
+    Call,
     Concat,
     Constant,
     Gather,
@@ -20,19 +22,22 @@ from .graph import (
     Input,
     Iota,
     MatMul,
+    Measure,
     Node,
     Origin,
     Parameter,
     Pointwise,
     Reduce,
+    Result,
     Shape,
+    Update,
     View,
     axes_of,
     flat_index,
     strides_of,
 )
 from .ops import Array
-from .sizes import LARGEST, Size, Symbol, exact_quotient, minimum, product, proves, total
+from .sizes import LARGEST, Measured, Size, Symbol, exact_quotient, minimum, product, proves, symbols, total
 
 Operand: TypeAlias = Node | float  # a Python number takes the type of the tensors beside it
 _CHECK_SHAPES = "Check the shapes of the inputs."
@@ -47,10 +52,54 @@ class Builder:
         self._folder = Folder()
         self._parameters: list[Parameter] = []
         self._labels: dict[Symbol, str] = {}
+        self._numbers = count()  # of measured sizes, in this graph and all its children
+        self._known: set[Symbol] = set()  # the measured sizes that have a value here
+        self._binders: list[Call] = []
+        self._measures: dict[Node, Symbol] = {}
+        self._updates: dict[int, Node] = {}
+        self._captured: dict[Node, Node] = {}
+        self._is_child = False
 
     def finish(self, outputs: Sequence[tuple[str, Node]]) -> Graph:
         guards, equalities = tuple(self._constraints.guards), tuple(self._constraints.rules)
-        return Graph(tuple(self._parameters), tuple(outputs), guards, dict(self._labels), equalities)
+        everything = (*(("", call) for call in self._binders), *outputs, *(("", x) for x in self._updates.values()))
+        return Graph(tuple(self._parameters), everything, guards, dict(self._labels), equalities)
+
+    # Child graphs, calls and updates
+
+    def child(self) -> Builder:
+        """For a branch or a loop's body. It knows this graph's sizes, but has to `capture` its tensors."""
+        child = Builder()
+        child.origin, child._constraints, child._is_child = self.origin, self._constraints.inner(), True
+        child._folder, child._labels, child._numbers = self._folder, self._labels, self._numbers
+        child._known = set(self._known)
+        return child
+
+    def capture(self, outer: Node) -> Node:
+        """A tensor of the parent graph, as one of this graph. A graph with no parent has it already."""
+        if not self._is_child or self.constant_value(outer) is not None:
+            return outer
+        if outer not in self._captured:
+            self._captured[outer] = self.input("captured", outer.dtype, self.shape(outer))
+        return self._captured[outer]
+
+    @property
+    def captured(self) -> tuple[Node, ...]:
+        return tuple(self._captured)
+
+    def results_of(self, call: Call) -> list[Node]:
+        if call.binds:
+            self._binders.append(call)
+        return [Result(dtype, shape, (call,), call.origin, n) for n, (dtype, shape) in enumerate(call.results)]
+
+    def update(self, target: Node, value: Node) -> None:
+        """After a run, the array that was passed as this input holds the value. Nodes still see its old one."""
+        if self._is_child or not isinstance(target, Input):
+            self.fail("it writes to a tensor that is not an input of the model. Return the new value instead.")
+        if value.dtype is not target.dtype:
+            self.fail(f"it writes {value.dtype} to an input of type {target.dtype}. Cast it first.")
+        new = self.broadcast(value, target.shape)
+        self._updates[target.position] = Update(new.dtype, new.shape, (new,), self.origin, target.position)
 
     # Sizes
 
@@ -59,6 +108,31 @@ class Builder:
         symbol = Symbol(f"s{len(self._labels)}", low, high)
         self._labels[symbol] = label
         return symbol
+
+    def measured(self, low: int = 0, high: int = LARGEST) -> Symbol:
+        """A new size that depends on data. Some call has to bind it."""
+        symbol = Measured(next(self._numbers), low, high)
+        self._labels[symbol] = f"size{symbol.number}"
+        self._known.add(symbol)
+        return symbol
+
+    def measure(self, x: Node, problem: str, low: int = 0, high: int = LARGEST) -> Size:
+        """The value of an integer tensor of one element, as a size. The problem, of one out of range, has {value}."""
+        if (value := self.constant_value(x)) is not None and value.size == 1:
+            if not low <= (size := int(value.reshape(()))) <= high:
+                self.fail(problem.replace("{value}", str(size)))
+            return size
+        if x not in self._measures:
+            symbol = self._measures[x] = self.measured(low, high)
+            scalar = self.cast(self.reshape(x, ()), DType.I64)
+            self.results_of(Measure(DType.I64, (), (scalar,), self.origin, (), (symbol,), self._blame(problem)))
+        self.require_at_most(low, self._measures[x], problem.replace("{value}", "{right}"))
+        self.require_at_most(self._measures[x], high, problem.replace("{value}", "{left}"))
+        return self.resolve(self._measures[x])
+
+    def knows(self, size: Size) -> bool:
+        """Whether it has a value in this graph, which the sizes that a child measures do not."""
+        return all(symbol in self._known for symbol in symbols(size) if isinstance(symbol, Measured))
 
     def resolve(self, size: Size) -> Size:
         """The size's simplest form, given the equalities so far."""
@@ -103,7 +177,7 @@ class Builder:
 
     # Sources
 
-    def input(self, name: str, dtype: DType, dims: Sequence[int | Symbol]) -> Node:
+    def input(self, name: str, dtype: DType, dims: Sequence[Size]) -> Node:
         self._parameters.append(Parameter(name, dtype, tuple(dims)))
         return Input(dtype, tuple(dims), (), None, len(self._parameters) - 1)
 

@@ -6,7 +6,7 @@ from functools import reduce
 
 from ..errors import TileweldError
 from .graph import Guard
-from .sizes import Atom, Expr, Size, Symbol, atoms, proves, substitute, symbols, terms_of
+from .sizes import Atom, Expr, Measured, Size, Symbol, atoms, proves, substitute, symbols, terms_of
 
 _MOST_ROUNDS = 8  # rules that contradict each other never settle; their guards fail every run
 
@@ -38,6 +38,11 @@ def _replaced(size: Size, rule: tuple[Atom, Size]) -> Size:
     return substitute(size, dict([rule])) if isinstance(size, Expr) and rule[0].key in size.key else size
 
 
+def _lateness(*sizes: Size) -> int:
+    """How far a run has to get before it knows the sizes."""
+    return max((s.number for size in sizes for s in symbols(size) if isinstance(s, Measured)), default=-1)
+
+
 def _solve(zero: Size) -> tuple[Atom, Size] | None:
     """An atom of `zero == 0` and what it equals. Later symbols give way to earlier ones."""
     found: list[tuple[Atom, Size]] = []
@@ -45,7 +50,7 @@ def _solve(zero: Size) -> tuple[Atom, Size] | None:
         if (sign := terms_of(zero).get((atom,))) in (1, -1):
             value = atom - zero * sign
             circular = atom in symbols(value) if isinstance(atom, Symbol) else substitute(value, {atom: 0}) != value
-            if not circular and proves(value):
+            if not circular and proves(value) and _lateness(atom) == _lateness(zero):
                 found.append((atom, value))
     return max(found, key=lambda rule: (isinstance(rule[0], Symbol), len(rule[0].key), rule[0].key), default=None)
 
@@ -56,6 +61,12 @@ class Constraints(Equalities):
         self.guards: list[Guard] = []
         self._guarded: set[tuple[Size, str, Size]] = set()
 
+    def inner(self) -> Constraints:
+        """For a child graph, whose own guards hold only while it runs."""
+        child = Constraints()
+        child.rules = list(self.rules)
+        return child
+
     def require(self, left: Size, relation: str, right: Size, message: str, may_broadcast: bool = False) -> None:
         left, right = self.resolve(left), self.resolve(right)
         slack = right - left
@@ -65,7 +76,7 @@ class Constraints(Equalities):
             raise TileweldError(message.replace("{left}", str(left)).replace("{right}", str(right)))
         self._guarded.add((left, relation, right))
         self.guards.append(Guard(left, relation, right, message, may_broadcast))
-        if relation == "==" and (rule := _solve(slack)):
+        if relation == "==" and _lateness(slack) == _lateness(left, right) and (rule := _solve(slack)):
             self.rules.append(rule)
 
     def assume_zero(self, flag: Size, message: str) -> None:

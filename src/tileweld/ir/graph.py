@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from .dtypes import DType
+from .given import GivenTiling
 from .layouts import Layout
 from .ops import Array, Op, Reduction
 from .order import needs_first
@@ -167,7 +168,7 @@ class Pool(Windowed):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Call(Node):
-    """An op with any number of results, which `Result` nodes stand for. Its own type and shape mean nothing."""
+    """An op with any number of results, which `Result` nodes stand for. Its own shape means nothing."""
 
     results: tuple[tuple[DType, Shape], ...]
     binds: tuple[Symbol, ...]  # sizes that depend on data. One that is a result's dimension takes that size.
@@ -231,6 +232,22 @@ class Loop(Call):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Routine(Call):
+    """A primitive that is no loop over tiles, such as a sort. Its type is the one that it works on."""
+
+    name: str
+    sizes: Shape
+    faults: tuple[str, ...] = ()  # the message for each that it may raise
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Foreign(Call):
+    """An op that the compiler knows nothing about. Whoever runs the program is called back to compute it."""
+
+    recipe: bytes  # for that runner
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Update(Node):
     """As an output: its input is written over a parameter, once nothing needs the old values."""
 
@@ -265,6 +282,7 @@ class Graph:
     guards: tuple[Guard, ...]
     labels: Mapping[Symbol, str]  # the user's name for each symbol; only a hint
     equalities: tuple[tuple[Atom, Size], ...] = ()  # follow from the guards; `unify` applies them, in order
+    tilings: tuple[GivenTiling, ...] = ()  # the alternatives, if the model comes already scheduled
     nodes: tuple[Node, ...] = field(init=False)  # those that the outputs need, producers first
 
     def __post_init__(self) -> None:

@@ -12,7 +12,11 @@ from .tiling import ScheduledKernel
 
 
 def inputs_of(graph: Graph) -> tuple[TensorInfo, ...]:
-    return tuple(TensorInfo(p.name, p.dtype.numpy, tuple(map(graph.label, p.dims))) for p in graph.parameters)
+    updated = graph.updated
+    return tuple(
+        TensorInfo(p.name, p.dtype.numpy, tuple(map(graph.label, p.dims)), position in updated)
+        for position, p in enumerate(graph.parameters)
+    )
 
 
 def outputs_of(graph: Graph) -> tuple[TensorInfo, ...]:

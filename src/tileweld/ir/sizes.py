@@ -105,6 +105,14 @@ class Symbol(Var):
         self.interval, self.depth = (low, high), 0
 
 
+class Measured(Symbol):
+    """A size that depends on data, so is known only in mid-run, after those with a lower number."""
+
+    def __init__(self, number: int, low: int = 0, high: int = LARGEST) -> None:
+        super().__init__(f"d{number}", low, high)
+        self.number = number
+
+
 class Axis(Var):
     """An index in [0, extent)."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from .graph import Call, Node, Origin
+from .graph import Foreign, If, Loop, Node, Origin
 from .ops import Array, Reduction
 from .sizes import Axis, Size, Symbol, atoms, evaluate, product, substitute, symbols
 from .values import Buffer, Load, Value, loads, reindex, show, walk
@@ -49,7 +49,7 @@ class Invocation:
     @property
     def allocates(self) -> bool:
         """Whether it finds memory for its results itself, since their sizes may be known only as it runs."""
-        return isinstance(self.node, Call) and bool(self.node.children or self.node.binds)
+        return isinstance(self.node, If | Loop | Foreign)
 
 
 @dataclass(frozen=True)

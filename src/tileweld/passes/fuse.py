@@ -86,10 +86,11 @@ def _join_phases(clustering: Clustering, home: dict[int, Cluster]) -> None:
         for sink in sorted(source.downstream, key=lambda cluster: cluster.members[0]):
             if sink not in source.downstream or phases[source] + phases[sink] > _MOST_PHASES:
                 continue
+            if clustering.invokes(source) or clustering.invokes(sink):
+                continue
             passed = max(typical(buffer.size) for buffer in source.writes if buffer in sink.reads)
             small = passed * _SMALL_SHARE <= max(clustering.work(source), clustering.work(sink), _SMALL_SHARE)
             # A matmul keeps its own kernel, and so does a table that several matmuls read.
             apart = clustering.contractions(source) or (clustering.contractions(sink) and len(source.downstream) > 1)
-            opaque = clustering.invokes(source) or clustering.invokes(sink)
-            if small and not apart and not opaque and not has_detour(source, sink):
+            if small and not apart and not has_detour(source, sink):
                 source = join(source, sink)

@@ -23,6 +23,7 @@ from ..ir.graph import (
     Pointwise,
     Reduce,
     Result,
+    Routine,
     Shape,
     Update,
     View,
@@ -108,6 +109,7 @@ class _Lowering:
         self.invoked = {node for node in graph.nodes if isinstance(node, Call) or target.library(node)}
         self.dense: dict[Node, Buffer] = {}  # row-major and in the node's own type, as invocations take and give them
         self.invocations: dict[Node, Invocation] = {}
+        self.taken = {(node.inputs[0], node.position): node for node in graph.nodes if isinstance(node, Result)}
         self.folder = Folder()
 
     def output(self, node: Node) -> Buffer:
@@ -201,9 +203,16 @@ class _Lowering:
                 self.terms[node] = _Term(self.whole(buffer, node.shape))
         self.dense[node] = buffer
 
+    def result(self, call: Call, position: int) -> Buffer:
+        """Where a call puts one result: a routine writes an output directly."""
+        dtype, shape = call.results[position]
+        if (node := self.taken.get((call, position))) in self.outputs and isinstance(call, Routine):
+            return self.outputs[node][0]
+        return self.buffer(node or call, dtype, product(node.shape if node else shape))
+
     def invoke(self, node: Node) -> _Term:
         if isinstance(node, Call):
-            results = tuple(self.buffer(node, dtype, product(shape)) for dtype, shape in node.results)
+            results = tuple(self.result(node, position) for position in range(len(node.results)))
         else:
             results = (
                 self.outputs[node][0] if node in self.outputs else self.buffer(node, node.dtype, product(node.shape)),
@@ -230,7 +239,6 @@ class _Lowering:
         match node:
             case Result():
                 buffer = self.dense[node] = self.invocations[node.inputs[0]].results[node.position]
-                self.nodes[buffer] = node
                 return _Term(self.whole(buffer, node.shape))
             case Input():
                 buffer = self.buffer(node, node.dtype, product(node.shape), Role.INPUT)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..ir.constraints import Equalities
-from ..ir.graph import Graph, Node
+from ..ir.graph import Call, Graph, Node
 from ..ir.sizes import Expr
 from ..ir.target import Target
 
@@ -26,5 +26,10 @@ def unify(graph: Graph, target: Target) -> Graph:
     new: dict[Node, Node] = {}
     for node in graph.nodes:
         attributes = {key: resolve(value) for key, value in node.attributes().items() if key not in _DEFINED}
+        if isinstance(node, Call):
+            attributes["results"] = tuple(
+                (dtype, tuple(size if size in node.binds else resolve(size) for size in shape))
+                for dtype, shape in node.results
+            )
         new[node] = replace(node, shape=resolve(node.shape), inputs=tuple(new[x] for x in node.inputs), **attributes)
     return replace(graph, outputs=tuple((name, new[node]) for name, node in graph.outputs), equalities=())

@@ -88,10 +88,10 @@ def load(entry: Entry, shim: Shim, isa: Isa, machine: Machine, *, cached: bool) 
     entry.read_into(WEIGHTS, weights.data, machine.threads)
 
     library = entry.checked_path(LIBRARY)
-    ports = tuple((info.name, info.dtype, len(info.shape)) for info in (*inputs, *outputs))
+    ports = tuple((info.name, info.dtype, len(info.shape), info.updated) for info in (*inputs, *outputs))
     fixed = tuple(size if isinstance(size, int) else -1 for info in inputs for size in info.shape)
     with loading(library):
-        call = shim.bind(bytes(library), weights, machine, len(inputs), ports, fixed)
+        call = shim.bind(bytes(library), weights, machine, len(inputs), ports, fixed, None)
     return Build(
         call=call,
         inputs=inputs,
@@ -110,11 +110,11 @@ def load(entry: Entry, shim: Shim, isa: Isa, machine: Machine, *, cached: bool) 
 
 
 def _dump_tensors(infos: Sequence[TensorInfo]) -> list[Any]:
-    return [(info.name, info.dtype.name, info.shape) for info in infos]
+    return [(info.name, info.dtype.name, info.shape, info.updated) for info in infos]
 
 
 def _load_tensors(rows: list[Any]) -> tuple[TensorInfo, ...]:
-    return tuple(TensorInfo(name, _dtype_named(dtype), tuple(shape)) for name, dtype, shape in rows)
+    return tuple(TensorInfo(name, _dtype_named(dtype), tuple(shape), updated) for name, dtype, shape, updated in rows)
 
 
 def _dtype_named(name: str) -> np.dtype[Any]:

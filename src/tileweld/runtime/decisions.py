@@ -46,6 +46,7 @@ class _Hooks(ctypes.Structure):
         ("ranked", _Ranked),
         ("chosen", _Chosen),
         ("profile", POINTER(c_int64)),
+        ("solution", c_int64),
     )
 
 
@@ -60,7 +61,7 @@ class _Call(ctypes.Structure):
         ("weights", c_void_p),
         ("machine", c_int64 * 4),
         ("plan", c_void_p),
-        ("callbacks", c_void_p * 3),
+        ("callbacks", c_void_p * 4),
         ("detail", c_int64 * 2),
     )
 
@@ -93,6 +94,9 @@ class Solution:
     def bytes(self) -> float:
         """That its tiles read and write, by the tiling model's count."""
         return float(sum(phase.tiling.bytes for phase in self.phases[self.schedule]))
+
+
+UNSOLVED = Solution(0, ((),))  # of a kernel that has no tiles, or did not run
 
 
 @contextmanager
@@ -129,11 +133,21 @@ def profiling(build: Build) -> Iterator[ctypes.Array[c_int64]]:
 
 
 def solve(build: Build, shapes: Sequence[Sequence[int]]) -> list[Solution]:
-    """What each kernel would do with inputs of these shapes, which the build has to accept. Nothing runs."""
+    """What each kernel would do with inputs of these shapes, which the build has to accept. Nothing runs, so this
+    tells nothing of the kernels that wait for a branch, a loop or a size that depends on data."""
     library = ctypes.CDLL(str(build.library))
+    dims = [size for shape in shapes for size in shape]
+    plan = (c_int64 * (c_int64.in_dll(library, "tw_main").value // 8 + 1))()
+    call = _Call(dims=(c_int64 * len(dims))(*dims), machine=tuple(build.machine), plan=ctypes.addressof(plan))
+    return watch(build, lambda: library.tw_make_plan(ctypes.byref(call)))
+
+
+def watch(build: Build, run: Callable[[], object]) -> list[Solution]:
+    """What each kernel last chose during a run."""
+    library, hooks = ctypes.CDLL(str(build.library)), _hooks(build)
     owners = list((c_int64 * len(build.kernels)).in_dll(library, "tw_solution_of_kernel"))
     pending: list[tuple[Sequence[Range], Tiling]] = []
-    solutions: list[Solution] = []
+    solutions: dict[int, Solution] = {}
 
     def chosen(options: Sequence[Option], schedule: Any) -> None:
         solved = (
@@ -142,17 +156,14 @@ def solve(build: Build, shapes: Sequence[Sequence[int]]) -> list[Solution]:
             )
             for ranges, tiling in pending
         )
-        counts = [len(phases) for _, phases in build.notes[owners.index(len(solutions))].schedules]
+        counts = [len(phases) for _, phases in build.notes[owners.index(hooks.solution)].schedules]
         phases = [tuple(next(solved) for _ in range(n * o.eligible)) for n, o in zip(counts, options, strict=True)]
-        solutions.append(Solution(schedule.value, tuple(phases)))
+        solutions[hooks.solution] = Solution(schedule.value, tuple(phases))
         pending.clear()
 
     def tiled(ranges: Sequence[Range], tiling: Tiling) -> None:
         pending.append(([Range.from_buffer_copy(r) for r in ranges], tiling))
 
-    dims = [size for shape in shapes for size in shape]
-    plan = (c_int64 * (c_int64.in_dll(library, "tw_main").value // 8 + 1))()
-    call = _Call(dims=(c_int64 * len(dims))(*dims), machine=tuple(build.machine), plan=ctypes.addressof(plan))
     with observing(build, tiled, lambda options: None, chosen):
-        library.tw_make_plan(ctypes.byref(call))
-    return [solutions[owner] for owner in owners]
+        run()
+    return [solutions.get(owner, UNSOLVED) for owner in owners]

@@ -73,7 +73,10 @@ def _prepare_one(value: object, info: TensorInfo) -> NDArray[Any]:
         if isinstance(wanted, int) and size != wanted:
             raise TileweldError(f"input {info.name!r} has size {size} instead of {wanted} on axis {axis}: {mismatch}")
 
-    if array.dtype == info.dtype and array.flags.c_contiguous and array.flags.aligned:
+    ready = array.dtype == info.dtype and array.flags.c_contiguous and array.flags.aligned
+    if info.updated and not (ready and array.flags.writeable and isinstance(value, np.ndarray)):
+        raise TileweldError(f"the model writes to input {info.name!r}; pass a writeable, C-contiguous NumPy array")
+    if ready:
         return array
     try:
         return array.astype(info.dtype, order="C")

@@ -61,7 +61,7 @@ static int64_t run(tw_call *call) {
     const int64_t *request = call->inputs[0], loop = request[0], share = request[1], threads = call->machine.threads;
     const int64_t bytes = loop == MULTIPLY ? 0 : threads * share * sizeof(float);
     int64_t *ticks = call->output(call, 0, (const int64_t[]){1}, sizeof *ticks);
-    const probe job = {call->arena(call, bytes), share};
+    const probe job = {call->block(call, 0, bytes, 0), share};
     if (!ticks || !job.memory) return tw_fail(call, TW_NO_MEMORY, bytes, 0);
     call->parallel(loops[loop], &job, threads, threads);
     *ticks = tw_ticks();

@@ -1,23 +1,27 @@
-"""Plans the arena: tensors that are never alive together share a slot."""
+"""Plans an arena: tensors that are never alive together share a slot."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from ..ir.plan import Step
 from ..ir.sizes import Size
-from ..ir.stages import typical
-from ..ir.tiling import ScheduledKernel
-from ..ir.values import Buffer, Role
+from ..ir.stages import Invocation, typical
+from ..ir.values import Buffer
 
 
-def plan_slots(kernels: Sequence[ScheduledKernel]) -> list[list[Buffer]]:
-    """The buffers in each slot. A slot is as large as the largest of them, at the sizes of a call."""
-    last_use = {buffer: number for number, kernel in enumerate(kernels) for buffer in kernel.reads + kernel.writes}
+def plan_slots(steps: Sequence[Step], elsewhere: Collection[Buffer], kept: Collection[Buffer]) -> list[list[Buffer]]:
+    """The buffers in each slot. A slot is as large as the largest of them, at the sizes of a call.
+
+    Those that have memory `elsewhere` get none. Those that are `kept` are needed after the last step.
+    """
+    last_use = {buffer: number for number, step in enumerate(steps) for buffer in step.reads + step.writes}
+    last_use |= dict.fromkeys(kept, len(steps))
     slots: list[list[Buffer]] = []
-    placed: set[Buffer] = set()
-    for number, kernel in enumerate(kernels):
-        for buffer in kernel.writes:
-            if buffer.role is Role.TEMPORARY and buffer not in placed:
+    placed = set(elsewhere)
+    for number, step in enumerate(steps):
+        for buffer in () if isinstance(step, Invocation) and step.allocates else step.writes:
+            if buffer not in placed:
                 placed.add(buffer)
                 free = [slot for slot in slots if last_use[slot[-1]] < number]
                 if not free:

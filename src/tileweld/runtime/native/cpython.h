@@ -26,6 +26,7 @@ PyObject *PyCapsule_New(void *pointer, const char *name, void (*destructor)(PyOb
 void *PyCapsule_GetPointer(PyObject *, const char *name);
 PyObject *PyDict_GetItem(PyObject *, PyObject *key);
 Py_ssize_t PyDict_Size(PyObject *);
+int PyErr_CheckSignals(void);
 PyObject *PyErr_Format(PyObject *type, const char *format, ...);
 PyObject *PyErr_NoMemory(void);
 void PyEval_RestoreThread(void *state);
@@ -33,6 +34,7 @@ void *PyEval_SaveThread(void);
 PyObject *PyList_New(Py_ssize_t);
 int PyList_SetItem(PyObject *, Py_ssize_t, PyObject *stolen);
 long long PyLong_AsLongLong(PyObject *);
+PyObject *PyObject_CallFunction(PyObject *callable, const char *format, ...);
 PyObject *PyTuple_GetItem(PyObject *, Py_ssize_t);
 Py_ssize_t PyTuple_Size(PyObject *);
 #pragma GCC visibility pop

@@ -14,10 +14,16 @@ tw_session *tw_open(const tw_program *program, const void *weights, tw_machine m
                     const int64_t *output_ranks);
 void tw_close(tw_session *session);
 
+/* Who serves a call's `outside`. It is polled at most every 50 ms. `ask` may be NULL if no op is foreign. */
+typedef struct tw_runner {
+    int64_t (*ask)(void *state, int64_t kernel, tw_foreign *request);
+    void *state;
+} tw_runner;
+
 /* Returns a status of abi.h. On TW_OK, `outputs` holds blocks for the caller to tw_give back, and `shapes` their
  * shapes, one after another. Otherwise there is nothing to give back, and `detail` is set. */
 int64_t tw_run(tw_session *session, const void *const *inputs, const int64_t *dims, void **outputs, int64_t *shapes,
-               int64_t detail[2]);
+               int64_t detail[2], tw_runner runner);
 
 /* To be called in a forked child before anything else here. It suits pthread_atfork. */
 void tw_after_fork(void);

@@ -1,21 +1,31 @@
-/* A program with its weights, and the plan and arena of each call in flight. */
+/* A program with its weights, and the plan and memory of each call in flight. */
+#define _GNU_SOURCE
 #include "runtime.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
+#include <time.h>
 
 enum {
     IDLE_CONTEXTS = 64,
-    /* An arena this large, and mostly unused for this many calls in a row, is given up for a smaller one. */
-    LARGE_ARENA = 64 << 20,
+    /* A block this large, and mostly unused for this many calls in a row, is given up for a smaller one. */
+    LARGE_BLOCK = 64 << 20,
     PATIENCE = 64,
+    POLL_NS = 50 * 1000 * 1000,
 };
+
+typedef struct {
+    void *data;
+    int64_t most_asked, oversized_calls; /* the first within one call */
+} block;
 
 typedef struct {
     tw_call call; /* first, so that a callback finds its context */
     const tw_session *session;
-    void *arena;
-    int64_t oversized_calls;
+    block *blocks;
+    int64_t block_count, polled;
+    tw_runner runner;
     void **outputs;
     int64_t *shapes;
     int64_t output_bytes;
@@ -32,16 +42,48 @@ struct tw_session {
     int64_t shape_starts[]; /* one for each output, and the end */
 };
 
-static void *get_arena(tw_call *call, int64_t bytes) {
+static void *get_block(tw_call *call, int64_t index, int64_t bytes, int64_t kept) {
     context *c = (context *)call;
-    const int64_t capacity = c->arena ? tw_capacity(c->arena) : 0;
-    c->oversized_calls = capacity >= LARGE_ARENA && bytes < capacity / 4 ? c->oversized_calls + 1 : 0;
-    if (!c->arena || bytes < 0 || bytes > capacity || c->oversized_calls > PATIENCE) {
-        tw_free(c->arena);
-        c->arena = tw_allocate(bytes);
-        if (!c->arena) call->detail[0] = bytes;
+    call->detail[0] = bytes;
+    if (index >= c->block_count) {
+        block *more = realloc(c->blocks, (size_t)(2 * index + 1) * sizeof(block));
+        if (!more) return NULL;
+        for (c->blocks = more; c->block_count <= 2 * index; c->block_count++) more[c->block_count] = (block){0};
     }
-    return c->arena;
+    block *b = &c->blocks[index];
+    if (bytes > b->most_asked) b->most_asked = bytes;
+    if (b->data && bytes >= 0 && bytes <= tw_capacity(b->data)) return b->data;
+    void *old = b->data;
+    if (!kept) tw_free(old);
+    /* A block that grows doubles, so that the copies add up to no more than its size. */
+    if (!kept || !(b->data = tw_allocate(2 * bytes))) b->data = tw_allocate(bytes);
+    if (kept && b->data) memcpy(b->data, old, (size_t)kept);
+    if (kept) tw_free(old);
+    return b->data;
+}
+
+static void review_blocks(context *c) {
+    for (int64_t i = 0; i < c->block_count; i++) {
+        block *b = &c->blocks[i];
+        const int64_t capacity = b->data ? tw_capacity(b->data) : 0;
+        b->oversized_calls = capacity >= LARGE_BLOCK && b->most_asked < capacity / 4 ? b->oversized_calls + 1 : 0;
+        b->most_asked = 0;
+        if (b->oversized_calls > PATIENCE) tw_free(b->data), b->data = NULL;
+    }
+}
+
+static int64_t ask_outside(tw_call *call, int64_t kernel, tw_foreign *request) {
+    context *c = (context *)call;
+    if (!c->runner.ask) return kernel == TW_POLL ? TW_OK : TW_STOPPED;
+    if (kernel == TW_POLL) {
+        struct timespec time;
+        clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+        const int64_t now = time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+        if (!c->polled) c->polled = now;
+        if (now - c->polled < POLL_NS) return TW_OK;
+        c->polled = now;
+    }
+    return c->runner.ask(c->runner.state, kernel, request);
 }
 
 static void *get_output(tw_call *call, int64_t index, const int64_t *shape, int64_t bytes) {
@@ -63,12 +105,14 @@ static context *take_context(tw_session *session) {
     if (!c) return NULL;
     c->session = session;
     c->call = (tw_call){.weights = session->weights, .machine = session->machine, .plan = c->plan,
-                        .arena = get_arena, .output = get_output, .parallel = tw_parallel};
+                        .block = get_block, .output = get_output, .parallel = tw_parallel, .outside = ask_outside};
     return c;
 }
 
 static void free_context(context *c) {
-    if (c) tw_free(c->arena);
+    if (!c) return;
+    for (int64_t i = 0; i < c->block_count; i++) tw_free(c->blocks[i].data);
+    free(c->blocks);
     free(c);
 }
 
@@ -97,14 +141,14 @@ void tw_close(tw_session *session) {
 }
 
 int64_t tw_run(tw_session *session, const void *const *inputs, const int64_t *dims, void **outputs, int64_t *shapes,
-               int64_t detail[2]) {
+               int64_t detail[2], tw_runner runner) {
     context *c = take_context(session);
     if (!c) {
         detail[0] = session->program->plan_bytes, detail[1] = 0;
         return TW_NO_MEMORY;
     }
     for (int64_t i = 0; i < session->outputs; i++) outputs[i] = NULL;
-    c->outputs = outputs, c->shapes = shapes, c->output_bytes = 0;
+    c->outputs = outputs, c->shapes = shapes, c->output_bytes = 0, c->runner = runner, c->polled = 0;
     c->call.inputs = inputs, c->call.dims = dims, c->call.detail[0] = c->call.detail[1] = 0;
 
     tw_pool_enter();
@@ -117,6 +161,7 @@ int64_t tw_run(tw_session *session, const void *const *inputs, const int64_t *di
         for (int64_t i = 0; i < session->outputs; i++) tw_give(outputs[i]);
         detail[0] = c->call.detail[0], detail[1] = c->call.detail[1];
     }
+    review_blocks(c);
     return_context(session, c);
     return status;
 }

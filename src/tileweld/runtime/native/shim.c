@@ -17,10 +17,12 @@ static Py_ssize_t type_offset;
 typedef struct {
     PyObject *name, *dtype;
     int64_t rank;
+    int updated;
 } port;
 
 typedef struct {
     PyObject *arguments; /* of `bind`: they keep the names, the dtypes and the weights alive */
+    PyObject *foreign;   /* computes the ops that have no kernel */
     void *library;
     tw_session *session;
     int64_t inputs, outputs, input_dims, output_dims;
@@ -59,7 +61,7 @@ static PyObject *wrap(void *data, void (*release)(PyObject *), PyObject *dtype, 
 }
 
 static bool is_ready(const array_fields *array, const port *input, const int64_t *fixed) {
-    const int needed = NPY_C_CONTIGUOUS | NPY_ALIGNED;
+    const int needed = NPY_C_CONTIGUOUS | NPY_ALIGNED | (input->updated ? NPY_WRITEABLE : 0);
     if (array->type != numpy.array_type) return false;
     if (array->rank != input->rank || (array->flags & needed) != needed) return false;
     for (int axis = 0; axis < array->rank; axis++)
@@ -103,6 +105,25 @@ static PyObject *list_outputs(const binding *b, void **data, const int64_t *shap
     return list;
 }
 
+typedef struct {
+    PyObject *foreign;
+    void *thread;
+} suspension;
+
+/* Takes the GIL back in mid-run, for signal handlers or a foreign op. An exception stays set, and stops the run. */
+static int64_t ask_python(void *state, int64_t kernel, tw_foreign *request) {
+    suspension *p = state;
+    PyEval_RestoreThread(p->thread);
+    bool failed = PyErr_CheckSignals() < 0;
+    if (!failed && kernel != TW_POLL) {
+        PyObject *answer = PyObject_CallFunction(p->foreign, "LL", (long long)kernel, (long long)(intptr_t)request);
+        failed = !answer;
+        Py_DecRef(answer);
+    }
+    p->thread = PyEval_SaveThread();
+    return failed ? TW_STOPPED : TW_OK;
+}
+
 /* call(feeds): the list of outputs; or (status, left, right) if the run failed; or None if it could not start. */
 static PyObject *call(PyObject *self, PyObject *feeds) {
     const binding *b = PyCapsule_GetPointer(self, NULL);
@@ -120,10 +141,12 @@ static PyObject *call(PyObject *self, PyObject *feeds) {
         void **outputs = pointers + 2 * b->inputs;
         int64_t ready = hold_inputs(b, feeds, held, inputs, sizes), *shapes = sizes + b->input_dims, detail[2];
         if (ready == b->inputs) {
-            void *thread = PyEval_SaveThread();
-            const int64_t status = tw_run(b->session, inputs, sizes, outputs, shapes, detail);
-            PyEval_RestoreThread(thread);
+            suspension paused = {b->foreign, PyEval_SaveThread()};
+            const tw_runner runner = {ask_python, &paused};
+            const int64_t status = tw_run(b->session, inputs, sizes, outputs, shapes, detail, runner);
+            PyEval_RestoreThread(paused.thread);
             if (status == TW_OK) result = list_outputs(b, outputs, shapes);
+            else if (status == TW_STOPPED) result = NULL;
             else result = Py_BuildValue("(LLL)", (long long)status, (long long)detail[0], (long long)detail[1]);
         } else {
             result = none();
@@ -149,7 +172,8 @@ static void unbind(PyObject *capsule) {
 static bool read_ports(binding *b, PyObject *ports, PyObject *fixed, int64_t *ranks) {
     for (int64_t i = 0; i < b->inputs + b->outputs; i++) {
         port *p = &b->ports[i];
-        if (!PyArg_ParseTuple(PyTuple_GetItem(ports, i), "OOn", &p->name, &p->dtype, &p->rank)) return false;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(ports, i), "OOnp", &p->name, &p->dtype, &p->rank, &p->updated))
+            return false;
         *(i < b->inputs ? &b->input_dims : &b->output_dims) += ranks[i] = p->rank;
     }
     for (int64_t i = 0; i < b->input_dims; i++) b->fixed[i] = PyLong_AsLongLong(PyTuple_GetItem(fixed, i));
@@ -164,16 +188,17 @@ static bool open_session(binding *b, const char *path, PyObject *weights, tw_mac
     return b->session;
 }
 
-/* bind(library, weights, (threads, l1, l2, l3), input count, ((name, dtype, rank), ...), fixed sizes): a `call`. */
+/* bind(library, weights, (threads, l1, l2, l3), input count, ((name, dtype, rank, updated), ...), fixed sizes,
+ *      foreign(kernel, address of a tw_foreign)): a `call`. */
 static PyObject *bind(PyObject *self, PyObject *arguments) {
     static PyMethodDef method = {"call", call, METH_O, NULL};
     const char *path;
-    PyObject *weights, *ports, *fixed;
+    PyObject *weights, *ports, *fixed, *foreign;
     tw_machine machine;
     Py_ssize_t inputs;
     (void)self;
-    if (!PyArg_ParseTuple(arguments, "yO!(nnnn)nOO", &path, numpy.array_type, &weights, &machine.threads, &machine.l1,
-                          &machine.l2, &machine.l3, &inputs, &ports, &fixed))
+    if (!PyArg_ParseTuple(arguments, "yO!(nnnn)nOOO", &path, numpy.array_type, &weights, &machine.threads, &machine.l1,
+                          &machine.l2, &machine.l3, &inputs, &ports, &fixed, &foreign))
         return NULL;
 
     const Py_ssize_t count = PyTuple_Size(ports);
@@ -185,7 +210,7 @@ static PyObject *bind(PyObject *self, PyObject *arguments) {
         return NULL;
     }
     Py_IncRef(b->arguments = arguments);
-    b->inputs = inputs, b->outputs = count - inputs;
+    b->inputs = inputs, b->outputs = count - inputs, b->foreign = foreign;
     b->fixed = calloc((size_t)PyTuple_Size(fixed) + 1, sizeof(int64_t));
     int64_t *ranks = calloc((size_t)count + 1, sizeof(int64_t));
     if (!b->fixed || !ranks) PyErr_NoMemory();

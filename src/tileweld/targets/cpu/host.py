@@ -1,143 +1,134 @@
-"""Prints a program's entry point: the guards, the plan for a call's sizes, and every launch."""
+"""Prints a program's host code: a function for each graph, which checks its guards, plans, and launches its steps."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 
-from ...ir.graph import Graph, Guard
+from ...ir.plan import Plan, Segment, Step
 from ...ir.program import Fault
-from ...ir.sizes import LARGEST, Size, Symbol, symbols
-from ...ir.stages import Lowered
+from ...ir.signature import range_guards
+from ...ir.sizes import Symbol
+from ...ir.stages import Invocation
 from ...ir.values import Buffer
-from ..c_text import Writer, comment, integer, real
+from ..c_text import Writer, comment, integer
 from .c_text import array
-from .kernels import PLAN_PARAMETERS, RUN_PARAMETERS, Signature
+from .invocations import print_invocation
+from .kernels import PLAN_PARAMETERS, RUN_PARAMETERS
+from .segments import Host, Launcher, SegmentPlan, bytes_of
 
-# Slots start this many bytes later than they need to, so that equal sizes do not meet in the same cache sets.
-_STAGGER = 5 * 64
-
-
-@dataclass(frozen=True)
-class Call:
-    function: str
-    signature: Signature
-    description: str
-
-
-def _range_guards(graph: Graph) -> list[Guard]:
-    guards = []
-    for parameter in graph.parameters:
-        for axis, size in enumerate(parameter.dims):
-            if isinstance(size, Symbol):
-                start = f"input {parameter.name!r} has the size"
-                fix = "Pass an input in range" + (
-                    "." if (size.low, size.high) == (0, LARGEST) else ", or change `shapes`."
-                )
-                guards.append(Guard(size, "<=", size.high, f"{start} {{left}} on axis {axis}, above {{right}}. {fix}"))
-                if size.low:
-                    guards.append(
-                        Guard(size.low, "<=", size, f"{start} {{right}} on axis {axis}, below {{left}}. {fix}")
-                    )
-    return guards
+_CHILD_PARAMETERS = "(tw_call *call, const void *const *inputs, int64_t block, void **outputs, int64_t *shapes)"
 
 
 def print_host(
-    graph: Graph,
-    lowered: Lowered,
-    calls: Sequence[Call],
-    slots: Sequence[Sequence[Buffer]],
-    weights: Mapping[Buffer, int],
+    root: Plan, launchers: Mapping[int, Launcher], weights: Mapping[tuple[Plan, Buffer], int]
 ) -> tuple[str, tuple[Fault, ...]]:
-    out = Writer()
-    places = [(number, axis) for number, p in enumerate(graph.parameters) for axis in range(len(p.dims))]
-    dims = [size for parameter in graph.parameters for size in parameter.dims]
-    guards = [*_range_guards(graph), *graph.guards]
-    # Calls of one kernel at the same sizes share a solution.
-    plans: dict[tuple[str, tuple[Symbol, ...]], str] = {}
-    tilings = 0
-    for call in calls:
-        if (key := (call.function, call.signature.sizes)) not in plans:
-            plans[key] = f"&plan->choices[{len(plans)}], &plan->tilings[{tilings}]"
-            tilings += call.signature.tilings
-
-    def declare_sizes() -> None:
-        out(
-            *(
-                f"const int64_t {s} = call->dims[{position}];"
-                for position, s in enumerate(dims)
-                if isinstance(s, Symbol)
-            )
+    """`launchers` is keyed by the `id` of each step that counts as a kernel, in the order of the program's kernels."""
+    host = Host(root, launchers)
+    segments: dict[Plan, list[SegmentPlan]] = {}
+    for plan in reversed(list(root.family())):  # the root's first segment is segment 0
+        first, *others = plan.segments
+        if plan is root:
+            first = Segment((*range_guards(root.graph), *first.guards), first.steps)
+        segments[plan] = [host.segment(plan, segment) for segment in (first, *others)]
+    functions = Writer()
+    for plan in root.family():
+        for segment in segments[plan]:
+            segment.print_planner(functions)
+        _Function(host, plan, functions, {b: at for (owner, b), at in weights.items() if owner is plan}).print(
+            segments[plan]
         )
-
-    def size_of(buffer: Buffer) -> str:
-        return real(buffer.size * buffer.dtype.bytes)
-
-    out('#include "tiling.h"', "")
-    for function in dict.fromkeys(call.function for call in calls):
-        out(f"void {function}_plan{PLAN_PARAMETERS};", f"int64_t {function}_run{RUN_PARAMETERS};")
+    out = Writer()
+    out('#include "host.h"', "")
+    for launcher in dict.fromkeys((x.function, x.signature is not None) for x in launchers.values() if x.function):
+        function, is_fused = launcher
+        if is_fused:
+            out(f"void {function}_plan{PLAN_PARAMETERS};", f"int64_t {function}_run{RUN_PARAMETERS};")
+        else:
+            out(f"tw_routine {function};")
     out("")
     with out.block("typedef struct program_plan", " program_plan;"):
-        out(f"int64_t key[{len(dims)} + 3], slots[{len(slots)} + 1], arena_bytes;")
-        out(f"tw_choice choices[{max(len(plans), 1)}];", f"tw_tiling tilings[{max(tilings, 1)}];")
-    out("")
-    with out.block("TW_EXPORT int64_t tw_make_plan(tw_call *call)"):
-        out("program_plan *const plan = call->plan;", "plan->key[0] = 0;")
-        declare_sizes()
-        for number, guard in enumerate(guards):
-            left, right = integer(guard.left), integer(guard.right)
-            failure = f"tw_fail(call, TW_FIRST_FAULT + {number}, {left}, {right})"
-            out(f"if ({left} {'!=' if guard.relation == '==' else '>'} {right}) return {failure};")
-        out("int64_t bytes, all = 0;")
-        for number, slot in enumerate(slots):
-            out(
-                "bytes = 0;",
-                *(f"bytes = tw_most(bytes, tw_lines({size}));" for size in dict.fromkeys(map(size_of, slot))),
-            )
-            out(f"plan->slots[{number + 1}] = all = tw_least(all + bytes + {_STAGGER}, TW_TOO_LARGE);")
-        out(*(f"all = tw_most(all, tw_bytes({size}));" for size in dict.fromkeys(map(size_of, lowered.outputs))))
-        out("if (all >= TW_TOO_LARGE) return tw_fail(call, TW_NO_MEMORY, all, 0);", "bytes = 0;")
-        for number, ((function, sizes), storage) in enumerate(plans.items()):
-            out(f"{function}_plan({array('const int64_t', map(integer, sizes))}, &call->machine, {storage});")
-            out(f"bytes = tw_most(bytes, plan->choices[{number}].bytes);")
-        out(f"plan->arena_bytes = plan->slots[{len(slots)}] + bytes;")
-        out(f"tw_mark_planned(plan->key, call, {len(dims)});", "return TW_OK;")
-    out("")
-    pointers = {buffer: f"(void *)call->inputs[{position}]" for buffer, position in lowered.inputs.items()}
-    pointers |= {buffer: f"weights + {offset}" for buffer, offset in weights.items()}
-    pointers |= {buffer: f"arena + plan->slots[{number}]" for number, slot in enumerate(slots) for buffer in slot}
-    with out.block("static int64_t run(tw_call *call)"):
-        out("const program_plan *const plan = call->plan;", "int64_t status;")
-        out(f"if (!tw_is_planned(plan->key, call, {len(dims)}) && (status = tw_make_plan(call))) return status;")
-        declare_sizes()
-        for number, ((name, node), buffer) in enumerate(zip(graph.outputs, lowered.outputs, strict=True)):
-            pointers[buffer], size = f"output{number}", f"tw_bytes({size_of(buffer)})"
-            shape = array("const int64_t", map(integer, node.shape))
-            out(f"void *const output{number} = call->output(call, {number}, {shape}, {size}); {comment(name)}")
-            out(f"if (!output{number}) return tw_fail(call, TW_NO_MEMORY, {size}, 0);")
-        out("char *const arena = call->arena(call, plan->arena_bytes), *const weights = (char *)call->weights;")
-        out("if (!arena) return tw_fail(call, TW_NO_MEMORY, plan->arena_bytes, 0);")
-        out(f"char *const workspace = arena + plan->slots[{len(slots)}];")
-        out("int64_t since = 0;", "tw_account(-1, &since);")
-        for number, call in enumerate(calls):
-            signature = call.signature
-            sizes_text = array("const int64_t", map(integer, signature.sizes))
-            # A buffer with no elements is never written, and only masked loads name it.
-            buffers = array("void *const", (pointers.get(buffer, "arena") for buffer in signature.buffers))
-            solution = plans[call.function, signature.sizes]
-            text = f"{call.function}_run(call, {sizes_text}, {buffers}, {solution}, workspace)"
-            statuses = array("int", (f"TW_FIRST_FAULT + {len(guards) + fault}" for fault in signature.faults))
-            out(comment(call.description))
-            out(f"if ((status = {text})) return {statuses}[status - 1];" if signature.faults else f"{text};")
-            out(f"tw_account({number}, &since);")
-        out("return TW_OK;")
-    numbers = {key: number for number, key in enumerate(plans)}
-    owners = ", ".join(str(numbers[call.function, call.signature.sizes]) for call in calls)
-    out("", f"TW_EXPORT const int64_t tw_solution_of_kernel[] = {{{owners or 0}}};")
+        out(f"int64_t since, bound[{len(host.bound)} + 1];")
+        for segment in (segment for each in segments.values() for segment in each):
+            segment.print_member(out)
+    out("", *str(functions).splitlines())
+    owners = ", ".join(str(host.solutions.get(step, -1)) for step in launchers)
+    out(f"TW_EXPORT const int64_t tw_solution_of_kernel[] = {{{owners or 0}}};")
+    out("TW_EXPORT int64_t tw_make_plan(tw_call *call) { return plan_segment0(call); }")
     out("TW_EXPORT const tw_program tw_main = {sizeof(program_plan), run};")
+    return str(out), tuple(host.faults)
 
-    def sources(size: Size) -> tuple[tuple[int, int], ...]:
-        return tuple(places[dims.index(symbol)] for symbol in symbols(size))
 
-    faults = [Fault(g.message, (sources(g.left), sources(g.right)) if g.may_broadcast else None) for g in guards]
-    return str(out), (*faults, *map(Fault, lowered.faults))
+class _Function:
+    """The root gets its outputs' memory from the caller. A child takes blocks, from the one that it is told."""
+
+    def __init__(self, host: Host, plan: Plan, out: Writer, weights: Mapping[Buffer, int]) -> None:
+        self.host, self.plan, self.out, self.is_root = host, plan, out, plan is host.root
+        self.declared: set[Symbol] = set()
+        self.first_fault = host.add_faults(plan.lowered.faults)
+        lowered = plan.lowered
+        self.pointers = {buffer: f"(void *)inputs[{position}]" for buffer, position in lowered.inputs.items()}
+        self.pointers |= {buffer: f"weights + {offset}" for buffer, offset in weights.items()}
+        self.pointers |= {buffer: f"(void *)inputs[{lowered.updates[buffer]}]" for buffer in plan.in_place}
+
+    def print(self, segments: list[SegmentPlan]) -> None:
+        out, lowered = self.out, self.plan.lowered
+        name = "run(tw_call *call)" if self.is_root else self.host.function_of(self.plan) + _CHILD_PARAMETERS
+        with out.block(f"static int64_t {name}"):
+            out("program_plan *const plan = call->plan;", "char *const weights = (char *)call->weights;")
+            out("int64_t status;")
+            if self.is_root:
+                out("const void *const *const inputs = call->inputs;", "tw_account(-1, &plan->since);")
+            for segment in segments:
+                self.segment(segment)
+            for buffer, position in lowered.updates.items():
+                if buffer not in self.plan.in_place and buffer in self.pointers:
+                    out(f"tw_copy((void *)inputs[{position}], {self.pointers[buffer]}, {bytes_of(buffer)});")
+            out("return TW_OK;")
+        out("")
+
+    def segment(self, segment: SegmentPlan) -> None:
+        out = self.out
+        out(*(self.host.declaration(symbol) for symbol in segment.symbols if symbol not in self.declared))
+        self.declared.update(segment.symbols)
+        self.pointers |= segment.print_entry(out, self.allocate_outputs)
+        for step in segment.steps:
+            self.step(step, segment)
+
+    def allocate_outputs(self, buffers: list[Buffer]) -> None:
+        out, results = self.out, self.plan.graph.results
+        for buffer in buffers:
+            number = self.plan.lowered.outputs.index(buffer)
+            name, node = results[number]
+            self.pointers[buffer], size = f"output{number}", bytes_of(buffer)
+            if self.is_root:
+                shape = array("const int64_t", map(integer, node.shape))
+                out(f"void *const output{number} = call->output(call, {number}, {shape}, {size}); {comment(name)}")
+            else:
+                out(f"void *const output{number} = outputs[{number}] = call->block(call, block + {number}, {size}, 0);")
+                start = sum(x.rank for _, x in results[:number])
+                out(*(f"shapes[{start + axis}] = {integer(size)};" for axis, size in enumerate(node.shape)))
+            out(f"if (!output{number}) return tw_fail(call, TW_NO_MEMORY, {size}, 0);")
+
+    def step(self, step: Step, segment: SegmentPlan) -> None:
+        out, launcher = self.out, self.host.launchers.get(id(step))
+
+        def pointer(buffer: Buffer) -> str:
+            # A buffer with no elements is never written, and only masked loads name it.
+            return self.pointers.get(buffer, segment.arena)
+
+        if launcher:
+            out(comment(launcher.description))
+        if isinstance(step, Invocation):
+            self.pointers |= print_invocation(self.host, self.plan, step, pointer, out)
+        else:
+            assert launcher and launcher.signature
+            signature = launcher.signature
+            sizes = array("const int64_t", map(integer, signature.sizes))
+            buffers = array("void *const", map(pointer, signature.buffers))
+            text = (
+                f"{launcher.function}_run(call, {sizes}, {buffers}, {segment.solution(launcher)}, {segment.workspace})"
+            )
+            statuses = array("int", (f"TW_FIRST_FAULT + {self.first_fault + fault}" for fault in signature.faults))
+            out(f"if ((status = {text})) return {statuses}[status - 1];" if signature.faults else f"{text};")
+        if launcher:
+            out(f"tw_account({launcher.number}, &plan->since);")

@@ -2,77 +2,103 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
+from itertools import count
 
-from ...ir.graph import Graph
-from ...ir.program import Kernel, KernelNotes, Program, TensorInfo, Weight
-from ...ir.stages import Lowered
+from ...ir.graph import Foreign, Routine
+from ...ir.plan import Plan, Step
+from ...ir.program import Kernel, KernelNotes, Program, Weight
+from ...ir.signature import inputs_of, kind_of, outputs_of
+from ...ir.stages import Invocation
 from ...ir.tile import Contract
 from ...ir.tiling import Position, ScheduledKernel, TiledPhase
 from ...ir.values import Buffer, Role
-from ...schedule.memory import plan_slots
-from .host import Call, print_host
+from .host import print_host
 from .isa import Isa
 from .kernels import Signature, print_kernel
 from .phases import print_phase
+from .routines import routine_unit
+from .segments import Launcher
 from .support import support_units
 
 _MOST_NAMED_OPS = 6  # in the comment on a launch
 
 
-def assemble(graph: Graph, lowered: Lowered, scheduled: Sequence[ScheduledKernel], isa: Isa) -> Program:
-    phase_names: dict[TiledPhase, str] = {}
-    units: dict[str, str] = {}
-    functions: dict[str, str] = {}  # by their text under one fixed name
-    names = [f"k{number}_{_kind(kernel)}" for number, kernel in enumerate(scheduled)]
-    kernels, calls = [], []
-    for name, kernel in zip(names, scheduled, strict=True):
-        phases = dict.fromkeys(launch.tiled for schedule in kernel.schedules for launch in schedule.launches)
-        for number, tiled in enumerate(phases):
-            if tiled not in phase_names:
-                phase_names[tiled] = f"{name}_phase{number}"
-                units[phase_names[tiled]] = print_phase(phase_names[tiled], tiled, isa.lanes)
-        function = functions.setdefault(print_kernel("kernel", kernel, phase_names.__getitem__), name)
-        if function == name:
-            units[name] = print_kernel(name, kernel, phase_names.__getitem__)
-        ops = tuple(map(str, kernel.origins))
-        kernels.append(
-            Kernel(name, ops, "\n".join([*(units[phase_names[tiled]] for tiled in phases), units[function]]))
-        )
-        described = ", ".join(ops[:_MOST_NAMED_OPS]) + (", ..." if len(ops) > _MOST_NAMED_OPS else "")
-        calls.append(Call(function, Signature.of(kernel), f"{name}: {described}"))
-    offsets: dict[Buffer, int] = {}
+def assemble(root: Plan, isa: Isa) -> Program:
+    code = _Code(isa)
+    kernels: list[Kernel] = []
+    notes: list[KernelNotes] = []
+    launchers: dict[int, Launcher] = {}
+    offsets: dict[tuple[Plan, Buffer], int] = {}
     weights, end = [], 0
-    for buffer in (b for call in calls for b in call.signature.buffers if b in lowered.constants):
-        if buffer not in offsets:
-            assert isinstance(buffer.size, int)
-            offsets[buffer] = end
-            weights.append(Weight(end, buffer.size * buffer.dtype.bytes, lowered.constants[buffer]))
-            end += -(-weights[-1].bytes // 64) * 64
-    products = [step for tiled in phase_names for step in tiled.phase.steps if isinstance(step, Contract)]
-    host, faults = print_host(graph, lowered, calls, plan_slots(scheduled), offsets)
+    numbers = count()
+    for plan in reversed(list(root.family())):
+        names = [_name(step, next(numbers)) for step in plan.steps]
+        for name, step in zip(names, plan.steps, strict=True):
+            signature = None if isinstance(step, Invocation) else Signature.of(step)
+            for buffer in signature.buffers if signature else step.reads:
+                if buffer in plan.lowered.constants and (plan, buffer) not in offsets:
+                    assert isinstance(buffer.size, int)
+                    offsets[plan, buffer] = end
+                    weights.append(Weight(end, buffer.size * buffer.dtype.bytes, plan.lowered.constants[buffer]))
+                    end += -(-weights[-1].bytes // 64) * 64
+            if isinstance(step, Invocation) and not isinstance(step.node, Routine | Foreign):
+                continue
+            function, source = code.add(name, step)
+            ops = tuple(map(str, step.origins))
+            described = ", ".join(ops[:_MOST_NAMED_OPS]) + (", ..." if len(ops) > _MOST_NAMED_OPS else "")
+            launchers[id(step)] = Launcher(len(kernels), function, signature, f"{name}: {described}")
+            kernels.append(Kernel(name, ops, source))
+            notes.append(KernelNotes((), ()) if isinstance(step, Invocation) else _notes(step, names))
+    products = [step for tiled in code.phases for step in tiled.phase.steps if isinstance(step, Contract)]
+    host, faults = print_host(root, launchers, offsets)
     return Program(
-        inputs=tuple(TensorInfo(p.name, p.dtype.numpy, tuple(map(graph.label, p.dims))) for p in graph.parameters),
-        outputs=tuple(TensorInfo(name, x.dtype.numpy, tuple(map(graph.label, x.shape))) for name, x in graph.outputs),
+        inputs=inputs_of(root.graph),
+        outputs=outputs_of(root.graph),
         kernels=tuple(kernels),
-        notes=tuple(_notes(kernel, names) for kernel in scheduled),
+        notes=tuple(notes),
         faults=faults,
-        units=(*units.values(), host),
+        units=(*code.units.values(), host),
         weights=tuple(weights),
         weight_bytes=end,
-        support=support_units(isa, (product.b.dtype for product in products)),
-        panel_bytes=sum(w.bytes for buffer, w in zip(offsets, weights, strict=True) if buffer.role is Role.PANELS),
+        support=(*support_units(isa, (product.b.dtype for product in products)), *code.routines),
+        panel_bytes=sum(w.bytes for (_, b), w in zip(offsets, weights, strict=True) if b.role is Role.PANELS),
     )
 
 
-def _kind(kernel: ScheduledKernel) -> str:
-    steps = [step for launch in kernel.schedules[0].launches for step in launch.tiled.phase.steps]
-    if products := sum(isinstance(step, Contract) for step in steps):
-        return "matmul" if products == 1 else f"matmuls{products}"
-    if any(not isinstance(step, Contract) and step.reduced for step in steps):
-        return "reduce"
-    return re.sub(r"[^a-z0-9]", "", kernel.origins[-1].op.lower())[:24] if kernel.origins else "copy"
+class _Code:
+    """Prints each kernel, unless it has printed an equal one."""
+
+    def __init__(self, isa: Isa) -> None:
+        self.isa = isa
+        self.phases: dict[TiledPhase, str] = {}
+        self.units: dict[str, str] = {}
+        self.routines: dict[str, None] = {}
+        self._functions: dict[str, str] = {}  # by their text under one fixed name
+
+    def add(self, name: str, step: Step) -> tuple[str, str]:
+        """The name of its function, and all of its source. A foreign op has neither."""
+        if isinstance(step, Invocation):
+            if not isinstance(step.node, Routine):
+                return "", ""
+            function, unit = routine_unit(step.node)
+            self.routines[unit] = None
+            return function, unit
+        phases = dict.fromkeys(launch.tiled for schedule in step.schedules for launch in schedule.launches)
+        for number, tiled in enumerate(phases):
+            if tiled not in self.phases:
+                self.phases[tiled] = f"{name}_phase{number}"
+                self.units[self.phases[tiled]] = print_phase(self.phases[tiled], tiled, self.isa.lanes)
+        function = self._functions.setdefault(print_kernel("kernel", step, self.phases.__getitem__), name)
+        if function == name:
+            self.units[name] = print_kernel(name, step, self.phases.__getitem__)
+        return function, "\n".join([*(self.units[self.phases[tiled]] for tiled in phases), self.units[function]])
+
+
+def _name(step: Step, number: int) -> str:
+    if not isinstance(step, Invocation):
+        return f"k{number}_{kind_of(step)}"
+    return f"k{number}_{step.node.name if isinstance(step.node, Routine) else type(step.node).__name__.lower()}"
 
 
 def _notes(kernel: ScheduledKernel, names: Sequence[str]) -> KernelNotes:

@@ -198,13 +198,13 @@ void tw_account(int64_t kernel, int64_t *since) {
     *since = now;
 }
 
-int tw_is_planned(const int64_t *key, const tw_call *call, int64_t dims) {
+int tw_is_planned(const int64_t *key, const tw_call *call, const int64_t *sizes, int64_t count) {
     int same = key[0] && key[1] == call->machine.threads && key[2] == tw_observer.epoch;
-    for (int64_t i = 0; i < dims; i++) same &= key[3 + i] == call->dims[i];
+    for (int64_t i = 0; i < count; i++) same &= key[3 + i] == sizes[i];
     return same;
 }
 
-void tw_mark_planned(int64_t *key, const tw_call *call, int64_t dims) {
+void tw_mark_planned(int64_t *key, const tw_call *call, const int64_t *sizes, int64_t count) {
     key[0] = 1, key[1] = call->machine.threads, key[2] = tw_observer.epoch;
-    for (int64_t i = 0; i < dims; i++) key[3 + i] = call->dims[i];
+    for (int64_t i = 0; i < count; i++) key[3 + i] = sizes[i];
 }

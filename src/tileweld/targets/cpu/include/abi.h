@@ -4,7 +4,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { TW_OK = 0, TW_NO_MEMORY = 1, TW_FIRST_FAULT = 2 };
+enum { TW_STOPPED = -1 /* by the runner */, TW_OK = 0, TW_NO_MEMORY = 1, TW_FIRST_FAULT = 2 };
+enum { TW_POLL = -1 };
 
 typedef struct tw_machine {
     int64_t threads;    /* the most that a run may use */
@@ -15,21 +16,32 @@ typedef struct tw_machine {
  * below the job's thread count. */
 typedef void (*tw_task)(const void *job, int64_t first, int64_t last, int64_t worker);
 
+/* An op that the runner computes. Shapes lie one after another. */
+typedef struct tw_foreign {
+    const void *const *operands;
+    const int64_t *operand_shapes;
+    void **results;         /* it sets these, and keeps their memory until it is next asked */
+    int64_t *result_shapes; /* it sets those that are negative, and stops the run if another is not as given */
+} tw_foreign;
+
 typedef struct tw_call tw_call;
 struct tw_call {
-    const void *const *inputs; /* C-contiguous, native byte order, aligned to their element */
+    const void *const *inputs; /* C-contiguous, native byte order, aligned to their element; some may be written */
     const int64_t *dims;       /* the shapes of all inputs, one after another; fixed sizes are checked by the caller */
     const char *weights;       /* aligned to 64 bytes */
     tw_machine machine;
     /* tw_program.plan_bytes, aligned to 8 and zeroed before first use. It holds the tilings and offsets for the
      * sizes of the last call, so keep it between calls, and give each concurrent call its own. */
     void *plan;
-    /* Memory for the length of this call, aligned to 64. Asked for once. NULL if there is not enough. */
-    void *(*arena)(tw_call *call, int64_t bytes);
+    /* Memory, aligned to 64, until the call ends or the same index is asked for again. The first `kept` bytes are
+     * those that it last held. NULL if there is not enough. */
+    void *(*block)(tw_call *call, int64_t index, int64_t bytes, int64_t kept);
     /* Memory for an output, aligned to 64. Asked for once for each, even if empty. NULL if there is not enough. */
     void *(*output)(tw_call *call, int64_t index, const int64_t *shape, int64_t bytes);
     /* Does items [0, count) on at most `threads` threads, the caller's among them, and returns when all are done. */
     void (*parallel)(tw_task task, const void *job, int64_t count, int64_t threads);
+    /* Has the runner compute the foreign op that is this kernel; or, for TW_POLL, only asks whether to go on. A status. */
+    int64_t (*outside)(tw_call *call, int64_t kernel, tw_foreign *request);
     int64_t detail[2]; /* set on failure: the two values of a fault, or the bytes that could not be had */
 };
 

@@ -72,6 +72,7 @@ typedef struct tw_hooks {
     void (*ranked)(int64_t count, tw_option *options);
     void (*chosen)(int64_t count, const tw_option *options, int64_t *schedule);
     int64_t *profile; /* if not NULL, each kernel adds the ticks that it takes at its position */
+    int64_t solution; /* the number of the one that is being made */
 } tw_hooks;
 TW_EXPORT extern tw_hooks tw_observer;
 
@@ -100,9 +101,9 @@ int64_t tw_launch(tw_call *call, const tw_phase *phase, const tw_tiling *tiling,
                   void *const *buffers, char *scratch);
 void tw_raise(const tw_job *job, int64_t fault, int64_t left, int64_t right);
 
-/* Whether `key`, which is `dims` + 3 words long, already describes this call. */
-int tw_is_planned(const int64_t *key, const tw_call *call, int64_t dims);
-void tw_mark_planned(int64_t *key, const tw_call *call, int64_t dims);
+/* Whether `key`, which is `count` + 3 words long, already describes this call at these sizes. */
+int tw_is_planned(const int64_t *key, const tw_call *call, const int64_t *sizes, int64_t count);
+void tw_mark_planned(int64_t *key, const tw_call *call, const int64_t *sizes, int64_t count);
 
 static inline int64_t tw_fail(tw_call *call, int64_t status, int64_t left, int64_t right) {
     call->detail[0] = left, call->detail[1] = right;

@@ -1,0 +1,183 @@
+"""Prints what is worked out before a segment's steps run: its guards, its arena and its kernels' tilings.
+
+All of that is kept from call to call, and from one iteration of a loop to the next, until its sizes change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from ...ir.graph import Call, Guard, Loop, Routine
+from ...ir.plan import Plan, Segment, Step
+from ...ir.program import Fault
+from ...ir.signature import fault_of
+from ...ir.sizes import Measured, Size, Symbol, symbols
+from ...ir.stages import Invocation
+from ...ir.values import Buffer
+from ...schedule.memory import plan_slots
+from ..c_text import Writer, integer, real
+from .c_text import array
+from .kernels import Signature
+
+# Slots start this many bytes later than they need to, so that equal sizes do not meet in the same cache sets.
+_STAGGER = 5 * 64
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """How the host starts one of the program's kernels."""
+
+    number: int
+    function: str
+    signature: Signature | None  # of a fused kernel
+    description: str
+
+
+def bytes_of(buffer: Buffer) -> str:
+    return f"tw_bytes({real(buffer.size * buffer.dtype.bytes)})"
+
+
+class Host:
+    """What is numbered across all the graphs of a program."""
+
+    def __init__(self, root: Plan, launchers: Mapping[int, Launcher]) -> None:
+        self.root, self.launchers = root, launchers
+        self.faults: list[Fault] = []
+        self.bound: dict[Symbol, int] = {}
+        self.solutions: dict[int, int] = {}  # for the `id` of each fused kernel
+        self.solution_count = self.segment_count = self._blocks = 0
+        self._graphs = {plan: number for number, plan in enumerate(root.family())}
+        self._dims = [size for parameter in root.graph.parameters for size in parameter.dims]
+
+    def segment(self, plan: Plan, segment: Segment) -> SegmentPlan:
+        self.segment_count += 1
+        return SegmentPlan(self, plan, segment, self.segment_count - 1)
+
+    def function_of(self, plan: Plan) -> str:
+        return f"graph{self._graphs[plan]}"
+
+    def blocks(self, count: int) -> int:
+        """Reserves the numbers of so many blocks of memory, and gives the first."""
+        self._blocks += count
+        return self._blocks - count
+
+    def place(self, symbol: Symbol) -> str:
+        if isinstance(symbol, Measured):
+            return f"plan->bound[{self.bound.setdefault(symbol, len(self.bound))}]"
+        return f"call->dims[{self._dims.index(symbol)}]"
+
+    def declaration(self, symbol: Symbol) -> str:
+        return f"const int64_t {symbol} = {self.place(symbol)};"
+
+    def add_faults(self, messages: Iterable[str]) -> int:
+        """Gives the number of the first."""
+        first = len(self.faults)
+        self.faults += map(Fault, messages)
+        return first
+
+    def check(self, guard: Guard) -> str:
+        left, right = integer(guard.left), integer(guard.right)
+        failure = f"tw_fail(call, TW_FIRST_FAULT + {len(self.faults)}, {left}, {right})"
+        self.faults.append(fault_of(guard, self.root.graph))
+        return f"if ({left} {'!=' if guard.relation == '==' else '>'} {right}) return {failure};"
+
+
+class SegmentPlan:
+    def __init__(self, host: Host, plan: Plan, segment: Segment, number: int) -> None:
+        self.host, self.number, self.guards, self.steps = host, number, segment.guards, segment.steps
+        self.member, self.arena, self.workspace = f"plan->segment{number}", f"arena{number}", f"workspace{number}"
+        self.block = host.blocks(1)
+        start = next((n for n, step in enumerate(plan.steps) if self.steps and step is self.steps[0]), len(plan.steps))
+        earlier, later = plan.steps[:start], plan.steps[start + len(self.steps) :]
+        placed = {buffer for step in earlier for buffer in step.writes} | plan.in_place
+        written = {buffer for step in self.steps for buffer in step.writes}
+        is_last = not self.steps or not _binds(self.steps[-1])
+        self.outputs = [b for b in plan.lowered.outputs if b not in placed and (b in written or is_last)]
+        kept = {buffer for step in later for buffer in step.reads + step.writes} | plan.lowered.updates.keys()
+        self.slots = plan_slots(self.steps, placed.union(plan.lowered.outputs), kept)
+        # Calls of one kernel at the same sizes share a solution.
+        self.solutions: dict[tuple[str, tuple[Symbol, ...]], tuple[int, int]] = {}
+        self.tilings, self.first_solution = 0, host.solution_count
+        for step in self.steps:
+            if (launcher := host.launchers.get(id(step))) and (signature := launcher.signature):
+                if (key := (launcher.function, signature.sizes)) not in self.solutions:
+                    self.solutions[key] = len(self.solutions), self.tilings
+                    self.tilings += signature.tilings
+                host.solutions[id(step)] = self.first_solution + self.solutions[key][0]
+        host.solution_count += len(self.solutions)
+        shapes = (
+            node.shape
+            for (_, node), b in zip(plan.graph.results, plan.lowered.outputs, strict=True)
+            if b in self.outputs
+        )
+        sizes = [
+            *(side for guard in self.guards for side in (guard.left, guard.right)),
+            *(buffer.size for slot in self.slots for buffer in slot),
+            *(size for shape in shapes for size in shape),
+            *(size for _, used in self.solutions for size in used),
+            *(size for step in self.steps if isinstance(step, Invocation) for size in _sizes(step)),
+        ]
+        bound_here = set(_binds(self.steps[-1]) if self.steps else ())
+        self.symbols = [s for s in dict.fromkeys(s for size in sizes for s in symbols(size)) if s not in bound_here]
+
+    def solution(self, launcher: Launcher) -> str:
+        assert launcher.signature
+        return self._storage(*self.solutions[launcher.function, launcher.signature.sizes])
+
+    def _storage(self, choice: int, tiling: int) -> str:
+        return f"&{self.member}.choices[{choice}], &{self.member}.tilings[{tiling}]"
+
+    def _key(self) -> str:
+        return f"{self.member}.key, call, {array('const int64_t', map(integer, self.symbols))}, {len(self.symbols)}"
+
+    def print_member(self, out: Writer) -> None:
+        with out.block("struct", f" segment{self.number};"):
+            out(f"int64_t key[{len(self.symbols)} + 3], slots[{len(self.slots)} + 1], arena_bytes;")
+            out(f"tw_choice choices[{max(len(self.solutions), 1)}];", f"tw_tiling tilings[{max(self.tilings, 1)}];")
+
+    def print_planner(self, out: Writer) -> None:
+        member = self.member
+        with out.block(f"static int64_t plan_segment{self.number}(tw_call *call)"):
+            out("program_plan *const plan = call->plan;", f"{member}.key[0] = 0;")
+            out(*map(self.host.declaration, self.symbols))
+            out(*map(self.host.check, self.guards))
+            out("int64_t bytes, all = 0;")
+            for number, slot in enumerate(self.slots):
+                sizes = dict.fromkeys(real(buffer.size * buffer.dtype.bytes) for buffer in slot)
+                out("bytes = 0;", *(f"bytes = tw_most(bytes, tw_lines({size}));" for size in sizes))
+                out(f"{member}.slots[{number + 1}] = all = tw_least(all + bytes + {_STAGGER}, TW_TOO_LARGE);")
+            out(*(f"all = tw_most(all, {size});" for size in dict.fromkeys(map(bytes_of, self.outputs))))
+            out("if (all >= TW_TOO_LARGE) return tw_fail(call, TW_NO_MEMORY, all, 0);", "bytes = 0;")
+            for (function, used), (choice, tiling) in self.solutions.items():
+                arguments = f"{array('const int64_t', map(integer, used))}, &call->machine"
+                out(f"tw_solving({self.first_solution + choice});")
+                out(f"{function}_plan({arguments}, {self._storage(choice, tiling)});")
+                out(f"bytes = tw_most(bytes, {member}.choices[{choice}].bytes);")
+            out(f"{member}.arena_bytes = {member}.slots[{len(self.slots)}] + bytes;")
+            out(f"tw_mark_planned({self._key()});", "return TW_OK;")
+        out("")
+
+    def print_entry(self, out: Writer, allocate_outputs: Callable[[list[Buffer]], None]) -> dict[Buffer, str]:
+        """Gives the address of each tensor in the arena."""
+        member, arena = self.member, self.arena
+        out(f"if (!tw_is_planned({self._key()}) && (status = plan_segment{self.number}(call))) return status;")
+        allocate_outputs(self.outputs)
+        if self.steps:
+            out(f"char *const {arena} = call->block(call, {self.block}, {member}.arena_bytes, 0);")
+            out(f"if (!{arena}) return tw_fail(call, TW_NO_MEMORY, {member}.arena_bytes, 0);")
+        if self.solutions:
+            out(f"char *const {self.workspace} = {arena} + {member}.slots[{len(self.slots)}];")
+        return {buffer: f"{arena} + {member}.slots[{n}]" for n, slot in enumerate(self.slots) for buffer in slot}
+
+
+def _binds(step: Step) -> tuple[Symbol, ...]:
+    return step.node.binds if isinstance(step, Invocation) and isinstance(step.node, Call) else ()
+
+
+def _sizes(step: Invocation) -> list[Size]:
+    """Those that the host evaluates for it."""
+    node = step.node
+    sizes = [size for x in node.inputs for size in x.shape]
+    sizes += (size for _, shape in node.results for size in shape) if isinstance(node, Call) else ()
+    return [*sizes, *(node.sizes if isinstance(node, Routine) else [node.count or 0] if isinstance(node, Loop) else [])]
