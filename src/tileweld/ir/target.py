@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from .dtypes import DType
 from .graph import Node
-from .layouts import Layout
+from .layouts import AnyLayout
 from .ops import Array
 
 
@@ -15,7 +15,7 @@ from .ops import Array
 class Support:
     """What one kind of op accepts."""
 
-    layouts: tuple[tuple[Layout, ...], ...]  # each choice gives one for every operand; the first is preferred
+    layouts: tuple[tuple[AnyLayout, ...], ...]  # each choice gives one for every operand; the first is preferred
     dtypes: frozenset[DType]
 
 
@@ -39,6 +39,9 @@ class Target:
     shuffles: bool  # values live in registers, so small axes may be unrolled and transposed there; memory is cached
     matrix_unit: MatrixUnit | None
     supports: Mapping[type, Support] = field(default_factory=dict)  # by kind of node; the others accept any layout
-    conversions: frozenset[tuple[Layout, Layout]] = frozenset()
+    conversions: frozenset[tuple[AnyLayout, AnyLayout]] = frozenset()
     library: Callable[[Node], bool] = lambda node: False  # whether it has its own code for a node, so needs no kernel
     whole_graph: bool = True  # it takes a graph as one program, and not kernel by kernel
+    hard_capacity: bool = False  # a tile that overflows fast memory cannot run at all
+    line_bytes: int = 64  # rows of scratch, and tiles along the lanes, start on a multiple of it where they can
+    sum_type: DType = DType.F64  # of the partial sums of floats that one phase leaves for the next

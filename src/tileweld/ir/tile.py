@@ -26,6 +26,7 @@ class TileLoop:
     align: int = 1  # the tile size is a multiple of it
     divides: bool = False  # the tile size divides the extent, so there is no tail
     reduced: bool = False  # some reduction leaves a partial result for each tile along it
+    single: bool = False  # every tile is one step: there is nothing to choose
 
     @property
     def units(self) -> Symbol:

@@ -6,10 +6,10 @@ import math
 from dataclasses import replace
 
 from ..ir import ops, values
-from ..ir.dtypes import DType
 from ..ir.graph import flat_index
 from ..ir.sizes import Axis, Size, Symbol, constant_term, maximum, product, round_up, stride, substitute, total
 from ..ir.stages import Stage, typical
+from ..ir.target import Target
 from ..ir.tile import Contract, Partial, Phase, Store, Sweep, TileLoop
 from ..ir.values import Buffer, Load, Role, Value
 from .hoist import hoist
@@ -17,7 +17,6 @@ from .jam import Step
 from .prefetch import with_prefetches
 from .vectorize import Lanes, at
 
-LINE = 64  # bytes. Scratch rows, and tiles along a vector axis, start on a cache line where they can.
 _BLOCK = 4
 _ENOUGH_ROWS = 12
 
@@ -28,12 +27,15 @@ def lay_out(steps: list[Step], lanes: Lanes, sizes: tuple[Symbol, ...], buffers:
     placed: list[Sweep | Contract] = []
     for step in steps:
         if isinstance(step, Sweep):
-            placed += hoist(placer.sweep(step), tuple(loops.values()), placer.row, f"hoisted{len(placed)}_")
+            sweep = placer.sweep(step)
+            # Where each value is a tile over its own axes, no row repeats anything.
+            hoists = lanes.target.shuffles
+            placed += hoist(sweep, tuple(loops.values()), placer.row, f"hoisted{len(placed)}_") if hoists else [sweep]
         else:
             placed.append(placer.contract(step))
     if lanes.target.shuffles:
         placed = with_prefetches(placed, tuple(loops.values()))
-    scratch, scratch_bytes = _allocate(placed, lanes.target.lanes)
+    scratch, scratch_bytes = _allocate(placed, lanes.target)
     partials = {partial.buffer.name: partial for partial in placer.partials}
     parameters = tuple(partials[b.name].buffer if b.name in partials else b for b in buffers)
     return Phase(sizes, parameters, tuple(loops.values()), scratch, scratch_bytes, tuple(placed), (*partials.values(),))
@@ -55,9 +57,9 @@ def _tile_loop(position: int, axis: Axis, steps: list[Step], lanes: Lanes) -> Ti
     main = [sweep for sweep in sweeps if typical(product(a.extent for a in sweep.axes)) * _BLOCK >= largest]
     align, divides = 1, False
     if any(sweep.lane == axis for sweep in main):
-        align = max(lanes.target.lanes, LINE // 4)
+        align = lanes.row
     elif any(sweep.block == axis for sweep in main):
-        align = LINE // 4
+        align = lanes.target.line_bytes // 4
     if unit := lanes.target.matrix_unit:
         if any(axis in stage.columns for stage in contractions):
             align = math.lcm(align, unit.columns)
@@ -70,8 +72,9 @@ def _tile_loop(position: int, axis: Axis, steps: list[Step], lanes: Lanes) -> Ti
 
 class _Placer:
     def __init__(self, lanes: Lanes, loops: dict[Axis, TileLoop]) -> None:
-        self.lanes, self.loops = lanes, loops
-        self.row = max(lanes.target.lanes, LINE // 4)
+        # A machine that keeps values in tiles orders their dimensions itself, and needs only the untiled offsets.
+        self.lanes, self.loops = lanes if lanes.target.shuffles else replace(lanes, across=None), loops
+        self.row = lanes.row
         self.partials: list[Partial] = []
         self.moved: dict[Axis, Size] = {axis: loop.start + loop.axis for axis, loop in loops.items()}
 
@@ -115,7 +118,7 @@ class _Placer:
         if not (store.reduction and loops):
             return store
         exact = store.reduction is ops.SUM and store.value.dtype.is_float
-        buffer = replace(store.buffer, dtype=DType.F64 if exact else store.value.dtype)
+        buffer = replace(store.buffer, dtype=self.lanes.target.sum_type if exact else store.value.dtype)
         self.partials.append(Partial(buffer, store.reduction, loops))
         part = flat_index([loop.number for loop in loops], [loop.count for loop in loops])
         return replace(store, buffer=buffer, offset=store.offset + part * buffer.size)
@@ -135,7 +138,7 @@ class _Placer:
         )
 
 
-def _allocate(steps: list[Sweep | Contract], lanes: int) -> tuple[tuple[tuple[Buffer, Size], ...], Size]:
+def _allocate(steps: list[Sweep | Contract], target: Target) -> tuple[tuple[tuple[Buffer, Size], ...], Size]:
     """Buffers that are never alive together share a slot."""
     last_use = {load.buffer: position for position, step in enumerate(steps) for load in step.loads}
     slot_of: dict[Buffer, int] = {}
@@ -143,7 +146,7 @@ def _allocate(steps: list[Sweep | Contract], lanes: int) -> tuple[tuple[tuple[Bu
     for position, step in enumerate(steps):
         for buffer in step.written:
             if buffer.role is Role.SCRATCH and buffer not in slot_of:
-                size = round_up(buffer.size * buffer.dtype.bytes, LINE)
+                size = round_up(buffer.size * buffer.dtype.bytes, target.line_bytes)
                 free = [slot_of[old] for old in _overwritable(step, buffer) if slots[slot_of[old]][1] == position]
                 free += [n for n, (other, until) in enumerate(slots) if until < position and _similar(size, other)]
                 slot_of[buffer] = slot = free[0] if free else len(slots)
@@ -151,7 +154,7 @@ def _allocate(steps: list[Sweep | Contract], lanes: int) -> tuple[tuple[tuple[Bu
                     (maximum(size, slots[slot][0]) if free else size, last_use.get(buffer, len(steps)))
                 ]
     starts = [total(size for size, _ in slots[:end]) for end in range(len(slots) + 1)]
-    spare = 8 * lanes if slots else 0  # a whole vector may be loaded from the last element
+    spare = 8 * target.lanes if slots else 0  # a whole vector may be loaded from the last element
     return tuple((buffer, starts[slot]) for buffer, slot in slot_of.items()), starts[-1] + spare
 
 

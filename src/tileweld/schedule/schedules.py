@@ -2,6 +2,7 @@
 
 "fused" keeps each row in one tile, so that its reductions read it once from memory. "split" gives no long axis up,
 so that a few long rows, or a reduction down columns, can use every core. It exists only where it differs.
+"staged" runs each stage as a phase, with no scratch. It exists only where a hard capacity could rule both out.
 """
 
 from __future__ import annotations
@@ -11,10 +12,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..ir import values
-from ..ir.sizes import Axis, Size, Symbol, axis, maximum, minimum, stride
+from ..ir.sizes import Axis, Size, Symbol, axis, interval, maximum, minimum, stride, substitute, total
 from ..ir.stages import Stage, typical, volume
 from ..ir.target import Target
-from ..ir.tile import Partial
+from ..ir.tile import Partial, Phase
 from ..ir.tiling import Launch, Schedule, ScheduledKernel, TiledPhase
 from ..ir.values import Buffer, Role
 from ..passes.clusters import LONG, Cluster, Clustering, Shared, extent, is_long
@@ -28,6 +29,7 @@ from .vectorize import vectorize
 
 _AMPLE_ROWS = 64  # with this many known at compile time, there is no need to divide a row among cores
 _MOST_SPLIT_PHASES = 16  # each reads its input again, and has to be compiled
+_SCRATCH_SHARE = 8  # padding can make short rows four times as long, and the sweeps need the other half
 
 
 def schedule(groups: Sequence[Group], target: Target) -> tuple[ScheduledKernel, ...]:
@@ -63,17 +65,31 @@ class _Scheduler:
         fused = Clustering(group.stages, self.target)
         plans = [[(cluster, _tiled_axes(fused, cluster, False)) for cluster in fused.clusters]]
         schedules = [self.schedule("fused", group, plans[0], 0)]
-        if any(_needs_split(fused, *pair) for pair in plans[0]):
+        if any(_needs_split(fused, *pair) for pair in plans[0]) or not self.always_fits(schedules[0]):
             split = Clustering(group.stages, self.target, keep_long_axes=True)
             plans.append([(cluster, _tiled_axes(split, cluster, True)) for cluster in split.clusters])
             outlines = [[(cluster.members, len(outer)) for cluster, outer in plan] for plan in plans]
             if outlines[0] != outlines[1] and len(plans[1]) <= _MOST_SPLIT_PHASES:
                 work = max((volume(stage.axes + stage.reduced) for stage in group.stages), key=typical)
                 schedules.append(self.schedule("split", group, plans[1], maximum(minimum(work - LONG, 0), -1)))
+        if not any(map(self.always_fits, schedules)):
+            apart = Clustering(group.stages, self.target, merge=False)
+            plan = [(cluster, _tiled_axes(apart, cluster, False)) for cluster in apart.clusters]
+            schedules.append(self.schedule("staged", group, plan, -2))
         written = dict.fromkeys(stage.buffer for stage in group.stages)
         reads = dict.fromkeys(x.buffer for stage in group.stages for x in stage.loads if x.buffer not in written)
         writes = tuple(buffer for buffer in written if buffer in group.results)
         return ScheduledKernel(tuple(group.origins), tuple(reads), writes, tuple(schedules), group.borders)
+
+    def always_fits(self, schedule: Schedule) -> bool:
+        """Whether its smallest tiles fit at every size. All but their scratch can be taken in chunks."""
+
+        def fits(phase: Phase) -> bool:
+            elements = total(buffer.size * max(buffer.dtype.bytes // 4, 1) for buffer, _ in phase.scratch)
+            least = substitute(elements, {loop.units: 1 for loop in phase.loops})
+            return 4 * interval(least)[1] * _SCRATCH_SHARE <= self.target.fast_memory_bytes
+
+        return not self.target.hard_capacity or all(fits(launch.tiled.phase) for launch in schedule.launches)
 
     def schedule(self, name: str, group: Group, plan: list[tuple[Cluster, list[Shared]]], score: Size) -> Schedule:
         launches: list[Launch] = []

@@ -35,6 +35,11 @@ class Lanes:
     def layout(self) -> tuple[Axis, ...]:
         return tuple(sorted(self.outer, key=lambda axis: axis == self.across))
 
+    @property
+    def row(self) -> int:
+        """What a row of scratch is padded to, in elements."""
+        return max(self.target.lanes, self.target.line_bytes // 4)
+
     def step(self, buffer: Buffer, offset: Size, lane: Axis) -> Size | None:
         """From one lane's element to the next; None if that is not a known, even step."""
         step = lane_stride(offset, lane, self.target.lanes)
@@ -150,6 +155,8 @@ def _ordered(sweep: Sweep, lanes: Lanes) -> Sweep:
     axes = [*lanes.layout, *sorted(set(sweep.axes) - set(lanes.outer), key=lambda axis: axis.name)]
     if (lead := next((offset for offset in offsets if all(stride(offset, a) for a in axes)), None)) is not None:
         axes.sort(key=lambda axis: -abs(typical(stride(lead, axis) or 0)))
+    if not lanes.target.shuffles:  # an instruction takes a whole tile, in rows along the lanes
+        axes.sort(key=lambda axis: axis == sweep.lane)
     block = None
     if sweep.lane and lanes.target.shuffles and not sweep.reduced and 5 * len(sweep.values) <= _MOST_UNROLLED_VALUES:
         strided = (offset for offset in offsets if stride(offset, sweep.lane) not in (0, 1, -1, None))

@@ -146,6 +146,7 @@ def _closest(name: object) -> str:
 
 def _target(chip: Chip, precision: str) -> Target:
     from ...ir.conversions import is_formatted
+    from ...ir.dtypes import DType
     from ...ir.target import Target
     from .formats.facts import conversions, supports
 
@@ -160,6 +161,9 @@ def _target(chip: Chip, precision: str) -> Target:
         conversions=conversions(chip.arch),
         library=is_formatted,
         whole_graph=False,
+        hard_capacity=True,
+        line_bytes=BLOCK_BYTES,
+        sum_type=DType.F32,
     )
 
 

@@ -1,0 +1,85 @@
+"""Lowers a phase of the tile IR to device code.
+
+`sweeps` emits the instructions of one tile. `buffering` doubles the tensors of its copies, `allocate` gives every
+tensor an address, and `synchronise` adds the flags and barriers that those addresses call for.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING
+
+from ....errors import UnsupportedError
+from ....ir.dtypes import DType
+from ....ir.sizes import Var, evaluate, symbols
+from ....ir.tile import Phase, Sweep
+from ....ir.tiling import TiledPhase
+from ....ir.values import Map
+from .. import code
+from . import allocate
+from .buffering import double_buffered
+from .emitter import Emitter
+from .sweeps import Sweeps
+from .synchronise import synchronised
+
+if TYPE_CHECKING:
+    from ..chips import Chip
+
+_RESERVE = 8192  # bytes that Compare, Select and Gather want left free
+_SPARE = 256  # bytes that the host holds back
+_LONGEST_CHUNK, _SHORTEST_CHUNK = 16384, 32  # elements
+_SAMPLES = (1, 9, 100, 2**20)  # of a symbolic size; chunks of one axis grow as those of another shrink
+
+
+def lower_phase(tiled: TiledPhase, chip: Chip) -> code.Function:
+    """Long untiled axes go in chunks, as large as leave room for the smallest tile.
+
+    Whole rows in scratch can overflow the unified buffer all the same. Their kernel then has another schedule.
+    """
+    phase = tiled.phase
+    sweeps = _checked(phase)
+    chunk = _LONGEST_CHUNK
+    while chunk > _SHORTEST_CHUNK and 3 * 4 * chunk > chip.ub_bytes:  # a float's three buffers at the least
+        chunk //= 2
+    while True:
+        out = Emitter()
+        lowering = Sweeps(out, phase, chunk)
+        for sweep in sweeps:
+            lowering.lower(sweep)
+        prologue, body, epilogue = double_buffered(tuple(out.body), lowering.scratch.reserved)
+        slots = allocate.slots(body)
+        reserve = _RESERVE * any(isinstance(x, code.Compare | code.Select | code.Gather) for x in code.walk(body))
+        excess = _need(phase, slots, lowering.scratch.reserved, chip.ub_bytes) / max(
+            chip.ub_bytes - reserve - _SPARE, 1
+        )
+        if excess <= 1 or chunk == _SHORTEST_CHUNK:
+            addresses, end = allocate.addresses(slots)
+            return code.Function(phase, addresses, end + reserve, prologue, synchronised(body, slots), epilogue)
+        chunk = max(chunk >> min(int(excess).bit_length(), 3), _SHORTEST_CHUNK)
+
+
+def _checked(phase: Phase) -> list[Sweep]:
+    sweeps = [step for step in phase.steps if isinstance(step, Sweep)]
+    assert len(sweeps) == len(phase.steps), "a chip's target has no matrix unit"
+    wide = [value for sweep in sweeps for value in sweep.values if value.dtype is DType.F64]
+    if wide or any(buffer.dtype is DType.F64 for buffer in phase.buffers):
+        op = next((value.op.name for value in reversed(wide) if isinstance(value, Map)), "a copy")
+        raise UnsupportedError(
+            f"{op} needs float64, which an Ascend chip does not have. Use float32, or compile this model for the CPU."
+        )
+    return sweeps
+
+
+def _need(phase: Phase, slots: list[list[code.Tensor]], rows: list[code.Tensor], capacity: int) -> int:
+    """Bytes for the smallest tile. Shorter chunks do nothing for `rows`, so those count for half the capacity at most."""
+    free = list(dict.fromkeys(s for slot in slots for t in slot for s in symbols(t.bytes) if s in phase.sizes))
+    points = itertools.product(_SAMPLES, repeat=len(free)) if len(free) <= 3 else ([n] * len(free) for n in _SAMPLES)
+    others = [{tensor.bytes * tensor.buffers for tensor in slot if tensor not in rows} for slot in slots]
+    need = 0
+    for point in points:
+        sizes: dict[Var, int] = {loop.units: 1 for loop in phase.loops}
+        sizes |= {symbol: max(min(n, symbol.high), symbol.low) for symbol, n in zip(free, point, strict=True)}
+        kept = sum(evaluate(tensor.bytes, sizes.__getitem__) for tensor in rows)
+        rest = sum(max((evaluate(size, sizes.__getitem__) for size in slot), default=0) for slot in others)
+        need = max(need, rest + min(kept, capacity // 2))
+    return need
