@@ -7,23 +7,29 @@ import time
 from argparse import Namespace
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import TileweldError
+from ..errors import TileweldError, UnsupportedError
 from ..model import Model
 from ..origin import ModelOrigin
+from ..runtime.build import Deferral
 from ..runtime.cache import Cache, discard
-from ..runtime.feeds import names_text, shape_text
+from ..runtime.driver import Variant
+from ..runtime.feeds import names_text, prepare, shape_text
 from ..runtime.limits import measure
 from ..runtime.options import Options
 from .files import read_inputs, replacing, write_outputs
 from .profile import profile, table
-from .samples import Feeds, Sizes, make_up
+from .samples import Feeds, Sizes, make_up, require_values
 from .terminal import bytes_text, duration_text, printable, progress
+
+if TYPE_CHECKING:
+    from ..targets.ascend.simulator.host import Simulator
 
 _VALUES_SHOWN = 4
 _FEWEST_RUNS = 3
@@ -82,6 +88,35 @@ def explain(args: Namespace) -> None:
     print("\n".join(map(printable, report.explain(model, feeds).rstrip("\n").split("\n"))))
 
 
+def export(args: Namespace) -> None:
+    if _options(args).chip is None:
+        raise UnsupportedError("export writes files for an Ascend chip; name one, as in --target Ascend910B1")
+    from ..export.ascend import ENTRIES, export_program  # the other commands need nothing that these import
+    from ..export.example import Example
+    from ..export.folder import exporting
+
+    with exporting(args.output, ENTRIES) as folder:
+        model = _compile(args)
+        given = read_inputs(args.input, model.inputs)
+        given = prepare(given, [info for info in model.inputs if info.name in given])
+        build, values = model._first, {}
+        while isinstance(build, Deferral):
+            require_values(build, given)
+            values |= {name: given[name] for name in build.needs}
+            build = model._variant(Variant(values=dict(values)), "sizes depend on the values of inputs")
+        program = cast("Simulator", build).program
+        example = Example(program.plan.graph, _shapes(model, args, given))
+        with progress("writing"):
+            summary = export_program(program, example, values, folder)
+    print(
+        f"exported {_count(summary.launches, 'fused kernel')} ({summary.kernels} distinct), "
+        f"{_count(summary.library_ops, 'library op')} and {bytes_text(summary.constant_bytes)} of constants "
+        f"for {program.chip}\nplan: {printable(str(Path(args.output, 'plan.json')))}"
+    )
+    if program.chip.caveat:
+        print(f"note: {program.chip.caveat}; its Ascend C follows that arch's limits too")
+
+
 def cache(args: Namespace) -> None:
     store = Cache()
     items = store.items()
@@ -97,15 +132,25 @@ def cache(args: Namespace) -> None:
     print(f"deleted {_count(models, 'build')}, {size} in all, from {printable(str(store.root))}")
 
 
-def _compile(args: Namespace) -> Model:
+def _options(args: Namespace) -> Options:
     options = Options.checked(
         target=args.target,
+        tiling_algorithm=args.tiling_algorithm,
         threads=args.threads,
         precision=args.precision,
         strict=args.strict,
         fuse=args.fuse,
         isa=args.isa,
     )
+    if args.cores is None and args.ub_bytes is None:
+        return options
+    if options.chip is None:
+        raise TileweldError("--cores and --ub-bytes change an Ascend chip; name one, as in --target Ascend910B1")
+    return replace(options, chip=options.chip.named(args.target, cores=args.cores, ub_bytes=args.ub_bytes))
+
+
+def _compile(args: Namespace) -> Model:
+    options = _options(args)
     with progress(f"compiling {Path(args.model).name}") as on_stage:
         return Model(ModelOrigin(args.model), options, on_stage)
 
@@ -113,14 +158,20 @@ def _compile(args: Namespace) -> Model:
 def _feeds(model: Model, args: Namespace) -> Feeds:
     """Feeds that the model accepts. Prints what was assumed."""
     given = read_inputs(args.input, model.inputs)
-    sizes = Sizes(model.inputs, dict(args.dim), given)
-    if sizes.defaults:
-        print(f"default sizes: {_sizes_text(sizes.defaults)} (change one with --dim NAME=SIZE)")
+    shapes = _shapes(model, args, given)
     with progress("running"):
-        feeds = make_up(model, sizes.shapes, given)
+        feeds = make_up(model, shapes, given)
     for info in model.inputs:
         print(f"input {_array_text(info.name, feeds[info.name])}{'' if info.name in given else ', made up'}")
     return feeds
+
+
+def _shapes(model: Model, args: Namespace, given: Feeds) -> dict[str, tuple[int, ...]]:
+    """Of every input. Prints the defaults that it took."""
+    sizes = Sizes(model.inputs, dict(args.dim), given)
+    if sizes.defaults:
+        print(f"default sizes: {_sizes_text(sizes.defaults)} (change one with --dim NAME=SIZE)")
+    return sizes.shapes
 
 
 def _sizes_text(sizes: Mapping[str, int]) -> str:

@@ -85,8 +85,8 @@ def make_up(model: Model, shapes: Mapping[str, tuple[int, ...]], given: Feeds) -
     if not missing:
         model.run(given)
         return given
-    if isinstance(model._first, Deferral) and (needs := [name for name in model._first.needs if name not in given]):
-        raise TileweldError(f"the model's sizes depend on the values of {names_text(needs)}; give each with --input")
+    if isinstance(model._first, Deferral):
+        require_values(model._first, given)
 
     errors = []
     for bounds in _INTEGER_RANGES if any(info.dtype.kind in "iu" for info in missing) else _INTEGER_RANGES[:1]:
@@ -98,6 +98,11 @@ def make_up(model: Model, shapes: Mapping[str, tuple[int, ...]], given: Feeds) -
         except TileweldError as error:
             errors.append(error)
     raise TileweldError(f"{errors[-1]}\nThese inputs were made up; choose others with --dim or --input.")
+
+
+def require_values(deferral: Deferral, given: Feeds) -> None:
+    if needs := [name for name in deferral.needs if name not in given]:
+        raise TileweldError(f"the model's sizes depend on the values of {names_text(needs)}; give each with --input")
 
 
 def _sample(

@@ -1,0 +1,1 @@
+"""Writes a compiled model as files that other tools read."""

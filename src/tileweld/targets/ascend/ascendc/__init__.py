@@ -1,0 +1,1 @@
+"""Prints device code as Ascend C."""

@@ -1,0 +1,91 @@
+"""Prints a fused kernel's device source: its phases, a function for each schedule, and the entry that picks one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ....ir.tiling import Launch, Schedule, ScheduledKernel, TiledPhase
+from ....ir.values import Buffer
+from ...c_text import Writer, comment
+from ..code import Function
+from ..tiling.host import tiling_key
+from .phases import print_phase
+from .scalars import scalar_type
+
+SUPPORT_HEADERS = tuple(Path(__file__).with_name(f"tileweld_{name}.h") for name in ("rows", "scalars", "reductions"))
+EMULATION = Path(__file__).parent.with_name("include")  # the folder of a kernel_operator.h that runs on a CPU
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a kernel's entry takes, in order: inputs, outputs, a record if it has faults, workspace and tiling."""
+
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    faults: tuple[int, ...]  # positions in `Lowered.faults`; the kernel numbers them from 1
+
+    @staticmethod
+    def of(kernel: ScheduledKernel) -> Entry:
+        launches = [(launch, s.workspace) for s in kernel.schedules for launch in s.launches]
+        buffers = dict.fromkeys(b for launch, workspace in launches for b in launch.buffers if b not in workspace)
+        return Entry(
+            tuple(buffer for buffer in buffers if buffer not in kernel.writes),
+            tuple(buffer for buffer in buffers if buffer in kernel.writes),
+            tuple(dict.fromkeys(fault for launch, _ in launches for fault in launch.faults)),
+        )
+
+
+def print_kernel(name: str, kernel: ScheduledKernel, function_of: Callable[[TiledPhase], Function]) -> str:
+    """The text depends on the name and the kernel's structure alone. It includes "autofuse_tiling_data.h"."""
+    entry, out = Entry.of(kernel), Writer()
+    names = {buffer: f"input{n}" for n, buffer in enumerate(entry.inputs)}
+    names |= {buffer: f"output{n}" for n, buffer in enumerate(entry.outputs)}
+    record = ["fault"] * bool(entry.faults)
+    parameters = [*names.values(), *record, "workspace"]
+    schedules = {tiling_key(kernel, n): s for n, s in enumerate(kernel.schedules) if s.launches}
+    phases: dict[tuple[TiledPhase, tuple[int, ...]], str] = {}
+
+    def phase(launch: Launch) -> tuple[TiledPhase, tuple[int, ...]]:
+        return launch.tiled, tuple(1 + entry.faults.index(fault) for fault in launch.faults)
+
+    def run(key: int, schedule: Schedule) -> None:
+        places = names | {b: f"workspace + t.workspace_offset[{n}]" for n, b in enumerate(schedule.workspace)}
+        calls = [[*(places[b] for b in x.buffers), *record * bool(x.faults)] for x in schedule.launches]
+        used = {word for call in calls for word in call} | ({"workspace"} if schedule.workspace else set())
+        declared = ", ".join(f"GM_ADDR {word}" if word in used else "GM_ADDR" for word in parameters)
+        out(comment(f"The schedule {schedule.name}."))
+        with out.block(f"__aicore__ inline void schedule{key}(const AutofuseTilingData& t, {declared})"):
+            for n, (launch, call) in enumerate(zip(schedule.launches, calls, strict=True)):
+                if n:
+                    with out.block(f"if (t.phases[{n}].wave != t.phases[{n - 1}].wave)"):
+                        out("PipeBarrier<PIPE_ALL>();", "SyncAll();")
+                out(f"{phases[phase(launch)]}({', '.join([f't.phases[{n}]', *call])});")
+        out("")
+
+    out(*(comment(f"{word}: {scalar_type(buffer.dtype)}") for buffer, word in names.items()))
+    out('#include "autofuse_tiling_data.h"', '#include "kernel_operator.h"', '#include "tileweld_reductions.h"', "")
+    out(
+        "namespace {",
+        "",
+        "using namespace AscendC;",
+        "using tw::Rows, tw::tw_floor_div, tw::tw_least, tw::tw_most;",
+        "",
+    )
+    for tiled, faults in dict.fromkeys(phase(x) for schedule in schedules.values() for x in schedule.launches):
+        phases[tiled, faults] = f"phase{len(phases)}"
+        out(*print_phase(phases[tiled, faults], function_of(tiled), faults).splitlines(), "")
+    for key, schedule in schedules.items():
+        run(key, schedule)
+    out("}  // namespace", "")
+    declared = ", ".join(f"GM_ADDR {word}" for word in (*parameters, "tiling"))
+    with out.block(f'extern "C" __global__ __aicore__ void {name}({declared})'):
+        synchronises = any(len(schedule.launches) > 1 for schedule in schedules.values())
+        out(f"KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_{'MIX_AIV_1_0' if synchronises else 'AIV_ONLY'});")
+        out("REGISTER_TILING_DEFAULT(AutofuseTilingData);", "GET_TILING_DATA(t, tiling);")
+        out("if (GetBlockIdx() >= int64_t(t.block_dim)) return;")
+        for key in schedules:
+            with out.block(f"if (TILING_KEY_IS({key}))"):
+                out(f"schedule{key}({', '.join(['t', *parameters])});")
+    return str(out)

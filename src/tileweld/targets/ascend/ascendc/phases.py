@@ -1,0 +1,150 @@
+"""Prints one phase's device code as a function. Its sizes and tiles come from the tiling struct, so it serves all."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ....ir.sizes import Size, Symbol, minimum, product, proves
+from .. import code
+from ..code import BLOCK, EVENTS, TURN, Function, Pipe
+from .calls import Calls
+from .scalars import element_type, formula, scalar_type
+from .scopes import Scopes
+
+_LEFT_FREE = 8192  # of a function's `ub_bytes`, for Compare, Select and Gather
+_READ_PAST = 256  # the most that Compare reads beyond a row; the host holds it back
+_TAKEN = ("tiling", "fault", "pipe", "ub", "core", "first", "last", "tile", "half")
+
+
+def print_phase(name: str, function: Function, faults: tuple[int, ...]) -> str:
+    """`faults` has the number to report for each of the phase's own. With any, the last parameter is their record."""
+    return _Printer(function, faults).function(name)
+
+
+class _Printer:
+    def __init__(self, function: Function, faults: tuple[int, ...]) -> None:
+        self._function, self._faults = function, faults
+        self._instructions = list(code.walk([*function.prologue, *function.body, *function.epilogue]))
+        self._out = Scopes(*_TAKEN)
+        self._calls = Calls(self._out)
+
+    def function(self, name: str) -> str:
+        out, function, phase = self._out, self._function, self._function.phase
+        used = {view.base for x in self._instructions for view in (*x.reads, *x.writes)}
+        addresses = {buffer: out.unique(f"{buffer.name}_address") for buffer in phase.buffers if buffer in used}
+        parameters = [f"GM_ADDR {addresses.get(buffer, '')}".rstrip() for buffer in phase.buffers]
+        if self._faults:
+            parameters.append("GM_ADDR" + " fault" * any(isinstance(x, code.Fail) for x in self._instructions))
+        with out.block(
+            f"__aicore__ inline void {name}({', '.join(['const AutofusePhaseTiling& tiling', *parameters])})"
+        ):
+            out("const int64_t core = GetBlockIdx() - int64_t(tiling.first_core);")
+            out("if (core < 0 || core >= int64_t(tiling.cores)) return;")
+            for position, size in enumerate(phase.sizes):
+                out.offer(size, "int64_t", size.name, partial("tiling.sizes[{}]".format, position))
+            for position, loop in enumerate(phase.loops):
+                out.offer(loop.units, "int64_t", loop.units.name, partial("tiling.units[{}]".format, position))
+            for buffer, address in addresses.items():
+                out.call(buffer, out.unique(buffer.name))
+                out(f"const auto {out.name(buffer)} = tw::Global<{element_type(buffer.dtype)}>({address});")
+            self._allocate(used)
+            out("")
+            self._body(function.prologue)
+            self._tiles()
+            self._body(function.epilogue)
+        return str(out)
+
+    def _allocate(self, used: set[object]) -> None:
+        out, function = self._out, self._function
+        wants_room = any(isinstance(x, code.Compare | code.Select | code.Gather) for x in self._instructions)
+        spare = f" - {_LEFT_FREE} + {_READ_PAST}" if wants_room else ""
+        out("", "TPipe pipe;")
+        if function.addresses:
+            out("TBuf<TPosition::VECCALC> ub;", f"pipe.InitBuffer(ub, tw_most(tiling.ub_bytes{spare}, {BLOCK}));")
+        for tensor, address in function.addresses.items():
+            if tensor in used:
+                start = out.size(address // tensor.dtype.bytes, "start")
+                out.call(tensor, out.unique(tensor.name))
+                at = f"[{start}]" if address != 0 else ""
+                out(f"const auto {out.name(tensor)} = ub.Get<{element_type(tensor.dtype)}>(){at};")
+        counts: dict[tuple[Pipe, Pipe], int] = {}
+        for flag in self._instructions:
+            if isinstance(flag, code.SetFlag | code.WaitFlag):
+                counts[flag.source, flag.target] = max(counts.get((flag.source, flag.target), 0), _bound(flag.event))
+        for pipes, count in counts.items():
+            out.call(pipes, out.unique(_event(*pipes).lower()))
+            out(f"const tw::Events<HardEvent::{_event(*pipes)}, {count}> {out.name(pipes)}(pipe);")
+
+    def _tiles(self) -> None:
+        out, loops, tile = self._out, self._function.phase.loops, Symbol("tile")
+        out("const int64_t first = core * tiling.tiles_per_core;")
+        out("const int64_t last = tw_least(first + tiling.tiles_per_core, tiling.tiles);")
+        counts = [out.short(loop.count, "tiles") for loop in loops]
+        with out.block("for (int64_t tile = first; tile < last; tile++)"):
+            out.call(tile, "tile")
+            out.offer(TURN, "int64_t", TURN.name, lambda: "tile - first")
+            for position, loop in enumerate(loops):
+                number = partial(self._digit, product(counts[position + 1 :]), counts[position] if position else None)
+                valid = minimum(loop.size, loop.extent - loop.start) // loop.grain
+                out.offer(loop.number, "int64_t", loop.number.name, number)
+                out.offer(loop.grains, "int64_t", loop.grains.name, partial(out.expression, valid))
+            self._body(self._function.body)
+
+    def _digit(self, weight: Size, count: Size | None) -> str:
+        """Of the tile's number."""
+        steps = [("/", weight)] * (weight != 1) + ([("%", count)] if count is not None else [])
+        texts = ((sign, self._out.expression(size)) for sign, size in steps)
+        return "tile" + "".join(f" {sign} {f'({text})' if ' ' in text else text}" for sign, text in texts)
+
+    def _body(self, body: code.Body) -> None:
+        for instruction in body:
+            self._instruction(instruction)
+
+    def _instruction(self, instruction: code.Instruction) -> None:
+        out, calls = self._out, self._calls
+        match instruction:
+            case code.Loop(index, count, body):
+                with out.loop(index, count, index.name):
+                    self._body(body)
+            case code.If(conditions, body, otherwise):
+                test = " && ".join(f"{out.expression(condition)} >= 0" for condition in conditions) or "true"
+                self._branches(test, body, otherwise)
+            case code.SetFlag(source, target, event) | code.WaitFlag(source, target, event):
+                flag = f"{out.name((source, target))}[{out.size(event, 'slot')}]"
+                out(f"{type(instruction).__name__}<HardEvent::{_event(source, target)}>({flag});")
+            case code.Barrier(pipe):
+                out(f"PipeBarrier<PIPE_{pipe.value}>();")
+            case code.Read(result, source):
+                self._define(result, f"{out.name(source.base)}.GetValue({calls.offset(source)})")
+            case code.Write(result, value):
+                out(f"{out.name(result.base)}.SetValue({calls.offset(result)}, {calls.scalar(value, result.dtype)});")
+            case code.Compute(op, result, operands):
+                self._define(result, formula(op, result.dtype, [calls.scalar(x) for x in operands]))
+            case code.Evaluate(result, value):
+                self._define(result, out.expression(value))
+            case code.Bind(symbol, value):
+                out.call(symbol, out.name(value))
+            case code.Fail(fault, index, extent):
+                out(f"tw::Report(fault, {self._faults[fault]}, {out.expression(index)}, {out.expression(extent)});")
+            case _:
+                calls.print(instruction)
+
+    def _branches(self, test: str, body: code.Body, otherwise: code.Body) -> None:
+        with self._out.block(f"if ({test})"):
+            self._body(body)
+            if otherwise:
+                self._out.otherwise()
+                self._body(otherwise)
+
+    def _define(self, register: code.Register, value: str) -> None:
+        self._out.call(register, self._out.unique(register.name))
+        self._out(f"const {scalar_type(register.dtype)} {self._out.name(register)} = {value};")
+
+
+def _event(source: Pipe, target: Pipe) -> str:
+    return f"{source.value}_{target.value}"
+
+
+def _bound(event: Size) -> int:
+    """How many ids the flag may stand for."""
+    return next((count for count in range(1, EVENTS) if proves(count - 1 - event)), EVENTS)

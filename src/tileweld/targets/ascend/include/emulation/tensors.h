@@ -1,0 +1,137 @@
+// Global memory, and the unified buffer with its allocator.
+#pragma once
+
+#include "device.h"
+
+namespace AscendC {
+
+template <typename T>
+class GlobalTensor {
+public:
+    void SetGlobalBuffer(T* start) { start_ = start, offset_ = 0; }
+
+    GlobalTensor operator[](int64_t offset) const {
+        GlobalTensor moved = *this;
+        moved.offset_ += offset;
+        return moved;
+    }
+
+    T GetValue(int64_t index) const {
+        T value;
+        memcpy(&value, Bytes("GetValue", index * int64_t(sizeof(T)), sizeof(T)), sizeof(T));
+        return value;
+    }
+
+    void SetValue(int64_t index, T value) const {
+        memcpy(Bytes("SetValue", index * int64_t(sizeof(T)), sizeof(T)), &value, sizeof(T));
+    }
+
+    uint8_t* Bytes(const char* call, int64_t from, int64_t count) const {
+        from += offset_ * int64_t(sizeof(T));
+        emulation::Require(emulation::core->device->Holds(start_, from, count), call,
+                           "the bytes from this offset lie outside the global tensor", from);
+        return reinterpret_cast<uint8_t*>(start_) + from;
+    }
+
+private:
+    T* start_ = nullptr;
+    int64_t offset_ = 0;
+};
+
+enum class CacheLine { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
+
+template <typename T, CacheLine lines>
+void DataCacheCleanAndInvalid(const GlobalTensor<T>&) {}
+
+template <typename T>
+class LocalTensor {
+public:
+    LocalTensor() = default;
+    LocalTensor(int64_t address, int64_t start, int64_t end) : address_(address), start_(start), end_(end) {}
+
+    LocalTensor operator[](int64_t offset) const { return {address_ + offset * int64_t(sizeof(T)), start_, end_}; }
+
+    template <typename U>
+    LocalTensor<U> ReinterpretCast() const {
+        return {address_, start_, end_};
+    }
+
+    T GetValue(int64_t index) const {
+        T value;
+        memcpy(&value, Bytes("GetValue", index * int64_t(sizeof(T)), sizeof(T)), sizeof(T));
+        return value;
+    }
+
+    void SetValue(int64_t index, T value) const {
+        memcpy(Bytes("SetValue", index * int64_t(sizeof(T)), sizeof(T)), &value, sizeof(T));
+    }
+
+    uint8_t* Bytes(const char* call, int64_t from, int64_t count) const {
+        from += address_;
+        emulation::Require(from >= start_ && from + count <= end_, call,
+                           "the bytes from this address lie outside the buffer", from);
+        return emulation::core->ub + from;
+    }
+
+    // The first `count` elements, as an operand of a copy or a vector call.
+    T* Aligned(const char* call, int64_t count) const {
+        emulation::Require(address_ % emulation::BLOCK == 0, call, "an address must be a multiple of 32", address_);
+        emulation::Require(count >= 1, call, "the count must be positive", count);
+        return reinterpret_cast<T*>(Bytes(call, 0, count * int64_t(sizeof(T))));
+    }
+
+private:
+    int64_t address_ = 0, start_ = 0, end_ = 0;
+};
+
+enum class TPosition { VECCALC };
+
+template <TPosition position>
+class TBuf {
+public:
+    template <typename T>
+    LocalTensor<T> Get() const {
+        return {start_, start_, end_};
+    }
+
+private:
+    friend class TPipe;
+    int64_t start_ = 0, end_ = 0;
+};
+
+class TPipe {
+public:
+    TPipe() {
+        emulation::Require(!emulation::core->has_pipe, "TPipe", "a core has one at a time", 2);
+        emulation::core->has_pipe = true;
+        memset(emulation::core->ub, emulation::POISON, emulation::core->ub_bytes);
+    }
+    TPipe(const TPipe&) = delete;
+    ~TPipe() { emulation::core->has_pipe = false, emulation::core->ub_used = 0; }
+
+    template <TPosition position>
+    void InitBuffer(TBuf<position>& buffer, int64_t bytes) {
+        using namespace emulation;
+        Require(bytes >= 1, "InitBuffer", "the size must be positive", bytes);
+        buffer.start_ = core->ub_used;
+        buffer.end_ = core->ub_used += (bytes + BLOCK - 1) / BLOCK * BLOCK;
+        Require(buffer.end_ <= core->ub_bytes, "InitBuffer", "the buffers overflow the unified buffer", buffer.end_);
+    }
+
+    template <HardEvent event>
+    TEventID AllocEventID() {
+        bool* const taken = emulation::core->taken[int(event)];
+        TEventID id = 0;
+        while (id < emulation::EVENT_IDS && taken[id]) id++;
+        emulation::Require(id < emulation::EVENT_IDS, "AllocEventID", "two pipes share only 8 ids", id + 1);
+        taken[id] = true;
+        return id;
+    }
+
+    template <HardEvent event>
+    void ReleaseEventID(TEventID id) {
+        emulation::core->taken[int(event)][id] = false;
+    }
+};
+
+}  // namespace AscendC
