@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...ir.blocked import arrange
 from ...ir.layouts import Arrangement
 from ...ir.sizes import Size
-from ...targets.ascend.formats.blocked import arrange
-from ...targets.ascend.formats.numbers import Primary
 from ..compose import movement
 from ..compose.tensor import Tensor
 from .document import Descriptor, Item
@@ -100,7 +99,7 @@ def _arrangement(tensor: Descriptor, shape: Sequence[Size]) -> Arrangement:
         groups < 1 or not all(isinstance(n, int) and n for n in canonical) or canonical[0] % groups != 0
     ):
         tensor.item.fail(f"the filters {list(tensor.logical_shape)} do not divide into {groups} groups.")
-    return arrange(Primary[tensor.format], canonical, tensor.shape[-1], groups)
+    return arrange(tensor.format, canonical, tensor.shape[-1], groups)
 
 
 def _check_storage(stored: Tensor, arrangement: Arrangement, tensor: Descriptor) -> None:

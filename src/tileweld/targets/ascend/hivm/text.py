@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from itertools import count
-from typing import NoReturn
 
 import numpy as np
 
-from ...errors import CompilerBug, UnsupportedError
-from ...ir.dtypes import DType
-from ...ir.sizes import Atom, Extreme, FloorDiv, Size, Var, proves, terms_of
-
-_TYPES = {DType.F32: "f32", DType.F16: "f16", DType.BF16: "bf16", DType.I32: "i32", DType.BOOL: "i1"}
-
-
-def unsupported(what: str) -> NoReturn:
-    raise UnsupportedError(f"the Ascend target cannot print {what} yet. Compile this model for the CPU.")
+from ....errors import CompilerBug
+from ....ir.dtypes import DType
+from ....ir.sizes import Atom, Extreme, FloorDiv, Size, Var, proves, terms_of
 
 
 def element_type(dtype: DType) -> str:
-    return _TYPES.get(dtype) or unsupported(f"elements of type {dtype}")
+    """Integers have no sign: the op says how it reads them."""
+    if dtype is DType.BOOL:
+        return "i1"
+    return dtype.value if dtype.is_float else f"i{8 * dtype.bytes}"
 
 
 class Writer:
@@ -50,9 +46,10 @@ class Writer:
         self("}")
 
     @contextmanager
-    def loop(self, counter: Var, start: Size, stop: Size, step: int) -> Iterator[None]:
-        with self.region(f"scf.for %{counter} = {self.index(start)} to {self.index(stop)} step {self.index(step)}"):
-            self.bind(counter, f"%{counter}")
+    def loop(self, counter: Var, start: Size, stop: Size) -> Iterator[None]:
+        name = f"%{counter}_{next(self._numbers)}"
+        with self.region(f"scf.for {name} = {self.index(start)} to {self.index(stop)} step {self.index(1)}"):
+            self.bind(counter, name)
             yield
 
     def define(self, expression: str, hint: str = "v") -> str:
@@ -88,6 +85,11 @@ class Writer:
             ]
             terms.append(reduce(lambda a, b: self._binary("muli", a, b), factors))
         return reduce(lambda a, b: self._binary("addi", a, b), terms)
+
+    def holds(self, conditions: Iterable[Size]) -> str:
+        """Whether every one is >= 0."""
+        tests = [self.pure(f"arith.cmpi sge, {self.index(size)}, {self.index(0)} : index") for size in conditions]
+        return reduce(lambda a, b: self.pure(f"arith.andi {a}, {b} : i1"), tests or [self.constant(1, DType.BOOL)])
 
     def mixed(self, size: Size) -> str:
         """For the lists of a view, which take a static entry as a literal."""

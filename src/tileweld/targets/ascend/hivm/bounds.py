@@ -1,0 +1,70 @@
+"""What one solution makes static: the tile sizes, and with them the size and the strides of every tensor."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+
+from ....ir.graph import strides_of
+from ....ir.sizes import Size, Symbol, evaluate, product, proves, substitute, symbols
+from .. import code
+from ..tiling.solution import PhaseTiling
+
+
+class Bounds:
+    """A tensor is as large as it is at the solution's sizes. `conditions` say which other sizes that serves."""
+
+    def __init__(self, function: code.Function, tiling: PhaseTiling) -> None:
+        phase = function.phase
+        self._sizes: dict[object, int] = dict(zip(phase.sizes, tiling.sizes, strict=True))
+        self._tiles: dict[Symbol, Size] = {}
+        for loop, units in zip(phase.loops, tiling.units, strict=True):
+            size, extent = units * loop.align, loop.extent
+            most = math.ceil(min(size, extent if isinstance(extent, int) else size) / loop.grain)
+            even = loop.divides or (isinstance(extent, int) and (extent <= size or extent % size == 0))
+            self._tiles |= {loop.units: units, loop.grains: most if even else Symbol(loop.grains.name, 1, most)}
+        views: dict[str, list[code.View]] = defaultdict(list)
+        for instruction in code.walk(function.body):
+            for view in operands(instruction):
+                if isinstance(view.base, code.Tensor):
+                    views[view.base.name].append(view)
+        needed = dict.fromkeys(condition for group in views.values() for condition in self._conditions(group))
+        self.conditions = [condition for condition in needed if not proves(condition)]  # each is >= 0
+
+    def tiled(self, size: Size) -> Size:
+        """With the solution's tile sizes."""
+        return substitute(size, self._tiles)
+
+    def static(self, size: Size) -> int:
+        return evaluate(self.tiled(size), self._sizes.__getitem__)
+
+    def elements(self, tensor: code.Tensor) -> int:
+        return max(math.prod(map(self.static, tensor.shape)), code.per_block(tensor.dtype))
+
+    def placed(self, view: code.View) -> code.View:
+        strides = map(self.static if isinstance(view.base, code.Tensor) else self.tiled, view.strides)
+        return replace(view, offset=self.tiled(view.offset), shape=tuple(map(self.tiled, view.shape)), strides=tuple(strides))
+
+    def _conditions(self, views: list[code.View]) -> list[Size]:
+        """Rows may lie further apart than the sizes ask, unless some access relies on their distance."""
+        tensor = views[0].base
+        assert isinstance(tensor, code.Tensor)
+        own = [self.tiled(step) for step in strides_of(tensor.shape)]
+        varying = {symbol for step in own for symbol in symbols(step)}
+
+        def by_rows(view: code.View) -> bool:
+            steps = {self.tiled(step) for step, size in zip(view.strides, view.shape, strict=True) if size != 1}
+            flattened = len(view.shape) < len(tensor.shape) and view.shape[-1] == product(tensor.shape)
+            return steps <= set(own) and not flattened and not varying.intersection(symbols(self.tiled(view.offset)))
+
+        found = [self.static(size) - self.tiled(size) for size in tensor.shape]
+        if not all(map(by_rows, views)):
+            for step in {*own, *(self.tiled(step) for view in views for step in view.strides)}:
+                found += [self.static(step) - step, step - self.static(step)]
+        return sorted(found, key=str)
+
+
+def operands(instruction: code.Instruction) -> list[code.View]:
+    """But for the workspace, which Huawei's compiler provides."""
+    return [x for x in (*instruction.reads, *instruction.writes) if x is not getattr(instruction, "workspace", None)]

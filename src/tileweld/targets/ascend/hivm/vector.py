@@ -1,0 +1,124 @@
+"""Copies and vector instructions, in the forms for which Huawei's device library has a routine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from ....errors import CompilerBug
+from ....ir import ops
+from ....ir.dtypes import DType
+from ....ir.sizes import Size, Symbol, total
+from .. import code
+from ..code import View
+from .operands import Operands, Value
+
+_NAMES = {ops.LOG: "ln"}
+_REDUCTIONS = {ops.SUM: "sum", ops.MAXIMUM: "max", ops.MINIMUM: "min"}
+
+
+class VectorPrinter:
+    def __init__(self, operands: Operands) -> None:
+        self.operands, self.out = operands, operands.out
+
+    def print(self, x: code.Instruction) -> None:
+        match x:
+            case code.Load():
+                self._emit("load", [x.source], x.result, self._padding(x.result) if x.padded else "")
+            case code.Store():
+                self._emit("store", [x.source], x.result)
+            case code.Move():
+                self._emit("copy", [x.source], x.result)
+            case code.Unary():
+                self._emit(f"v{_NAMES.get(x.op, x.op.name)}", [x.source], x.result)
+            case code.Binary():
+                self._emit(f"v{x.op.name}", [x.a, x.b], x.result, along="broadcast")
+            case code.Cast():
+                sign = " cast = <cast_unsigned>" if DType.U8 in (x.source.dtype, x.result.dtype) else ""
+                self._emit("vcast", [x.source], x.result, f"round_mode = <{x.rounding.name}>{sign}")
+            case code.Compare():
+                self._emit("vcmp", [x.a, x.b], x.result, f"compare_mode = <{x.op.name}>")
+            case code.Select():
+                self._emit("vsel", [x.mask, x.a, x.b], x.result)
+            case code.Fill():
+                self._emit("vbrc", [x.value], x.result)
+            case code.Broadcast():
+                self._broadcast(x)
+            case code.Reduce():
+                self._reduce(x)
+            case code.Gather():
+                self._gather(x)
+            case code.Iota():
+                (result,) = self.operands.memrefs([self.operands.bounds.placed(x.result)])
+                steps = f"offset[{self.out.index(0)}] strides[{self.out.index(1)}]"
+                self.out(f"hivm.hir.varange {steps} outs({result.name} : {result.type})")
+            case _:
+                raise CompilerBug(f"HIVM has no form of {x}")
+
+    def _emit(
+        self, op: str, inputs: Sequence[View | code.Scalar], result: View, attributes: str = "", along: str = ""
+    ) -> None:
+        """`along` names the attribute for the dimensions in which the shapes differ."""
+        views = [self.operands.bounds.placed(x) for x in (*inputs, result) if isinstance(x, View)]
+        last = len(result.shape) - 1
+        # A last dimension of 1 stays where it gives each row a block of its own.
+        kept = [axis for axis in range(last + 1) if axis == last or any(view.shape[axis] != 1 for view in views)]
+        views = [_dimensions(view, kept) for view in views]
+        if differing := [axis for axis in range(len(kept)) if len({view.shape[axis] for view in views}) > 1]:
+            attributes = f"{along} = {differing}"
+        elif op.startswith("vreduce") or (op == "vbrc" and len(views) > 1):  # along a dimension of 1
+            op = "copy"
+        memrefs = iter(self.operands.memrefs(views))
+        given = [next(memrefs) if isinstance(x, View) else self.operands.scalar(x) for x in inputs]
+        self.out(f"hivm.hir.{op} ins({_listed(given)}) outs({_listed(list(memrefs))}) {attributes}".rstrip())
+
+    def _padding(self, result: View) -> str:
+        zero = self.operands.scalar(code.Constant(result.dtype, 0))
+        left = self.out.index(self.operands.bounds.tiled(result.offset % code.per_block(result.dtype)))
+        return f"pad_mode = <PadValue> pad_value = {_listed([zero])} left_padding_num = {left} : index"
+
+    @contextmanager
+    def _for_each(self, count: int, *views: View) -> Iterator[list[View]]:
+        """Loops over the first dimensions, and gives the views of the rest."""
+        with ExitStack() as stack:
+            point: list[Size] = []
+            for axis, extent in enumerate(map(self.operands.bounds.tiled, views[0].shape[:count])):
+                point.append(0 if extent == 1 else (index := Symbol(f"row{axis}")))
+                if extent != 1:
+                    stack.enter_context(self.out.loop(index, 0, extent))
+            placed = [self.operands.bounds.placed(view) for view in views]
+            starts = [view.offset + total(map(lambda i, step: i * step, point, view.strides)) for view in placed]
+            rest = range(count, len(views[0].shape))
+            yield [replace(_dimensions(view, rest), offset=start) for view, start in zip(placed, starts, strict=True)]
+
+    def _broadcast(self, x: code.Broadcast) -> None:
+        outer = max(x.axis - 1, 0) if x.axis == len(x.result.shape) - 1 else 0
+        with self._for_each(outer, x.result, x.source) as (result, source):
+            self._emit("vbrc", [source], result, along="broadcast_dims")
+
+    def _reduce(self, x: code.Reduce) -> None:
+        """The library reduces a matrix's rows or its columns, but no middle axis."""
+        # As Huawei's converter for CPUs reads it, vreduce starts from whatever its result holds.
+        along_rows = x.axis == len(x.source.shape) - 1
+        rows = _dimensions(x.result, range(x.axis)) if along_rows and x.axis else x.result
+        self._emit("vbrc", [code.Constant(x.result.dtype, x.reduction.identity(x.result.dtype))], rows)
+        with self._for_each(max(x.axis - along_rows, 0), x.source, x.result) as (source, result):
+            self._emit(f"vreduce <{_REDUCTIONS[x.reduction]}>", [source], result, along="reduce_dims")
+
+    def _gather(self, x: code.Gather) -> None:
+        """HIVM counts indices in elements. Shifting them there and back takes no room."""
+        shift = code.Constant(DType.I32, x.table.dtype.bytes.bit_length() - 1)
+        self._emit("vshr", [x.indices, shift], x.indices)
+        with self._for_each(len(x.result.shape) - 1, x.result, x.indices) as (row, chosen):
+            table, indices, result = self.operands.memrefs([self.operands.bounds.placed(x.table), chosen, row])
+            self.out(f"hivm.hir.vgather ins({_listed([table])}) indices({_listed([indices])}) outs({_listed([result])})")
+        self._emit("vshl", [x.indices, shift], x.indices)
+
+
+def _dimensions(view: View, axes: Sequence[int]) -> View:
+    return replace(view, shape=tuple(view.shape[a] for a in axes), strides=tuple(view.strides[a] for a in axes))
+
+
+def _listed(values: Sequence[Value]) -> str:
+    return f"{', '.join(x.name for x in values)} : {', '.join(x.type for x in values)}"
