@@ -1,4 +1,4 @@
-"""The index map of each of Huawei's blocked formats. Shapes are [N, C, *space], or [..., rows, columns] for matrices."""
+"""The index maps of Huawei's blocked formats. Shapes are [N, C, *space], or [..., rows, columns] for matrices."""
 
 from __future__ import annotations
 

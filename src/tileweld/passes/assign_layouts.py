@@ -100,7 +100,8 @@ class _Assignment:
         if (dtype := _operand_type(node, support)) is None:
             raise UnsupportedError(f"{node.origin}: {self.target.name} does not support it on {node.dtype}.")
         inputs = tuple(cast(self.form(x, layout), dtype) for x, layout in zip(node.inputs, layouts, strict=True))
-        assert isinstance(first := layouts[0], Layout)
+        first = layouts[0]
+        assert isinstance(first, Layout)
         new = replace(node, dtype=dtype, shape=first.arrange(node.shape).storage, inputs=inputs, layout=first)
         self.forms[node] = {first: cast(new, node.dtype)}
 

@@ -15,7 +15,7 @@ from ....ir.dtypes import DType
 from ....ir.layouts import Arrangement, Digit
 from ....ir.ops import Array
 from ....ir.sizes import Expr, Size, Symbol, ceil_div
-from .blocked import BLOCKED, FILTERS, VOLUMES
+from .blocked import BLOCKED, FILTERS
 from .numbers import DataType, Format, Primary
 
 LETTERED = frozenset(Primary[name] for name in ("NCHW", "NHWC", "HWCN", "CHWN", "NCDHW", "NDHWC", "DHWCN"))
@@ -88,11 +88,10 @@ def storage_shape(
         return given
     if _UNKNOWN_RANK[0] in given:
         raise TileweldError(f"-2 stands for an unknown rank, so it has to stand alone, not in {list(given)}")
+    is_matrix = (source.primary, result.primary, len(given)) == (Primary.ND, Primary.FRACTAL_Z, 2)
     if result.primary is Primary.FRACTAL_NZ:
         given = (*given, 1) if len(given) == 1 else given
-    elif len(given) < (len(source.primary.name) if source.primary in LETTERED else 4) and not (
-        (source.primary, result.primary, len(given)) == (Primary.ND, Primary.FRACTAL_Z, 2)
-    ):
+    elif len(given) < (len(source.primary.name) if source.primary in LETTERED else 4) and not is_matrix:
         return given
     unknowns = {at: Symbol(f"unknown{at}") for at, size in enumerate(given) if size == _UNKNOWN}
     sizes = tuple(unknowns.get(at, size) for at, size in enumerate(given))
@@ -122,9 +121,8 @@ def _arrangement(
     letters = plain.name if plain in LETTERED else "NCDHW" if rank == 5 else "NCHW"
     if rank != len(letters):
         raise TileweldError(f"{letters} has {len(letters)} axes, but the shape {list(shape)} has {rank}")
-    if "D" in letters and other not in VOLUMES and not (other in LETTERED and "D" in other.name):
-        if shape[letters.index("D")] != 1:
-            raise TileweldError(f"{other.name} has no depth. For 3-D tensors use NDC1HWC0, FRACTAL_Z_3D or NDHWC.")
+    if "D" in letters and "D" not in other.name and shape[letters.index("D")] != 1:
+        raise TileweldError(f"{other.name} has no depth. For 3-D tensors use NDC1HWC0, FRACTAL_Z_3D or NDHWC.")
     order = tuple(letters.index(letter) for letter in "NCDHW" if letter in letters)
     logical = tuple(shape[axis] for axis in order)
     if other in LETTERED:
