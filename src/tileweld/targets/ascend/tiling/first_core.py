@@ -17,8 +17,8 @@ def first_core(function: code.Function, scope: Scope, counts: Sequence[Number], 
     """The core runs `tiles` tiles. `scope` knows the phase's sizes and units, `counts` its tiles along each loop."""
     loops, matters = function.phase.loops, _leaves(function.body)
     # What the data would decide is taken to be 0, an index that is in range.
-    bound = {x.symbol: 0 for x in code.walk(function.prologue + function.body) if isinstance(x, code.Bind)}
-    scope = scope.with_({**bound, code.TURN: 1})
+    binds = [x for x in code.walk(function.prologue + function.body) if isinstance(x, code.Bind)]
+    scope = scope.with_({bind.symbol: 0 for bind in binds}).with_({code.TURN: 1})
     meter = _meter(function.prologue + function.epilogue, scope, cores)
     tailed = [x for x in loops if not x.divides and {x.grains, x.number} & matters][-_MOST_TAILS:]
     for kind in itertools.product(*((False, True) if loop in tailed else (None,) for loop in loops)):

@@ -102,7 +102,7 @@ class Solver:
             return best
         # More partial results cost the phases that combine them more, about in proportion.
         floor = self._later(result, number, self._exported(group, slots, problem.whole))
-        cheapest, tried = math.inf, set()
+        cheapest, tried = math.inf, set[Units]()
         while found.units not in tried and len(tried) < _ROUNDS:
             tried.add(found.units)
             later = self._later(result, number, self._exported(group, slots, found.units))

@@ -29,6 +29,6 @@ class Settings:
         for name, most in ("att_ub_threshold", 100), ("att_corenum_threshold", 100), ("att_accuracy_level", 1):
             if (value := getattr(self, name)) is None and name.endswith("threshold"):
                 continue
-            if not isinstance(value, numbers.Integral) or isinstance(value, bool) or not 0 <= value <= most:
+            if not isinstance(value, numbers.Integral) or isinstance(value, bool) or not 0 <= int(value) <= most:
                 raise TileweldError(f"{name} must be a whole number from 0 to {most}, not {value!r}")
             object.__setattr__(self, name, int(value))
