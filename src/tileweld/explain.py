@@ -7,18 +7,17 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from .ir.program import Kernel, KernelNotes
 from .model import Model
-from .runtime.decisions import Solution, SolvedPhase, solve
+from .runtime.decisions import UNSOLVED, Solution, SolvedPhase, watch
 
 _WIDTH = 118
 
 
 def explain(model: Model, feeds: Mapping[str, ArrayLike]) -> str:
-    """Runs the model once, which checks the inputs and picks the build that they need."""
+    """Runs the model, which checks the inputs and picks the build that they need."""
     if model._options.chip:
         from .explain_chip import explain_chip  # the CPU needs nothing that it imports
 
@@ -26,7 +25,7 @@ def explain(model: Model, feeds: Mapping[str, ArrayLike]) -> str:
         lines = [*explain_chip(simulator.program, run), "", "Compile stages:", *_stages(simulator.seconds)]
         return "\n".join(lines) + "\n"
     _, build = model._run_with_build(feeds)
-    solutions = solve(build, [np.shape(feeds[info.name]) for info in build.inputs])
+    solutions = watch(build, lambda: model.run(feeds))
     hertz = _clock()
     distinct = len({kernel.source for kernel in build.kernels})
     lines = [
@@ -50,6 +49,8 @@ def _kernel(kernel: Kernel, notes: KernelNotes, solution: Solution, hertz: float
         ", ".join(kernel.ops) or "a copy", _WIDTH, initial_indent="  ops: ", subsequent_indent=" " * 7
     )
     yield from (f"  apart from {border}" for border in notes.borders)
+    if solution is UNSOLVED:
+        return
     for number, ((name, descriptions), phases) in enumerate(zip(notes.schedules, solution.phases, strict=True)):
         if number != solution.schedule:
             verdict = _totals(list(phases), hertz) if phases else "its score rules it out at this size"

@@ -6,7 +6,6 @@ import textwrap
 from collections.abc import Iterator, Mapping
 
 from .ir.conversions import TransData
-from .ir.stages import Invocation
 from .ir.tiling import ScheduledKernel
 from .targets.ascend.chips import Chip
 from .targets.ascend.cube.describe import describe
@@ -23,7 +22,7 @@ def explain_chip(program: ChipProgram, run: Run) -> Iterator[str]:
     runs: dict[NamedStep, list[Ran]] = {named: [] for named in program if not runs_on_host(named.step)}
     for ran in run.steps:
         runs[ran.step].append(ran)
-    library = [named.step.node for named in runs if isinstance(named.step, Invocation)]
+    library = [named.library for named in runs if named.library]
     conversions = sum(isinstance(node, TransData) for node in library)
     yield (
         f"{_count(len(runs) - len(library), 'vector kernel')}, {_count(len(library) - conversions, 'library op')} and "
@@ -48,8 +47,9 @@ def _step(program: ChipProgram, named: NamedStep, times: list[Ran]) -> Iterator[
         yield f"{named.name}: {f'in the library{again}' if first else 'not run on these inputs'}"
     if named.ops or isinstance(step, ScheduledKernel):
         yield from _wrapped("ops", ", ".join(named.ops) or "a copy")
-    if isinstance(step, Invocation):
-        yield from _wrapped("as", str(describe(step.node, program.chip, first.size if first else None)))
+    if named.library:
+        yield from _wrapped("as", str(describe(named.library, program.chip, first.size if first else None)))
+    if not isinstance(step, ScheduledKernel):
         return
     yield from (f"  apart from {program.steps[named.plan][number].name}: {reason}" for number, reason in step.borders)
     if first and first.tiling:

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...ir.graph import Call
+from ...errors import UnsupportedError
+from ...ir.conversions import Formatted
+from ...ir.graph import Call, If, Loop, Measure
 from ...ir.plan import Plan, Step
 from ...ir.program import Kernel
 from ...ir.signature import kind_of
@@ -29,6 +31,12 @@ class NamedStep:
     def ops(self) -> tuple[str, ...]:
         return tuple(map(str, self.step.origins))
 
+    @property
+    def library(self) -> Formatted | None:
+        """Its node, if Huawei's library runs it."""
+        node = None if isinstance(self.step, ScheduledKernel) else self.step.node
+        return node if isinstance(node, Formatted) else None
+
 
 @dataclass(frozen=True, eq=False)
 class ChipProgram:
@@ -46,16 +54,17 @@ class ChipProgram:
         """Fused kernels with their device code, and library ops with their descriptions."""
         texts = {tiled: str(function) for tiled, function in self.functions.items()}
 
-        def source(step: Step) -> str:
-            if not isinstance(step, ScheduledKernel):
-                return f"{describe(step.node, self.chip)}\n"
+        def source(named: NamedStep) -> str:
+            if named.library:
+                return f"{describe(named.library, self.chip)}\n"
+            assert isinstance(named.step, ScheduledKernel)
             return "".join(
                 f"# schedule {schedule.name}, phase {number}\n{texts[launch.tiled]}\n"
-                for schedule in step.schedules
+                for schedule in named.step.schedules
                 for number, launch in enumerate(schedule.launches)
             )
 
-        return tuple(Kernel(x.name, x.ops, source(x.step)) for x in self if not runs_on_host(x.step))
+        return tuple(Kernel(x.name, x.ops, source(x)) for x in self if not runs_on_host(x.step))
 
 
 def runs_on_host(step: Step) -> bool:
@@ -78,4 +87,8 @@ def assemble(plan: Plan, chip: Chip, settings: Settings) -> ChipProgram:
 def _kind(step: Step, chip: Chip) -> str:
     if isinstance(step, ScheduledKernel):
         return kind_of(step)
-    return (type(step.node).__name__ if runs_on_host(step) else describe(step.node, chip).type).lower()
+    if isinstance(step.node, Formatted):
+        return describe(step.node, chip).type.lower()
+    if isinstance(step.node, If | Loop | Measure):
+        return type(step.node).__name__.lower()
+    raise UnsupportedError(f"{step.node.origin or 'an op'} has no kernel for {chip.name}; compile it for the CPU")

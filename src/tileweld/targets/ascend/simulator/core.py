@@ -65,7 +65,7 @@ class PhaseRun:
             wanted = tiling.first_core + tiling.cores
             raise SimulationError(Check.OVERFLOW, f"it needs {wanted} cores, and the chip has {self.chip.cores}")
         prologue, body, epilogue = map(self._block, (function.prologue, function.body, function.epilogue))
-        loops = [(x, *evaluator(x.extent, x.size)(values)) for x in function.phase.loops]
+        loops = [(x, value(x.extent, values), value(x.size, values)) for x in function.phase.loops]
         tiles = math.prod(-(-extent // size) for _, extent, size in loops)
         spent = []
         for number in range(tiling.cores):

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ....errors import TileweldError
-from ....ir.graph import Call, Guard, If, Loop, Measure, Shape
+from ....ir.conversions import Formatted
+from ....ir.graph import Guard, If, Loop, Measure, Shape
 from ....ir.ops import Array
 from ....ir.plan import Plan
 from ....ir.program import Fault, Kernel, TensorInfo
@@ -172,7 +173,7 @@ class _Host:
     def invoke(self, named: NamedStep, step: Invocation, operands: list[Array], sizes: Values) -> list[Array]:
         node = step.node
         operands = [array.reshape(evaluator(*x.shape)(sizes)) for array, x in zip(operands, node.inputs, strict=True)]
-        if not isinstance(node, Call):
+        if isinstance(node, Formatted):
             self.ran.append(Ran(named, partial(value, values=dict(sizes))))
             return [evaluate(node, operands, self.ran[-1].size, self.program.chip)]
         if isinstance(node, Measure):

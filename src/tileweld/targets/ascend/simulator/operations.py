@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -133,7 +134,9 @@ def check_shapes(x: Instruction, shapes: Mapping[str, Sequence[int]]) -> None:
 
     def fits(name: str, shape: Sequence[int]) -> bool:
         if name == "workspace":
-            return not isinstance(x, code.Reduce) or np.prod(shape) >= max(np.prod(shapes["source"]), _LEAST_WORKSPACE)
+            return not isinstance(x, code.Reduce) or math.prod(shape) >= max(
+                math.prod(shapes["source"]), _LEAST_WORKSPACE
+            )
         if name == "table":
             return len(shape) == 1
         if isinstance(x, code.Reduce) and name == "source":
