@@ -95,9 +95,10 @@ def _split_axes(unit: Unit) -> None:
 
 
 def _fuse(unit: Unit) -> None:
-    """A single op has nothing to fuse with, and is one kernel. Its matmuls, as everywhere, are kept apart."""
+    """A single op is one kernel already, and so is a graph that comes scheduled. Matmuls are still kept apart."""
     stages = unit.lowered.stages
-    if unit.fuse and unit.is_single_op and not any(stage.invocation or stage.is_contraction for stage in stages):
+    is_one = bool(unit.graph.tilings) or (unit.fuse and unit.is_single_op)
+    if is_one and not any(stage.invocation or stage.is_contraction for stage in stages):
         unit.groups = fusion.as_one_group(unit.lowered)
     else:
         unit.groups = fusion.fuse(unit.lowered, unit.target, enabled=unit.fuse)
