@@ -9,6 +9,7 @@ from dataclasses import replace
 from ....errors import CompilerBug
 from ....ir import ops
 from ....ir.dtypes import DType
+from ....ir.graph import strides_of
 from ....ir.sizes import Size, Symbol, total
 from .. import code
 from ..code import View
@@ -93,8 +94,16 @@ class VectorPrinter:
             yield [replace(_dimensions(view, rest), offset=start) for view, start in zip(placed, starts, strict=True)]
 
     def _broadcast(self, x: code.Broadcast) -> None:
-        outer = max(x.axis - 1, 0) if x.axis == len(x.result.shape) - 1 else 0
-        with self._for_each(outer, x.result, x.source) as (result, source):
+        """Along rows, a dynamic shape would take two more tiles of room. So the padding is filled too, if it can be."""
+        views, outer = (x.result, x.source), 0
+        if 0 < x.axis == len(x.result.shape) - 1:
+            outer = x.axis
+            if all(map(_is_corner, views)):
+                assert isinstance(x.result.base, code.Tensor)
+                rows, length = map(self.operands.bounds.static, x.result.base.shape[-2:])
+                shapes = (*x.result.shape[:-2], rows, length), (*x.source.shape[:-2], rows, 1)
+                views, outer = (replace(x.result, shape=shapes[0]), replace(x.source, shape=shapes[1])), x.axis - 1
+        with self._for_each(outer, *views) as (result, source):
             self._emit("vbrc", [source], result, along="broadcast_dims")
 
     def _reduce(self, x: code.Reduce) -> None:
@@ -114,6 +123,12 @@ class VectorPrinter:
             table, indices, result = self.operands.memrefs([self.operands.bounds.placed(x.table), chosen, row])
             self.out(f"hivm.hir.vgather ins({_listed([table])}) indices({_listed([indices])}) outs({_listed([result])})")
         self._emit("vshl", [x.indices, shift], x.indices)
+
+
+def _is_corner(view: View) -> bool:
+    """Of its tensor, but for a last dimension of 1 that the tensor lacks."""
+    own = strides_of(view.base.shape) if isinstance(view.base, code.Tensor) else ()
+    return view.offset == 0 and view.strides in (own, (*own, 1))
 
 
 def _dimensions(view: View, axes: Sequence[int]) -> View:
