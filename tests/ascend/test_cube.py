@@ -7,9 +7,9 @@ import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
+from sketch import F16, F32, Sketch
 
 import tileweld
-from sketch import F16, F32, Sketch
 from tileweld.targets.ascend.chips import CHIPS
 from tileweld.targets.ascend.cube.tiles import Product, solve
 

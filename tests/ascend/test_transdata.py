@@ -1,4 +1,4 @@
-"""Formats, storage shapes and `transdata`, against Huawei's published vectors and against the formulas, cell by cell."""
+"""Formats, storage shapes and `transdata`, against Huawei's published vectors and the formulas, cell by cell."""
 
 import json
 import math

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 
 from ..ir.builder import Builder
@@ -19,6 +18,7 @@ from ..ir.layouts import AnyLayout, Blocked, Layout
 from ..ir.target import Target
 
 _ORDERS = (Layout.CHANNELS_LAST, Layout.OUTPUTS_LAST)
+_SIGNIFICANT_BITS = {DType.BF16: 8, DType.F16: 11, DType.F32: 24, DType.F64: 53}
 
 
 def drop_conversions(graph: Graph, target: Target) -> Graph:
@@ -43,11 +43,9 @@ def holds_exactly(wide: DType, narrow: DType) -> bool:
         return narrow is DType.BOOL
     if not wide.is_float:
         return narrow.is_integer and wide.lowest <= narrow.lowest and narrow.highest <= wide.highest
-    room = ml_dtypes.finfo(wide.numpy)
     if narrow.is_integer:
-        return bool(max(-narrow.lowest, narrow.highest) <= 2 ** (room.nmant + 1))
-    need = ml_dtypes.finfo(narrow.numpy)
-    return bool(need.nmant <= room.nmant and need.maxexp <= room.maxexp)
+        return bool(max(-narrow.lowest, narrow.highest) <= 2 ** _SIGNIFICANT_BITS[wide])
+    return wide is narrow or wide.bytes > narrow.bytes  # of the two half types, neither holds the other
 
 
 class _Rules:

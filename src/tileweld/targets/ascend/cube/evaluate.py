@@ -88,14 +88,14 @@ def _grouped_conv(node: BlockedOp, x: Array, filters: Array, value: Value, tiles
     stored = node.operands[1].arrangement
     if not isinstance(stored, Diagonal) or np.isfinite(x).all():
         return _conv(node, x, filters, value, tiles)
-    outputs, inputs = whole_numbers(stored.shape[:2])
+    (outputs, inputs), count = whole_numbers(stored.shape[:2]), stored.members
 
     def members(like: Array, channels: int) -> Array:
         blocks, c0 = like.shape[-4], like.shape[-1]
-        return np.arange(blocks * c0).reshape(blocks, 1, 1, c0) // channels % stored.members
+        return np.asarray(np.arange(blocks * c0).reshape(blocks, 1, 1, c0) // channels % count)
 
     result = np.zeros([*map(value, node.shape)], np.float32)
-    for member in range(stored.members):
+    for member in range(count):
         alone = _conv(node, np.where(members(x, inputs) == member, x, np.float32(0)), filters, value, tiles)
         np.copyto(result, alone, where=members(result, outputs // stored.groups) == member)
     return result
@@ -119,7 +119,7 @@ def _conv(node: BlockedOp, x: Array, filters: Array, value: Value, tiles: Tiles)
             out * strides[axis] + tap[:, taps] * dilations[axis] - before[axis]
             for axis, (out, tap) in enumerate(((out_d, tap_d), (out_h[rows], tap_h), (out_w[rows], tap_w)))
         )
-        cell, inside = 0, True
+        cell, inside = np.array(0), np.array(True)
         for index, size in zip((d, block[:, taps] + pack * blocks, h, w), x.shape[1:5], strict=True):
             cell, inside = cell * size + index, inside & (index >= 0) & (index < size)
         found: Array = cells.take(np.where(inside, cell, -1), axis=0)

@@ -115,7 +115,7 @@ def _l0_tile(whole: Product, chip: Chip) -> tuple[int, int, int]:
         if all(need <= room[name] for name, need in _use(m, k, n, k, whole.operand_bytes).items())
     }
     if not counts:
-        least = _use(*[FRACTAL_ROWS] * 4, whole.operand_bytes)
+        least = _use(FRACTAL_ROWS, FRACTAL_ROWS, FRACTAL_ROWS, FRACTAL_ROWS, whole.operand_bytes)
         name = next(name for name in room if least[name] > room[name])
         raise TileweldError(
             f"the smallest tile of a matrix product takes {least[name]} bytes of {name.upper()}, "
