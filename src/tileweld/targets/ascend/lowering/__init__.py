@@ -17,7 +17,7 @@ from ....ir.tiling import TiledPhase
 from ....ir.values import Map
 from .. import code
 from . import allocate
-from .buffering import double_buffered
+from .buffering import overlapped
 from .emitter import Emitter
 from .sweeps import Sweeps
 from .synchronise import synchronised
@@ -42,19 +42,20 @@ def lower_phase(tiled: TiledPhase, chip: Chip) -> code.Function:
     while chunk > _SHORTEST_CHUNK and 3 * 4 * chunk > chip.ub_bytes:  # a float's three buffers at the least
         chunk //= 2
     while True:
-        out = Emitter()
+        out = Emitter(chip.ub_bytes)
         lowering = Sweeps(out, phase, chunk)
         for sweep in sweeps:
             lowering.lower(sweep)
-        prologue, body, epilogue = double_buffered(tuple(out.body), lowering.scratch.reserved)
+        rows = lowering.scratch.reserved
+        body = overlapped(tuple(out.body), rows, {*phase.sizes, *(loop.units for loop in phase.loops)})
         slots = allocate.slots(body)
         reserve = _RESERVE * any(isinstance(x, code.Compare | code.Select | code.Gather) for x in code.walk(body))
-        excess = _need(phase, slots, lowering.scratch.reserved, chip.ub_bytes) / max(
-            chip.ub_bytes - reserve - _SPARE, 1
-        )
+        excess = _need(phase, slots, rows, chip.ub_bytes) / max(chip.ub_bytes - reserve - _SPARE, 1)
         if excess <= 1 or chunk == _SHORTEST_CHUNK:
             addresses, end = allocate.addresses(slots)
-            return code.Function(phase, addresses, end + reserve, prologue, synchronised(body, slots), epilogue)
+            body = synchronised(body, slots)
+            ((at, tiles),) = ((at, x) for at, x in enumerate(body) if isinstance(x, code.Loop))
+            return code.Function(phase, addresses, end + reserve, body[:at], tiles.body, body[at + 1 :])
         chunk = max(chunk >> min(int(excess).bit_length(), 3), _SHORTEST_CHUNK)
 
 
@@ -71,7 +72,7 @@ def _checked(phase: Phase) -> list[Sweep]:
 
 
 def _need(phase: Phase, slots: list[list[code.Tensor]], rows: list[code.Tensor], capacity: int) -> int:
-    """Bytes for the smallest tile. Shorter chunks do nothing for `rows`, so those count for half the capacity at most."""
+    """Bytes for the smallest tile. Shorter chunks do not help `rows`, so those count for half the capacity at most."""
     free = list(dict.fromkeys(s for slot in slots for t in slot for s in symbols(t.bytes) if s in phase.sizes))
     points = itertools.product(_SAMPLES, repeat=len(free)) if len(free) <= 3 else ([n] * len(free) for n in _SAMPLES)
     others = [{tensor.bytes * tensor.buffers for tensor in slot if tensor not in rows} for slot in slots]

@@ -73,7 +73,7 @@ def _lives(body: Body) -> dict[Tensor, _Life]:
 
     for instruction in body:
         visit(instruction)
-    for index, start, end in [*loops, (code.TURN, 0, position + 1)]:
+    for index, start, end in loops:
         for tensor, life in lives.items():
             # What crosses a loop's border is alive in all its turns, and so is a buffer that its next turn fills.
             if (start < life.first < end) != (start < life.last < end) or index in leaves(tensor.slot):

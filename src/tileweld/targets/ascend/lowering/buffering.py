@@ -7,10 +7,11 @@ a turn, raised after its last, and awaited once more after the loop.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 
-from ....ir.sizes import Size
+from ....ir.sizes import Size, Symbol, leaves
+from ....ir.values import Buffer, Role
 from .. import code
 from ..code import Body, Instruction, Pipe, Tensor, View
 
@@ -24,9 +25,12 @@ def accesses(body: Iterable[Instruction]) -> Iterator[tuple[Tensor, Instruction]
                 yield view.base, instruction
 
 
-def double_buffered(body: Body, single: Iterable[Tensor]) -> tuple[Body, Body, Body]:
-    """The prologue, the body and the epilogue."""
-    uses = Counter(tensor for tensor, _ in accesses(body))
+def overlapped(body: Body, single: Iterable[Tensor], fixed: Set[Symbol]) -> Body:
+    """A core's whole program, as a loop over `TURN`. Loads that use only `fixed` symbols are made once, before it."""
+    writers = Counter(view.base for instruction in code.walk(body) for view in instruction.writes)
+    once = [x for x in body if isinstance(x, code.Load) and writers[x.result.base] == 1 and _is_fixed(x, fixed)]
+    body = tuple(instruction for instruction in body if instruction not in once)
+    uses = Counter(tensor for tensor, _ in accesses((*once, *body)))
     copied = {tensor for tensor, x in accesses(body) if isinstance(x, code.Load | code.Store)}.difference(single)
 
     def own(body: Body) -> list[Tensor]:
@@ -47,7 +51,16 @@ def double_buffered(body: Body, single: Iterable[Tensor]) -> tuple[Body, Body, B
                 yield from (*before, replace(loop, body=turn), *after)
 
     nested = {t for loop in code.walk(body) if isinstance(loop, code.Loop) for t in own(loop.body)}
-    return _ring(tuple(in_loops(body)), [t for t in own(body) if t not in nested], code.TURN, _TILE_EVENTS)
+    tensors = [tensor for tensor in own(body) if tensor not in nested]
+    before, turn, after = _ring(tuple(in_loops(body)), tensors, code.TURN, _TILE_EVENTS)
+    return (*once, *before, code.Loop(code.TURN, Symbol("turns"), turn), *after)
+
+
+def _is_fixed(load: code.Load, fixed: Set[Symbol]) -> bool:
+    source = load.source
+    assert isinstance(source.base, Buffer)
+    sizes = (source.offset, *source.shape, *source.strides)
+    return source.base.role is Role.INPUT and not any(leaves(size) - fixed for size in sizes)
 
 
 def _ring(body: Body, tensors: list[Tensor], turn: Size, event: int) -> tuple[Body, Body, Body]:

@@ -6,11 +6,11 @@ order, which a gather rearranges. Axes along which an access does not step evenl
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ....ir.dtypes import HALVES, DType
-from ....ir.sizes import Axis, Size, ceil_div, maximum, minimum, proves, stride, substitute
+from ....ir.sizes import Axis, Size, ceil_div, maximum, minimum, proves, stride, substitute, total
 from ....ir.stages import typical
 from ....ir.values import Buffer, Load, Role
 from .. import code
@@ -20,20 +20,35 @@ from .emitter import UNIT, Axes, Emitter, Operand, Point, axes_of, whole
 from .indices import Via, arranged, axes_in
 from .tiles import WIDE, carrier, converted, held, one_in_a_block
 
+_LONG_STORE = 512  # bytes; a shorter row that is not whole blocks is slow to store
+
 
 @dataclass(frozen=True)
 class _Route:
-    axes: Axes  # of the tile that is copied. If no axis is contiguous, the last is UNIT or has small gaps
-    steps: dict[Axis, Size]  # of the axes that the copy itself covers, in order; forwards
+    outer: Axes  # of the tile that is copied
+    row: dict[Axis, int]  # the axes that one contiguous row spans, with their steps; UNIT if none is close enough
+    steps: dict[Axis, Size]  # of the outer axes that the copy itself covers; the others are loops
     flips: dict[Axis, Size]  # the axes that run backwards in memory, and their indices from the other end
 
     @property
     def loops(self) -> list[Axis]:
-        return [axis for axis in self.axes if axis not in self.steps]
+        return [axis for axis in self.outer if axis not in self.steps]
+
+    def length(self, count: Callable[[Axis], Size]) -> Size:
+        return total((count(axis) - 1) * step for axis, step in self.row.items()) + 1
+
+    def span(self, out: Emitter) -> Axis:
+        """The index within a row."""
+        if list(self.row.values()) == [1]:
+            return next(iter(self.row))
+        span = Axis("_".join(f"{a.name}_by{step}" for a, step in self.row.items()), self.length(lambda a: a.extent))
+        out.capacities[span] = self.length(out.capacity)
+        return span
 
 
-def _route(out: Emitter, offset: Size, axes: Axes, where: Sequence[Size], gathered: set[Axis], gap: int) -> _Route:
-    """The elements of a row may be up to `gap` apart."""
+def _route(
+    offset: Size, axes: Axes, where: Sequence[Size], gathered: set[Axis], buffer: Buffer, stores: bool
+) -> _Route:
     steps: dict[Axis, Size] = {}
     flips: dict[Axis, Size] = {}
     for axis in axes:
@@ -47,11 +62,29 @@ def _route(out: Emitter, offset: Size, axes: Axes, where: Sequence[Size], gather
         even = [axis for axis in bounded if isinstance(stride(condition, axis), int)]
         kept = max(even, key=lambda axis: (steps[axis] == 1, typical(axis.extent)), default=None)
         steps = {axis: step for axis, step in steps.items() if axis not in bounded or axis == kept}
-    close = {axis: step for axis, step in reversed(steps.items()) if isinstance(step, int) and step <= gap}
-    row = min(close, key=close.__getitem__, default=UNIT)
-    order = (*(axis for axis in axes if axis not in (row, UNIT)), row)
-    steps[row] = steps.get(row, 1)
-    return _Route(order, {a: steps[a] for a in order if a in steps}, {a: flips[a] for a in flips if a in steps})
+    row = _row(steps, set().union(*map(axes_in, where)), buffer, stores)
+    outer = tuple(axis for axis in axes if axis not in (*row, UNIT))
+    return _Route(outer, row, {a: steps[a] for a in outer if a in steps}, {a: flips[a] for a in flips if a in steps})
+
+
+def _row(steps: dict[Axis, Size], bounded: set[Axis], buffer: Buffer, stores: bool) -> dict[Axis, int]:
+    """Short rows are slow to copy, so a row takes in more axes while it is short and they are close."""
+    width = buffer.dtype.bytes
+    # What lies between the elements of a buffer that this phase writes may be another core's, or not there yet.
+    gap = code.BLOCK // width - 1 if buffer.role is Role.INPUT else 0
+    fixed = {axis: step for axis, step in reversed(steps.items()) if isinstance(step, int)}
+    row: dict[Axis, int] = {}
+    length = 1
+    for axis in sorted(fixed, key=fixed.__getitem__):
+        if fixed[axis] > length + gap or (row and bounded.intersection([*row, axis])):
+            break
+        row[axis] = fixed[axis]
+        if not isinstance(axis.extent, int) or buffer.dtype in WIDE:  # no gather rearranges those
+            break
+        length += (axis.extent - 1) * fixed[axis]
+        if length * width % code.BLOCK == 0 or length * width > (_LONG_STORE if stores else code.BLOCK):
+            break
+    return row or {UNIT: 1}
 
 
 def _stored(buffer: Buffer) -> DType:
@@ -61,31 +94,28 @@ def _stored(buffer: Buffer) -> DType:
 def load(out: Emitter, value: Load, via: Via) -> Operand:
     buffer, dtype, axes = value.buffer, _stored(value.buffer), out.ordered(value.axes)
     where = [*value.where, *(axis.extent - 1 for axis in via if not proves(axis.extent - 1))]
-    # What lies between the elements of a buffer that this phase writes may be another core's, or not there yet.
-    gap = code.per_block(dtype) if buffer.role is Role.INPUT else 1
-    route = _route(out, value.offset, axes, where, axes_of(*via.values()), gap)
-    if list(route.steps) == [UNIT] and buffer.role is Role.INPUT:
+    route = _route(value.offset, axes, where, axes_of(*via.values()), buffer, stores=False)
+    if UNIT in route.row and not route.steps and buffer.role is Role.INPUT:
         return _by_element(out, value, where, via)
     offset = substitute(value.offset, route.flips)
     where = [substitute(condition, route.flips) for condition in where]
-    *outer, row = route.axes
-    step = route.steps[row]
-    span = row if step == 1 else Axis(f"{row.name}_by{step}", (row.extent - 1) * step + 1)
-    out.capacities[span] = out.capacity(row) * step
-    staged = out.tile(dtype, (*outer, span), buffer.name)
+    span = route.span(out)
+    staged = out.tile(dtype, (*route.outer, span), buffer.name)
     if where:
         out(code.Fill(whole(staged.tensor), Constant(dtype, 0)))
     with out.loops(route.loops) as loops:
         point = scalar.with_indices(out, loops, via)
-        first, counts, conditions = _box([substitute(condition, point) for condition in where], tuple(route.steps))
-        shape = (*(counts[axis] for axis in route.steps if axis != row), (counts[row] - 1) * step + 1)
-        source = View(buffer, substitute(offset, {**point, **first}), shape, (*list(route.steps.values())[:-1], 1))
-        start = staged.position({**loops, **first, span: first[row] * step})
+        first, counts, conditions = _box([substitute(c, point) for c in where], (*route.steps, *route.row))
+        shape = (*(counts[axis] for axis in route.steps), route.length(counts.__getitem__))
+        source = View(buffer, substitute(offset, {**point, **first}), shape, (*route.steps.values(), 1))
+        start = staged.position({**loops, **first, span: total(first[a] * step for a, step in route.row.items())})
         result = View(staged.tensor, start, shape, staged.at(loops).strides)
         with out.when(conditions):
-            out(code.Load(result, source, padded=counts[row] != row.extent))
-    moved = route.flips if span == row else {**route.flips, span: route.flips.get(row, row) * step}
-    return arranged(out, staged, axes, moved)
+            out(code.Load(result, source, padded=shape[-1] != span.extent))
+    if span in route.row:
+        return arranged(out, staged, axes, route.flips)
+    within = total(route.flips.get(axis, axis) * step for axis, step in route.row.items())
+    return arranged(out, staged, axes, {**route.flips, span: within})
 
 
 def _box(where: Sequence[Size], axes: Axes) -> tuple[Point, Point, list[Size]]:
@@ -127,15 +157,20 @@ def _by_element(out: Emitter, value: Load, where: Sequence[Size], via: Via) -> O
 def store(out: Emitter, buffer: Buffer, offset: Size, x: Operand) -> None:
     """`x` holds values of the buffer's type."""
     dtype, axes = _stored(buffer), out.ordered(axes_in(offset))
-    route = _route(out, offset, axes, (), set(), 1)
-    if route.axes == axes and not route.flips:
+    route = _route(offset, axes, (), set(), buffer, stores=True)
+    span, moved = route.span(out), dict(route.flips)
+    order = (*route.outer, span)
+    if order == axes and not moved:
         tile = held(out, x, dtype, axes)
     else:
+        if span not in route.row:
+            digits = {axis: span // step % axis.extent for axis, step in list(route.row.items())[:-1]}
+            digits |= {axis: span // step for axis, step in list(route.row.items())[-1:]}
+            moved |= {axis: substitute(moved.get(axis, axis), digits) for axis in digits}
         word = DType.I32 if dtype in WIDE and x.dtype is DType.I32 else carrier(buffer.dtype)
-        order = tuple(axis for axis in route.axes if axis != UNIT)
-        tile = arranged(out, held(out, x, word, axes), order, route.flips)
-        tile = converted(out, tile, dtype) if order == route.axes else one_in_a_block(out, tile, dtype)
+        tile = arranged(out, held(out, x, word, axes), route.outer if span == UNIT else order, moved)
+        tile = one_in_a_block(out, tile, dtype) if span == UNIT else converted(out, tile, dtype)
     with out.loops(route.loops) as point:
         source = tile.at(point).view()
-        start = substitute(substitute(offset, route.flips), {**point, **dict.fromkeys(route.steps, 0)})
-        out(code.Store(View(buffer, start, source.shape, tuple(route.steps.values())), source))
+        start = substitute(substitute(offset, route.flips), {**point, **dict.fromkeys((*route.steps, *route.row), 0)})
+        out(code.Store(View(buffer, start, source.shape, (*route.steps.values(), 1)), source))

@@ -71,7 +71,8 @@ def flat(tensor: Tensor) -> View:
 
 
 class Emitter:
-    def __init__(self) -> None:
+    def __init__(self, ub_bytes: int) -> None:
+        self.longest = ub_bytes // 4  # no axis of a tile of indices can be longer
         self.body: list[Instruction] = []
         self.order: Axes = ()  # of the dimensions of every tile that is made now
         self.capacities: dict[Axis, Size] = {}  # the most that an axis's extent can be, where that differs from it

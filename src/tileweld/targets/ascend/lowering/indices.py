@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import reduce
@@ -11,9 +12,11 @@ from ....ir import ops
 from ....ir.dtypes import DType
 from ....ir.sizes import (
     Axis,
+    FloorDiv,
     Size,
     exact_quotient,
     from_terms,
+    interval,
     leaves,
     maximum,
     minimum,
@@ -30,8 +33,8 @@ from .tiles import F32, I32, MASK, assign, carrier, converted, held, one_in_a_bl
 
 Via = Mapping[Axis, Operand]  # the indices that each gathered axis takes
 _NONE: Via = MappingProxyType({})
-# Within a tile, steps this small add up to less than _FAR, since the unified buffer bounds their number.
-_MODEST_STEP, _FAR = 32, 2**30
+_FAR = 2**30  # two numbers below it add up within I32
+_EXACT_DIVIDEND = 2**21
 
 
 def axes_in(size: Size) -> set[Axis]:
@@ -47,9 +50,13 @@ def origin(size: Size) -> Size:
     return substitute(size, dict.fromkeys(axes_in(size), 0))
 
 
-def _is_modest(size: Size, via: Via) -> bool:
-    steps = [None if axis in via else stride(size, axis) for axis in axes_in(size)]
-    return all(isinstance(step, int) and abs(step) <= _MODEST_STEP for step in steps)
+def _reach(out: Emitter, size: Size, via: Via) -> float:
+    """How far it can get from its origin within a tile. Infinity unless it takes fixed steps."""
+    reach = 0.0
+    for axis in axes_in(size):
+        step = None if axis in via else stride(size, axis)
+        reach += abs(step) * min(interval(out.capacity(axis))[1], out.longest) if isinstance(step, int) else math.inf
+    return reach
 
 
 def _by_element(out: Emitter, size: Size, dtype: DType, via: Via) -> Tile:
@@ -62,37 +69,62 @@ def _by_element(out: Emitter, size: Size, dtype: DType, via: Via) -> Tile:
 
 
 def words(out: Emitter, size: Size, via: Via = _NONE) -> Operand:
-    """As I32, which wraps. Only terms that are not linear take the scalar pipe, each over its own axes."""
+    """As I32, which wraps. Only terms that are neither linear nor small quotients take the scalar pipe."""
     steps: dict[Axis, Size] = defaultdict(int)
+    quotients: dict[FloorDiv, Size] = defaultdict(int)
     others: dict[Axes, Size] = defaultdict(int)
     base: Size = 0
     for monomial, coefficient in terms_of(size).items():
         term = from_terms({monomial: coefficient})
+        varying = [atom for atom in monomial if axes_in(atom)]
         axis, *more = axes_in(term) or [UNIT]
         if axis == UNIT:
             base += term
         elif not more and axis not in via and (step := stride(term, axis)) is not None:
             steps[axis] += step
+        elif len(varying) == 1 and isinstance(atom := varying[0], FloorDiv) and _divides_as_float(out, atom, via):
+            quotients[atom] += from_terms({tuple(other for other in monomial if other != atom): coefficient})
         else:
             others[out.ordered(looped(term, via))] += term
-    parts: list[Operand] = [scalar.evaluate(out, base, I32)] if base != 0 or not (steps or others) else []
-    for axis in sorted(steps, key=out.order.index, reverse=True):
-        if (code.Iota, axis) not in out.known:
-            out.known[code.Iota, axis] = iota = out.tile(I32, (axis,), "iota")
-            out(code.Iota(iota.view()))
-        part = out.known[code.Iota, axis]
-        parts.append(
-            part if steps[axis] == 1 else maps.apply(out, ops.MUL, I32, part, scalar.evaluate(out, steps[axis], I32))
-        )
+    parts: list[Operand] = [scalar.evaluate(out, base, I32)] if base != 0 or not axes_in(size) else []
+    scaled = [(_iota(out, axis), steps[axis]) for axis in sorted(steps, key=out.order.index, reverse=True)]
+    for part, factor in (*scaled, *((_quotient(out, atom), factor) for atom, factor in quotients.items())):
+        parts.append(part if factor == 1 else maps.apply(out, ops.MUL, I32, part, scalar.evaluate(out, factor, I32)))
     parts += [_by_element(out, term, I32, via) for term in others.values()]
     return reduce(lambda a, b: maps.apply(out, ops.ADD, I32, a, b), parts)
+
+
+def _iota(out: Emitter, axis: Axis) -> Operand:
+    if (code.Iota, axis) not in out.known:
+        out.known[code.Iota, axis] = out.tile(I32, (axis,), "iota")
+        out(code.Iota(out.known[code.Iota, axis].view()))
+    iota: Tile = out.known[code.Iota, axis]
+    return iota
+
+
+def _divides_as_float(out: Emitter, quotient: FloorDiv, via: Via) -> bool:
+    a, b = quotient.parts
+    return isinstance(b, int) and b + _reach(out, a, via) < _EXACT_DIVIDEND
+
+
+def _quotient(out: Emitter, quotient: FloorDiv) -> Operand:
+    """Adding a half keeps each product far enough from a whole number that its rounding cannot matter."""
+    a, b = quotient.parts
+    assert isinstance(b, int)
+    whole = origin(a) // b
+    x = maps.apply(out, ops.ADD, F32, words(out, a - whole * b), Constant(F32, 0.5))
+    x = maps.apply(out, ops.MUL, F32, x, scalar.converted(out, Constant(DType.F64, 1 / b), F32))
+    assert isinstance(x, Tile)
+    result = out.tile(I32, x.axes)
+    out(code.Cast(result.view(), x.view(), ops.FLOOR))
+    return result if whole == 0 else maps.apply(out, ops.ADD, I32, result, scalar.evaluate(out, whole, I32))
 
 
 def longs(out: Emitter, size: Size) -> Operand:
     """As I64."""
     if not axes_in(size):
         return scalar.evaluate(out, size)
-    if not _is_modest(size, _NONE):
+    if _reach(out, size, _NONE) >= _FAR - 1:
         return _by_element(out, size, DType.I64, _NONE)
     with out.block() as far:
         result = _by_element(out, size, DType.I64, _NONE)
@@ -106,7 +138,7 @@ def holds(out: Emitter, conditions: Sequence[Size], via: Via = _NONE) -> Operand
     """Whether every condition is >= 0."""
     lacks: list[Operand] = []  # positive where a condition fails
     for condition in sorted(conditions, key=lambda condition: len(axes_in(condition))):
-        if _is_modest(condition, via):
+        if _reach(out, condition, via) < _FAR - 1:
             base = origin(condition)
             lacks.append(words(out, base - condition - maximum(minimum(base, _FAR - 1), 1 - _FAR)))
         else:

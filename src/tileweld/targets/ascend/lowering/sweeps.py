@@ -20,6 +20,9 @@ from .emitter import Axes, Emitter, Operand, Tile
 from .scratch import Scratch
 from .tiles import F32, I32, assign, converted, readable
 
+_SHORT, _LEAST_ROW = 16, 256  # an outer axis this short stays whole, if that leaves rows this long
+_AMPLE_UNITS = 16  # an axis stays whole if the tiled ones inside it can still grow this far
+
 
 class Sweeps:
     def __init__(self, out: Emitter, phase: Phase, chunk: int) -> None:
@@ -66,16 +69,23 @@ class Sweeps:
 
     def _chunk_lengths(self, sweep: Sweep) -> dict[Axis, Size]:
         """An axis that may be empty has chunks too, so that no instruction meets an empty tile."""
+        budget, spared = self.chunk, set(self.tiled)
+        for axis in reversed(sweep.axes[:-1]):
+            if axis not in spared and isinstance(n := axis.extent, int) and 0 < n <= min(_SHORT, budget // _LEAST_ROW):
+                spared.add(axis)
+                budget //= 1 << (n - 1).bit_length()
+        ample = {loop.units: _AMPLE_UNITS for loop in self.phase.loops}
         lengths: dict[Axis, Size] = {}
         inside: Size = 1
         for axis in reversed(sweep.axes):
             size = self.out.capacity(axis)
-            if axis not in self.tiled:
-                room = maximum(self.chunk // inside, 1)
-                if not (proves(size - 1) and proves(room - size)):
+            if axis not in spared:
+                room = maximum(budget // inside, 1)
+                if not (proves(size - 1) and proves(substitute(room, ample) - size)):
                     lengths[axis] = room
                     size = maximum(minimum(size, room), 1)
-            inside = round_up(size, per_block(F32)) if axis == sweep.axes[-1] else inside * size
+            if axis in self.tiled or axis not in spared:
+                inside = round_up(size, per_block(F32)) if axis == sweep.axes[-1] else inside * size
         return dict(reversed(lengths.items()))
 
     @contextmanager

@@ -27,9 +27,8 @@ _Pending: TypeAlias = dict[_Access, frozenset[Pipe]]
 
 
 def synchronised(body: Body, slots: list[list[Tensor]]) -> Body:
-    """The body runs once for each tile."""
     place = {tensor: number for number, slot in enumerate(slots) for tensor in slot}
-    return _Synchroniser(place).repeated(body, code.TURN, {})[0]
+    return _Synchroniser(place).straight(body, {})[0]
 
 
 def _conflict(earlier: _Access, later: _Access) -> bool:
@@ -98,11 +97,10 @@ def _settled(access: _Access, pending: _Pending, result: list[Instruction]) -> _
     for earlier in sorted(reversed(conflicts), key=lambda earlier: (earlier.pipe is target, earlier.writes)):
         if target not in pending[earlier]:
             source = earlier.pipe
-            result += (
-                [code.Barrier(target)]
-                if source is target
-                else [code.SetFlag(source, target, 0), code.WaitFlag(source, target, 0)]
-            )
+            if source is target:
+                result.append(code.Barrier(target))
+            else:
+                result += [code.SetFlag(source, target, 0), code.WaitFlag(source, target, 0)]
             pending = {
                 a: pipes | {target} if a.pipe is source or source in pipes else pipes for a, pipes in pending.items()
             }
