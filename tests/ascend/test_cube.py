@@ -83,6 +83,17 @@ def test_a_convolution_of_symbolic_sizes_with_filters_as_an_input():
     net.agrees([y], {"n": 2, "h": 7, "w": 18}, {"n": 1, "h": 4, "w": 1}, {"n": 0, "h": 4, "w": 4})
 
 
+def test_a_transposed_convolution():
+    net = Net()
+    y = net("ConvTranspose", net.x(1, 6, 4, 5), net.w(6, 5, 3, 3), strides=[2, 2], pads=[1, 0, 1, 2], group=2)
+    assert "conv2d" in net.agrees([y])
+
+
+def test_bytes_are_pooled_in_blocks_of_32():
+    net = Net()
+    net.agrees([net("MaxPool", net.input((1, 35, 5, 5), np.int8), kernel_shape=[2, 2], pads=[1, 1, 1, 1])])
+
+
 def test_an_infinity_stays_in_its_group():
     net = Net()
     x = net.x(1, 4, 5, 5)

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 from tileweld import TileweldError
+from tileweld.ascend import Format, storage_shape, transdata
 from tileweld.ir.blocked import arrange
 from tileweld.ir.dtypes import DType
 from tileweld.ir.graph import axes_of
 from tileweld.ir.sizes import Symbol, evaluate
-from tileweld.targets.ascend.formats.numbers import DataType, Format, Primary
-from tileweld.targets.ascend.formats.transdata import storage_shape, transdata
+from tileweld.targets.ascend.formats.numbers import DataType, Primary
 
 SAMPLES = Path(__file__).resolve().parents[3] / "shared/ascend/samples"
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="Huawei's samples are not beside the checkout")

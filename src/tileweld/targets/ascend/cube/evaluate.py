@@ -115,9 +115,10 @@ def _conv(node: BlockedOp, x: Array, filters: Array, value: Value, tiles: Tiles)
 
     def windows(cells: Array, out_d: int, pack: int, rows: slice, ks: slice) -> Array:
         taps = slice(ks.start // c0, ks.stop // c0)
+        corner = np.array(out_d), out_h[rows], out_w[rows]
         d, h, w = (
-            out * strides[axis] + tap[:, taps] * dilations[axis] - before[axis]
-            for axis, (out, tap) in enumerate(((out_d, tap_d), (out_h[rows], tap_h), (out_w[rows], tap_w)))
+            corner[axis] * strides[axis] + tap[:, taps] * dilations[axis] - before[axis]
+            for axis, tap in enumerate((tap_d, tap_h, tap_w))
         )
         cell, inside = np.array(0), np.array(True)
         for index, size in zip((d, block[:, taps] + pack * blocks, h, w), x.shape[1:5], strict=True):
