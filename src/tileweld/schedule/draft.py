@@ -46,9 +46,11 @@ def draft(
     outer: list[Shared],
     visible: Collection[Buffer],
     co_written: Collection[Buffer],
+    keep_order: bool = False,
 ) -> Draft:
     """Something outside the cluster uses the buffers in `visible`, and writes parts of those in `co_written`."""
-    outer = sorted(outer, key=lambda shared: _order(stages, cluster, shared), reverse=True)
+    if not keep_order:
+        outer = sorted(outer, key=lambda shared: _order(stages, cluster, shared), reverse=True)
     local: dict[tuple[int, Buffer, Size], tuple[Buffer, Size]] = {}
     for buffer, writes in cluster.writes.items():
         needed = buffer in cluster.reads or stages[writes[0][0]].is_contraction

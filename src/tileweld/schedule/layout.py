@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from ..ir import ops, values
@@ -21,8 +22,14 @@ _BLOCK = 4
 _ENOUGH_ROWS = 12
 
 
-def lay_out(steps: list[Step], lanes: Lanes, sizes: tuple[Symbol, ...], buffers: tuple[Buffer, ...]) -> Phase:
-    loops = {axis: _tile_loop(position, axis, steps, lanes) for position, axis in enumerate(lanes.outer)}
+def lay_out(
+    steps: list[Step],
+    lanes: Lanes,
+    sizes: tuple[Symbol, ...],
+    buffers: tuple[Buffer, ...],
+    adjust: Callable[[Axis, TileLoop], TileLoop] = lambda axis, loop: loop,
+) -> Phase:
+    loops = {axis: adjust(axis, _tile_loop(position, axis, steps, lanes)) for position, axis in enumerate(lanes.outer)}
     placer = _Placer(lanes, loops)
     placed: list[Sweep | Contract] = []
     for step in steps:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import permutations
+from itertools import accumulate, permutations
 
 from ..ir.sizes import Axis, Size, stride, total
 from ..ir.stages import Stage, typical, volume
@@ -15,15 +15,24 @@ TINY, SHORT = 4, 16  # extents: always unrolled, and unrolled where that makes a
 _LONG_ROWS, _CACHED_WEIGHTS = 24, 1 << 15
 
 
-def merge_axes(draft: Draft) -> tuple[Draft, dict[Axis, tuple[Axis, ...]]]:
-    """Also returns the original axes behind each tiled one."""
+def merge_axes(draft: Draft, runs: Sequence[int] | None = None) -> tuple[Draft, dict[Axis, tuple[Axis, ...]]]:
+    """Also returns the original axes behind each tiled one. `runs` dictates how many go into each, in order."""
     parents: dict[Axis, tuple[Axis, ...]] = {axis: (axis,) for axis in draft.outer}
-    while pair := _pair(draft, _merges_cleanly) or _pair(draft, _merges_in_matmuls):
+    ends = set(accumulate(runs or ()))
+    dictated = iter([n for n in range(1, len(draft.outer)) if n not in ends])
+
+    def next_pair(now: Draft, count: int = len(draft.outer)) -> tuple[Axis, Axis] | None:
+        if runs is None:
+            return _pair(now, _merges_cleanly) or _pair(now, _merges_in_matmuls)
+        low = next(dictated, count) - (count - len(now.outer))
+        return (now.outer[low - 1], now.outer[low]) if low < len(now.outer) else None
+
+    while pair := next_pair(draft):
         merged, mapping = _merged(*pair)
         parents[merged] = parents[pair[0]] + parents[pair[1]]
         outer = tuple(merged if axis == pair[1] else axis for axis in draft.outer if axis != pair[0])
         draft = Draft(tuple(stage.substitute(mapping) for stage in draft.stages), outer)
-    draft = _untile_short_axes(draft)
+    draft = _untile_short_axes(draft) if runs is None else draft
     return replace(draft, stages=tuple(_merge_inner(draft, stage) for stage in draft.stages)), parents
 
 

@@ -33,7 +33,7 @@ _SCRATCH_SHARE = 8  # padding can make short rows four times as long, and the sw
 
 
 def schedule(groups: Sequence[Group], target: Target) -> tuple[ScheduledKernel, ...]:
-    scheduler = _Scheduler(target)
+    scheduler = Scheduler(target)
     return tuple(scheduler.kernel(group) for group in groups)
 
 
@@ -56,7 +56,9 @@ def _needs_split(clustering: Clustering, cluster: Cluster, outer: list[Shared]) 
     return known_rows < _AMPLE_ROWS or down_columns
 
 
-class _Scheduler:
+class Scheduler:
+    keeps_order = False  # of the axes that it is told to tile
+
     def __init__(self, target: Target) -> None:
         self.target = target
         self.phases: dict[Draft, TiledPhase] = {}
@@ -97,7 +99,7 @@ class _Scheduler:
         for cluster, outer in plan:
             others = {buffer for other, _ in plan if other is not cluster for buffer in other.reads | other.writes}
             elsewhere = group.co_written.union(*(other.writes for other, _ in plan if other is not cluster))
-            first = draft(group.stages, cluster, outer, others | group.results, elsewhere)
+            first = draft(group.stages, cluster, outer, others | group.results, elsewhere, self.keeps_order)
             workspace |= dict.fromkeys(buffer for buffer in cluster.writes if buffer in others - group.results)
             launches += self.launches(first, workspace)
         return Schedule(name, tuple(launches), tuple(workspace), score)

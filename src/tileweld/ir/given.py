@@ -1,0 +1,39 @@
+"""A tiling that comes with a graph, and that the scheduler keeps in place of its own choice."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .sizes import Size
+
+
+class Trail(NamedTuple):
+    """How an axis steps through an input or an output. Passes rename axes, but cannot change this."""
+
+    output: bool
+    position: int
+    stride: Size
+
+
+@dataclass(frozen=True)
+class GivenAxis:
+    name: str  # the user's
+    extent: Size
+    trails: tuple[Trail, ...]
+
+
+@dataclass(frozen=True)
+class GivenLoop:
+    """A tile loop over some axes, merged with the slowest first."""
+
+    axes: tuple[GivenAxis, ...]
+    align: int = 1
+    divides: bool = False
+    single: bool = False  # the tile size is `align`, and is not solved for
+
+
+@dataclass(frozen=True)
+class GivenTiling:
+    key: int
+    loops: tuple[GivenLoop, ...] | None  # None gives only the key
