@@ -10,6 +10,8 @@ from pathlib import Path
 import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
 import numpy as np
 
+from tileweld.cli.main import main
+
 COMPILER = ["g++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-pipe"]
 DRIVER = Path(__file__).with_name("ascendc_driver.cpp")
 
@@ -76,8 +78,8 @@ def library_op(op, operands, sizes):
 
 
 class Exported:
-    def __init__(self, folder, *flags):
-        self.folder, self.flags = Path(folder), flags
+    def __init__(self, folder):
+        self.folder = Path(folder)
         self.plan = json.loads((self.folder / "plan.json").read_text())
         self.library = cache(self._build)
         self.launches = []  # of the last run
@@ -85,7 +87,7 @@ class Exported:
     def _build(self, name):
         files, library = self.plan["kernels"][name], self.folder.with_name(f"{self.folder.name}-{name}.so")
         folders = ["include", "emulation", Path(files["tiling_data"]).parent]
-        command = [*COMPILER, *self.flags, "-fPIC", *(f"-I{folder}" for folder in folders)]
+        command = [*COMPILER, "-fPIC", *(f"-I{folder}" for folder in folders)]
         launcher = library.with_suffix(".o")
         for words in (
             ["-c", f"-DKERNEL={name}", "-include", files["device"], DRIVER, "-o", launcher],
@@ -175,3 +177,12 @@ class Exported:
         if record[0]:
             message = step["faults"][record[0] - 1]
             raise Refused(message.replace("{left}", str(record[1])).replace("{right}", str(record[2])))
+
+
+def export(model, folder, *options):
+    """Of a ModelProto or a path, for the 910B1."""
+    if not isinstance(model, str | Path):
+        model, content = folder.with_suffix(".onnx"), model.SerializeToString()
+        model.write_bytes(content)
+    assert main(["--traceback", "export", str(model), "--target", "Ascend910B1", "-o", str(folder), *options]) == 0
+    return Exported(folder)

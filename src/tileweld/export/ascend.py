@@ -91,8 +91,7 @@ class _Kernels:
     def _hivm(self, name: str, number: int, tiling: KernelTiling) -> str:
         phase = tiling.phases[number]
         function = self._program.functions[phase.launch.tiled]
-        units = {loop.units: count for loop, count in zip(function.phase.loops, phase.units, strict=True)}
-        text = print_function(f"{name}_phase{number}", function, units)
+        text = print_function(f"{name}_phase{number}", function, phase)
         return self._write(name, f"{name}_phase{number}.mlir", text)
 
     def _write(self, name: str, file: str, text: str) -> str:

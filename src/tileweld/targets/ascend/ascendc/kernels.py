@@ -10,9 +10,10 @@ from ....ir.tiling import Launch, Schedule, ScheduledKernel, TiledPhase
 from ....ir.values import Buffer
 from ...c_text import Writer, comment
 from ..code import Function
-from ..tiling.host import tiling_key
+from ..tiling.host import HEADER_NAME, tiling_key
 from .phases import print_phase
 from .scalars import scalar_type
+from .scopes import listed
 
 SUPPORT_HEADERS = tuple(Path(__file__).with_name(f"tileweld_{name}.h") for name in ("rows", "scalars", "reductions"))
 EMULATION = Path(__file__).parent.with_name("include")  # the folder of a kernel_operator.h that runs on a CPU
@@ -38,7 +39,7 @@ class Entry:
 
 
 def print_kernel(name: str, kernel: ScheduledKernel, function_of: Callable[[TiledPhase], Function]) -> str:
-    """The text depends on the name and the kernel's structure alone. It includes "autofuse_tiling_data.h"."""
+    """The text depends on the name and the kernel's structure alone. It includes the tiling struct and SUPPORT_HEADERS."""
     entry, out = Entry.of(kernel), Writer()
     names = {buffer: f"input{n}" for n, buffer in enumerate(entry.inputs)}
     names |= {buffer: f"output{n}" for n, buffer in enumerate(entry.outputs)}
@@ -54,9 +55,10 @@ def print_kernel(name: str, kernel: ScheduledKernel, function_of: Callable[[Tile
         places = names | {b: f"workspace + t.workspace_offset[{n}]" for n, b in enumerate(schedule.workspace)}
         calls = [[*(places[b] for b in x.buffers), *record * bool(x.faults)] for x in schedule.launches]
         used = {word for call in calls for word in call} | ({"workspace"} if schedule.workspace else set())
-        declared = ", ".join(f"GM_ADDR {word}" if word in used else "GM_ADDR" for word in parameters)
-        out(comment(f"The schedule {schedule.name}."))
-        with out.block(f"__aicore__ inline void schedule{key}(const AutofuseTilingData& t, {declared})"):
+        declared = (f"GM_ADDR {word}" if word in used else "GM_ADDR" for word in parameters)
+        *lines, last = listed(f"__aicore__ inline void schedule{key}", ["const AutofuseTilingData& t", *declared])
+        out(comment(f"Schedule: {schedule.name}"), *lines)
+        with out.block(last):
             for n, (launch, call) in enumerate(zip(schedule.launches, calls, strict=True)):
                 if n:
                     with out.block(f"if (t.phases[{n}].wave != t.phases[{n - 1}].wave)"):
@@ -64,8 +66,8 @@ def print_kernel(name: str, kernel: ScheduledKernel, function_of: Callable[[Tile
                 out(f"{phases[phase(launch)]}({', '.join([f't.phases[{n}]', *call])});")
         out("")
 
-    out(*(comment(f"{word}: {scalar_type(buffer.dtype)}") for buffer, word in names.items()))
-    out('#include "autofuse_tiling_data.h"', '#include "kernel_operator.h"', '#include "tileweld_reductions.h"', "")
+    out(comment("Ascend C from tileweld. Launch it with the block count and tiling key that AutofuseTiling gives."))
+    out(f'#include "{HEADER_NAME}"', '#include "kernel_operator.h"', '#include "tileweld_reductions.h"', "")
     out(
         "namespace {",
         "",
@@ -79,8 +81,11 @@ def print_kernel(name: str, kernel: ScheduledKernel, function_of: Callable[[Tile
     for key, schedule in schedules.items():
         run(key, schedule)
     out("}  // namespace", "")
-    declared = ", ".join(f"GM_ADDR {word}" for word in (*parameters, "tiling"))
-    with out.block(f'extern "C" __global__ __aicore__ void {name}({declared})'):
+    *lines, last = listed(
+        f'extern "C" __global__ __aicore__ void {name}', [f"GM_ADDR {x}" for x in (*parameters, "tiling")]
+    )
+    out(*(comment(f"{word}: {scalar_type(buffer.dtype)}") for buffer, word in names.items()), *lines)
+    with out.block(last):
         synchronises = any(len(schedule.launches) > 1 for schedule in schedules.values())
         out(f"KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_{'MIX_AIV_1_0' if synchronises else 'AIV_ONLY'});")
         out("REGISTER_TILING_DEFAULT(AutofuseTilingData);", "GET_TILING_DATA(t, tiling);")

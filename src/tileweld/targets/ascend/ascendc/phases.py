@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial
 
 from ....ir.sizes import Size, Symbol, minimum, product, proves
 from .. import code
 from ..code import BLOCK, EVENTS, TURN, Function, Pipe
 from .calls import Calls
 from .scalars import element_type, formula, scalar_type
-from .scopes import Scopes
+from .scopes import Scopes, listed
 
 _LEFT_FREE = 8192  # of a function's `ub_bytes`, for Compare, Select and Gather
 _READ_PAST = 256  # the most that Compare reads beyond a row; the host holds it back
 _TAKEN = ("tiling", "fault", "pipe", "ub", "core", "first", "last", "tile", "half")
 
 
+@lru_cache(maxsize=256)  # a model repeats its layers
 def print_phase(name: str, function: Function, faults: tuple[int, ...]) -> str:
     """`faults` has the number to report for each of the phase's own. With any, the last parameter is their record."""
     return _Printer(function, faults).function(name)
@@ -25,6 +26,7 @@ class _Printer:
     def __init__(self, function: Function, faults: tuple[int, ...]) -> None:
         self._function, self._faults = function, faults
         self._instructions = list(code.walk([*function.prologue, *function.body, *function.epilogue]))
+        self._operands = {operand for x in self._instructions for operand in _registers_read(x)}
         self._out = Scopes(*_TAKEN)
         self._calls = Calls(self._out)
 
@@ -35,9 +37,9 @@ class _Printer:
         parameters = [f"GM_ADDR {addresses.get(buffer, '')}".rstrip() for buffer in phase.buffers]
         if self._faults:
             parameters.append("GM_ADDR" + " fault" * any(isinstance(x, code.Fail) for x in self._instructions))
-        with out.block(
-            f"__aicore__ inline void {name}({', '.join(['const AutofusePhaseTiling& tiling', *parameters])})"
-        ):
+        *lines, last = listed(f"__aicore__ inline void {name}", ["const AutofusePhaseTiling& tiling", *parameters])
+        out(*lines)
+        with out.block(last):
             out("const int64_t core = GetBlockIdx() - int64_t(tiling.first_core);")
             out("if (core < 0 || core >= int64_t(tiling.cores)) return;")
             for position, size in enumerate(phase.sizes):
@@ -138,7 +140,16 @@ class _Printer:
 
     def _define(self, register: code.Register, value: str) -> None:
         self._out.call(register, self._out.unique(register.name))
-        self._out(f"const {scalar_type(register.dtype)} {self._out.name(register)} = {value};")
+        hint = "" if register in self._operands else "[[maybe_unused]] "
+        self._out(f"{hint}const {scalar_type(register.dtype)} {self._out.name(register)} = {value};")
+
+
+def _registers_read(instruction: code.Instruction) -> list[code.Register]:
+    """Without the one that a Bind names, whose symbol may never be printed."""
+    if isinstance(instruction, code.Compute):
+        return [x for x in instruction.operands if isinstance(x, code.Register)]
+    operands = (x for name, x in vars(instruction).items() if name != "result")
+    return [] if isinstance(instruction, code.Bind) else [x for x in operands if isinstance(x, code.Register)]
 
 
 def _event(source: Pipe, target: Pipe) -> str:

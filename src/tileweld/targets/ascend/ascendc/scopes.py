@@ -9,7 +9,17 @@ from dataclasses import dataclass, field
 from ....ir.sizes import Size, Symbol, Var, leaves
 from ...c_text import integer
 
+_WIDTH = 120
 _LONGEST_INLINE = 20  # characters in an expression that is not worth a name
+
+
+def listed(head: str, items: list[str]) -> list[str]:
+    """The lines of `head(items)`, which leave room for a brace or a semicolon."""
+    lines = [f"{head}({items[0]}"]
+    for item in items[1:]:
+        fits = len(lines[-1]) + len(item) + len(", ) {") <= _WIDTH
+        lines[-1:] = [f"{lines[-1]}, {item}"] if fits else [f"{lines[-1]},", f"{'':8}{item}"]
+    return [*lines[:-1], f"{lines[-1]})"]
 
 
 @dataclass
