@@ -34,7 +34,7 @@ def explain_chip(program: ChipProgram, run: Run) -> Iterator[str]:
         yield ""
         yield from _step(program, named, times)
     yield ""
-    yield f"In all: {_cycles(report.cycles, report.pipes)}, or {report.cycles / chip.megahertz:,.1f} us at {chip.megahertz} MHz"
+    yield f"In all: {_cycles(report.cycles, report.pipes)}"
 
 
 def _step(program: ChipProgram, named: NamedStep, times: list[Ran]) -> Iterator[str]:

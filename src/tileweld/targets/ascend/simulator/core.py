@@ -15,7 +15,7 @@ from ....ir.ops import Array
 from ....ir.values import Buffer
 from .. import code
 from ..chips import Chip
-from ..code import Constant, Function, Instruction, Register, Tensor, View
+from ..code import Constant, Function, Instruction, Tensor, View
 from ..tiling.costs import Meter
 from ..tiling.solution import PhaseTiling
 from .expressions import Values, evaluator, value, values_of
@@ -162,25 +162,28 @@ class PhaseRun:
 
         return read
 
-    def _define(self, register: Register, result: Any) -> None:
-        self.core.registers[register.name] = np.asarray(result).astype(register.dtype.numpy, copy=False)
-
     def _on_registers(self, x: code.Compute | code.Evaluate | code.Bind | code.Fail) -> Action:
-        values = self.values
-        scalars = x.operands if isinstance(x, code.Compute) else (x.value,) if isinstance(x, code.Bind) else ()
-        operands, cost = list(map(self._scalar, scalars)), self._cost(x)
+        values, cost = self.values, self._cost(x)
+        if isinstance(x, code.Fail):
+            numbers = evaluator(x.index, x.extent)
+
+            def fail() -> None:
+                raise IndexFault(x.fault, *numbers(values))
+
+            return fail
+        if isinstance(x, code.Bind):
+            key, register = x.symbol.key, self._scalar(x.value)
+            return lambda: values.update({key: int(register())})
+        name, dtype = x.result.name, x.result.dtype.numpy
+        operands = list(map(self._scalar, x.operands)) if isinstance(x, code.Compute) else []
 
         def run() -> None:
+            if isinstance(x, code.Compute):
+                result = x.op.reference(*[operand() for operand in operands])
+            else:
+                result = value(x.value, values)
+            self.core.registers[name] = np.asarray(result).astype(dtype, copy=False)
             self.core.calls[cost] += 1
-            match x:
-                case code.Compute():
-                    self._define(x.result, x.op.reference(*[operand() for operand in operands]))
-                case code.Evaluate():
-                    self._define(x.result, value(x.value, values))
-                case code.Bind():
-                    values[x.symbol.key] = int(operands[0]())
-                case code.Fail():
-                    raise IndexFault(x.fault, value(x.index, values), value(x.extent, values))
 
         return run
 
@@ -197,13 +200,13 @@ class PhaseRun:
             for name, operand in vars(x).items()
             if isinstance(operand, View | code.Scalar) and name not in ("result", "workspace")
         ]
-        meaning = MEANINGS.get(type(x))
+        meaning, fixed_cost = MEANINGS.get(type(x)), self._cost(x) if x.pipe is code.Pipe.S else None
         bound: dict[tuple[int, ...], Any] = {}
 
         def run() -> None:
             key = key_of(values)
             if key not in bound:
-                bound[key] = self._bind(x, views), self._cost(x)
+                bound[key] = self._bind(x, views), fixed_cost or self._cost(x)
             regions, cost = bound[key]
             self.core.calls[cost] += 1
             if not regions:
@@ -218,7 +221,8 @@ class PhaseRun:
             if meaning:
                 result = meaning(x, *[scalar() if scalar else regions[name].read() for name, scalar in operands])
             elif isinstance(x, code.Read):
-                return self._define(x.result, regions["source"].read()[0])
+                self.core.registers[x.result.name] = regions["source"].read()[0]
+                return
             elif isinstance(x, code.Gather):
                 result = _gather(regions.get("table"), regions["indices"].read())
             else:

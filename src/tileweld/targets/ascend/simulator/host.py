@@ -204,8 +204,8 @@ class _Host:
             for stack, piece in zip(stacks, results[node.carried :], strict=True):
                 if stack and piece.shape != stack[0].shape:
                     raise TileweldError(
-                        f"{node.origin or 'a Loop'} stacks results of the shapes {[*stack[0].shape]} and "
-                        f"{[*piece.shape]}; every iteration has to give the same shape"
+                        f"{node.origin or 'a Loop'}: its iterations give slices of the shapes {[*stack[0].shape]} "
+                        f"and {[*piece.shape]}, which cannot be stacked. Check the model's inputs."
                     )
                 stack.append(piece)
         # What the carried tensors bind keeps its size, even if the body never ran.

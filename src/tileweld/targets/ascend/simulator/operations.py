@@ -115,7 +115,7 @@ def _takes_types(x: Instruction) -> bool:
         case code.Gather():
             return x.indices.dtype is DType.I32 and x.result.dtype is x.table.dtype in code.WORDS
         case code.Read():
-            return x.source.dtype is not DType.BOOL
+            return x.result.dtype is x.source.dtype is not DType.BOOL
         case code.Write():
             return x.result.dtype is not DType.BOOL
         case code.Compute():

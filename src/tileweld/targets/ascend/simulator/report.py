@@ -44,7 +44,7 @@ class Report:
     def notes(self) -> tuple[str, ...]:
         """What has to be said beside these figures."""
         count = len(self.library)
-        uncounted = f"They leave out {count} call{'s' * (count != 1)} of Huawei's library." if count else None
+        uncounted = f"The cycles leave out {count} call{'s' * (count != 1)} of Huawei's library." if count else None
         return tuple(note for note in (NO_DEVICE, uncounted, self.chip.caveat and f"{self.chip.caveat}.") if note)
 
     def __str__(self) -> str:
