@@ -22,10 +22,10 @@ class Bounds:
         for loop, units in zip(phase.loops, tiling.units, strict=True):
             size, extent = units * loop.align, loop.extent
             most = math.ceil(min(size, extent if isinstance(extent, int) else size) / loop.grain)
-            even = loop.divides or (isinstance(extent, int) and (extent <= size or extent % size == 0))
+            even = most == 1 or loop.divides or (isinstance(extent, int) and (extent <= size or extent % size == 0))
             self._tiles |= {loop.units: units, loop.grains: most if even else Symbol(loop.grains.name, 1, most)}
         views: dict[str, list[code.View]] = defaultdict(list)
-        for instruction in code.walk(function.body):
+        for instruction in code.walk((*function.prologue, *function.body, *function.epilogue)):
             for view in operands(instruction):
                 if isinstance(view.base, code.Tensor):
                     views[view.base.name].append(view)
@@ -42,9 +42,16 @@ class Bounds:
     def elements(self, tensor: code.Tensor) -> int:
         return max(math.prod(map(self.static, tensor.shape)), code.per_block(tensor.dtype))
 
+    def bytes(self, view: code.View) -> int:
+        """Of the view's whole tensor. Global memory takes none."""
+        base = view.base
+        return self.elements(base) // code.per_block(base.dtype) * code.BLOCK if isinstance(base, code.Tensor) else 0
+
     def placed(self, view: code.View) -> code.View:
         strides = map(self.static if isinstance(view.base, code.Tensor) else self.tiled, view.strides)
-        return replace(view, offset=self.tiled(view.offset), shape=tuple(map(self.tiled, view.shape)), strides=tuple(strides))
+        return replace(
+            view, offset=self.tiled(view.offset), shape=tuple(map(self.tiled, view.shape)), strides=tuple(strides)
+        )
 
     def _conditions(self, views: list[code.View]) -> list[Size]:
         """Rows may lie further apart than the sizes ask, unless some access relies on their distance."""

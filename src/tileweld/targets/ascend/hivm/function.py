@@ -9,7 +9,7 @@ from collections import Counter
 
 from ....ir import ops
 from ....ir.dtypes import DType
-from ....ir.sizes import Size, Symbol, ceil_div, minimum, product
+from ....ir.sizes import Size, Symbol, minimum, product
 from .. import code
 from ..tiling.solution import PhaseTiling
 from .bounds import Bounds, operands
@@ -39,10 +39,10 @@ def _tensors(body: code.Body) -> list[code.Tensor]:
 
 class _Printer:
     def __init__(self, function: code.Function, bounds: Bounds) -> None:
-        self.phase, self.code, self.bounds, self.out = function.phase, function.body, bounds, Writer()
+        self.phase, self.code, self.bounds, self.out = function.phase, function, bounds, Writer()
         self.operands = Operands(self.out, bounds)
         self.vector = VectorPrinter(self.operands)
-        self.unplaced = Counter(_tensors(function.body))
+        self.unplaced = Counter(_tensors((*function.prologue, *function.body, *function.epilogue)))
 
     def function(self, name: str) -> str:
         out, phase = self.out, self.phase
@@ -70,17 +70,24 @@ class _Printer:
             self._bind(symbol, out.define(f"hivm.hir.{query} -> i64", "block"))
         tiles = tiled(product(loop.count for loop in self.phase.loops))
         each = Symbol("tiles_per_core")
-        out.bind(each, out.index(ceil_div(tiles, cores)))
-        with out.loop(tile, core * each, minimum((core + 1) * each, tiles)):
-            out.bind(code.TURN, out.index(tile - core * each))
-            rest: Size = tile
-            for loop in reversed(self.phase.loops):
-                count = tiled(loop.count)
-                out.bind(loop.number, out.index(rest % count if loop.position else rest))
-                if isinstance(grains := tiled(loop.grains), Symbol):
-                    out.bind(grains, out.at_most(tiled((loop.extent - loop.start) // loop.grain), grains.high))
-                rest //= count
-            self._body(self.code)
+        out.bind(each, out.pure(f"arith.divsi {out.index(tiles + cores - 1)}, {out.index(cores)} : index"))
+        first = core * each
+        with out.region(f"scf.if {out.holds([tiles - 1 - first])}"):
+            self._body(self.code.prologue)
+            with out.loop(tile, first, minimum(first + each, tiles)):
+                self._locate(tile)
+                self._body(self.code.body)
+            self._body(self.code.epilogue)
+
+    def _locate(self, tile: Size) -> None:
+        """Gives each loop the tile's number and its valid extent."""
+        out, tiled = self.out, self.bounds.tiled
+        for loop in reversed(self.phase.loops):
+            count = tiled(loop.count)
+            out.bind(loop.number, out.index(tile % count if loop.position else tile))
+            if isinstance(grains := tiled(loop.grains), Symbol):
+                out.bind(grains, out.at_most(tiled((loop.extent - loop.start) // loop.grain), grains.high))
+            tile //= count
 
     def _bind(self, symbol: Symbol, value: str) -> None:
         self.out.bind(symbol, self.out.pure(f"arith.index_cast {value} : i64 to index", symbol.name))

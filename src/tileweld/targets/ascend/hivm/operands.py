@@ -44,7 +44,11 @@ class Operands:
         return f"{base.name}[{self.out.index(self.bounds.placed(view).offset)}] : {base.type}"
 
     def scalar(self, scalar: code.Scalar) -> Value:
-        name = self.out.constant(scalar.value, scalar.dtype) if isinstance(scalar, code.Constant) else self.registers[scalar]
+        name = (
+            self.out.constant(scalar.value, scalar.dtype)
+            if isinstance(scalar, code.Constant)
+            else self.registers[scalar]
+        )
         return Value(name, element_type(scalar.dtype))
 
     def memrefs(self, views: Sequence[code.View]) -> list[Value]:
@@ -53,7 +57,9 @@ class Operands:
         for view in views:
             for axis, size in enumerate(view.shape):
                 most[size] = min(most.get(size, math.inf), interval(size)[1], self._room(view, axis))
-        extents = {size: str(size) if isinstance(size, int) else self.out.at_most(size, int(n)) for size, n in most.items()}
+        extents = {
+            size: str(size) if isinstance(size, int) else self.out.at_most(size, int(n)) for size, n in most.items()
+        }
         return [self._memref(view, [extents[size] for size in view.shape]) for view in views]
 
     def _room(self, view: code.View, axis: int) -> float:
@@ -64,8 +70,11 @@ class Operands:
 
     def _memref(self, view: code.View, extents: Sequence[str]) -> Value:
         base, out = self.base(view), self.out
-        # A static stride of 0 is an error, even along a dimension of 1.
-        strides = [out.index(0) if step == 0 else out.mixed(step) for step in view.strides]
+        steps = list(view.strides)
+        if isinstance(view.base, code.Tensor):  # Huawei's compiler judges alignment by the strides of 1s too
+            for axis in (axis for axis, size in enumerate(view.shape[:-1]) if size == 1):
+                steps[axis] = steps[axis - 1] if axis and steps[axis - 1] != 1 else self.bounds.elements(view.base)
+        strides = [out.index(0) if step == 0 else out.mixed(step) for step in steps]  # a literal 0 is an error
         offset = out.mixed(view.offset)
         layout = f"strided<[{', '.join(map(_static, strides))}], offset: {_static(offset)}>"
         kind = f"memref<{'x'.join(map(_static, extents))}x{element_type(view.dtype)}, {layout}>"

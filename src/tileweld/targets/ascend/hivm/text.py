@@ -47,6 +47,10 @@ class Writer:
 
     @contextmanager
     def loop(self, counter: Var, start: Size, stop: Size) -> Iterator[None]:
+        if stop - start == 1:
+            self.bind(counter, self.index(start))
+            yield
+            return
         name = f"%{counter}_{next(self._numbers)}"
         with self.region(f"scf.for {name} = {self.index(start)} to {self.index(stop)} step {self.index(1)}"):
             self.bind(counter, name)

@@ -10,11 +10,12 @@ from ....errors import CompilerBug
 from ....ir import ops
 from ....ir.dtypes import DType
 from ....ir.graph import strides_of
-from ....ir.sizes import Size, Symbol, total
+from ....ir.sizes import Size, Symbol, ceil_div, minimum, proves, total
 from .. import code
 from ..code import View
 from .operands import Operands, Value
 
+_GATHERED = 1024  # at a time: their positions and the workspace fill the 8 KiB that a Gather has free
 _NAMES = {ops.LOG: "ln"}
 _REDUCTIONS = {ops.SUM: "sum", ops.MAXIMUM: "max", ops.MINIMUM: "min"}
 
@@ -73,6 +74,10 @@ class VectorPrinter:
         memrefs = iter(self.operands.memrefs(views))
         given = [next(memrefs) if isinstance(x, View) else self.operands.scalar(x) for x in inputs]
         self.out(f"hivm.hir.{op} ins({_listed(given)}) outs({_listed(list(memrefs))}) {attributes}".rstrip())
+        for x, value in zip(inputs, given, strict=True):
+            # Huawei's compiler would put a small result in a dead operand's buffer, and keep all of that alive.
+            if isinstance(x, View) and 0 < self.operands.bounds.bytes(result) < self.operands.bounds.bytes(x):
+                self.out(f"annotation.mark {value.name} {{kept}} : {value.type}")
 
     def _padding(self, result: View) -> str:
         zero = self.operands.scalar(code.Constant(result.dtype, 0))
@@ -116,13 +121,21 @@ class VectorPrinter:
             self._emit(f"vreduce <{_REDUCTIONS[x.reduction]}>", [source], result, along="reduce_dims")
 
     def _gather(self, x: code.Gather) -> None:
-        """HIVM counts indices in elements. Shifting them there and back takes no room."""
+        """HIVM counts indices in elements, and needs a workspace as long as they are. So a row goes in pieces."""
+        out, bounds = self.out, self.operands.bounds
         shift = code.Constant(DType.I32, x.table.dtype.bytes.bit_length() - 1)
-        self._emit("vshr", [x.indices, shift], x.indices)
-        with self._for_each(len(x.result.shape) - 1, x.result, x.indices) as (row, chosen):
-            table, indices, result = self.operands.memrefs([self.operands.bounds.placed(x.table), chosen, row])
-            self.out(f"hivm.hir.vgather ins({_listed([table])}) indices({_listed([indices])}) outs({_listed([result])})")
-        self._emit("vshl", [x.indices, shift], x.indices)
+        length, number = bounds.tiled(x.result.shape[-1]), Symbol("piece")
+        most = min(_GATHERED, bounds.bytes(x.indices) // DType.I32.bytes)
+        count = 1 if most < _GATHERED or proves(most - length) else ceil_div(length, most)
+        with self._for_each(len(x.result.shape) - 1, x.indices, x.result) as rows, out.loop(number, 0, count):
+            shape = (length if count == 1 else minimum(length - number * most, most),)
+            in_bytes, result = (replace(row, offset=row.offset + number * most, shape=shape) for row in rows)
+            self.operands.allocate(tensor := code.Tensor("positions", DType.I32, (most,)))
+            self._emit("vshr", [in_bytes, shift], positions := View(tensor, 0, shape, (1,)))
+            table, indices, chosen = (
+                _listed([y]) for y in self.operands.memrefs([bounds.placed(x.table), positions, result])
+            )
+            out(f"hivm.hir.vgather ins({table}) indices({indices}) outs({chosen})")
 
 
 def _is_corner(view: View) -> bool:
