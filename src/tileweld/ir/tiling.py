@@ -92,3 +92,4 @@ class ScheduledKernel:
     writes: tuple[Buffer, ...]
     schedules: tuple[Schedule, ...]
     borders: tuple[tuple[int, str], ...]
+    sizes: tuple[Symbol, ...] = ()  # that its host code takes first, used or not, where an interface fixes them

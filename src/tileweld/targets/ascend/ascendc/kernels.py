@@ -38,9 +38,11 @@ class Entry:
         )
 
 
-def print_kernel(name: str, kernel: ScheduledKernel, function_of: Callable[[TiledPhase], Function]) -> str:
-    """The text depends on the name and the kernel's structure alone. It includes the tiling struct and SUPPORT_HEADERS."""
-    entry, out = Entry.of(kernel), Writer()
+def print_kernel(
+    name: str, kernel: ScheduledKernel, function_of: Callable[[TiledPhase], Function], entry: Entry | None = None
+) -> str:
+    """The text depends on the name and the kernel's structure alone."""
+    entry, out = entry or Entry.of(kernel), Writer()
     names = {buffer: f"input{n}" for n, buffer in enumerate(entry.inputs)}
     names |= {buffer: f"output{n}" for n, buffer in enumerate(entry.outputs)}
     record = ["fault"] * bool(entry.faults)

@@ -23,7 +23,7 @@ _MOST_REMEMBERED = 4096  # solutions
 
 def arguments(kernel: ScheduledKernel) -> tuple[Symbol, ...]:
     """The sizes that the kernel's tiling depends on, in the order in which its host function takes them."""
-    found: dict[Symbol, None] = {}
+    found = dict.fromkeys(kernel.sizes)
     for schedule in kernel.schedules:
         used = [size for launch in schedule.launches for size in launch.sizes]
         used += (s for size in (schedule.score, *(x.size for x in schedule.workspace)) for s in symbols(size))
