@@ -2,10 +2,14 @@
 
 import itertools
 import math
+from functools import cache
 
 import pytest
 from handmade_phases import FUNCTIONS, SIZES, phase, tiler
+from tiling_cases import FUSION, onnx_model, program, sizes
 
+import tileweld
+from tileweld.api import simulate
 from tileweld.ir import ops
 from tileweld.ir.dtypes import DType
 from tileweld.ir.sizes import evaluate
@@ -88,16 +92,41 @@ def test_every_vector_op_has_a_cost():
 
 
 @pytest.mark.parametrize("units", [(1, 1, 1), (2, 3, 2), (5, 2, 3), (3, 7, 1)])
-def test_the_model_is_the_sum_over_the_first_cores_tiles_with_their_tails(units):
+def test_the_model_sums_each_costed_cores_tiles_with_their_tails(units):
     tiled, sizes = phase({}, {}, {"align": 8}), (5, 7, 21)
     loops, problem = tiled.phase.loops, Problem(tiler().model(tiled), sizes, 10**6)
     steps = [n * loop.align for n, loop in zip(units, loops, strict=True)]
     valid = [[min(step, size - at) for at in range(0, size, step)] for size, step in zip(sizes, steps, strict=True)]
     tiles = list(itertools.product(*valid))
     known = dict(zip(SIZES, sizes, strict=True)) | {loop.units: n for loop, n in zip(loops, units, strict=True)}
+
+    @cache
+    def cost(tile, cores):
+        now, meter = known | {loop.grains: n for loop, n in zip(loops, tile, strict=True)}, Meter(cores)
+        for instruction in FUNCTIONS[tiled].body:
+            meter.add(instruction, lambda size: evaluate(size, now.__getitem__))
+        return meter
+
     for tiles_per_core in range(1, len(tiles) + 1, len(tiles) // 18 + 1):
-        meter = Meter(math.ceil(len(tiles) / tiles_per_core))
-        for tile, instruction in itertools.product(tiles[:tiles_per_core], FUNCTIONS[tiled].body):
-            now = known | {loop.grains: n for loop, n in zip(loops, tile, strict=True)}
-            meter.add(instruction, lambda size, now=now: evaluate(size, now.__getitem__))
-        assert problem.cycles(units, tiles_per_core) == pytest.approx([meter.cycles, *meter.pipes.values()])
+        cores = [Meter(math.ceil(len(tiles) / tiles_per_core)) for _ in tiles[::tiles_per_core]]
+        for number, tile in enumerate(tiles):
+            cores[number // tiles_per_core].repeat(cost(tile, len(cores)), 1)
+        costed = [cores[0], cores[(len(valid[-1]) - 1) // tiles_per_core], *cores[-2:]]
+        pipes = [max(core.pipes[pipe] for core in costed) for pipe in (MTE2, MTE3, VEC)]
+        assert problem.cycles(units, tiles_per_core) == pytest.approx([max(pipes) + 300, *pipes])
+
+
+def test_a_dear_tail_on_the_last_core_counts():
+    """In tiles of 8 columns, the last of 300 has 4, which loads at 512 bytes a row."""
+    tiled = phase({"single": True}, {"align": 8})
+    problem = Problem(tiler().model(tiled), (1, 300), 10**6)
+    even = Problem(tiler().model(tiled), (1, 304), 10**6)
+    assert problem.cycles((1, 1), 1)[1] - even.cycles((1, 1), 1)[1] == pytest.approx((512 - 32) / (7.9052 + 7.31 / 38))
+
+
+@pytest.mark.parametrize("name", FUSION)
+def test_the_model_predicts_what_the_simulator_counts(name):
+    model = tileweld.compile(onnx_model(name), target="Ascend910B1")
+    report = simulate(model, FUSION[name].feeds(FUSION[name].sizes[0], 0))
+    predicted = [program(name).tiler.solve(kernel, sizes(name)[0]).cycles for kernel in program(name).plan.kernels]
+    assert [kernel.cycles for kernel in report.kernels] == pytest.approx(predicted, abs=2)

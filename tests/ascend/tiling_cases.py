@@ -14,10 +14,14 @@ import ascend_solver
 FUSION = ascend_solver.FUSION
 
 
+def onnx_model(name):
+    text = (Path(__file__).with_name("fusion_suite") / f"{name}.onnxtxt").read_text(encoding="utf-8")
+    return onnx.parser.parse_model(text)
+
+
 @cache
 def program(name):
-    text = (Path(__file__).with_name("fusion_suite") / f"{name}.onnxtxt").read_text(encoding="utf-8")
-    return ascend_solver.compiled(onnx.parser.parse_model(text), Chip.named("Ascend910B1"))
+    return ascend_solver.compiled(onnx_model(name), Chip.named("Ascend910B1"))
 
 
 def sizes(name, *more):

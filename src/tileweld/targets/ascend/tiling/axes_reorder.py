@@ -46,13 +46,8 @@ def _grown(problem: Problem, order: tuple[int, ...]) -> Units:
     for loop in order:
         if loop == min(problem.model.transposed, key=order.index, default=None):
             units = _grown_together(problem, units)
-        units = _grown_along(problem, units, loop)
+        units = _stepped_down(problem, units, loop, problem.grown(units, loop))
     return units
-
-
-def _grown_along(problem: Problem, units: Units, loop: int) -> Units:
-    size = largest(units[loop], problem.most[loop], lambda size: problem.fits(replaced(units, loop, size)))
-    return _stepped_down(problem, units, loop, size)
 
 
 def _grown_together(problem: Problem, units: Units) -> Units:

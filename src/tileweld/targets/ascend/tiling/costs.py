@@ -6,7 +6,7 @@ tilings and do not predict times. Given numbers, this meters the simulator; give
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from ....ir import ops
@@ -95,19 +95,23 @@ class Meter:
         small = below(self.largest_load, _LARGE_LOAD)
         loading = choose(small, 15.89 * self.cores + 882.09, 32.72 * self.cores + 1575.03)
         starts = {MTE2: loading, MTE3: 497.36, VEC: 37.37}
-        return {pipe: work + least(work, 1) * starts[pipe] for pipe, work in self.work.items()}
+        return {pipe: work + (work != 0) * starts[pipe] for pipe, work in self.work.items()}
 
     @property
     def cycles(self) -> Number:
-        loading, storing, computing = self.pipes.values()
-        return most(most(loading, storing), computing) + _LAUNCH_CYCLES
+        return overlapped(self.pipes)
+
+
+def overlapped(pipes: Mapping[str, Number]) -> Number:
+    """The cycles of a launch whose pipes take these."""
+    return most(most(pipes[MTE2], pipes[MTE3]), pipes[VEC]) + _LAUNCH_CYCLES
 
 
 def _load(rows: Number, row_bytes: Number, gap: Number, cores: Number) -> Number:
     small = below(rows * row_bytes, _LARGE_LOAD)
-    rate = choose(small, 7.9052 + 7.31 / cores, 9.9074 + 15.896 / cores)
-    narrow = small * below(row_bytes, code.BLOCK)
-    return rows * choose(narrow, 512, row_bytes) / rate + 27.01 + (1 - narrow) * (0.07 * rows * modulo(gap, 256))
+    rate = choose(small, 7.9052, 9.9074) + choose(small, 7.31, 15.896) / cores
+    narrow = below(row_bytes, code.BLOCK) * small
+    return rows * (choose(narrow, 512, row_bytes) / rate + choose(narrow, 0, 0.07 * modulo(gap, 256))) + 27.01
 
 
 def _store(rows: Number, length: Number, width: int, gap: Number, cores: Number) -> Number:

@@ -10,6 +10,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -28,6 +29,11 @@ class Formula:
     operands: tuple[Number, ...] = ()
     weights: tuple[float, ...] = ()  # of a sum's operands
     name: str = ""
+
+    @cached_property
+    def length(self) -> int:
+        """Operations and numbers in its text."""
+        return 1 + sum(map(_length, self.operands))
 
     def __add__(self, other: Number) -> Number:
         return total((self, other))
@@ -144,7 +150,16 @@ def below(a: Number, b: Number) -> Number:
 
 
 def choose(condition: Number, then: Number, otherwise: Number) -> Number:
-    return then if then is otherwise else condition * then + (1 - condition) * otherwise
+    if not isinstance(condition, Formula):
+        return then if condition else otherwise
+    # AscIR cannot name a part of an expression, so this takes the form that repeats least.
+    unless = 1 - condition
+    forms = otherwise + condition * (then - otherwise), then + unless * (otherwise - then)
+    return min(*forms, condition * then + unless * otherwise, key=_length)
+
+
+def _length(x: Number) -> int:
+    return x.length if isinstance(x, Formula) else 1
 
 
 class Scope:

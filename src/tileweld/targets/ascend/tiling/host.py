@@ -125,7 +125,7 @@ def _model(out: Writer, name: str, model: Model, settings: Settings) -> None:
         _assign(out, {"return": model.formulas.ub_bytes}, "s", "units")
     out("")
     with out.block(f"double Cycles{name}(const double *s, const int64_t *units, double tiles_per_core)"):
-        _assign(out, {"return": model.formulas.meter.cycles}, "s", "units", "tiles_per_core")
+        _assign(out, {"return": model.formulas.cycles}, "s", "units", "tiles_per_core")
     out("")
     trade_off = model.trade_off(settings)
     with out.block(f"const Model k{name} =", ";"):

@@ -13,8 +13,8 @@ from ....ir.tile import Phase, Sweep
 from ....ir.tiling import TiledPhase
 from ....ir.values import Buffer, Role
 from .. import code
-from .costs import Meter
-from .first_core import first_core
+from .cores import busiest
+from .costs import overlapped
 from .formulas import Number, Scope, ceil_div, evaluator, product, variable
 from .settings import Settings
 
@@ -27,7 +27,8 @@ class Formulas:
     tiles: Number
     cores: Number
     ub_bytes: Number
-    meter: Meter
+    pipes: Mapping[str, Number]
+    cycles: Number
 
 
 def formulas(function: code.Function, known: Mapping[Var, Number], tiles_per_core: Number) -> Formulas:
@@ -35,9 +36,9 @@ def formulas(function: code.Function, known: Mapping[Var, Number], tiles_per_cor
     scope = Scope(known)
     counts = [ceil_div(scope(loop.extent), scope(loop.size)) for loop in function.phase.loops]
     tiles = product(counts)
-    cores = ceil_div(tiles, tiles_per_core) if counts else 1
-    meter = first_core(function, scope, counts, tiles_per_core if counts else 1, cores)
-    return Formulas(tiles, cores, scope(function.ub_bytes), meter)
+    tiles_per_core = tiles_per_core if counts else 1
+    pipes = busiest(function, scope, counts, tiles_per_core)
+    return Formulas(tiles, ceil_div(tiles, tiles_per_core), scope(function.ub_bytes), pipes, overlapped(pipes))
 
 
 class Model:
@@ -57,7 +58,7 @@ class Model:
     @cached_property
     def cycles(self) -> Callable[[Mapping[str, Any]], list[Any]]:
         """Those of the phase, then of each pipe."""
-        return evaluator([self.formulas.meter.cycles, *self.formulas.meter.pipes.values()])
+        return evaluator([self.formulas.cycles, *self.formulas.pipes.values()])
 
     @cached_property
     def orders(self) -> tuple[tuple[int, ...], ...]:

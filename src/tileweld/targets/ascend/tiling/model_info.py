@@ -63,7 +63,7 @@ class _Description:
             elif not loop.single:
                 normal.append(_wrapped(variable(f"{name}_size") - ceil_div(extent, loop.align) * loop.align))
         normal += [_wrapped(self.per_core - self.formulas.tiles)] * bool(self.outer)
-        pipes = self.formulas.meter.pipes
+        pipes = self.formulas.pipes
         return {
             "tiling_case_id": case.key,
             "arg_list": [*map(self.axis, ordered), *self.core_axes()],

@@ -80,6 +80,22 @@ class Problem:
     def fits(self, units: Units) -> bool:
         return self.ub_bytes(units) <= self.capacity
 
+    def grown(self, units: Units, loop: int) -> int:
+        """The largest size along the loop that fits. A tile that does not fit keeps its size."""
+        return largest(units[loop], self.most[loop], lambda size: self.fits(replaced(units, loop, size)))
+
+    def all_grown(self, starts: Sequence[Units], loop: int) -> list[int]:
+        """`grown` for many tiles at once."""
+        columns = np.array(starts, float).T
+        low, high = columns[loop].copy(), np.full(len(starts), float(self.most[loop]))
+        columns[loop] = high
+        while True:
+            fits = self.model.ub_bytes(self.variables(columns))[0] <= self.capacity
+            low, high = np.where(fits, columns[loop], low), np.where(fits, high, columns[loop])
+            if (high - low <= 1).all():
+                return [*map(int, low)]
+            columns[loop] = np.where(high - low > 1, (low + high) // 2, high)
+
     def costs(self, points: NDArray[np.float64], limits: NDArray[np.float64]) -> NDArray[np.float64]:
         """Whole cycles for each row of units, on at most each number of cores; infinite where a tile does not fit."""
         table = np.full((len(points), len(limits)), np.inf)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from .problem import Choice, Problem, Units, divide_up, replaced
 
 # benchmarks/ascend_solver.py chose these.
-_MOST_GRID_POINTS, _BEAM, _MOST_ROUNDS, _LINEAR_STEPS = 1024, 4, 32, 3
+_MOST_GRID_POINTS, _BEAM, _MOST_ROUNDS, _LINEAR_STEPS = 2048, 6, 32, 3
 _SIXTEENTHS = (8, 11, 13, 15, 17, 20, 24, 32)
 _TRADES = ((32, 8), (24, 10), (20, 12))  # one axis grows while another shrinks, in sixteenths
 _EVERY_COUNT_UP_TO = 128  # cores
@@ -39,7 +39,8 @@ class Search:
         self._expanded: set[Units] = set()
         self._points: list[Units] = []  # those that fit
         self._costs: NDArray[np.float64] = np.empty((0, len(self.limits)))
-        self._visit([start.units, *self._grid()])
+        ladders = self._ladders()
+        self._visit([start.units, *itertools.product(*ladders), *self._full(ladders)])
 
     @property
     def cheapest(self) -> list[float]:
@@ -87,17 +88,31 @@ class Search:
         whole = self.problem.whole[loop]
         return self.problem.legal(loop, divide_up(whole, divide_up(whole, max(units, 1))))
 
-    def _grid(self) -> Iterator[Units]:
-        most, ratio = self.problem.most, 2
+    def _ladders(self) -> list[list[int]]:
+        """The grid's sizes along each loop, as many as its number of points allows."""
+        problem, growth = self.problem, 1
+        tops = [problem.grown(problem.smallest, loop) for loop in range(len(problem.loops))]
         while True:
-            ladders = []
-            for top in most:
-                ladders.append([1])
-                while ladders[-1][-1] < top:
-                    ladders[-1].append(min(ladders[-1][-1] * ratio, top))
-            if math.prod(map(len, ladders)) <= _MOST_GRID_POINTS or ratio >= max(most):
-                return itertools.product(*([self._even(n, x) for x in ladder] for n, ladder in enumerate(ladders)))
-            ratio *= 2
+            ladders = [self._ladder(loop, top, growth) for loop, top in enumerate(tops)]
+            if math.prod(map(len, ladders)) <= _MOST_GRID_POINTS or growth > 8 * max(tops):
+                return ladders
+            growth *= 2
+
+    def _ladder(self, loop: int, top: int, growth: int) -> list[int]:
+        """Each size is `growth` eighths more than the one before. The last few leave a short tail, or none."""
+        sizes, size = [top - step for step in range(_LINEAR_STEPS if growth <= 8 else 1)], 1
+        while size < top:
+            sizes.append(self._even(loop, size))
+            size += divide_up(size * growth, 8)
+        return [*dict.fromkeys(self.problem.legal(loop, size) for size in sizes)]
+
+    def _full(self, ladders: list[list[int]]) -> Iterator[Units]:
+        """Where the grid's lines meet the buffer's capacity, which the cheapest tiles often do."""
+        for loop in range(len(ladders)):
+            starts = [*itertools.product(*ladders[:loop], [1], *ladders[loop + 1 :])]
+            for units, size in zip(starts, self.problem.all_grown(starts, loop), strict=True):
+                yield replaced(units, loop, self.problem.legal(loop, size))
+                yield replaced(units, loop, self._even(loop, size))
 
     def _neighbours(self, units: Units, cores: int) -> Iterator[Units]:
         problem = self.problem

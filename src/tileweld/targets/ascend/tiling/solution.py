@@ -21,7 +21,7 @@ class PhaseTiling:
     tiles_per_core: int
     cores: int
     ub_bytes: int
-    pipes: Mapping[str, float]  # cycles on the first core, with each pipe's start
+    pipes: Mapping[str, float]  # each one's cycles on the core where it is busiest, with its start
     cycles: int
     wave: int  # phases of one wave run at the same time; waves run in order
     first_core: int

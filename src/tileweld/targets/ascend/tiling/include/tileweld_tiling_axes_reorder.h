@@ -51,8 +51,7 @@ private:
         for (int rank = 0; rank < loops_; rank++) {
             int loop = order_[rank];
             if (p_.model.loop[loop].transposed && !squared) units = GrownTogether(units), squared = true;
-            auto fits = [&](int64_t size) { return p_.Fits(units.With(loop, size)); };
-            units = SteppedDown(units, loop, Largest(units[loop], p_.most[loop], fits));
+            units = SteppedDown(units, loop, p_.Grown(units, loop));
         }
         return units;
     }

@@ -153,6 +153,11 @@ struct Problem {
     int64_t UbBytes(const Units &units) const { return static_cast<int64_t>(model.ub_bytes(sizes, units.of)); }
     bool Fits(const Units &units) const { return model.ub_bytes(sizes, units.of) <= static_cast<double>(capacity); }
 
+    // The largest size along the loop that fits. A tile that does not fit keeps its size.
+    int64_t Grown(const Units &units, int loop) const {
+        return Largest(units[loop], most[loop], [&](int64_t size) { return Fits(units.With(loop, size)); });
+    }
+
     // Unless told otherwise, each core takes as few tiles as the limit on cores allows.
     Choice Choose(int chosen_case, const Units &units, int64_t limit, int64_t tiles_per_core = 0) const {
         int64_t tiles = Tiles(units);

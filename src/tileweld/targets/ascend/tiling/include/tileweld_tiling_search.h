@@ -5,7 +5,7 @@
 namespace tileweld {
 namespace {
 
-constexpr int kMostGridPoints = 1024, kBeam = 4, kMostRounds = 32, kLinearSteps = 3, kEveryCountUpTo = 128;
+constexpr int kMostGridPoints = 2048, kBeam = 6, kMostRounds = 32, kLinearSteps = 3, kEveryCountUpTo = 128;
 constexpr int kSixteenths[] = {8, 11, 13, 15, 17, 20, 24, 32};
 constexpr int kTrades[][2] = {{32, 8}, {24, 10}, {20, 12}};
 
@@ -22,10 +22,8 @@ public:
             if (limit >= cores) break;
         }
         Visit(start.units);
-        int64_t ratio = 2, longest = 1;
-        for (int loop = 0; loop < loops_; loop++) longest = Most(longest, p_.most[loop]);
-        while (GridPoints(ratio) > kMostGridPoints && ratio < longest) ratio *= 2;
-        VisitGrid(p_.smallest, 0, ratio);
+        FillLadders();
+        for (int free = -1; free < loops_; free++) VisitGrid(p_.smallest, 0, free);
     }
 
     // `cycles_per_part` is what each partial result of a reduction costs a later phase.
@@ -73,6 +71,7 @@ private:
 
     const Problem p_;
     const int loops_;
+    List<int64_t> ladders_[TILEWELD_MOST_LOOPS];
     List<Point> points_;  // those that fit
     List<double> costs_;  // a row for each of them, a column for each limit
 
@@ -113,25 +112,44 @@ private:
         return p_.Legal(loop, DivideUp(p_.whole[loop], DivideUp(p_.whole[loop], Most(units, 1))));
     }
 
-    int64_t NextRung(int loop, int64_t size, int64_t ratio) const {
-        return size > p_.most[loop] / ratio ? p_.most[loop] : size * ratio;
-    }
-
-    double GridPoints(int64_t ratio) const {
-        double points = 1;
-        for (int loop = 0; loop < loops_; loop++) {
-            int rungs = 1;
-            for (int64_t size = 1; size < p_.most[loop]; size = NextRung(loop, size, ratio)) rungs++;
-            points *= rungs;
+    // The grid's sizes along each loop, as many as its number of points allows.
+    void FillLadders() {
+        Units tops = p_.smallest;
+        int64_t longest = 0;
+        for (int loop = 0; loop < loops_; loop++) longest = Most(longest, tops.of[loop] = p_.Grown(p_.smallest, loop));
+        for (int64_t growth = 1;; growth *= 2) {
+            double points = 1;
+            for (int loop = 0; loop < loops_; loop++) {
+                FillLadder(loop, tops[loop], growth);
+                points *= static_cast<double>(ladders_[loop].size());
+            }
+            if (points <= kMostGridPoints || growth > 8 * longest) return;
         }
-        return points;
     }
 
-    void VisitGrid(const Units &units, int loop, int64_t ratio) {
-        if (loop >= loops_ || loop >= TILEWELD_MOST_LOOPS) return Visit(units);
-        for (int64_t size = 1;; size = NextRung(loop, size, ratio)) {
-            VisitGrid(units.With(loop, Even(loop, size)), loop + 1, ratio);
-            if (size >= p_.most[loop]) break;
+    // Each size is `growth` eighths more than the one before. The last few leave a short tail, or none.
+    void FillLadder(int loop, int64_t top, int64_t growth) {
+        auto add = [&](int64_t size) {
+            for (int64_t other : ladders_[loop])
+                if (other == size) return;
+            ladders_[loop].Add(size);
+        };
+        ladders_[loop].Clear();
+        for (int step = 0; step < (growth <= 8 ? kLinearSteps : 1); step++) add(p_.Legal(loop, top - step));
+        for (int64_t size = 1; size < top; size += DivideUp(size * growth, 8)) add(Even(loop, size));
+    }
+
+    // The loop `free`, if there is one, is not taken from its ladder, but grows until the buffer is full.
+    void VisitGrid(const Units &units, int loop, int free) {
+        if (loop < loops_ && loop < TILEWELD_MOST_LOOPS) {
+            if (loop == free) return VisitGrid(units, loop + 1, free);
+            for (int64_t size : ladders_[loop]) VisitGrid(units.With(loop, size), loop + 1, free);
+        } else if (free < 0) {
+            Visit(units);
+        } else {
+            int64_t size = p_.Grown(units, free);
+            Visit(units.With(free, p_.Legal(free, size)));
+            Visit(units.With(free, Even(free, size)));
         }
     }
 

@@ -1,44 +1,82 @@
-"""The cycles of a phase's first core, as formulas. That core has the most tiles, and the fewest tails among them."""
+"""The cycles of a phase's busiest core, as formulas.
+
+Cores differ in their tails, and a tail may cost less than a whole tile or, with narrow rows, many times more. So four
+cores are costed: the first, which has the fewest tails; the first to reach the end of the last loop; and the last two.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 
 from ....ir.sizes import Size, Var, leaves
 from .. import code
-from .costs import Meter
-from .formulas import Number, Scope, below, floor_div, least, most, product
+from .costs import PIPES, Meter
+from .formulas import Number, Scope, below, ceil_div, floor_div, least, modulo, most, product
 
 _MOST_TAILS = 3  # loops whose last tile is costed apart; each doubles the formulas
 
 
-def first_core(function: code.Function, scope: Scope, counts: Sequence[Number], tiles: Number, cores: Number) -> Meter:
-    """The core runs `tiles` tiles. `scope` knows the phase's sizes and units, `counts` its tiles along each loop."""
+def busiest(
+    function: code.Function, scope: Scope, counts: Sequence[Number], tiles_per_core: Number
+) -> dict[str, Number]:
+    """Each pipe's most cycles on any of those cores. `scope` knows the phase's sizes and units."""
     loops, matters = function.phase.loops, _leaves(function.body)
-    # What the data would decide is taken to be 0, an index that is in range.
-    binds = [x for x in code.walk(function.prologue + function.body) if isinstance(x, code.Bind)]
-    scope = scope.with_({bind.symbol: 0 for bind in binds}).with_({code.TURN: 1})
-    meter = _meter(function.prologue + function.epilogue, scope, cores)
+    tiles = product(counts)
+    cores = ceil_div(tiles, tiles_per_core)
+    scope = scope.with_(_guesses(function))
     tailed = [x for x in loops if not x.divides and {x.grains, x.number} & matters][-_MOST_TAILS:]
+    kinds: dict[tuple[bool | None, ...], Meter] = {}
     for kind in itertools.product(*((False, True) if loop in tailed else (None,) for loop in loops)):
         tile: dict[Var, Number] = {}
         for loop, count, last in zip(loops, counts, kind, strict=True):
             size, extent = scope(loop.size // loop.grain), scope(loop.extent // loop.grain)
             tile[loop.number] = count - 1 if last else 0
             tile[loop.grains] = extent - (count - 1) * size if last else least(size, extent)
-        meter.repeat(_meter(function.body, scope.with_(tile), cores), _among_first(tiles, counts, kind))
-    return meter
+        kinds[kind] = _meter(function.body, scope.with_(tile), cores)
+
+    last_start = (cores - 1) * tiles_per_core
+    spans: list[tuple[Number, Number]] = [(0, tiles_per_core), (last_start, tiles)][: 1 + bool(tailed)]
+    if tailed and len(loops) > 1:
+        start = floor_div(counts[-1] - 1, tiles_per_core) * tiles_per_core
+        spans += [(start, least(start + tiles_per_core, tiles)), (most(last_start - tiles_per_core, 0), last_start)]
+    works = []
+    for start, end in spans:
+        meter = Meter(cores)
+        for kind, each in kinds.items():
+            before_end = _among_all(counts, kind) if end is tiles else _among_first(end, counts, kind)
+            meter.repeat(each, before_end - _among_first(start, counts, kind))
+        works.append(meter.work)
+    meter = _meter(function.prologue + function.epilogue, scope, cores)
+    meter.largest_load = most(meter.largest_load, next(iter(kinds.values())).largest_load)  # no tail has a larger
+    for pipe in PIPES:
+        meter.work[pipe] += functools.reduce(most, (work[pipe] for work in works))
+    return meter.pipes
+
+
+def _guesses(function: code.Function) -> dict[Var, Number]:
+    """What the data decide: an index is 0, which is in range, and a loop takes one turn."""
+    instructions = [*code.walk(function.prologue + function.body)]
+    turns = {x.count for x in instructions if isinstance(x, code.Loop)}
+    guesses: dict[Var, Number] = {x.symbol: int(x.symbol in turns) for x in instructions if isinstance(x, code.Bind)}
+    return {**guesses, code.TURN: 1}
+
+
+def _among_all(counts: Sequence[Number], kind: Sequence[bool | None]) -> Number:
+    return product(n if last is None else 1 if last else n - 1 for n, last in zip(counts, kind, strict=True))
 
 
 def _among_first(tiles: Number, counts: Sequence[Number], kind: Sequence[bool | None]) -> Number:
     """How many of the first tiles are last, or not last, along each loop as `kind` says; None takes both."""
-    if all(last is None for last in kind):
+    if tiles == 0 or all(last is None for last in kind):
         return tiles
+    if len(kind) == 1:
+        return floor_div(tiles, counts[0]) if kind[0] else least(tiles, counts[0] - 1)
     slab = product(counts[1:])
     slabs = floor_div(tiles, slab)
-    in_slab = product(n if last is None else 1 if last else n - 1 for n, last in zip(counts[1:], kind[1:], strict=True))
-    rest = _among_first(tiles - slabs * slab, counts[1:], kind[1:])
+    in_slab = _among_all(counts[1:], kind[1:])
+    rest = _among_first(modulo(tiles, slab), counts[1:], kind[1:])
     if kind[0] is None:
         return slabs * in_slab + rest
     earlier, rest_is_earlier = least(slabs, counts[0] - 1), below(slabs, counts[0] - 1)
