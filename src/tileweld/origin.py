@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -82,6 +83,8 @@ class ModelOrigin:
             from .targets.cpu.contract import contract_unit
         if any(isinstance(node, MatMul | Conv) for node in graph.nodes):
             foresee(contract_unit(isa))
+        if graph.tilings:
+            graph = replace(graph, tilings=())  # they were chosen for another machine's buffer
         return compile_graph(graph, isa, fuse=options.fuse, trace=trace)
 
     def __getstate__(self) -> dict[str, Any]:

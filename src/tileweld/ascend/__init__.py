@@ -11,7 +11,7 @@ from ..targets.ascend.formats.transdata import storage_shape, transdata
 from ..targets.ascend.simulator.refusals import SimulationError
 from ..targets.ascend.simulator.report import Report
 from . import ascir, ascir_api, dtypes, ops
-from .autofuser import Autofuser, AutofuserOptions, CodeGen, FusedScheduledResult, Schedule
+from .autofuser import Autofuser, AutofuserOptions, CodeGen, FusedScheduledResult, Schedule, include_dirs
 from .graphs import FusedGraph, HintComputeGraph, HintGraph
 from .platform import set_platform
 from .sizes import Axis, SizeExpr
@@ -39,6 +39,7 @@ __all__ = [
     "deserialize",
     "dtypes",
     "duration_record",
+    "include_dirs",
     "ops",
     "report_durations",
     "serialize",

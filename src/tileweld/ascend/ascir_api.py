@@ -7,9 +7,9 @@ each of `axis`, `size` and `stride`, one entry for each part, and returns a list
 from __future__ import annotations
 
 import itertools
+import typing  # not `Any` itself, which is the name of an op
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from ..frontends.ascir.operators import OPERATORS
 from ..frontends.text import BadText
@@ -21,13 +21,13 @@ from .sizes import Axis
 def _build(
     op: str,
     graph: HintGraph,
-    *inputs: Any,
-    axis: Sequence[Any] | None = None,
-    size: Sequence[Any] | None = None,
-    stride: Sequence[Any] | None = None,
+    *inputs: typing.Any,
+    axis: Sequence[typing.Any] | None = None,
+    size: Sequence[typing.Any] | None = None,
+    stride: Sequence[typing.Any] | None = None,
     dtype: int | None = None,
     **attributes: object,
-) -> Any:
+) -> typing.Any:
     if not isinstance(graph, HintGraph):
         raise BadText(f"The first argument of {op} must be a HintGraph, not {graph!r}.")
     slots = OPERATORS[op].inputs
@@ -52,7 +52,9 @@ def _build(
     return list(node.y) if op == "Split" else node.y
 
 
-def _parts(axis: Sequence[Any] | None, size: Sequence[Any] | None, stride: Sequence[Any] | None) -> list[Any]:
+def _parts(
+    axis: Sequence[typing.Any] | None, size: Sequence[typing.Any] | None, stride: Sequence[typing.Any] | None
+) -> list[typing.Any]:
     """One list of axes may serve all the parts."""
     shared = bool(axis) and all(isinstance(each, Axis) for each in axis or ())
     count = len(size or (() if shared else axis) or ())
@@ -62,7 +64,7 @@ def _parts(axis: Sequence[Any] | None, size: Sequence[Any] | None, stride: Seque
     return list(zip(*(column or [None] * count for column in columns), strict=True))
 
 
-def __getattr__(name: str) -> Callable[..., Any]:
+def __getattr__(name: str) -> Callable[..., typing.Any]:
     if name not in OPERATORS:
         raise AttributeError(f"AscIR has no op {name!r}")
     return partial(_build, name)

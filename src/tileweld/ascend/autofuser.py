@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from ..chip_compiler import compile_for_chip
@@ -19,9 +20,9 @@ from ..ir.given import GivenTiling
 from ..ir.sizes import Symbol
 from ..ir.tiling import ScheduledKernel
 from ..ir.values import Buffer, Role
-from ..targets.ascend.ascendc.kernels import Entry, print_kernel
+from ..targets.ascend.ascendc.kernels import EMULATION, SUPPORT_HEADERS, Entry, print_kernel
 from ..targets.ascend.program import ChipProgram
-from ..targets.ascend.tiling.host import tiling_header, tiling_key, tiling_source
+from ..targets.ascend.tiling.host import SOLVER_HEADERS, tiling_header, tiling_key, tiling_source
 from ..targets.ascend.tiling.model_info import model_info
 from ..targets.ascend.tiling.settings import AXES_REORDER, Settings
 from .graphs import HintComputeGraph, HintGraph, as_fused
@@ -170,6 +171,14 @@ class CodeGen:
             raise BadText(f"output_symbol_shape has {len(shapes)} shapes, but the graph has {count} outputs.")
         host = tiling_source(result._program.tiler, result._kernel())
         return host, infer_shape_source(shape_info or ShapeInfo({}), shapes)
+
+
+def include_dirs(*, emulation: bool = False) -> list[Path]:
+    """The folders of the headers that generated code includes.
+
+    With `emulation`, also that of a `kernel_operator.h` with which g++ builds a kernel for the CPU.
+    """
+    return [*dict.fromkeys(header.parent for header in (*SOLVER_HEADERS, *SUPPORT_HEADERS)), *[EMULATION] * emulation]
 
 
 def _checked(result: object) -> FusedScheduledResult:

@@ -45,8 +45,10 @@ def add_nodes(graph: Message, nodes: Sequence[Operator], ids: Mapping[Axis, int]
     """`ids` has the graph's own axes."""
     types = inferred_dtypes(nodes)
     sizes: dict[Output, dict[int, SizeExpr]] = {}
-    for order, node in enumerate(producers_first(nodes), len(graph.asc_node)):
-        message = graph.asc_node.add()
+    # In the order of their making, which numbers the inputs and outputs that have no index.
+    messages = {node: graph.asc_node.add() for node in nodes}
+    for order, node in enumerate(producers_first(nodes), len(graph.asc_node) - len(nodes)):
+        message = messages[node]
         _describe(message, node, order)
         message.attr.sched.axis.extend(_ids(node, node.attr.sched.axis, ids))
         for output in node._outputs:

@@ -32,6 +32,8 @@ class Ratio(NamedTuple):
     bottom: Size = 1  # positive wherever the expression has a value
 
     def __str__(self) -> str:
+        if isinstance(self.top, int) and isinstance(self.bottom, int) and self.bottom != 1:
+            return f"Rational({self.top} , {self.bottom})"
         return write(self.top) if self.bottom == 1 else f"({write(self.top)} / {write(self.bottom)})"
 
 

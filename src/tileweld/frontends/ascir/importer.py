@@ -98,6 +98,11 @@ class _Importer:
         self, fixed: Mapping[tuple[int, int], int], sizes_as_inputs: bool
     ) -> tuple[Graph, Translation | None, Views | None]:
         """Also returns the last AscGraph's translation and views."""
+        seen = {
+            (call.name, index): _seen([(self._views[call.name], node) for node in nodes])
+            for call in self._fused.calls
+            for index, nodes in call.graph.inputs.items()
+        }
         tensors = self._declare(fixed, sizes_as_inputs)
         for check in self._fused.checks:
             if not any(map(self._vars.is_free, expressions.names(check))):
@@ -107,7 +112,10 @@ class _Importer:
         context = Context(self._builder, self._vars, itertools.count().__next__)
         translation = views = None
         for call in self._fused.calls:
-            views = self._views[call.name]
+            self._builder.origin, views = None, self._views[call.name]
+            for index in call.graph.inputs:
+                place = f"input {index} of the op {call.name!r}"
+                self._vars.learn(seen[call.name, index], tensors[call.inputs[index]].shape, place)
             translation = Translation(views, context, {index: tensors[edge] for index, edge in call.inputs.items()})
             results = translation.run(self._output_shapes(call))
             tensors |= {Edge(call.name, index): result for index, result in results.items()}

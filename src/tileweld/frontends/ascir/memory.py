@@ -81,7 +81,7 @@ def _divmod(place: Size, step: Size) -> tuple[Size, Size]:
 def _rows(window: Window, step: Size) -> Size:
     """How many rows of that length it reaches into."""
     slowest = window.order[:1]
-    if slowest and _magnitude(window.strides[slowest[0]]) == step:
+    if not isinstance(window.bounds[1], int) and slowest and _magnitude(window.strides[slowest[0]]) == step:
         return _divmod(window.bounds[0], step)[0] + window.repeats[slowest[0]]
     return (window.bounds[1] + step - 1) // step
 

@@ -44,6 +44,12 @@ class SizeVars:
                 value = substitute(said, self._values)
                 self._builder.require_equal(actual, value, f"{problem} Check the shapes of the inputs.")
 
+    def learn(self, said: Sequence[Size], actual: Sequence[Size], place: str) -> None:
+        """Takes the vars that are still free from one more shape."""
+        if len(said) == len(actual):
+            free = [any(symbol not in self._values for symbol in symbols(size)) for size in said]
+            self.bind([(said[a], actual[a], f"Axis {a} of {place}") for a in range(len(said)) if free[a]])
+
     def is_free(self, name: str) -> bool:
         """Whether no input tells its value."""
         return name not in self._pinned and self.unknown(name) not in self._values

@@ -199,7 +199,10 @@ class Translation:
             arguments = [x if x.dtype.is_float else x.cast(dtype) for x in arguments]
         result = operator.compute(*arguments, **attributes) if operator.compute else arguments[0]
         result = result.cast(dtype) if operator.predicate or node.op == "Cast" else result
-        return [structure.fitted(Placed(result, axes), window)]
+        placed = structure.fitted(Placed(result, axes), window)
+        if operator.kind is Kind.BROADCAST and window.axes:  # whatever its strides
+            placed = Placed(placed.tensor.broadcast(window.repeats), window.axes)
+        return [placed]
 
     def _attribute(self, node: AscNode, name: str) -> Any:
         value, kind = node.attributes[name], OPERATORS[node.op].attributes[name]
