@@ -34,7 +34,6 @@ from tileweld.targets.ascend.tiling.settings import AXES_REORDER, Settings
 from tileweld.targets.ascend.tiling.tiler import Tiler, arguments
 
 TOLERANCE = 1.05
-BATCH = 512  # tile sizes costed at once
 
 
 def fitting(problem: Problem) -> np.ndarray:
@@ -70,13 +69,11 @@ class Exhaustive:
         problem, limits = Problem(model, sizes, self.tiler.solver.capacity), np.arange(1.0, self.cores + 1)
         if problem.empty:
             return np.array([problem.whole]), np.zeros(1), np.zeros(self.cores)
-        points, by_tile, by_cores = fitting(problem), [np.empty(0)], np.full(self.cores, np.inf)
-        for start in range(0, len(points), BATCH):
-            costs = problem.costs(points[start : start + BATCH], limits)
-            by_tile.append(costs.min(axis=1))
-            by_cores = np.minimum(by_cores, costs.min(axis=0))
-        self.tried += len(points) * self.cores
-        return np.ceil(np.array(problem.whole) / points), np.concatenate(by_tile), np.minimum.accumulate(by_cores)
+        points = fitting(problem)
+        costs = problem.costs(points, limits)
+        self.tried += costs.size
+        by_cores = np.minimum.accumulate(costs.min(axis=0, initial=np.inf))
+        return np.ceil(np.array(problem.whole) / points), costs.min(axis=1), by_cores
 
     def kernel(self, kernel: ScheduledKernel, sizes: Mapping[Symbol, int]) -> float:
         slots = dict(enumerate(sizes[size] for size in arguments(kernel)))

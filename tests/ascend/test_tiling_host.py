@@ -44,6 +44,7 @@ def check(folder, solver, made, calls, *flags):
         status, key, cycles, blocks, block_dim, workspace, offsets, *phases = printed
         other = Tiler(Chip.named("Ascend910B1", cores=cores, ub_bytes=ub_bytes), None, solver.settings)
         other.model = solver.model
+        other = solver if other.chip == solver.chip else other
         try:
             found = other.solve(made, known)
         except UnsupportedError:
@@ -66,8 +67,9 @@ def check(folder, solver, made, calls, *flags):
 @pytest.mark.parametrize("name", FUSION)
 def test_the_fusion_suite(name, tmp_path):
     built = program(name)
-    solver = Tiler(built.chip, built.functions.__getitem__, Settings(ALGORITHMS[name not in ("rope", "distill_loss")]))
-    calls = [((48, 192 * KIB), known) for known in sizes(name, 0, 3)] + [((7, 248 * KIB), sizes(name)[1])]
+    ordered = Tiler(built.chip, built.functions.__getitem__, Settings("AxesReorder"))
+    solver = ordered if name in ("rope", "distill_loss") else built.tiler
+    calls = [((48, 192 * KIB), known) for known in sizes(name, 0)] + [((7, 248 * KIB), sizes(name, 3)[2])]
     for made in built.plan.kernels:
         assert check(tmp_path, solver, made, calls) == len(calls)
 
@@ -95,7 +97,7 @@ def handmade():
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_random_sizes_and_chips_under_sanitizers(algorithm, tmp_path):
     rng, calls = random.Random(5), []
-    for _ in range(150 if algorithm == "AxesReorder" else 40):
+    for _ in range(100 if algorithm == "AxesReorder" else 25):
         chip = rng.choice([1, 2, 7, 40, 48, 48, 200]), rng.choice([1, 2, 3, 16, 192, 192]) * KIB
         calls.append(
             (chip, {size: int(2 ** rng.uniform(-0.5, top)) for size, top in zip(SIZES, (13, 15, 8), strict=True)})

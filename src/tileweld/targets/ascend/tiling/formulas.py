@@ -10,7 +10,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -226,22 +226,20 @@ def evaluator(roots: Sequence[Number]) -> Callable[[Mapping[str, Any]], list[Any
     It rounds exactly as the printed C++ does, so that the two solvers break ties alike.
     """
     nodes = walk(roots)
+    last_use = {x: node for node in nodes for x in node.operands if isinstance(x, Formula) and x not in roots}
+    steps = [(node, {x for x in node.operands if isinstance(x, Formula) and last_use.get(x) is node}) for node in nodes]
 
     def evaluate(variables: Mapping[str, Any]) -> list[Any]:
         values: dict[Number, Any] = {}
-        for node in nodes:
+        for node, dead in steps:
             operands = [values.get(x, x) for x in node.operands]
-            if node.op == "var":
-                values[node] = variables[node.name]
-            elif node.op == "sum":
-                first, *rest = (
-                    x if weight == 1 else weight * x for x, weight in zip(operands, node.weights, strict=True)
-                )
-                for term in rest:
-                    first = first + term
-                values[node] = first
+            if node.op == "sum":
+                terms = (x if weight == 1 else weight * x for x, weight in zip(operands, node.weights, strict=True))
+                values[node] = reduce(operator.add, terms)
             else:
-                values[node] = _NUMPY[node.op](*operands)
+                values[node] = variables[node.name] if node.op == "var" else _NUMPY[node.op](*operands)
+            for x in dead:  # keeps the arrays that are alive within the cache
+                del values[x]
         return [values.get(root, root) for root in roots]
 
     return evaluate

@@ -15,6 +15,8 @@ from .model import Model
 
 Units: TypeAlias = tuple[int, ...]
 
+_BATCH = 12_000  # tilings costed at once; larger arrays leave the cache
+
 
 class Choice(NamedTuple):
     case: int  # its place in the phase's list
@@ -100,9 +102,11 @@ class Problem:
         """Whole cycles for each row of units, on at most each number of cores; infinite where a tile does not fit."""
         table = np.full((len(points), len(limits)), np.inf)
         fits = np.broadcast_to(self.model.ub_bytes(self.variables(points.T))[0] <= self.capacity, len(points))
-        tiles = np.ceil(np.array(self.whole, float) / points[fits]).prod(axis=1, keepdims=True)
-        variables = self.variables(points[fits].T[:, :, None]) | {"tiles_per_core": np.ceil(tiles / limits)}
-        table[fits] = np.floor(self.model.cycles(variables)[0] + 0.5)
+        rows, step = np.flatnonzero(fits), _BATCH // len(limits) + 1
+        for batch in (rows[start : start + step] for start in range(0, len(rows), step)):
+            tiles = np.ceil(np.array(self.whole, float) / points[batch]).prod(axis=1, keepdims=True)
+            variables = self.variables(points[batch].T[:, :, None]) | {"tiles_per_core": np.ceil(tiles / limits)}
+            table[batch] = np.floor(self.model.cycles(variables)[0] + 0.5)
         return table
 
     def choice(self, case: int, units: Units, limit: int, tiles_per_core: int = 0) -> Choice:
