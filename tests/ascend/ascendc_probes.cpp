@@ -96,7 +96,8 @@ extern "C" void statistics(GM_ADDR x, GM_ADDR y, const int64_t* numbers) {
 }
 
 extern "C" void scalars(GM_ADDR x, GM_ADDR y, const int64_t* numbers) {
-    int32_t (*const ops[])(int32_t, int32_t) = {tw::Quotient, tw::Remainder, tw::ShiftedLeft, tw::ShiftedRight, tw::Power};
+    using Op = int32_t (*)(int32_t, int32_t);
+    const Op ops[] = {tw::Quotient, tw::Remainder, tw::ShiftedLeft, tw::ShiftedRight, tw::Power};
     const auto operands = tw::Global<int32_t>(x);
     for (int64_t i = 0; i < numbers[0]; i++) {
         tw::Global<int32_t>(y).SetValue(i, ops[numbers[1]](operands.GetValue(i), operands.GetValue(numbers[0] + i)));

@@ -140,10 +140,6 @@ class Exported:
             arrays[update["input"]].flat = tensor(update["tensor"])
         return results
 
-    def _measure(self, step, operands, sizes):
-        sizes[step["binds"][0]] = operands[0].item()
-        return []
-
     def _if(self, step, operands, sizes):
         split = 1 + len(step["then"]["inputs"])
         graph, own = (step["then"], operands[1:split]) if operands[0].item() else (step["otherwise"], operands[split:])

@@ -14,7 +14,7 @@ from tileweld.export.ascend import export_program
 from tileweld.export.example import Example
 from tileweld.ir import ops
 from tileweld.ir.builder import Builder
-from tileweld.ir.control import branch
+from tileweld.ir.control import Iteration, branch, loop
 from tileweld.ir.dtypes import DType
 from tileweld.targets.ascend.chips import CHIPS
 
@@ -101,13 +101,29 @@ def test_independent_phases_run_on_cores_of_their_own(tmp_path):
     assert_tiled_as_planned(exported)
 
 
-def test_a_plan_holds_its_child_graphs(tmp_path):
+def exported_graph(graph, folder, **shapes):
+    folder.mkdir()
+    program = compile_for_chip(graph, CHIPS["Ascend910B1"])
+    export_program(program, Example(program.plan.graph, shapes), {}, folder)
+    return Exported(folder)
+
+
+def test_a_plan_holds_branches(tmp_path):
     b = Builder()
     x, flag = b.input("x", DType.F32, (b.symbol("n"), 5)), b.input("flag", DType.BOOL, ())
     (y,) = branch(b, flag, lambda c: [c.concat([c.capture(x)] * 2, 0)], lambda c: [c.apply(ops.ABS, c.capture(x))])
-    program = compile_for_chip(b.finish([("y", b.apply(ops.ADD, y, 1.0))]), CHIPS["Ascend910B1"])
-    (folder := tmp_path / "out").mkdir()
-    export_program(program, Example(program.plan.graph, {"x": (3, 5), "flag": ()}), {}, folder)
-    exported, x = Exported(folder), np.arange(-7, 8, dtype=np.float32).reshape(3, 5)
+    exported = exported_graph(b.finish([("y", b.apply(ops.ADD, y, 1.0))]), tmp_path / "out", x=(3, 5), flag=())
+    x = np.arange(-7, 8, dtype=np.float32).reshape(3, 5)
     for taken, want in (True, np.r_[x, x]), (False, abs(x)):
         np.testing.assert_array_equal(exported.run({"x": x, "flag": taken})[0], want + 1)
+
+
+def test_a_plan_holds_loops_and_updates(tmp_path):
+    b = Builder()
+    x = b.input("x", DType.F32, (b.symbol("n"),))
+    (y,) = loop(b, x.shape[0], None, [x], lambda c, _, carried: Iteration(None, [c.apply(ops.MUL, carried[0], 2.0)]))
+    b.update(x, y)
+    exported = exported_graph(b.finish([]), tmp_path / "out", x=(3,))
+    x = np.arange(5, dtype=np.float32)
+    assert exported.run({"x": x}) == []
+    np.testing.assert_array_equal(x, np.arange(5) * 2**5)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -188,3 +190,12 @@ def test_a_failure_while_files_move_keeps_the_earlier_export(command, monkeypatc
     monkeypatch.setattr(Path, "rename", sometimes)
     command(f"{EXPORT} --dim n=500 m=500", 130)
     assert contents() == before
+
+
+def test_the_example_in_the_docs(command):
+    save("(float[n] x) => (float[n] y) { y = Abs(x) }")
+    command(EXPORT)
+    page = (Path(__file__).parents[2] / "docs/ascend-export.md").read_text()
+    source, line = re.findall(r"```cpp\n(.*?)```\n```sh\n(.*?)```", page, re.DOTALL)[0]
+    Path("main.cpp").write_text(source)
+    subprocess.run(line, shell=True, check=True)

@@ -99,7 +99,8 @@ def export(args: Namespace) -> None:
         model = _compile(args)
         given = read_inputs(args.input, model.inputs)
         given = prepare(given, [info for info in model.inputs if info.name in given])
-        build, values = model._first, {}
+        build = model._first
+        values: Feeds = {}
         while isinstance(build, Deferral):
             require_values(build, given)
             values |= {name: given[name] for name in build.needs}
@@ -114,7 +115,7 @@ def export(args: Namespace) -> None:
         f"for {program.chip}\nplan: {printable(str(Path(args.output, 'plan.json')))}"
     )
     if program.chip.caveat:
-        print(f"note: {program.chip.caveat}; its Ascend C follows that arch's limits too")
+        print(f"note: {program.chip.caveat}, and its Ascend C keeps to a 910B's limits")
 
 
 def cache(args: Namespace) -> None:

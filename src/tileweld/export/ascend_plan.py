@@ -187,7 +187,7 @@ def _phase(phase: PhaseTiling, tiling: KernelTiling) -> Json:
 def _workspace_bytes(tiling: KernelTiling) -> int:
     """As the host tiling function lays it out."""
     sizes = (round_up(buffer.size * buffer.dtype.bytes, _WORKSPACE_ALIGNMENT) for buffer in tiling.schedule.workspace)
-    known: dict[Var, int] = {**tiling.sizes}
+    known: dict[Var, int] = dict(tiling.sizes.items())
     return host.SYSTEM_WORKSPACE_BYTES + sum(evaluate(size, known.__getitem__) for size in sizes)
 
 

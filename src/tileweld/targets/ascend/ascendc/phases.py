@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from functools import lru_cache, partial
 
 from ....ir.sizes import Size, Symbol, minimum, product, proves
@@ -56,7 +57,7 @@ class _Printer:
             self._body(function.epilogue)
         return str(out)
 
-    def _allocate(self, used: set[object]) -> None:
+    def _allocate(self, used: Container[object]) -> None:
         out, function = self._out, self._function
         wants_room = any(isinstance(x, code.Compare | code.Select | code.Gather) for x in self._instructions)
         spare = f" - {_LEFT_FREE} + {_READ_PAST}" if wants_room else ""

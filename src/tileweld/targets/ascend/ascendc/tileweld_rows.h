@@ -83,7 +83,8 @@ __aicore__ inline void LoadRows(Shape shape, const Local<T>& dst, const Pitched<
         const int64_t before = column ? 0 : left;
         n = tw_least(shape.columns - column, MOST_COPIED_BYTES / size - before);
         const int64_t taken = RoundUp(before + n, per_block), most = RowsInCopy(src, dst, n, taken);
-        const AscendC::DataCopyPadExtParams<T> pad{padded, uint8_t(before), uint8_t(padded * (taken - before - n)), T()};
+        const int64_t after = padded ? taken - before - n : 0;
+        const AscendC::DataCopyPadExtParams<T> pad{padded, uint8_t(before), uint8_t(after), T()};
         for (int64_t row = 0; row < shape.rows; row += most) {
             const AscendC::DataCopyExtParams copy{uint16_t(tw_least(shape.rows - row, most)), uint32_t(n * size),
                                                   uint32_t(most > 1 ? (src.pitch - n) * size : 0),

@@ -99,9 +99,9 @@ void SelectAll(const LocalTensor<T>& dst, const LocalTensor<uint8_t>& mask, cons
 }
 
 template <typename A, typename B>
-constexpr bool CONVERTS_TO = (std::is_same_v<A, float> && ONE_OF<B, float, half, bfloat16_t, int16_t, int32_t, int64_t>) ||
-                             (std::is_same_v<A, half> && ONE_OF<B, int8_t, uint8_t, int16_t>) ||
-                             (std::is_same_v<A, int32_t> && std::is_same_v<B, int64_t>);
+constexpr bool CONVERTS_TO = (ONE_OF<A, float> && ONE_OF<B, float, half, bfloat16_t, int16_t, int32_t, int64_t>) ||
+                             (ONE_OF<A, half> && ONE_OF<B, int8_t, uint8_t, int16_t>) ||
+                             (ONE_OF<A, int32_t> && ONE_OF<B, int64_t>);
 
 }  // namespace emulation
 
