@@ -16,7 +16,7 @@ class Built:
     def recall(self, cache):
         return self._identity
 
-    def graph(self, shapes, variant, trace):
+    def graph(self, options, variant, trace):
         return self._graph
 
     def compile(self, options, variant, isa, trace, foresee):

@@ -31,7 +31,7 @@ def compile_for_chip(
 
 def simulator_for(origin: Origin, options: Options, variant: Variant, trace: Trace) -> Simulator | Deferral:
     assert options.chip
-    graph = origin.graph(options.shapes, variant, trace)
+    graph = origin.graph(options, variant, trace)
     if isinstance(graph, Deferral):
         return graph
     program = compile_for_chip(

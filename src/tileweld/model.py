@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import ArrayLike, NDArray
 
 from .errors import CompilerBug, TileweldError, UnsupportedError
-from .ir.program import Fault, Kernel, TensorInfo
+from .ir.program import Fault, Form, Kernel, TensorInfo
 from .ir.trace import Trace
 from .runtime import machine
 from .runtime.build import FIRST_FAULT, NO_MEMORY, Build, Deferral
 from .runtime.driver import Origin, Variant, obtain
-from .runtime.feeds import names_text, prepare, shape_text
+from .runtime.feeds import check_names, names_text, prepare, shape_text
+from .runtime.foreign import running
 from .runtime.options import Options
 from .runtime.shim import Outcome
 from .runtime.toolchain import NoCompiler
@@ -22,6 +25,7 @@ from .targets.cpu.isa import at_precision, choose
 if TYPE_CHECKING:
     from .targets.ascend.simulator.host import Run, Simulator
 
+_OPS_NAMED = 12
 _MAX_VARIANTS = 16  # in memory, each with its weights; the others come back from the cache
 
 
@@ -33,22 +37,25 @@ class Model:
         if options.chip is None:
             self._isa = at_precision(choose(options.isa), options.precision)
             self._machine = machine.describe(options.threads)
+        self._warned: set[str] = set()
         self._first = self._obtain(Variant())
         # Least recently used first. Each step on it is atomic, so threads need no lock, which a fork could leave held.
         self._variants: dict[object, Build | Simulator | Deferral] = {}
         self._latest = self._first
-        self._call: Callable[[object], Outcome] = self._first.call if isinstance(self._first, Build) else _decline
+        self._call: Callable[[object], Outcome] = _direct_call(self._first)
         self._second_call: Callable[[object], Outcome] = _decline  # of the latest variant that only fixes sizes
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
         """The name, dtype and shape of each input. A size is a number, or the name of a symbol."""
-        return self._first.inputs
+        ports = self._first.ports
+        return tuple(port.info for port in ports.inputs) if ports and not ports.are_plain else self._first.inputs
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
         """The name, dtype and shape of each output, in the order that `run` returns them."""
-        return self._first.outputs
+        ports = self._first.ports
+        return tuple(port.info for port in ports.outputs) if ports and not ports.are_plain else self._first.outputs
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -91,33 +98,48 @@ class Model:
     def _simulate(self, feeds: object) -> tuple[Run, Simulator]:
         return cast("tuple[Run, Simulator]", self._run_slowly(feeds))
 
-    def _run_slowly(self, feeds: object) -> tuple[list[NDArray[Any]] | Run, Build | Simulator]:
-        """The slow path: converts inputs, finds the variant that they need, and words errors."""
-        build, variant = self._first, Variant()
+    def _run_slowly(self, feeds: object) -> tuple[list[Any] | Run, Build | Simulator]:
+        """The slow path: for defaults that are fed, values that are no plain tensors, and foreign ops."""
+        defaults = self._first.ports.defaults if self._first.ports and isinstance(feeds, Mapping) else ()
+        variant = Variant(given=tuple(name for name in defaults if name in cast("Mapping[str, object]", feeds)))
+        first = self._variant(variant, f"{names_text(variant.given)} has a default") if variant.given else self._first
+        with running() as objects:
+            if first.ports and any(port.form is not Form.TENSOR for port in first.ports.inputs):
+                feeds = objects.feeds(check_names(feeds, [p.info.name for p in first.ports.inputs]), first.ports.inputs)
+            outcome, build = self._run_variants(feeds, first, variant)
+            if isinstance(outcome, list) and build.ports and not build.ports.are_plain:
+                return objects.decode(outcome, build.ports.outputs), build
+            return outcome, build
+
+    def _run_variants(
+        self, feeds: object, build: Build | Simulator | Deferral, variant: Variant
+    ) -> tuple[list[Any] | Run, Build | Simulator]:
+        """Converts inputs, finds the variant that they need, and words errors."""
         while True:
             if isinstance(build, Deferral):
                 reason = f"sizes depend on the values of {names_text(build.needs)}"
-                narrower = Variant(variant.fixed, {**variant.values, **prepare(feeds, build.inputs, build.needs)})
+                narrower = replace(variant, values={**variant.values, **prepare(feeds, build.inputs, build.needs)})
             else:
                 feeds = arrays = prepare(feeds, build.inputs)
                 outcome = build.call(arrays)
                 if outcome is None:
                     raise TileweldError("an input changed its shape or dtype during the call")
                 if not isinstance(outcome, tuple):
+                    # The native call checks fixed sizes, but not values.
+                    if build is not self._first and not variant.values and _has_fixed(build, variant):
+                        self._second_call = _direct_call(build)
                     return outcome, build
                 fault, left, right = outcome
                 if isinstance(fault, int):
                     fault = _fault(cast(Build, build).faults, fault, left)
                 reason, axes = _diagnose(fault, left, right)
-                sizes = {(index, axis): arrays[build.inputs[index].name].shape[axis] for index, axis in axes}
-                narrower = Variant({**variant.fixed, **sizes}, variant.values)
-            if (len(narrower.fixed), len(narrower.values)) == (len(variant.fixed), len(variant.values)):
+                fixed = {**variant.fixed, **{(i, axis): arrays[build.inputs[i].name].shape[axis] for i, axis in axes}}
+                careful = variant.careful or (fault.hasty and fixed == variant.fixed)
+                narrower = replace(variant, fixed=fixed, careful=careful)
+            if narrower.key() == variant.key():
                 raise TileweldError(reason)
             variant = narrower
             build = self._variant(variant, reason)
-            # The native call checks fixed sizes, but not values.
-            if isinstance(build, Build) and not variant.values and _has_fixed(build, variant):
-                self._second_call = build.call
 
     def _variant(self, variant: Variant, reason: str) -> Build | Simulator | Deferral:
         key = variant.key()
@@ -141,16 +163,28 @@ class Model:
                 from .chip_compiler import simulator_for  # a start on the CPU needs none of it
 
                 return simulator_for(self._origin, self._options, variant, trace)
-            return obtain(self._origin, self._options, variant, self._isa, self._machine, trace)
+            build = obtain(self._origin, self._options, variant, self._isa, self._machine, trace)
         except MemoryError as error:
             raise TileweldError(f"not enough memory to compile the model: {error}") from error
+        if isinstance(build, Build) and (new := [op for op in build.foreign if op not in self._warned]):
+            self._warned.update(new)
+            shown = ", ".join(new[:_OPS_NAMED]) + (f" and {len(new) - _OPS_NAMED} more" if new[_OPS_NAMED:] else "")
+            message = f"tileweld has no kernel for {shown}, and runs that on onnx.reference, which is slow"
+            warnings.warn(f"{message}; strict=True says why", stacklevel=4)
+        return build
+
+
+def _direct_call(build: Build | Simulator | Deferral) -> Callable[[object], Outcome]:
+    """The native call, if it takes and gives the user's own arrays and needs nothing else of Python."""
+    direct = isinstance(build, Build) and not build.foreign and (not build.ports or build.ports.are_plain)
+    return cast(Build, build).call if direct else _decline
 
 
 def _decline(feeds: object) -> None:
     """Stands for the native call of a build that there is not."""
 
 
-def _has_fixed(build: Build, variant: Variant) -> bool:
+def _has_fixed(build: Build | Simulator, variant: Variant) -> bool:
     return all(build.inputs[index].shape[axis] == size for (index, axis), size in variant.fixed.items())
 
 

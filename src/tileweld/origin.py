@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .errors import TileweldError, ValuesNeeded
-from .ir.program import Program
+from .ir.program import Program, carriers
 from .ir.trace import Trace
 from .runtime.build import Deferral
 from .runtime.cache import Cache, digest
@@ -59,22 +59,31 @@ class ModelOrigin:
         self._parsed = parsed
         return identity
 
-    def graph(self, shapes: Mapping[str, Any], variant: Variant, trace: Trace) -> Graph | Deferral:
+    def graph(self, options: Options, variant: Variant, trace: Trace) -> Graph | Deferral:
         if self._parsed is None and self._identity is None:
             cache = Cache()
             if self.recall(cache) is None:
                 self.identify(cache, trace)
         parsed, self._parsed = self._parsed or self._parse(Cache(), trace), None
+        keywords: dict[str, object] = {"shapes": options.shapes, "fixed": variant.fixed, "values": variant.values}
+        if parsed.is_onnx:
+            keywords |= {
+                "given": variant.given,
+                "careful": variant.careful,
+                "strict": options.strict or bool(options.chip),
+            }
         with trace.stage("import"):
             try:
-                return parsed.to_graph(parsed.source, shapes=shapes, fixed=variant.fixed, values=variant.values)
+                return parsed.to_graph(parsed.source, **keywords)
             except ValuesNeeded as needed:
-                return Deferral(needed.names, parsed.source.inputs, parsed.source.outputs)
+                ports = parsed.source.ports_with(variant.given) if parsed.is_onnx else None
+                inputs = carriers(ports.inputs) if ports else parsed.source.inputs
+                return Deferral(needed.names, inputs, parsed.source.outputs, ports)
 
     def compile(
         self, options: Options, variant: Variant, isa: Isa, trace: Trace, foresee: Callable[[str], None]
     ) -> Program | Deferral:
-        graph = self.graph(options.shapes, variant, trace)
+        graph = self.graph(options, variant, trace)
         if isinstance(graph, Deferral):
             return graph
         with trace.stage("import"):

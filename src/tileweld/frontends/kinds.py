@@ -21,6 +21,7 @@ class Parsed(NamedTuple):
     source: Any  # what the frontend's `load` returns
     to_graph: Callable[..., Graph]  # takes the source, `shapes`, `fixed` and `values`
     external_files: tuple[Path, ...] = ()
+    is_onnx: bool = False  # then `to_graph` also takes `given`, `careful` and `strict`
 
 
 def load(content: Path | bytes) -> Parsed:
@@ -37,7 +38,7 @@ def load(content: Path | bytes) -> Parsed:
     from . import onnx
 
     source = onnx.load(content)
-    return Parsed(source, onnx.to_graph, source.external_files)
+    return Parsed(source, onnx.to_graph, source.external_files, is_onnx=True)
 
 
 def _head(content: Path | bytes) -> bytes:

@@ -37,16 +37,34 @@ from .graph import (
     strides_of,
 )
 from .ops import Array
-from .sizes import LARGEST, Measured, Size, Symbol, exact_quotient, minimum, product, proves, symbols, total
+from .sizes import (
+    LARGEST,
+    Expr,
+    Measured,
+    Size,
+    Symbol,
+    exact_quotient,
+    is_measured,
+    maximum,
+    minimum,
+    product,
+    proves,
+    symbols,
+    total,
+)
 
 Operand: TypeAlias = Node | float  # a Python number takes the type of the tensors beside it
+_FEW_NODES = 128
 _CHECK_SHAPES = "Check the shapes of the inputs."
 
 
 class Builder:
     """Axes are never negative here, and sizes never mean "the rest": frontends settle that."""
 
-    def __init__(self) -> None:
+    def __init__(self, careful: bool = False) -> None:
+        # Unless it is careful, a build takes it that sizes which depend on data are not negative and do not broadcast.
+        self.careful = careful
+        self.parent: Builder | None = None
         self.origin: Origin | None = None  # given to every new node, and named in every error
         self._constraints = Constraints()
         self._folder = Folder()
@@ -58,7 +76,6 @@ class Builder:
         self._measures: dict[Node, Symbol] = {}
         self._updates: dict[int, Node] = {}
         self._captured: dict[Node, Node] = {}
-        self._is_child = False
 
     def finish(self, outputs: Sequence[tuple[str, Node]]) -> Graph:
         guards, equalities = tuple(self._constraints.guards), tuple(self._constraints.rules)
@@ -69,15 +86,15 @@ class Builder:
 
     def child(self) -> Builder:
         """For a branch or a loop's body. It knows this graph's sizes, but has to `capture` its tensors."""
-        child = Builder()
-        child.origin, child._constraints, child._is_child = self.origin, self._constraints.inner(), True
+        child = Builder(self.careful)
+        child.origin, child._constraints, child.parent = self.origin, self._constraints.inner(), self
         child._folder, child._labels, child._numbers = self._folder, self._labels, self._numbers
         child._known = set(self._known)
         return child
 
     def capture(self, outer: Node) -> Node:
         """A tensor of the parent graph, as one of this graph. A graph with no parent has it already."""
-        if not self._is_child or self.constant_value(outer) is not None:
+        if self.parent is None or self.constant_value(outer) is not None or _needs_only_sizes(outer):
             return outer
         if outer not in self._captured:
             self._captured[outer] = self.input("captured", outer.dtype, self.shape(outer))
@@ -87,6 +104,10 @@ class Builder:
     def captured(self) -> tuple[Node, ...]:
         return tuple(self._captured)
 
+    def outer(self, parameter: Node) -> Node | None:
+        """The parent's tensor that this one captures."""
+        return next((outer for outer, own in self._captured.items() if own is parameter), None)
+
     def results_of(self, call: Call) -> list[Node]:
         if call.binds:
             self._binders.append(call)
@@ -94,7 +115,7 @@ class Builder:
 
     def update(self, target: Node, value: Node) -> None:
         """After a run, the array that was passed as this input holds the value. Nodes still see its old one."""
-        if self._is_child or not isinstance(target, Input):
+        if self.parent or not isinstance(target, Input):
             self.fail("it writes to a tensor that is not an input of the model. Return the new value instead.")
         if value.dtype is not target.dtype:
             self.fail(f"it writes {value.dtype} to an input of type {target.dtype}. Cast it first.")
@@ -116,8 +137,11 @@ class Builder:
         self._known.add(symbol)
         return symbol
 
-    def measure(self, x: Node, problem: str, low: int = 0, high: int = LARGEST) -> Size:
-        """The value of an integer tensor of one element, as a size. The problem, of one out of range, has {value}."""
+    def measure(self, x: Node, problem: str, low: int = 0, high: int = LARGEST, hasty: bool = False) -> Size:
+        """The value of an integer tensor of one element, as a size. The problem, of one out of range, has {value}.
+
+        If the range is `hasty`, a value outside it gets a careful build.
+        """
         if (value := self.constant_value(x)) is not None and value.size == 1:
             if not low <= (size := int(value.reshape(()))) <= high:
                 self.fail(problem.replace("{value}", str(size)))
@@ -125,10 +149,14 @@ class Builder:
         if x not in self._measures:
             symbol = self._measures[x] = self.measured(low, high)
             scalar = self.cast(self.reshape(x, ()), DType.I64)
-            self.results_of(Measure(DType.I64, (), (scalar,), self.origin, (), (symbol,), self._blame(problem)))
+            self.results_of(Measure(DType.I64, (), (scalar,), self.origin, (), (symbol,), self._blame(problem), hasty))
         self.require_at_most(low, self._measures[x], problem.replace("{value}", "{right}"))
         self.require_at_most(self._measures[x], high, problem.replace("{value}", "{left}"))
         return self.resolve(self._measures[x])
+
+    def can_fix(self, size: Size) -> bool:
+        """Whether a build for given input sizes would know it."""
+        return not is_measured(self.resolve(size))
 
     def knows(self, size: Size) -> bool:
         """Whether it has a value in this graph, which the sizes that a child measures do not."""
@@ -164,9 +192,17 @@ class Builder:
             for position, size in enumerate(shape, len(result) - len(shape)):
                 if self.resolve(result[position]) == 1:
                     result[position] = size
+                elif self._may_stretch(size, result[position]):
+                    a, b = map(self.resolve, (size, result[position]))
+                    result[position] = maximum(maximum(a - a * _is_one(a), b - b * _is_one(b)), _is_one(a) * _is_one(b))
                 elif self.resolve(size) != 1:
                     self._assume_equal(result[position], size, position)
         return tuple(map(self.resolve, result))
+
+    def _may_stretch(self, size: Size, other: Size) -> bool:
+        """Whether the two are left to broadcast at run time."""
+        size, other = self.resolve(size), self.resolve(other)
+        return self.careful and size not in (1, other) and is_measured(size, other)
 
     def _assume_equal(self, left: Size, right: Size, position: int) -> None:
         problem = f"sizes {{left}} and {{right}} on axis {position} do not broadcast. {_CHECK_SHAPES}"
@@ -234,13 +270,20 @@ class Builder:
         if x.rank > len(shape):
             self.fail(f"a tensor of rank {x.rank} does not broadcast to rank {len(shape)}. {_CHECK_SHAPES}")
         extra = len(shape) - x.rank
-        for position, size in enumerate(x.shape, extra):
-            if self.resolve(size) != 1:
+        steps: list[Size] = []
+        for position, size in enumerate(self.shape(x), extra):
+            steps.append(1 - _is_one(size) if size == 1 or self._may_stretch(size, shape[position]) else 1)
+            if isinstance(steps[-1], Expr):
+                problem = f"a size of {{left}} on axis {position} does not broadcast to {{right}}. {_CHECK_SHAPES}"
+                self.require_equal(size * steps[-1], shape[position] * steps[-1], problem)
+            elif steps[-1]:
                 self._assume_equal(size, shape[position], position)
         own = self.shape(x)
         if own == tuple(map(self.resolve, shape)):
             return x
-        return self.view(x, shape, lambda *i: [0 if n == 1 else j for n, j in zip(own, i[extra:], strict=True)])
+        return self.view(
+            x, shape, lambda *i: [0 if n == 1 else j * s for n, j, s in zip(own, i[extra:], steps, strict=True)]
+        )
 
     def reshape(self, x: Node, shape: Sequence[Size | None]) -> Node:
         """One size may be None, for whatever is left."""
@@ -362,6 +405,21 @@ class Builder:
         right = self.broadcast(self._relabel(right, (*right.shape[:-2], depth, n)), (*batch, depth, n))
         result = MatMul(a.dtype, (*batch, m, n), (left, right), self.origin)
         return self.reshape(result, (*batch, *([m] if a.rank > 1 else []), *([n] if b.rank > 1 else [])))
+
+
+def _is_one(size: Size) -> Size:
+    return 1 - minimum(maximum(size - 1, 1 - size), 1)
+
+
+def _needs_only_sizes(root: Node) -> bool:
+    """Whether a few nodes compute it from sizes and constants."""
+    seen, pending = {root}, [root]
+    while pending and len(seen) <= _FEW_NODES:
+        if isinstance(node := pending.pop(), Input | Result | MatMul):
+            return False
+        pending += [x for x in node.inputs if x not in seen]
+        seen.update(node.inputs)
+    return not pending
 
 
 def _evenly_spaced(values: Array) -> tuple[int, int] | None:

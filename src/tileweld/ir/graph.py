@@ -15,6 +15,7 @@ from .given import GivenTiling
 from .layouts import Layout
 from .ops import Array, Op, Reduction
 from .order import needs_first
+from .program import Ports
 from .sizes import Atom, Size, Symbol, axis, text, total
 
 Shape: TypeAlias = tuple[Size, ...]
@@ -189,12 +190,13 @@ class Measure(Call):
     """Binds its one symbol to the value of its input, an int64 scalar."""
 
     problem: str  # for a value outside the symbol's range
+    hasty: bool  # the range is only a guess
 
     @property
     def guards(self) -> tuple[Guard, Guard]:
         (size,) = self.binds
         below, above = (self.problem.replace("{value}", side) for side in ("{right}", "{left}"))
-        return Guard(size.low, "<=", size, below), Guard(size, "<=", size.high, above)
+        return Guard(size.low, "<=", size, below, self.hasty), Guard(size, "<=", size.high, above, self.hasty)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -244,7 +246,7 @@ class Routine(Call):
 class Foreign(Call):
     """An op that the compiler knows nothing about. Whoever runs the program is called back to compute it."""
 
-    recipe: bytes  # for that runner
+    recipe: str  # for that runner
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -262,7 +264,7 @@ class Guard:
     relation: str  # "==" or "<="
     right: Size
     message: str  # with {left} and {right}
-    may_broadcast: bool = False  # if one side is 1, the inputs are valid and need another build
+    may_broadcast: bool = False  # if one side is 1, or has a measured size, another build may serve
 
 
 @dataclass(frozen=True)
@@ -283,6 +285,7 @@ class Graph:
     labels: Mapping[Symbol, str]  # the user's name for each symbol; only a hint
     equalities: tuple[tuple[Atom, Size], ...] = ()  # follow from the guards; `unify` applies them, in order
     tilings: tuple[GivenTiling, ...] = ()  # the alternatives, if the model comes already scheduled
+    ports: Ports | None = None  # how its parameters and results carry the user's values, if a frontend says
     nodes: tuple[Node, ...] = field(init=False)  # those that the outputs need, producers first
 
     def __post_init__(self) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,81 @@ class TensorInfo:
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
     updated: bool = field(default=False, repr=False)  # an input that a run writes to
+
+
+SHAPE_COLUMNS = 9  # in the table of a packed sequence
+
+
+class Form(Enum):
+    """How tensors of native types carry a value."""
+
+    TENSOR = "tensor"
+    CODED = "coded"  # a tensor of a type of at most 8 bits, as a uint8 that holds those bits for each element
+    LIST = "list"  # a sequence of known length, as its tensors
+    PACKED = "packed"  # any other, as its elements and a table of shapes (frontends/compose/sequences.py)
+    ABSENT = "absent"  # an empty optional, as nothing
+    ARRAY = "array"  # a tensor that only Python can read, as its number among a run's objects
+    OBJECT = "object"  # any other value, likewise
+
+
+@dataclass(frozen=True)
+class Port:
+    info: TensorInfo  # as users see it; of a sequence, that of its tensors
+    form: Form
+    parts: int
+
+
+@dataclass(frozen=True)
+class Ports:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    defaults: tuple[str, ...]  # further inputs, which have a value unless they are given one
+
+    @property
+    def are_plain(self) -> bool:
+        return all(port.form is Form.TENSOR for port in (*self.inputs, *self.outputs))
+
+
+def carriers(ports: Iterable[Port]) -> tuple[TensorInfo, ...]:
+    """The tensors that carry these inputs."""
+    infos: list[TensorInfo] = []
+    for port in ports:
+        name, int64 = port.info.name, np.dtype(np.int64)
+        if port.form is Form.PACKED:
+            infos.append(TensorInfo(name, port.info.dtype, (f"{name}_elements",)))
+            infos.append(TensorInfo(f"{name}\0shapes", int64, (f"{name}_length", SHAPE_COLUMNS)))
+        elif port.form is Form.CODED:
+            infos.append(TensorInfo(name, np.dtype(np.uint8), port.info.shape))
+        else:
+            infos.append(port.info if port.form is Form.TENSOR else TensorInfo(name, int64, ()))
+    return tuple(infos)
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name not in np.sctypeDict:
+        import ml_dtypes  # few models need it, so a warm start does not pay for it
+
+        scalar: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(scalar)
+    return np.dtype(name)
+
+
+def dump_info(info: TensorInfo) -> list[Any]:
+    """As JSON."""
+    return [info.name, info.dtype.name, info.shape, info.updated]
+
+
+def load_info(row: list[Any]) -> TensorInfo:
+    name, dtype, shape, updated = row
+    return TensorInfo(name, dtype_named(dtype), tuple(shape), updated)
+
+
+def dump_port(port: Port) -> list[Any]:
+    return [dump_info(port.info), port.form.value, port.parts]
+
+
+def load_port(row: list[Any]) -> Port:
+    return Port(load_info(row[0]), Form(row[1]), row[2])
 
 
 @dataclass(frozen=True)
@@ -46,6 +122,7 @@ class Fault:
     # For sizes that were taken to be equal but may broadcast: the (input, axis) pairs that each side depends on.
     # If one side turns out to be 1, a variant with those sizes fixed is built in place of the error.
     broadcast: tuple[tuple[tuple[int, int], ...], tuple[tuple[int, int], ...]] | None = None
+    hasty: bool = False  # it checks a guess about a size that depends on data, which a careful build does not make
 
 
 @dataclass(frozen=True)
@@ -69,3 +146,5 @@ class Program:
     weight_bytes: int
     support: tuple[str, ...] = ()  # C that other programs have too: each is compiled alone, and its object is cached
     panel_bytes: int = 0  # the part of the weights that matrix products read, all of it in every run
+    ports: Ports | None = None
+    foreign: Mapping[int, str] = field(default_factory=dict)  # the recipe of each kernel that is a foreign op

@@ -6,7 +6,7 @@ import re
 
 from .graph import Graph, Guard
 from .program import Fault, TensorInfo
-from .sizes import LARGEST, Size, Symbol, symbols
+from .sizes import LARGEST, Size, Symbol, is_measured, symbols
 from .tile import Contract
 from .tiling import ScheduledKernel
 
@@ -48,9 +48,9 @@ def fault_of(guard: Guard, graph: Graph) -> Fault:
     places = {size: (number, axis) for number, p in enumerate(graph.parameters) for axis, size in enumerate(p.dims)}
 
     def sources(size: Size) -> tuple[tuple[int, int], ...]:
-        return tuple(places[symbol] for symbol in symbols(size) if symbol in places)
+        return () if is_measured(size) else tuple(places[symbol] for symbol in symbols(size))
 
-    return Fault(guard.message, (sources(guard.left), sources(guard.right)))
+    return Fault(guard.message, (sources(guard.left), sources(guard.right)), is_measured(guard.left, guard.right))
 
 
 def kind_of(kernel: ScheduledKernel) -> str:

@@ -223,6 +223,10 @@ def symbols(size: Size) -> tuple[Symbol, ...]:
     return tuple(found)
 
 
+def is_measured(*sizes: Size) -> bool:
+    return any(isinstance(symbol, Measured) for size in sizes for symbol in symbols(size))
+
+
 def constant_term(size: Size) -> int:
     return terms_of(size).get((), 0)
 

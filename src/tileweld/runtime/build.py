@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,21 @@ from typing import Any
 import numpy as np
 
 from ..errors import TileweldError
-from ..ir.program import Fault, Kernel, KernelNotes, Program, TensorInfo
+from ..ir.program import (
+    Fault,
+    Kernel,
+    KernelNotes,
+    Ports,
+    Program,
+    TensorInfo,
+    dump_info,
+    dump_port,
+    load_info,
+    load_port,
+)
 from ..targets.cpu.isa import Isa
 from .cache import Entry
+from .foreign import ForeignOps
 from .machine import Machine
 from .shim import Outcome, Shim, loading
 
@@ -39,6 +51,8 @@ class Build:
     panel_bytes: int
     isa: Isa
     machine: Machine
+    ports: Ports | None = None
+    foreign: tuple[str, ...] = ()  # the ops that run on the fallback
 
 
 @dataclass(frozen=True)
@@ -48,11 +62,16 @@ class Deferral:
     needs: tuple[str, ...]
     inputs: tuple[TensorInfo, ...]  # as the model declares them
     outputs: tuple[TensorInfo, ...]
+    ports: Ports | None = None
 
 
 def facts_of(result: Program | Deferral, seconds: dict[str, float]) -> dict[str, Any]:
     """What the manifest keeps, as JSON."""
-    ports = {"inputs": _dump_tensors(result.inputs), "outputs": _dump_tensors(result.outputs)}
+    ports = {
+        "inputs": list(map(dump_info, result.inputs)),
+        "outputs": list(map(dump_info, result.outputs)),
+        "ports": _dump_ports(result.ports),
+    }
     if isinstance(result, Deferral):
         return ports | {"needs": result.needs}
     sources = {text: i for i, text in enumerate(dict.fromkeys(kernel.source for kernel in result.kernels))}
@@ -60,8 +79,9 @@ def facts_of(result: Program | Deferral, seconds: dict[str, float]) -> dict[str,
         "sources": list(sources),
         "kernels": [(kernel.name, kernel.ops, sources[kernel.source]) for kernel in result.kernels],
         "notes": [(note.borders, note.schedules) for note in result.notes],
-        "faults": [(fault.message, fault.broadcast) for fault in result.faults],
+        "faults": [(fault.message, fault.broadcast, fault.hasty) for fault in result.faults],
         "panel_bytes": result.panel_bytes,
+        "foreign": list(result.foreign.items()),
         "seconds": seconds,
     }
 
@@ -76,9 +96,9 @@ def write_weights(program: Program, path: Path) -> None:
 
 def load(entry: Entry, shim: Shim, isa: Isa, machine: Machine, *, cached: bool) -> Build | Deferral:
     facts = entry.facts
-    inputs, outputs = _load_tensors(facts["inputs"]), _load_tensors(facts["outputs"])
+    inputs, outputs = (tuple(map(load_info, facts[side])) for side in ("inputs", "outputs"))
     if "needs" in facts:
-        return Deferral(tuple(facts["needs"]), inputs, outputs)
+        return Deferral(tuple(facts["needs"]), inputs, outputs, _load_ports(facts["ports"]))
 
     # Copied and not mapped: few file systems give huge pages, and at batch 1 the TLB limits how fast weights stream.
     try:
@@ -90,8 +110,9 @@ def load(entry: Entry, shim: Shim, isa: Isa, machine: Machine, *, cached: bool) 
     library = entry.checked_path(LIBRARY)
     ports = tuple((info.name, info.dtype, len(info.shape), info.updated) for info in (*inputs, *outputs))
     fixed = tuple(size if isinstance(size, int) else -1 for info in inputs for size in info.shape)
+    foreign = ForeignOps(dict(facts["foreign"]))
     with loading(library):
-        call = shim.bind(bytes(library), weights, machine, len(inputs), ports, fixed, None)
+        call = shim.bind(bytes(library), weights, machine, len(inputs), ports, fixed, foreign)
     return Build(
         call=call,
         inputs=inputs,
@@ -106,24 +127,17 @@ def load(entry: Entry, shim: Shim, isa: Isa, machine: Machine, *, cached: bool) 
         panel_bytes=facts["panel_bytes"],
         isa=isa,
         machine=machine,
+        ports=_load_ports(facts["ports"]),
+        foreign=tuple(foreign.names),
     )
 
 
-def _dump_tensors(infos: Sequence[TensorInfo]) -> list[Any]:
-    return [(info.name, info.dtype.name, info.shape, info.updated) for info in infos]
+def _dump_ports(ports: Ports | None) -> list[Any] | None:
+    return ports and [list(map(dump_port, ports.inputs)), list(map(dump_port, ports.outputs)), ports.defaults]
 
 
-def _load_tensors(rows: list[Any]) -> tuple[TensorInfo, ...]:
-    return tuple(TensorInfo(name, _dtype_named(dtype), tuple(shape), updated) for name, dtype, shape, updated in rows)
-
-
-def _dtype_named(name: str) -> np.dtype[Any]:
-    if name not in np.sctypeDict:
-        import ml_dtypes  # few models need it, so a warm start does not pay for it
-
-        scalar: type[np.generic] = getattr(ml_dtypes, name)
-        return np.dtype(scalar)
-    return np.dtype(name)
+def _load_ports(row: list[Any] | None) -> Ports | None:
+    return Ports(tuple(map(load_port, row[0])), tuple(map(load_port, row[1])), tuple(row[2])) if row else None
 
 
 def _as_tuples(value: Any) -> Any:

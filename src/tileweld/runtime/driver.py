@@ -34,10 +34,12 @@ class Variant:
 
     fixed: Mapping[tuple[int, int], int] = field(default_factory=dict)  # sizes, by input and axis
     values: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    given: tuple[str, ...] = ()  # inputs that are fed although they have a default
+    careful: bool = False  # sizes that depend on data may broadcast, or be negative
 
     def key(self) -> tuple[object, ...]:
         values = ((name, array.shape, array.tobytes()) for name, array in self.values.items())
-        return tuple(sorted(self.fixed.items())), tuple(sorted(values))
+        return tuple(sorted(self.fixed.items())), tuple(sorted(values)), self.given, self.careful
 
 
 class Origin(Protocol):
@@ -49,7 +51,7 @@ class Origin(Protocol):
     def identify(self, cache: Cache, trace: Trace) -> str:
         """That digest, whatever it takes."""
 
-    def graph(self, shapes: Mapping[str, Any], variant: Variant, trace: Trace) -> Graph | Deferral:
+    def graph(self, options: Options, variant: Variant, trace: Trace) -> Graph | Deferral:
         """What any target starts from. `shapes` is the user's keyword."""
 
     def compile(

@@ -35,7 +35,11 @@ def prepare(
     feeds: object, inputs: Sequence[TensorInfo], only: Collection[str] | None = None
 ) -> dict[str, NDArray[Any]]:
     """A dict that the native call accepts. With `only`, every name is checked, but just those arrays."""
-    names = [info.name for info in inputs]
+    feeds = check_names(feeds, [info.name for info in inputs])
+    return {info.name: prepare_one(feeds[info.name], info) for info in inputs if only is None or info.name in only}
+
+
+def check_names(feeds: object, names: Sequence[str]) -> Mapping[str, object]:
     if not isinstance(feeds, Mapping):
         raise TileweldError(
             f"run takes a dict of arrays by input name ({names_text(names) or 'this model has none'}), "
@@ -47,10 +51,10 @@ def prepare(
             raise TileweldError(unknown_name(name, names, "input"))
     if missing := [name for name in names if name not in feeds]:
         raise TileweldError(f"no value was given for the input{'s' * (len(missing) > 1)} {names_text(missing)}")
-    return {info.name: _prepare_one(feeds[info.name], info) for info in inputs if only is None or info.name in only}
+    return feeds
 
 
-def _prepare_one(value: object, info: TensorInfo) -> NDArray[Any]:
+def prepare_one(value: object, info: TensorInfo) -> NDArray[Any]:
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:

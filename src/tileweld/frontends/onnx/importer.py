@@ -1,26 +1,29 @@
-"""Walks a model's nodes in order and translates each. Functions and decided branches are inlined on the way."""
+"""Walks a model's nodes in order and translates each. Functions are inlined on the way."""
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from onnx import NodeProto, TypeProto
 
 from ...errors import TileweldError, UnsupportedError
 from ...ir.builder import Builder
-from ...ir.dtypes import DType
-from ...ir.graph import Graph, Node, Origin
+from ...ir.graph import Graph, Origin
 from ...ir.ops import Array
-from ...ir.sizes import Expr
+from ...ir.program import Form, Ports, carriers
 from ..compose.tensor import Tensor
 from ..signature import MOST_AXES, Shapes, declare_inputs
+from .expansions import expansion, has_expansion
+from .fallback import fall_back, node_of, type_of
 from .operation import FIX, Operation
+from .ports import input_value
 from .shape_tensors import ShapeTensors
-from .source import Body, Call, Function, Reference, Source, Unreadable
+from .source import Body, Call, Coded, Function, Reference, Source, Unreadable
 from .support import require_supported
 from .translate import TRANSLATORS
+from .values import Composite, Value, parts_of, port_of
 
 _MOST_NESTING = 64
 _MOST_NODES = 1_000_000  # after inlining: a few nested functions can stand for any number
@@ -32,115 +35,191 @@ def to_graph(
     shapes: Shapes | None = None,
     fixed: Mapping[tuple[int, int], int] | None = None,
     values: Mapping[str, Array] | None = None,
+    given: Collection[str] = (),
+    careful: bool = False,
+    strict: bool = True,
 ) -> Graph:
     """`shapes` is the user's keyword. `fixed` pins sizes, by input position and axis. `values` pins whole inputs.
 
-    A value may also replace the initializer of an input, which is not in the signature.
+    `given` names the inputs that are fed although they have an initializer. `careful` is the builder's. Unless it is
+    `strict`, an op with no translation becomes a foreign one.
     Raises ValuesNeeded if a shape depends on small inputs that are not in `values`.
     """
-    require_supported(source)
-    builder, values = Builder(), values or {}
-    shapes = {} if shapes is None else shapes
-    inputs = declare_inputs(builder, source.inputs, shapes, fixed or {}, values, source.unranked)
-    body = replace(source.body, constants={**source.body.constants, **_overrides(source.body, values)})
-    results = _Importer(source, builder).run(body, _Scope(dict(inputs), source.opset or 0, {}, 0))
-    outputs = []
-    for info, node in zip(source.outputs, results, strict=True):
-        assert node is not None
-        if info.dtype not in (np.dtype(object), node.dtype.numpy):
-            raise TileweldError(f"The output {info.name!r} is declared {info.dtype}, but is {node.dtype.numpy}. {FIX}")
-        outputs.append((info.name, node))
-    return builder.finish(outputs)
-
-
-def _overrides(body: Body, values: Mapping[str, Array]) -> dict[str, Array]:
-    return {
-        name: np.array(values[name], default.dtype)
-        for name in body.inputs
-        if name in values and isinstance(default := body.constants.get(name), np.ndarray)
+    require_supported(source, strict)
+    builder, ports = Builder(careful), source.ports_with(given)
+    infos = carriers(ports.inputs)
+    nodes = iter(
+        declare_inputs(builder, infos, {} if shapes is None else shapes, fixed or {}, values, source.unranked).values()
+    )
+    inputs: dict[str, Value | Unreadable | None] = {
+        port.info.name: input_value(port, [next(nodes) for _ in range(port.parts)], source.declared.get(port.info.name))
+        for port in ports.inputs
     }
+    importer = _Importer(source, ShapeTensors(builder, [info.name for info in infos]), strict)
+    results = importer.run(source.body, _Scope(builder, inputs, None, source.opsets, {}, 0))
+    outputs, output_ports = [], []
+    for declared, value in zip(ports.outputs, results, strict=True):
+        assert value is not None
+        port, name = port_of(declared.info.name, value), declared.info.name
+        if np.dtype(object) not in (declared.info.dtype, port.info.dtype) and declared.info.dtype != port.info.dtype:
+            raise TileweldError(
+                f"The output {name!r} is declared {declared.info.dtype}, but is {port.info.dtype}. {FIX}"
+            )
+        outputs += [(name, part) for part in parts_of(value)]
+        output_ports.append(replace(port, info=replace(port.info, shape=declared.info.shape)))
+    return replace(builder.finish(outputs), ports=Ports(ports.inputs, tuple(output_ports), ports.defaults))
 
 
 @dataclass(frozen=True)
 class _Scope:
-    tensors: MutableMapping[str, Node | Unreadable | None]  # None is an input that a function's caller left out
-    opset: int
+    builder: Builder
+    values: dict[str, Value | Unreadable | None]  # None is an input that a function's caller left out
+    outer: _Scope | None  # of a subgraph
+    opsets: Mapping[str, int]
     attributes: Mapping[str, object]  # of the call, in a function
     depth: int
 
 
 class _Importer:
-    def __init__(self, source: Source, builder: Builder) -> None:
-        self._functions, self._builder = source.functions, builder
-        self._input_names = [info.name for info in source.inputs]
-        self._shape_tensors = ShapeTensors(builder)
+    def __init__(self, source: Source, shape_tensors: ShapeTensors, strict: bool) -> None:
+        self._source, self._strict = source, strict
+        self._shape_tensors = {shape_tensors.builder: shape_tensors}
         self._position = 0
 
-    def run(self, body: Body, scope: _Scope) -> list[Node | None]:
+    def run(self, body: Body, scope: _Scope) -> list[Value | None]:
+        b = scope.builder
         if scope.depth > _MOST_NESTING:
-            self._builder.fail(f"functions and subgraphs nest over {_MOST_NESTING} deep. Does a function call itself?")
+            b.fail(f"functions and subgraphs nest over {_MOST_NESTING} deep. Does a function call itself?")
         for name, value in body.constants.items():
-            scope.tensors[name] = value if isinstance(value, Unreadable) else self._builder.constant(value)
+            if name not in scope.values:
+                scope.values[name] = value if isinstance(value, Unreadable) else constant(b, value)
         for call in body.calls:
-            origin = self._builder.origin = Origin(self._position, call.op, call.name)
+            origin = b.origin = Origin(self._position, call.op, call.name)
             self._position += 1
             if self._position > _MOST_NODES:
                 raise UnsupportedError(f"The model has over {_MOST_NODES} nodes once its functions are inlined.")
             results = self._call(call, scope)
-            self._builder.origin = origin
+            b.origin = origin
+            scope.values.update(zip(call.outputs, results, strict=False))
+        return [self._value(name, scope) for name in body.outputs]
+
+    def _value(self, name: str, scope: _Scope) -> Value | None:
+        owner = scope
+        while name not in owner.values and owner.outer:
+            owner = owner.outer
+        found = owner.values.get(name) if name else None
+        if isinstance(found, Unreadable):
+            reason = f"{name!r} is {found.what}, which tileweld does not support yet."
+            if self._strict or not found.wire:
+                raise UnsupportedError(reason)
+            node = NodeProto.FromString(found.wire)
+            owner.builder.origin = owner.builder.origin or Origin(self._position, "Constant", name)
+            (found,) = fall_back(owner.builder, self._source, node, {}, {"": 21}, reason)
+            owner.values[name] = found
+        return found and _captured(found, owner.builder, scope.builder)
+
+    def _call(self, call: Call, scope: _Scope) -> Sequence[Value | None]:
+        b, operands = scope.builder, [self._value(name, scope) for name in call.inputs]
+        origin, attributes = (
+            b.origin,
+            {
+                name: scope.attributes[value.name] if isinstance(value, Reference) else value
+                for name, value in call.attributes.items()
+                if not isinstance(value, Reference) or value.name in scope.attributes
+            },
+        )
+        if function := self._source.functions.get((call.domain, call.op, call.overload)):
+            return self._inline(function, operands, attributes, scope)
+        try:
+            results = self._translate(call, operands, attributes, scope)
             if any(call.outputs[len(results) :]):
                 raise UnsupportedError(f"{origin}: tileweld does not support more than {len(results)} of its outputs.")
-            scope.tensors.update(zip(call.outputs, results, strict=False))
-        return [self._tensor(name, scope) for name in body.outputs]
+            return results
+        except UnsupportedError as error:
+            if self._strict or not call.wire:
+                raise
+            b.origin = origin
+            captured = (name for value in attributes.values() if isinstance(value, Body) for name in value.captures)
+            read = {name: value for name in (*call.inputs, *captured) if (value := self._value(name, scope))}
+            node = node_of(call, attributes)
+            node.input[:] = [name if name in read else "" for name in node.input]
+            return fall_back(b, self._source, node, read, scope.opsets, str(error))
 
-    def _tensor(self, name: str, scope: _Scope) -> Node | None:
-        found = scope.tensors.get(name) if name else None
-        if isinstance(found, Unreadable):
-            raise UnsupportedError(f"{name!r} is {found.what}, which tileweld does not support yet.")
-        return found
+    def _translate(
+        self, call: Call, operands: list[Value | None], attributes: Mapping[str, object], scope: _Scope
+    ) -> Sequence[Value | None]:
+        b, opset = scope.builder, scope.opsets.get(call.domain, 1)
+        if (translator := TRANSLATORS.get(call.full_name)) is None:
+            types = [type_of(b, x, {}) if x else TypeProto() for x in operands]
+            if has_expansion(call.domain, call.op, opset) and (
+                function := expansion(node_of(call, attributes), types, opset)
+            ):
+                return self._inline(function, operands, attributes, scope, b.origin)
+            raise UnsupportedError(f"{b.origin}: tileweld has no kernel for it.")
 
-    def _call(self, call: Call, scope: _Scope) -> Sequence[Node | None]:
-        operands = [self._tensor(name, scope) for name in call.inputs]
-        attributes = {
-            name: scope.attributes[value.name] if isinstance(value, Reference) else value
-            for name, value in call.attributes.items()
-            if not isinstance(value, Reference) or value.name in scope.attributes
-        }
-        if function := self._functions.get((call.domain, call.op, call.overload)):
-            return self._inline(function, operands, attributes, scope)
-        builder = self._builder
-        op = Operation(builder, self._shape_tensors, self._input_names, scope.opset, operands, attributes, call.outputs)
-        if call.op == "If":
-            return self._branch(op, scope)
-        results = TRANSLATORS[call.op](op)
+        def run(body: Body, builder: Builder, inputs: Sequence[Value]) -> list[Value]:
+            if len(inputs) != len(body.inputs):
+                builder.fail(f"its graph has {len(body.inputs)} inputs, but needs {len(inputs)}. {FIX}")
+            names: dict[str, Value | Unreadable | None] = dict(zip(body.inputs, inputs, strict=True))
+            origin = builder.origin
+            results = self.run(body, replace(scope, builder=builder, values=names, outer=scope, depth=scope.depth + 1))
+            builder.origin = origin
+            return [x or builder.fail(f"its graph returns an input that a caller left out. {FIX}") for x in results]
+
+        tensors = self._tensors_of(b)
+        op = Operation(tensors, opset, operands, attributes, call.outputs, run)
+        try:
+            made = translator(op)
+        except UnsupportedError:
+            op.ask_for_values()
+            raise
         op.finish()
-        nodes = [results.node] if isinstance(results, Tensor) else [result.node for result in results]
-        if any(node.rank > MOST_AXES for node in nodes):
+        results = [x.node if isinstance(x, Tensor) else x for x in (made if isinstance(made, Sequence) else [made])]
+        if any(node.rank > MOST_AXES for x in results if x for node in parts_of(x)):
             op.unsupported(f"tensors of over {MOST_AXES} axes")
-        return [self._shape_tensors.simplified(node) for node in nodes]
+        return [x if x is None or isinstance(x, Composite) else tensors.simplified(x) for x in results]
+
+    def _tensors_of(self, b: Builder) -> ShapeTensors:
+        if b not in self._shape_tensors:
+            assert b.parent
+            self._shape_tensors[b] = self._tensors_of(b.parent).child(b)
+        return self._shape_tensors[b]
 
     def _inline(
-        self, function: Function, operands: list[Node | None], attributes: Mapping[str, object], scope: _Scope
-    ) -> list[Node | None]:
-        names = function.body.inputs
-        if len(operands) > len(names):
-            self._builder.fail(f"it has {len(operands)} inputs, but the function takes {len(names)}. {FIX}")
+        self,
+        function: Function,
+        operands: list[Value | None],
+        attributes: Mapping[str, object],
+        scope: _Scope,
+        origin: Origin | None = None,
+    ) -> list[Value | None]:
+        """With an origin, the function is the standard's own, whose nodes users have never seen."""
+        b, body = scope.builder, function.body
+        if len(operands) > len(body.inputs):
+            b.fail(f"it has {len(operands)} inputs, but the function takes {len(body.inputs)}. {FIX}")
         if any(isinstance(value, Body) and value.captures for value in attributes.values()):
-            raise UnsupportedError(f"{self._builder.origin}: tileweld does not support passing a graph to a function.")
-        tensors: dict[str, Node | Unreadable | None] = dict(zip(names, operands, strict=False))
-        inner = _Scope(tensors, function.opset or scope.opset, {**function.defaults, **attributes}, scope.depth + 1)
-        results = self.run(function.body, inner)
-        if None in results:
-            self._builder.fail(f"a function returns an input that its caller left out. {FIX}")
+            raise UnsupportedError(f"{b.origin}: tileweld does not support passing a graph to a function.")
+        if origin:
+            body = replace(body, calls=tuple(call._replace(name=f"{origin.name}/{call.name}") for call in body.calls))
+        values: dict[str, Value | Unreadable | None] = dict(zip(body.inputs, operands, strict=False))
+        opsets, defaults = {**scope.opsets, **function.opsets}, {**function.defaults, **attributes}
+        results = self.run(body, _Scope(b, values, None, opsets, defaults, scope.depth + 1))
+        if None in results and not origin:
+            b.fail(f"a function returns an input that its caller left out. {FIX}")
         return results
 
-    def _branch(self, op: Operation, scope: _Scope) -> list[Node | None]:
-        condition, branches = op.input(0, [DType.BOOL]), (op.body("else_branch"), op.body("then_branch"))
-        op.finish()
-        known = self._shape_tensors.elements(condition.squeeze(range(condition.rank)).node)
-        if known is None or isinstance(known[0], Expr):
-            op.unsupported("a condition that is known only at run time")
-        branch = branches[bool(known[0])]
-        if branch.inputs or len(branch.outputs) != len(op.outputs):
-            op.fail(f"a branch must have no inputs and {len(op.outputs)} outputs")
-        return self.run(branch, replace(scope, tensors=ChainMap({}, scope.tensors), depth=scope.depth + 1))
+
+def constant(b: Builder, value: Array | Coded) -> Value:
+    if isinstance(value, Coded):
+        return Composite(Form.CODED, (b.constant(value.codes),), value.dtype)
+    return b.constant(value)
+
+
+def _captured(value: Value, owner: Builder, user: Builder) -> Value:
+    if user is owner:
+        return value
+    assert user.parent
+    outer = _captured(value, owner, user.parent)
+    return (
+        outer.with_parts(tuple(map(user.capture, outer.parts))) if isinstance(outer, Composite) else user.capture(outer)
+    )

@@ -12,13 +12,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto
 
 from ...errors import TileweldError
-from ...ir.program import TensorInfo
+from ...ir.program import Ports
 from .ordering import make_body, require_closed
+from .ports import declared_port, input_port
 from .source import Body, Call, Function, Reference, Source, Unreadable
-from .tensors import DTYPES, TensorReader, type_name
+from .tensors import CODED, DTYPES, TensorReader
 from .wire import Malformed, split_weights
 
 _LOOKALIKES = {
@@ -77,47 +78,37 @@ def _convert(model: ModelProto, weights: Sequence[bytes | None], folder: Path | 
         raise TileweldError(f"The model has two inputs named {twice!r}. Rename one.")
     functions = {(_domain(f.domain), f.name, f.overload): reader.function(f) for f in model.functions}
     inputs = [value for value in graph.input if value.name not in body.constants]
-    typed_outputs = [value for value in graph.output if value.type.WhichOneof("value") not in (None, "tensor_type")]
-    typed_outputs += [value for value in graph.output if value.type.tensor_type.elem_type]
+    ports = tuple(map(input_port, inputs)), tuple(map(declared_port, graph.output))
+    ranked = (
+        value for value in graph.input if value.name in body.constants and value.type.tensor_type.HasField("shape")
+    )
+    defaults = tuple(map(declared_port, ranked))
+    unranked = (
+        value for value in inputs if value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape")
+    )
     return Source(
-        inputs=tuple(map(_declared, inputs)),
-        outputs=tuple(map(_declared, graph.output)),
+        ports=Ports(*ports, tuple(port.info.name for port in defaults)),
+        defaults=defaults,
         external_files=tuple(reader.tensors.files),
         body=body,
         functions=functions,
-        opset=1 if 0 < model.ir_version < 3 and not model.opset_import else _opset(model.opset_import),
-        unranked=frozenset(value.name for value in inputs if not value.type.tensor_type.HasField("shape")),
-        obstacles=tuple(filter(None, map(_obstacle, [*inputs, *typed_outputs]))),
+        opsets={"": 1} if 0 < model.ir_version < 3 and not model.opset_import else _opsets(model.opset_import),
+        unranked=frozenset(value.name for value in unranked if value.type.tensor_type.elem_type in DTYPES | CODED),
+        declared={v.name: v.type.SerializeToString() for v in (*graph.value_info, *graph.output, *graph.input)},
     )
+
+
+def read_function(function: FunctionProto) -> Function:
+    return _GraphReader(None).function(function)
 
 
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def _opset(imports: Iterable[OperatorSetIdProto]) -> int | None:
-    return max((entry.version for entry in imports if not _domain(entry.domain)), default=None)
-
-
-def _declared(value: ValueInfoProto) -> TensorInfo:
-    tensor = value.type.tensor_type
-    shape: list[int | str] = []
-    for axis, dim in enumerate(tensor.shape.dim):
-        if dim.HasField("dim_value") and dim.dim_value >= 0:
-            shape.append(dim.dim_value)
-        else:
-            shape.append(f"{value.name}_{axis}" if dim.dim_param in ("", "?", "-1") else str(dim.dim_param))
-    dtype = DTYPES.get(tensor.elem_type)
-    return TensorInfo(value.name, dtype.numpy if dtype else np.dtype(object), tuple(shape))
-
-
-def _obstacle(value: ValueInfoProto) -> str | None:
-    kind, element = value.type.WhichOneof("value"), value.type.tensor_type.elem_type
-    if kind is None or (kind == "tensor_type" and not element):
-        raise TileweldError(f"The input {value.name!r} has no type. Declare one in the model.")
-    if kind != "tensor_type":
-        return f"{value.name!r} of type {kind.removesuffix('_type')}"
-    return None if element in DTYPES else f"{value.name!r} of type {type_name(element)}"
+def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    """The newest, where a domain is imported twice."""
+    return {_domain(entry.domain): entry.version for entry in sorted(imports, key=lambda entry: entry.version)}
 
 
 class _GraphReader:
@@ -136,15 +127,15 @@ class _GraphReader:
         body = make_body(function.input, function.output, {}, [self._call(node) for node in function.node])
         require_closed(body)
         defaults = {a.name: self._attribute(a, function.name) for a in function.attribute_proto}
-        return Function(body, defaults, _opset(function.opset_import))
+        return Function(body, defaults, _opsets(function.opset_import), function.SerializeToString())
 
     def _call(self, node: NodeProto) -> Call:
         outputs = tuple(node.output)
         name = node.name or next(filter(None, outputs), "")
         attributes = {attribute.name: self._attribute(attribute, name) for attribute in node.attribute}
-        return Call(
-            str(node.op_type), _domain(node.domain), node.overload, str(name), tuple(node.input), outputs, attributes
-        )
+        is_weight = node.op_type == "Constant" and all(isinstance(x, np.ndarray) for x in attributes.values())
+        wire, domain = b"" if is_weight else node.SerializeToString(), _domain(node.domain)
+        return Call(str(node.op_type), domain, node.overload, str(name), tuple(node.input), outputs, attributes, wire)
 
     def _attribute(self, attribute: AttributeProto, owner: str) -> Any:
         if attribute.ref_attr_name:

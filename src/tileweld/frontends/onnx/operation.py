@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -13,11 +13,12 @@ from ...ir.builder import Builder
 from ...ir.dtypes import ALL, DType
 from ...ir.graph import Input, Node
 from ...ir.ops import Array
-from ...ir.sizes import Expr, Size, maximum
+from ...ir.sizes import Expr, Size, is_measured, maximum, product
 from ..compose.tensor import Tensor
 from .shape_tensors import MOST_ELEMENTS, ShapeTensors
-from .source import Body, Unreadable
+from .source import Body, Coded, Unreadable
 from .tensors import DTYPES, type_name
+from .values import Composite, Value, kind_of
 
 T = TypeVar("T")
 FIX = "Correct the model, or export it again."
@@ -27,16 +28,18 @@ _LONGEST_OPERAND = 1 << 16  # a Split has one size for each output
 class Operation:
     def __init__(
         self,
-        builder: Builder,
         shape_tensors: ShapeTensors,
-        input_names: Sequence[str],
         opset: int,
-        operands: Sequence[Node | None],
+        operands: Sequence[Value | None],
         attributes: Mapping[str, object],
         outputs: Sequence[str],
+        run: Callable[[Body, Builder, Sequence[Value]], list[Value]],
     ) -> None:
-        self.builder, self.shape_tensors, self.opset, self.outputs = builder, shape_tensors, opset, outputs
-        self._input_names, self._operands, self._attributes = input_names, operands, attributes
+        self.builder, self.shape_tensors, self.outputs = shape_tensors.builder, shape_tensors, outputs
+        self.opset = opset  # of the op's own domain
+        self.run = run  # translates a subgraph on these inputs, with this builder or one of its descendants
+        self._operands, self._attributes = operands, attributes
+        self._measured: list[Tensor] = []
         self._unread_attributes = set(attributes)
         self._unread_operands = {position for position, x in enumerate(operands) if x is not None}
 
@@ -57,10 +60,28 @@ class Operation:
 
     # Operands
 
+    def value(self, position: int) -> Value:
+        """An operand of any kind."""
+        if (value := self._operands[position] if self.has_input(position) else None) is None:
+            self.fail(f"its input at position {position} is missing")
+        self._unread_operands.discard(position)
+        return value
+
+    def values(self, first: int) -> list[Value]:
+        return [self.value(position) for position in range(first, len(self._operands))]
+
+    def refuse(self, position: int) -> NoReturn:
+        """For an operand of a kind that the translator cannot take."""
+        if isinstance(value := self.value(position), Composite):
+            self.unsupported(f"{kind_of(value)} as its input at position {position}")
+        self.fail(f"its input at position {position} cannot be a tensor")
+
     def optional(self, position: int, types: Collection[DType] = ALL) -> Tensor | None:
         node = self._operands[position] if position < len(self._operands) else None
         if node is None:
             return None
+        if isinstance(node, Composite):
+            self.refuse(position)
         self._unread_operands.discard(position)
         if node.dtype not in types:
             allowed = ", ".join(str(dtype) for dtype in DType if dtype in types)
@@ -90,28 +111,55 @@ class Operation:
     # Operands that decide a shape, and so have to be known now
 
     def known(self, x: Tensor) -> list[Size | float]:
-        """The elements, in row-major order."""
+        """The elements, in row-major order. If small inputs decide them, each value of those gets a build."""
+        if (elements := self._elements(x)) is not None and not is_measured(
+            *(e for e in elements if isinstance(e, Expr))
+        ):
+            return elements
+        self.ask_for_values(x)
+        if elements is not None:
+            return elements
+        self.unsupported("such an operand when it is computed at run time")
+
+    def ask_for_values(self, *tensors: Tensor) -> None:
+        """Returns only if no values of small inputs would settle these tensors, or by default the measured ones."""
+        names: dict[str, None] = {}
+        for x in tensors or self._measured:
+            behind = self.shape_tensors.inputs_behind(x.node)
+            if behind is None or not all(_is_shape_like(node, x.node) for node in behind.values()):
+                return
+            names |= dict.fromkeys(behind)
+        if names:
+            raise ValuesNeeded(tuple(names))
+
+    def _elements(self, x: Tensor) -> list[Size | float] | None:
         if math.prod(size for size in x.shape if isinstance(size, int)) > _LONGEST_OPERAND:
             self.fail(f"an operand that describes a shape has the shape {list(x.shape)}")
-        if (elements := self.shape_tensors.elements(x.node)) is not None:
-            return elements
-        behind = self.shape_tensors.inputs_behind(x.node)
-        if not behind:
-            self.unsupported("the way in which its shape is computed from other sizes")
-        if all(_is_shape_like(node, x.node) for node in behind):
-            raise ValuesNeeded(tuple(self._input_names[node.position] for node in behind))
-        self.unsupported("sizes that depend on the data in a tensor")
+        return self.shape_tensors.elements(x.node)
 
     def sizes(self, position: int) -> list[Size]:
+        """Those that depend on data are measured in mid-run, and one build serves them all.
+
+        An input that is a whole shape is pinned, since it seldom changes and its values make better kernels.
+        """
         x = self.input(position, (DType.I64, DType.I32), ranks=(0, 1))
-        return [element if isinstance(element, Expr) else int(element) for element in self.known(x)]
+        count = product(x.shape)
+        pinned = not isinstance(count, int) or count > MOST_ELEMENTS or (isinstance(x.node, Input) and count > 1)
+        if (elements := self._elements(x)) is None and pinned:
+            self.ask_for_values(x)
+        if elements is None and (not isinstance(count, int) or count > MOST_ELEMENTS):
+            self.unsupported("a list of sizes whose own length depends on a size")
+        sizes = self.shape_tensors.measure(x.node) if elements is None else list(map(_size, elements))
+        if is_measured(*sizes):
+            self._measured.append(x)
+        return sizes
 
     def numbers(self, position: int) -> list[int]:
         """Like `sizes`, for an operand that may not vary from run to run."""
-        sizes = self.sizes(position)
-        if any(isinstance(size, Expr) for size in sizes):
+        elements = self.known(self.input(position, (DType.I64, DType.I32), ranks=(0, 1)))
+        if any(isinstance(element, Expr) for element in elements):
             self.unsupported("axes or steps that depend on a symbolic size")
-        return [size for size in sizes if isinstance(size, int)]
+        return [int(element) for element in elements if not isinstance(element, Expr)]
 
     def axes_operand(self, position: int, since: int) -> list[int] | None:
         """`axes`, which was an attribute before that opset."""
@@ -153,8 +201,8 @@ class Operation:
             return default
         self._unread_attributes.discard(name)
         value = self._attributes[name]
-        if isinstance(value, Unreadable) and kind is np.ndarray:
-            self.unsupported(value.what)
+        if isinstance(value, Unreadable | Coded) and kind is np.ndarray:
+            self.unsupported(value.what if isinstance(value, Unreadable) else f"an attribute of type {value.dtype}")
         if not isinstance(value, kind) or (isinstance(value, list) and not all(isinstance(x, element) for x in value)):
             self.fail(f"its attribute {name!r} must be {description}")
         return value
@@ -190,6 +238,10 @@ class Operation:
     def required_integers(self, name: str) -> list[int]:
         return list(self._attribute(name, list, "a list of integers", ..., int))
 
+    def texts(self, name: str, default: T) -> list[str] | T:
+        result: list[str] | T = self._attribute(name, list, "a list of strings", default, str)
+        return result
+
     def reals(self, name: str) -> list[float]:
         return list(self._attribute(name, list, "a list of floats", ..., float))
 
@@ -207,6 +259,10 @@ class Operation:
         if code not in DTYPES:
             self.unsupported(f"the type {type_name(code)}")
         return DTYPES[code]
+
+
+def _size(element: Size | float) -> Size:
+    return element if isinstance(element, Expr) else int(element)
 
 
 def _is_shape_like(graph_input: Input, operand: Node) -> bool:

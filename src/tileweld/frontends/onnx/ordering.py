@@ -8,13 +8,16 @@ from collections.abc import Mapping, Sequence
 
 from ...errors import TileweldError
 from ...ir.ops import Array
-from .source import Body, Call, Unreadable
+from .source import Body, Call, Coded, Unreadable
 
 _FIX = "Correct the model, or export it again."
 
 
 def make_body(
-    inputs: Sequence[str], outputs: Sequence[str], constants: Mapping[str, Array | Unreadable], calls: Sequence[Call]
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    constants: Mapping[str, Array | Coded | Unreadable],
+    calls: Sequence[Call],
 ) -> Body:
     given = {*inputs, *constants}
     for name in itertools.chain(given, outputs, *(call.inputs + call.outputs for call in calls)):

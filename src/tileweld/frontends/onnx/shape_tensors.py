@@ -6,7 +6,7 @@ It works on nodes, not on ONNX's ops, so whatever an exporter does to a shape is
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -16,12 +16,27 @@ import numpy as np
 from ...ir import folding, ops
 from ...ir.builder import Builder
 from ...ir.dtypes import HALVES, DType
-from ...ir.graph import Concat, Constant, Gather, Input, Iota, MatMul, Node, Pointwise, Reduce, View, axes_of
+from ...ir.graph import Concat, Constant, Gather, Input, Iota, Node, Pointwise, Reduce, View, axes_of
 from ...ir.ops import Array
-from ...ir.sizes import Axis, Expr, Size, maximum, minimum, proves, substitute, terms_of
+from ...ir.sizes import (
+    LARGEST,
+    Axis,
+    Expr,
+    Measured,
+    Size,
+    Symbol,
+    maximum,
+    minimum,
+    proves,
+    substitute,
+    symbols,
+    terms_of,
+)
 from ..compose.movement import is_negative, is_zero
 
 MOST_ELEMENTS = 64
+_EVALUATED = (Constant, Iota, Pointwise, View, Gather, Concat, Reduce)
+_ARITHMETIC = (ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.MAX, ops.MIN, ops.CAST)
 # Up to here the type holds every whole number, and no quotient of two is rounded to a whole number.
 _EXACT_IN = {DType.F32: 2**23, DType.F64: 2**52}
 
@@ -43,9 +58,62 @@ class _Unknown(Exception):
 
 
 class ShapeTensors:
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
+    def __init__(self, builder: Builder, input_names: Sequence[str]) -> None:
+        self._builder, self._input_names = builder, input_names
         self._known: dict[Node, _Known | None] = {}
+        self._sources: dict[Symbol, tuple[Builder, Node]] = {}  # of the measured sizes
+
+    @property
+    def builder(self) -> Builder:
+        return self._builder
+
+    def child(self, builder: Builder) -> ShapeTensors:
+        child = ShapeTensors(builder, self._input_names)
+        child._sources = self._sources
+        return child
+
+    def measure(self, root: Node) -> list[Size]:
+        """The elements of a small integer tensor that depends on data.
+
+        The data is measured where it enters the arithmetic on shapes, so that two shapes which share it share a symbol.
+        That takes it to be a valid size. A careful build measures the results instead, whatever they are.
+        """
+        pending, seen = [] if self._builder.careful else [root], set()
+        while pending:
+            if (node := pending.pop()) in seen or self._evaluate(node) is not None:
+                continue
+            seen.add(node)
+            if self._is_arithmetic(node):
+                pending += node.inputs
+            else:
+                self._seed(node, hasty=True)
+        for node in seen:
+            if self._known[node] is None:
+                del self._known[node]
+        if self._evaluate(root) is None:
+            self._seed(root, hasty=not self._builder.careful)
+        elements = self.elements(root)
+        assert elements is not None
+        return [element if isinstance(element, Expr) else int(element) for element in elements]
+
+    def _is_arithmetic(self, node: Node) -> bool:
+        shapes = [self._small_shape(x) for x in node.inputs]
+        if None in shapes or not all(x.dtype.is_integer for x in node.inputs):
+            return False
+        if isinstance(node, View):  # but not one that picks from a longer list, whose other elements could be anything
+            return math.prod(shapes[0] or ()) <= math.prod(self._small_shape(node) or ())
+        return isinstance(node, Concat) or (isinstance(node, Pointwise) and node.op in _ARITHMETIC)
+
+    def _seed(self, node: Node, hasty: bool) -> None:
+        b, shape = self._builder, self._small_shape(node)
+        assert shape is not None
+        flat = b.cast(b.reshape(node, [math.prod(shape)]), DType.I64)
+        if not hasty:  # a size this far out means no more than the nearest that can be
+            flat = b.apply(ops.MIN, b.apply(ops.MAX, flat, -LARGEST), LARGEST)
+        problem, low = "it needs a size, and is given {value}. Check the inputs.", 0 if hasty else -LARGEST
+        sizes = [b.measure(b.slice(flat, 0, n, 1), problem, low, hasty=hasty) for n in range(math.prod(shape))]
+        self._sources |= {symbol: (b, node) for size in sizes for symbol in symbols(size)}
+        self._known[node] = _Known(_array(sizes, shape), frozenset())
 
     def elements(self, node: Node) -> list[Size | float] | None:
         """In row-major order. Guards that sizes fit the narrow types that they passed through."""
@@ -85,14 +153,24 @@ class ShapeTensors:
             return node
         return self.tensor(sizes, known.elements.shape, node.dtype)
 
-    def inputs_behind(self, root: Node) -> list[Input]:
-        """The graph's inputs whose values reach this node."""
-        seen, stack = {root}, [root]
+    def inputs_behind(self, root: Node) -> dict[str, Input] | None:
+        """The model's inputs whose values settle this node, by name. None if no values of inputs would."""
+        found: list[Input] = []
+        seen, stack = set(), [(self._builder, root)]
         while stack:
-            fresh = [x for x in stack.pop().inputs if x not in seen]
-            seen.update(fresh)
-            stack += fresh
-        return sorted((node for node in seen if isinstance(node, Input)), key=lambda node: node.position)
+            if (place := stack.pop()) in seen:
+                continue
+            seen.add(place)
+            b, node = place
+            measured = [s for s in symbols(node.value) if isinstance(s, Measured)] if isinstance(node, Iota) else []
+            if isinstance(node, Input) and not b.parent:
+                found.append(node)
+            elif b.parent and isinstance(node, Input) and (outer := b.outer(node)):
+                stack.append((b.parent, outer))
+            elif not isinstance(node, _EVALUATED) or any(symbol not in self._sources for symbol in measured):
+                return None
+            stack += [*((b, x) for x in node.inputs), *(self._sources[symbol] for symbol in measured)]
+        return {self._input_names[node.position]: node for node in sorted(found, key=lambda node: node.position)}
 
     def _small_shape(self, node: Node) -> tuple[int, ...] | None:
         shape = tuple(size for size in self._builder.shape(node) if isinstance(size, int))
@@ -104,7 +182,7 @@ class ShapeTensors:
             node = stack.pop()
             if node in known:
                 continue
-            if isinstance(node, Input | MatMul) or (shape := self._small_shape(node)) is None:
+            if not isinstance(node, _EVALUATED) or (shape := self._small_shape(node)) is None:
                 known[node] = None
             elif pending := [x for x in node.inputs if x not in known]:
                 stack += [node, *pending]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from ...ir.ops import Array
-from ...ir.program import TensorInfo
+from ...ir.program import Port, Ports, TensorInfo, carriers
 
 FunctionName: TypeAlias = tuple[str, str, str]  # domain, name, overload
 
@@ -23,6 +25,14 @@ class Unreadable(NamedTuple):
     """A value of a kind that tileweld has no form for. It is an error only if the model uses it."""
 
     what: str
+    wire: bytes = b""  # a Constant node that gives it, for the fallback
+
+
+class Coded(NamedTuple):
+    """A tensor of a type of at most 8 bits."""
+
+    codes: Array  # a uint8 for each element
+    dtype: np.dtype[Any]
 
 
 class Call(NamedTuple):
@@ -35,6 +45,11 @@ class Call(NamedTuple):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: Mapping[str, object]  # numbers, texts, lists of those, arrays, bodies, references
+    wire: bytes = b""  # the node as it was written, for the fallback
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.domain}.{self.op}" if self.domain else self.op
 
     def __str__(self) -> str:
         return f"{self.op} {self.name!r}"
@@ -46,7 +61,7 @@ class Body:
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    constants: Mapping[str, Array | Unreadable]
+    constants: Mapping[str, Array | Coded | Unreadable]
     calls: tuple[Call, ...]  # those that the outputs need, producers first
     captures: tuple[str, ...]  # the names that it reads from the graphs around it
 
@@ -55,16 +70,30 @@ class Body:
 class Function:
     body: Body
     defaults: Mapping[str, object]  # of its attributes
-    opset: int | None
+    opsets: Mapping[str, int]
+    wire: bytes
 
 
 @dataclass(frozen=True)
 class Source:
-    inputs: tuple[TensorInfo, ...]  # as declared, without those that have an initializer
-    outputs: tuple[TensorInfo, ...]  # as declared, which may mislead; an undeclared type is `object`
+    ports: Ports  # as declared, which for an output may mislead; an undeclared type is `object`
+    defaults: tuple[Port, ...]  # the inputs that have an initializer
     external_files: tuple[Path, ...]
     body: Body
     functions: Mapping[FunctionName, Function]
-    opset: int | None  # of the standard domain
+    opsets: Mapping[str, int]  # by domain
     unranked: frozenset[str]  # the inputs that declare no shape
-    obstacles: tuple[str, ...]  # the inputs and outputs that are not tensors of a supported type
+    declared: Mapping[str, bytes]  # the TypeProto of each value that the main graph declares
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return carriers(self.ports.inputs)
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return tuple(port.info for port in self.ports.outputs)
+
+    def ports_with(self, given: Collection[str]) -> Ports:
+        """With these of the defaults as further inputs."""
+        inputs = (*self.ports.inputs, *(port for port in self.defaults if port.info.name in given))
+        return Ports(inputs, self.ports.outputs, self.ports.defaults)

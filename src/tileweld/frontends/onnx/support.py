@@ -1,58 +1,56 @@
-"""Finds everything in a model that has no translation, so that the user learns of all of it at once."""
+"""Finds everything in a model that cannot be run, so that the user learns of all of it at once."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 
-from onnx import defs
+from onnx import TypeProto, defs
 
 from ...errors import TileweldError, UnsupportedError
+from ...ir.program import Form
+from .expansions import has_expansion, schema_of
 from .source import Body, Call, Source
 from .translate import TRANSLATORS
+from .values import type_text
 
 OPSETS = range(7, 30)  # those whose meanings the translators know
-SUPPORTED_OPS = frozenset({*TRANSLATORS, "If"})
 
 
-def require_supported(source: Source) -> None:
+def require_supported(source: Source, strict: bool) -> None:
+    """Unless it is strict, every op that the onnx package defines may still run on the fallback."""
     missing: Counter[str] = Counter()
-    pending, called = [(source.body, source.opset)], set()
+    pending, called = [(source.body, source.opsets)], set()
     while pending:
-        body, opset = pending.pop()
+        body, opsets = pending.pop()
         for call in body.calls:
-            pending += [(value, opset) for value in call.attributes.values() if isinstance(value, Body)]
+            pending += [(value, opsets) for value in call.attributes.values() if isinstance(value, Body)]
             name = (call.domain, call.op, call.overload)
             if (function := source.functions.get(name)) is None:
-                missing.update(_lack(call, opset))
+                missing.update(_lack(call, opsets, strict))
             elif name not in called:
                 called.add(name)
-                pending.append((function.body, function.opset or opset))
+                pending.append((function.body, {**opsets, **function.opsets}))
     ops = [op if count == 1 else f"{op} ({count} nodes)" for op, count in sorted(missing.items())]
-    lists = [
-        f"these {kind}: {', '.join(items)}" for kind, items in (("ops", ops), ("values", source.obstacles)) if items
-    ]
-    if lists:
+    opaque = (port.info.name for port in source.ports.inputs if strict and port.form in (Form.ARRAY, Form.OBJECT))
+    values = [f"{name!r}, a {type_text(TypeProto.FromString(source.declared[name]))}" for name in opaque]
+    if lists := [f"these {kind}: {', '.join(items)}" for kind, items in (("ops", ops), ("inputs", values)) if items]:
         raise UnsupportedError(
             f"tileweld does not support {'; nor '.join(lists)}. See docs/operators.md for what it does."
         )
 
 
-def _lack(call: Call, opset: int | None) -> list[str]:
-    if call.domain:
-        return [f"{call.domain}.{call.op}"]
-    if opset is None:
+def _lack(call: Call, opsets: Mapping[str, int], strict: bool) -> list[str]:
+    opset = opsets.get(call.domain, 1)
+    if not call.domain and "" not in opsets:
         raise TileweldError(f"{call}: the model imports no opset of the standard domain. Add one to `opset_import`.")
-    if call.op not in SUPPORTED_OPS:
-        return [call.op]
-    return [] if opset in OPSETS or _is_unchanged(call.op, opset) else [f"{call.op} of opset {opset}"]
+    translated = call.full_name in TRANSLATORS or has_expansion(call.domain, call.op, opset)
+    if not translated and (strict or schema_of(call.domain, call.op, opset) is None):
+        return [call.full_name]
+    return [] if call.domain or opset in OPSETS or _is_unchanged(call.op, opset) else [f"{call.op} of opset {opset}"]
 
 
 def _is_unchanged(op: str, opset: int) -> bool:
     """Whether the op means in this opset what it does in the nearest one that we know."""
-    nearest = OPSETS[0] if opset < OPSETS[0] else OPSETS[-1]
-    if not 0 < opset <= defs.onnx_opset_version():
-        return False
-    try:
-        return defs.get_schema(op, opset).since_version == defs.get_schema(op, nearest).since_version
-    except defs.SchemaError:
-        return False
+    own, nearest = schema_of("", op, opset), schema_of("", op, OPSETS[0] if opset < OPSETS[0] else OPSETS[-1])
+    return bool(opset <= defs.onnx_opset_version() and own and nearest and own.since_version == nearest.since_version)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 import mmap
 import os
+import re
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from ...errors import TileweldError
 from ...ir.dtypes import HALVES, DType
 from ...ir.ops import Array
 from ..signature import MOST_AXES
-from .source import Unreadable
+from .source import Coded, Unreadable
 
 DTYPES: dict[int, DType] = {
     TensorProto.BOOL: DType.BOOL,
@@ -30,6 +31,12 @@ DTYPES: dict[int, DType] = {
     TensorProto.BFLOAT16: DType.BF16,
     TensorProto.FLOAT: DType.F32,
     TensorProto.DOUBLE: DType.F64,
+}
+# The types of at most 8 bits, as far as this release of onnx has them.
+CODED = {
+    code: helper.tensor_dtype_to_np_dtype(code)
+    for name, code in TensorProto.DataType.items()
+    if re.fullmatch(r"FLOAT[468]E.*|U?INT[24]", name)
 }
 # Where the elements are listed if they are not raw bytes. All other types are in `int32_data`.
 _FIELDS = {
@@ -51,10 +58,10 @@ class TensorReader:
         self._folder = folder  # of the model's file, if it has one
         self.files: dict[Path, mmap.mmap | bytes] = {}
 
-    def read(self, tensor: TensorProto, name: str, raw: bytes | None = None) -> Array | Unreadable:
+    def read(self, tensor: TensorProto, name: str, raw: bytes | None = None) -> Array | Coded | Unreadable:
         """The array is read-only. `raw` stands for the tensor's raw data."""
         if (dtype := DTYPES.get(tensor.data_type)) is None:
-            return Unreadable(f"a tensor of type {type_name(tensor.data_type)}")
+            return self._read_rare(tensor, name, raw)
         shape = _shape(tuple(tensor.dims), name)
         count = math.prod(shape)
         if tensor.data_location == TensorProto.EXTERNAL:
@@ -76,9 +83,31 @@ class TensorReader:
         flat.flags.writeable = False
         return flat.reshape(shape)
 
+    def _read_rare(self, tensor: TensorProto, name: str, raw: bytes | None) -> Coded | Unreadable:
+        whole = TensorProto()
+        whole.CopyFrom(tensor)
+        count, dtype = math.prod(_shape(tuple(tensor.dims), name)), CODED.get(tensor.data_type)
+        bits = int(re.findall(r"\d", dtype.name)[0]) if dtype else 0
+        if dtype and tensor.data_location == TensorProto.EXTERNAL:
+            raw, whole.data_location = bytes(self._external(tensor, name, -(-count * bits // 8))), TensorProto.DEFAULT
+        if raw:
+            whole.raw_data = raw
+        if dtype is None:
+            node = helper.make_node("Constant", [], ["value"], value=whole)
+            usable = whole.data_location != TensorProto.EXTERNAL  # onnx would look for the file without our checks
+            return Unreadable(f"a tensor of type {type_name(tensor.data_type)}", node.SerializeToString() * usable)
+        try:
+            if 8 * len(whole.raw_data) + 32 * len(whole.int32_data) < count * bits:
+                raise ValueError("it has too few elements")
+            codes = np.asarray(numpy_helper.to_array(whole).view(np.uint8) & (2**bits - 1))
+        except (ValueError, TypeError, IndexError) as error:
+            raise TileweldError(f"The tensor {name!r} cannot be read: {error}. {_DAMAGED}") from None
+        codes.flags.writeable = False
+        return Coded(codes, dtype)
+
     def read_sparse(self, tensor: SparseTensorProto, name: str) -> Array | Unreadable:
         values, indices = self.read(tensor.values, name), self.read(tensor.indices, name)
-        if isinstance(values, Unreadable) or isinstance(indices, Unreadable):
+        if not isinstance(values, np.ndarray) or not isinstance(indices, np.ndarray):
             return Unreadable(f"a sparse tensor of type {type_name(tensor.values.data_type)}")
         try:
             dense = np.zeros(_shape(tuple(tensor.dims), name), values.dtype)

@@ -31,6 +31,7 @@ def assemble(root: Plan, isa: Isa) -> Program:
     launchers: dict[int, Launcher] = {}
     offsets: dict[tuple[Plan, Buffer], int] = {}
     weights, end = [], 0
+    foreign: dict[int, str] = {}
     numbers = count()
     for plan in reversed(list(root.family())):
         names = [_name(step, next(numbers)) for step in plan.steps]
@@ -44,6 +45,8 @@ def assemble(root: Plan, isa: Isa) -> Program:
                     end += -(-weights[-1].bytes // 64) * 64
             if isinstance(step, Invocation) and not isinstance(step.node, Routine | Foreign):
                 continue
+            if isinstance(step, Invocation) and isinstance(step.node, Foreign):
+                foreign[len(kernels)] = step.node.recipe
             function, source = code.add(name, step)
             ops = tuple(map(str, step.origins))
             described = ", ".join(ops[:_MOST_NAMED_OPS]) + (", ..." if len(ops) > _MOST_NAMED_OPS else "")
@@ -63,6 +66,8 @@ def assemble(root: Plan, isa: Isa) -> Program:
         weight_bytes=end,
         support=(*support_units(isa, (product.b.dtype for product in products)), *code.routines),
         panel_bytes=sum(w.bytes for (_, b), w in zip(offsets, weights, strict=True) if b.role is Role.PANELS),
+        ports=root.graph.ports,
+        foreign=foreign,
     )
 
 

@@ -1,4 +1,7 @@
-"""The table from the names of ONNX's ops to their translators. Each family of ops has a module."""
+"""The table from the names of ONNX's ops to their translators. Each family of ops has a module.
+
+The name of an op in another domain than the standard one starts with that domain and a dot.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +10,12 @@ from typing import TypeAlias
 
 from ...compose.tensor import Tensor
 from ..operation import Operation
+from ..values import Value
 from . import (
     activations,
     arithmetic,
     attention,
+    control,
     generators,
     indexing,
     losses,
@@ -21,11 +26,12 @@ from . import (
     resize,
     scans,
     scatter,
+    sequences,
     views,
     windows,
 )
 
-Translator: TypeAlias = Callable[[Operation], Tensor | Sequence[Tensor]]
+Translator: TypeAlias = Callable[[Operation], Tensor | Value | Sequence[Tensor | Value | None]]
 
 FAMILIES: dict[str, dict[str, Translator]] = {
     "Arithmetic, logic and casts": {**arithmetic.OPS},
@@ -42,5 +48,7 @@ FAMILIES: dict[str, dict[str, Translator]] = {
     "Resizing": {**resize.OPS},
     "Attention": {**attention.OPS},
     "Quantisation": {**quantisation.OPS},
+    "Control flow": {**control.OPS},
+    "Sequences and optionals": {**sequences.OPS},
 }
 TRANSLATORS = {name: translator for family in FAMILIES.values() for name, translator in family.items()}

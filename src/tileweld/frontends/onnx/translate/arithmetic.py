@@ -12,6 +12,7 @@ from ....ir.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, DType
 from ...compose import elementwise
 from ...compose.tensor import Tensor
 from ..operation import Operation
+from ..values import Value
 
 _BOOL = (DType.BOOL,)
 
@@ -96,7 +97,7 @@ def _dropout(op: Operation) -> list[Tensor]:
     return [x, op.wrap(kept).broadcast(x.shape)]
 
 
-OPS: dict[str, Callable[[Operation], Tensor | list[Tensor]]] = {
+OPS: dict[str, Callable[[Operation], Tensor | Value | list[Tensor]]] = {
     "Abs": partial(_unary, ops.ABS, NUMBERS),
     "Neg": partial(_unary, ops.NEG, NUMBERS),
     "Sqrt": partial(_unary, ops.SQRT, FLOATS),
@@ -152,6 +153,6 @@ OPS: dict[str, Callable[[Operation], Tensor | list[Tensor]]] = {
     "Where": lambda op: op.input(0, _BOOL).select(op.input(1), op.input(2)),
     "Cast": _cast,
     "CastLike": partial(_cast, like=True),
-    "Identity": lambda op: op.input(0),
+    "Identity": lambda op: op.value(0),
     "Dropout": _dropout,
 }

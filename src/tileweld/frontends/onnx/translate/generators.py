@@ -63,12 +63,10 @@ def _range(op: Operation) -> Tensor:
     stash = op.dtype("stash_type", DType.F32)
     if dtype.bytes == 2 and dtype.is_float and stash is not DType.F32:
         op.unsupported(f"a stash type of {stash}")
-    operands = [op.known(op.input(position, [dtype])) for position in range(3)]
-    if any(len(elements) != 1 for elements in operands):
-        op.fail("its start, limit and delta must have one element each")
-    start, limit, delta = (elements[0] for elements in operands)
-    if isinstance(delta, Expr):
-        op.unsupported("a step that depends on a symbolic size")
+    tensors = [op.input(position, [dtype]).reshape([]) for position in range(3)]
+    start, limit, delta = ((op.shape_tensors.elements(x.node) or [None])[0] for x in tensors)
+    if start is None or limit is None or delta is None or isinstance(delta, Expr):
+        return _measured_range(op, *tensors)
     if delta == 0 or not all(isinstance(x, Expr) or math.isfinite(x) for x in (start, limit, delta)):
         op.fail(f"no range goes from {start} to {limit} in steps of {delta}")
     if all(isinstance(x, Expr) or x == int(x) for x in (start, limit, delta)):
@@ -78,10 +76,23 @@ def _range(op: Operation) -> Tensor:
         if dtype.is_integer or all(isinstance(x, Expr) or abs(x) <= LARGEST for x in (first, last, step)):
             return op.wrap(op.builder.iota(require_sizes(op, [count]), lambda i: first + i * step, dtype))
     if isinstance(start, Expr) or isinstance(limit, Expr):
-        op.unsupported("a range of fractions whose length depends on a symbolic size")
+        return _measured_range(op, *tensors)
     steps = min(max((limit - start) / delta, 0), LARGEST + 1)
     positions = op.wrap(op.builder.iota(require_sizes(op, [math.ceil(steps)]), lambda i: i, DType.F64))
     return (positions * delta + start).cast(dtype)
+
+
+def _measured_range(op: Operation, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    wide = DType.F64 if start.dtype.is_float else DType.I64
+    first, step, span = start.cast(wide), delta.cast(wide), limit.cast(wide) - start.cast(wide)
+    if wide is DType.F64:
+        steps = (span / step).apply(ops.CEIL).at_least(0).at_most(LARGEST + 1)
+        steps = steps.equals(steps).select(steps, -1).cast(DType.I64)
+    else:
+        steps = ((span + step - (step > 0).select(step.constant(1), -1)) / step).at_least(0)
+    problem = "no range has these ends and this step. Check the inputs."
+    count = op.builder.measure(step.equals(0).select(-1, steps).node, problem)
+    return (op.wrap(op.builder.iota([count], lambda i: i, wide)) * step + first).cast(start.dtype)
 
 
 def _eye_like(op: Operation) -> Tensor:

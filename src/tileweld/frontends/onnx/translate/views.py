@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ....ir.sizes import LARGEST, Expr, Size, ceil_div, exact_quotient, maximum, minimum, proves
+from ....ir import ops
+from ....ir.dtypes import DType
+from ....ir.sizes import LARGEST, Expr, Size, ceil_div, exact_quotient, is_measured, maximum, minimum, product, proves
 from ...compose import movement
 from ...compose.tensor import Tensor, concat
 from ..operation import Operation
@@ -16,6 +18,8 @@ def _reshape(op: Operation) -> Tensor:
     own = x.shape
     if entries.count(-1) > 1:
         op.fail(f"its shape {entries} has more than one -1")
+    if op.builder.careful and is_measured(*entries):
+        return x.reshape(_settled(op, x, zero_copies))
     shape: list[Size | None] = []
     for axis, entry in enumerate(entries):
         if isinstance(entry, Expr):
@@ -26,6 +30,20 @@ def _reshape(op: Operation) -> Tensor:
             entry = own[axis]
         shape.append(None if entry == -1 else entry)
     return x.reshape(shape)
+
+
+def _settled(op: Operation, x: Tensor, zero_copies: bool) -> list[Size]:
+    """The new shape, where the data decides which entry is 0 or -1."""
+    entries, b = op.input(1).cast(DType.I64).reshape([None]), op.builder
+    (rank,) = entries.shape
+    assert isinstance(rank, int)
+    if zero_copies:
+        own = op.shape_tensors.tensor([*x.shape, *[-2] * rank][:rank], (rank,))
+        entries = entries.equals(0).select(op.wrap(own), entries)
+    rest = op.wrap(b.scalar(product(x.shape))) / -entries.reduce(ops.PRODUCT, [0])
+    sizes = entries.equals(-1).select(rest, entries)
+    problem = "its shape has the size {value}. Check the shapes of the inputs."
+    return [b.measure(sizes.slice(0, axis, 1).node, problem) for axis in range(rank)]
 
 
 def _assume_plain_size(op: Operation, entry: Expr, instead_of_zero: Size) -> None:

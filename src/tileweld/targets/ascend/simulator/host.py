@@ -63,6 +63,7 @@ class Simulator:
         self.program, self.seconds = program, seconds  # of each stage of the compile
         self.inputs: tuple[TensorInfo, ...] = inputs_of(program.plan.graph)
         self.outputs: tuple[TensorInfo, ...] = outputs_of(program.plan.graph)
+        self.ports = program.plan.graph.ports
         self.constant = cache(lambda plan, buffer: np.ascontiguousarray(plan.lowered.constants[buffer]()))
 
     @property
