@@ -6,7 +6,7 @@ from .compiler import plan_graph
 from .ir.graph import Graph
 from .ir.trace import Trace
 from .runtime.build import Deferral
-from .runtime.driver import Origin, Variant
+from .runtime.driver import GraphOrigin, Variant
 from .runtime.options import Options
 from .targets.ascend.chips import Chip
 from .targets.ascend.program import ChipProgram, assemble
@@ -29,7 +29,7 @@ def compile_for_chip(
         return assemble(plan, chip, settings or Settings())
 
 
-def simulator_for(origin: Origin, options: Options, variant: Variant, trace: Trace) -> Simulator | Deferral:
+def simulator_for(origin: GraphOrigin, options: Options, variant: Variant, trace: Trace) -> Simulator | Deferral:
     assert options.chip
     graph = origin.graph(options, variant, trace)
     if isinstance(graph, Deferral):

@@ -14,7 +14,7 @@ from .ir.program import Fault, Form, Kernel, TensorInfo
 from .ir.trace import Trace
 from .runtime import machine
 from .runtime.build import FIRST_FAULT, NO_MEMORY, Build, Deferral
-from .runtime.driver import Origin, Variant, obtain
+from .runtime.driver import GraphOrigin, Variant, obtain
 from .runtime.feeds import check_names, names_text, prepare, shape_text
 from .runtime.foreign import running
 from .runtime.options import Options
@@ -32,7 +32,7 @@ _MAX_VARIANTS = 16  # in memory, each with its weights; the others come back fro
 class Model:
     """What `tileweld.compile` returns. It runs at any size, from any number of threads, and can be pickled."""
 
-    def __init__(self, origin: Origin, options: Options, on_stage: Callable[[str], None] | None = None) -> None:
+    def __init__(self, origin: GraphOrigin, options: Options, on_stage: Callable[[str], None] | None = None) -> None:
         self._origin, self._options, self._on_stage = origin, options, on_stage
         if options.chip is None:
             self._isa = at_precision(choose(options.isa), options.precision)
@@ -76,7 +76,7 @@ class Model:
             return outcome
         return self._simulate(feeds)[0].report.outputs if self._options.chip else self._run_with_build(feeds)[0]
 
-    def __reduce__(self) -> tuple[type[Model], tuple[Origin, Options]]:
+    def __reduce__(self) -> tuple[type[Model], tuple[GraphOrigin, Options]]:
         # Native code stays behind: the other side may have another CPU, and builds or finds its own.
         return Model, (self._origin, self._options)
 

@@ -24,7 +24,7 @@ def graph_of(sketch: Sketch, **keywords: Any) -> Graph:
 
 
 def shapes_of(graph: Graph) -> list[list[int | str]]:
-    return [[graph.label(size) for size in node.shape] for _, node in graph.outputs]
+    return [[graph.label(size) for size in node.shape] for _, node in graph.results]
 
 
 def test_an_exporters_chain_leaves_only_views_and_no_guards() -> None:
@@ -94,7 +94,7 @@ def test_squeeze_without_axes_follows_the_sizes_of_the_run() -> None:
 def test_a_shape_operand_that_is_an_input_is_asked_for() -> None:
     sketch = Sketch()
     x, target = sketch.input(normal(2, 6), ["n", 6]), sketch.input(np.array([3, -1]), name="target")
-    sketch.output("Reshape", x, sketch.step("Add", target, 0))
+    sketch.output("Reshape", x, target)
     with pytest.raises(ValuesNeeded) as needed:
         graph_of(sketch)
     assert needed.value.names == ("target",)
@@ -103,11 +103,20 @@ def test_a_shape_operand_that_is_an_input_is_asked_for() -> None:
     sketch.check(by_reference, {x: normal(2, 6), target: np.array([1, 12])})
 
 
-def test_a_size_that_depends_on_data_is_refused() -> None:
+def test_a_size_that_depends_on_data_is_measured() -> None:
     sketch = Sketch()
-    sketch.output("ConstantOfShape", sketch.step("ReduceMax", sketch.input(np.arange(5), ["n"])))
-    with pytest.raises(tileweld.UnsupportedError, match=r"ConstantOfShape.*depend on the data"):
-        graph_of(sketch)
+    sketch.output("ConstantOfShape", sketch.step("ReduceMax", x := sketch.input(np.arange(5), ["n"])))
+    assert shapes_of(graph_of(sketch)) == [["size0"]]
+    sketch.check(by_reference, {x: np.array([9, 2])})
+
+
+def test_inputs_are_pinned_after_all_where_an_op_needs_a_fixed_size() -> None:
+    sketch = Sketch()
+    x, end = sketch.input(normal(2, 1, 5)), sketch.input(np.array([3]))
+    part = sketch.step("Slice", x, [0], end, [2])
+    sketch.output("Conv", x, part)
+    sketch.output("Squeeze", part)
+    sketch.check(by_reference, {x: normal(2, 1, 5), end: np.array([1])})
 
 
 @pytest.mark.parametrize(("width", "want"), [(4, [["n", 4]]), (5, [[5, "n"]])])

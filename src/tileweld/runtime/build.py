@@ -133,7 +133,7 @@ def load(entry: Entry, shim: Shim, isa: Isa, machine: Machine, *, cached: bool) 
 
 
 def _dump_ports(ports: Ports | None) -> list[Any] | None:
-    return ports and [list(map(dump_port, ports.inputs)), list(map(dump_port, ports.outputs)), ports.defaults]
+    return [[*map(dump_port, ports.inputs)], [*map(dump_port, ports.outputs)], ports.defaults] if ports else None
 
 
 def _load_ports(row: list[Any] | None) -> Ports | None:

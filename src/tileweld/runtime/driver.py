@@ -51,13 +51,17 @@ class Origin(Protocol):
     def identify(self, cache: Cache, trace: Trace) -> str:
         """That digest, whatever it takes."""
 
-    def graph(self, options: Options, variant: Variant, trace: Trace) -> Graph | Deferral:
-        """What any target starts from. `shapes` is the user's keyword."""
-
     def compile(
         self, options: Options, variant: Variant, isa: Isa, trace: Trace, foresee: Callable[[str], None]
     ) -> Program | Deferral:
         """`foresee` takes a support unit that the program is likely to have, and builds it while the passes run."""
+
+
+class GraphOrigin(Origin, Protocol):
+    """One that serves any target."""
+
+    def graph(self, options: Options, variant: Variant, trace: Trace) -> Graph | Deferral:
+        """What a target starts from."""
 
 
 def obtain(

@@ -23,7 +23,7 @@ from .values import Composite, Value, parts_of, port_of, rebuilt
 
 def node_of(call: Call, attributes: Mapping[str, object]) -> NodeProto:
     """The node as it was written, with the values that a function's caller gave for its references."""
-    node = NodeProto.FromString(call.wire)
+    node: NodeProto = NodeProto.FromString(call.wire)
     own = [attribute for attribute in node.attribute if not attribute.ref_attr_name]
     for name, value in attributes.items():
         if isinstance(call.attributes.get(name), Reference):
@@ -44,7 +44,8 @@ def type_of(b: Builder, value: Value, sizes: dict[str, Size]) -> TypeProto:
     """`sizes` gains a name for each symbolic size."""
     if isinstance(value, Composite) and value.form is not Form.CODED:
         if value.form not in (Form.LIST, Form.PACKED):
-            return TypeProto.FromString(value.declared)
+            declared: TypeProto = TypeProto.FromString(value.declared)
+            return declared
         ranks = {x.rank for x in value.parts} if value.form is Form.LIST else {value.rank}
         rank = ranks.pop() if len(ranks) == 1 else None
         element = helper.np_dtype_to_tensor_dtype(value.dtype)

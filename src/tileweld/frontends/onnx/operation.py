@@ -18,7 +18,7 @@ from ..compose.tensor import Tensor
 from .shape_tensors import MOST_ELEMENTS, ShapeTensors
 from .source import Body, Coded, Unreadable
 from .tensors import DTYPES, type_name
-from .values import Composite, Value, kind_of
+from .values import Composite, Value, kind_of, parts_of
 
 T = TypeVar("T")
 FIX = "Correct the model, or export it again."
@@ -122,15 +122,21 @@ class Operation:
         self.unsupported("such an operand when it is computed at run time")
 
     def ask_for_values(self, *tensors: Tensor) -> None:
-        """Returns only if no values of small inputs would settle these tensors, or by default the measured ones."""
+        """Returns only if no values of small inputs would settle these tensors, or by default all measured sizes."""
+        sizes = (size for value in self._operands if value for x in parts_of(value) for size in self.builder.shape(x))
+        shaped = [self.wrap(self.builder.scalar(size)) for size in sizes if is_measured(size)]
         names: dict[str, None] = {}
-        for x in tensors or self._measured:
+        for x in tensors or (*self._measured, *shaped):
             behind = self.shape_tensors.inputs_behind(x.node)
             if behind is None or not all(_is_shape_like(node, x.node) for node in behind.values()):
                 return
             names |= dict.fromkeys(behind)
         if names:
             raise ValuesNeeded(tuple(names))
+
+    def known_scalar(self, x: Tensor) -> Size | float | None:
+        """Its one element, if that is known without its data."""
+        return next(iter(self.shape_tensors.elements(x.node) or ()), None)
 
     def _elements(self, x: Tensor) -> list[Size | float] | None:
         if math.prod(size for size in x.shape if isinstance(size, int)) > _LONGEST_OPERAND:

@@ -33,7 +33,7 @@ def require_supported(source: Source, strict: bool) -> None:
                 pending.append((function.body, {**opsets, **function.opsets}))
     ops = [op if count == 1 else f"{op} ({count} nodes)" for op, count in sorted(missing.items())]
     opaque = (port.info.name for port in source.ports.inputs if strict and port.form in (Form.ARRAY, Form.OBJECT))
-    values = [f"{name!r}, a {type_text(TypeProto.FromString(source.declared[name]))}" for name in opaque]
+    values = [f"{name!r} ({type_text(TypeProto.FromString(source.declared[name]))})" for name in opaque]
     if lists := [f"these {kind}: {', '.join(items)}" for kind, items in (("ops", ops), ("inputs", values)) if items]:
         raise UnsupportedError(
             f"tileweld does not support {'; nor '.join(lists)}. See docs/operators.md for what it does."

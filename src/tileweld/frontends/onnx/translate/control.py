@@ -45,7 +45,7 @@ def _if(op: Operation) -> list[Value]:
         op.fail(f"a branch must have {len(op.outputs)} outputs")
     condition = op.input(0, [DType.BOOL])
     condition = condition.squeeze(range(condition.rank))
-    (known,) = op.shape_tensors.elements(condition.node) or [None]
+    known = op.known_scalar(condition)
     if known is not None and not isinstance(known, Expr):
         return op.run(bodies[not known], b, [])
 
@@ -78,7 +78,7 @@ def _if(op: Operation) -> list[Value]:
 def _trip_count(op: Operation) -> Size | None:
     if (count := op.scalar(0, [DType.I64])) is None:
         return None
-    (known,) = op.shape_tensors.elements(count.node) or [None]
+    known = op.known_scalar(count)
     if known is None:
         return op.builder.measure(count.at_least(0).at_most(LARGEST).node, "its trip count is {value}.")
     return maximum(known, 0) if isinstance(known, Expr) else minimum(maximum(int(known), 0), LARGEST)

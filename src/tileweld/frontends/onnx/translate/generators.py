@@ -64,7 +64,7 @@ def _range(op: Operation) -> Tensor:
     if dtype.bytes == 2 and dtype.is_float and stash is not DType.F32:
         op.unsupported(f"a stash type of {stash}")
     tensors = [op.input(position, [dtype]).reshape([]) for position in range(3)]
-    start, limit, delta = ((op.shape_tensors.elements(x.node) or [None])[0] for x in tensors)
+    start, limit, delta = map(op.known_scalar, tensors)
     if start is None or limit is None or delta is None or isinstance(delta, Expr):
         return _measured_range(op, *tensors)
     if delta == 0 or not all(isinstance(x, Expr) or math.isfinite(x) for x in (start, limit, delta)):

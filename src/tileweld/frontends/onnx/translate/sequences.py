@@ -64,7 +64,7 @@ def _unpacked(op: Operation, sequence: Composite) -> tuple[sequences.Packed, int
 
 def _fixed(op: Operation, sequence: Composite, position: Tensor, spare: int = 0) -> int | None:
     """The position from the start, if it and the length are known."""
-    (known,) = op.shape_tensors.elements(position.node) or [None]
+    known = op.known_scalar(position)
     if sequence.form is not Form.LIST or known is None or isinstance(known, Expr):
         return None
     if not -len(sequence.parts) <= known < len(sequence.parts) + spare:
