@@ -6,7 +6,6 @@ tensor an address, and `synchronise` adds the flags and barriers that those addr
 
 from __future__ import annotations
 
-import itertools
 from typing import TYPE_CHECKING
 
 from ....errors import UnsupportedError
@@ -74,7 +73,12 @@ def _checked(phase: Phase) -> list[Sweep]:
 def _need(phase: Phase, slots: list[list[code.Tensor]], rows: list[code.Tensor], capacity: int) -> int:
     """Bytes for the smallest tile. Shorter chunks do not help `rows`, so those count for half the capacity at most."""
     free = list(dict.fromkeys(s for slot in slots for t in slot for s in symbols(t.bytes) if s in phase.sizes))
-    points = itertools.product(_SAMPLES, repeat=len(free)) if len(free) <= 3 else ([n] * len(free) for n in _SAMPLES)
+    points = {
+        tuple(n if symbol == one else other for symbol in free)
+        for one in free or [None]
+        for n in _SAMPLES
+        for other in (_SAMPLES[0], n, _SAMPLES[-1])
+    }
     others = [{tensor.bytes * tensor.buffers for tensor in slot if tensor not in rows} for slot in slots]
     need = 0
     for point in points:

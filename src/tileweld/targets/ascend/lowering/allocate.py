@@ -85,7 +85,8 @@ def _overwritable(instruction: Instruction) -> set[Tensor]:
     if not isinstance(instruction, code.Unary | code.Binary):
         return set()
     result = instruction.result
-    alike, other = set(), set()
+    alike: set[Tensor] = set()
+    other: set[Tensor] = set()
     for view in instruction.reads:
         assert isinstance(view.base, Tensor)
         same = (view.offset, view.shape, view.strides) == (result.offset, result.shape, result.strides)

@@ -6,11 +6,13 @@ order, which a gather rearranges. Axes along which an access does not step evenl
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from ....ir.dtypes import HALVES, DType
-from ....ir.sizes import Axis, Size, ceil_div, maximum, minimum, proves, stride, substitute, total
+from ....ir.sizes import Axis, Size, ceil_div, constant_term, maximum, minimum, proves, stride, substitute, total
 from ....ir.stages import typical
 from ....ir.values import Buffer, Load, Role
 from .. import code
@@ -18,7 +20,7 @@ from ..code import Constant, View
 from . import scalar
 from .emitter import UNIT, Axes, Emitter, Operand, Point, axes_of, whole
 from .indices import Via, arranged, axes_in
-from .tiles import WIDE, carrier, converted, held, one_in_a_block
+from .tiles import WIDE, assign, carrier, converted, held, one_in_a_block
 
 _LONG_STORE = 512  # bytes; a shorter row that is not whole blocks is slow to store
 
@@ -152,6 +154,27 @@ def _by_element(out: Emitter, value: Load, where: Sequence[Size], via: Via) -> O
         otherwise = code.Write(result.element(point), Constant(result.dtype, 0))
         out.choose((substitute(condition, point) for condition in where), body, [otherwise])
     return result
+
+
+def store_all(out: Emitter, stores: Sequence[tuple[Buffer, Size, Operand]]) -> None:
+    """Stores that interleave, such as the narrow parts of a concat, become one whose rows are long."""
+    groups: dict[tuple[Buffer, Size], dict[int, Operand]] = defaultdict(dict)
+    for buffer, offset, x in stores:
+        groups[buffer, offset - constant_term(offset)][constant_term(offset)] = x
+    for (buffer, offset), parts in groups.items():
+        starts = sorted(parts)
+        step, *uneven = {b - a for a, b in pairwise(starts)} or {0}
+        width = step * buffer.dtype.bytes
+        if uneven or width % code.BLOCK == 0 or width > _LONG_STORE or buffer.dtype in WIDE or not axes_in(offset):
+            for start in starts:
+                store(out, buffer, offset + start, parts[start])
+            continue
+        part = Axis("part", len(starts))
+        stack = out.tile(carrier(buffer.dtype), (part, *out.ordered(axes_in(offset))))
+        for number, start in enumerate(starts):
+            assign(out, stack.at({part: number}), parts[start])
+        with out.reordered(stack.axes):
+            store(out, buffer, offset + starts[0] + part * step, stack)
 
 
 def store(out: Emitter, buffer: Buffer, offset: Size, x: Operand) -> None:

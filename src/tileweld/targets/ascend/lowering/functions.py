@@ -29,7 +29,7 @@ _ERF = (
     (1, 0.49839288, 0.11249221, 0.014667323, 0.0011351084, 3.9213566e-05),
 )
 # Each part but the last has 12 bits, so that its product with a count of quadrants below _SINE_REACH is exact.
-_HALF_PI = (3216 / 2**11, 4058 / 2**23, 2594 / 2**35, math.pi / 2 - 3216 / 2**11 - 4058 / 2**23 - 2594 / 2**35)
+_HALF_PI = (3217 / 2**11, -37 / 2**23, -1502 / 2**35, 361 / 2**47, -1.71512450e-15)
 _SINE_REACH = 6400
 _TWO_OVER_PI, _TWO_OVER_PI_BITS = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C, 168
 _MOST_DOUBLINGS = 280  # from the least float to the greatest
@@ -150,7 +150,10 @@ def _sine(x: _Term, ahead: int) -> _Term:
 
 
 def _far_angle(x: _Term) -> tuple[_Term, _Term]:
-    """Products of 12 bits of x and 12 bits of 1 / (2 pi) are exact. Their fractions add up in an I32, which wraps."""
+    """Products of 12 bits of x and 12 bits of 1 / (2 pi) are exact. Their fractions add up in an I32, which wraps.
+
+    The error in the angle is below 2e-8, however near it is to a zero of the function.
+    """
     scaled = x * 2.0**-80  # so that neither factor leaves the range of floats
     split = scaled * 4097
     high = split - (split - scaled)
@@ -173,7 +176,10 @@ def _scaled(x: _Term, exponent: _Term) -> _Term:
 
 
 def _pow(x: _Term, y: _Term) -> _Term:
-    """With |x| = m 2^k, the large part of y log2 |x| is y k, which two products give exactly."""
+    """With |x| = m 2^k, the large part of y log2 |x| is y k, which two products give exactly.
+
+    The rest, y log2 m, leaves an error of about |y| / 2 units in the last place.
+    """
     size = abs(x)
     log = size.do(ops.LOG)
     k = (log * math.log2(math.e)).do(ops.RINT)

@@ -104,16 +104,22 @@ def _iota(out: Emitter, axis: Axis) -> Operand:
 
 def _divides_as_float(out: Emitter, quotient: FloorDiv, via: Via) -> bool:
     a, b = quotient.parts
-    return isinstance(b, int) and b + _reach(out, a, via) < _EXACT_DIVIDEND
+    reach = _reach(out, a, via)
+    if axes_in(b) or not proves(b) or 2 * reach >= _EXACT_DIVIDEND:
+        return False
+    return interval(b)[1] <= reach or proves(a - origin(a))
 
 
 def _quotient(out: Emitter, quotient: FloorDiv) -> Operand:
-    """Adding a half keeps each product far enough from a whole number that its rounding cannot matter."""
+    """Adding a half keeps each quotient far enough from a whole number that its rounding cannot matter."""
     a, b = quotient.parts
-    assert isinstance(b, int)
-    whole = origin(a) // b
-    x = maps.apply(out, ops.ADD, F32, words(out, a - whole * b), Constant(F32, 0.5))
-    x = maps.apply(out, ops.MUL, F32, x, scalar.converted(out, Constant(DType.F64, 1 / b), F32))
+    b = maximum(b, 1)
+    whole, start = origin(a) // b, origin(a) % b
+    # Within a tile a rising dividend passes a larger divisor once at most. A smaller one is passed at the same place.
+    divisor = minimum(b, int(_reach(out, a, _NONE)) + 1)
+    start = start if divisor == b else maximum(start - b + divisor, 0)
+    x = maps.apply(out, ops.ADD, F32, words(out, a - origin(a) + start), Constant(F32, 0.5))
+    x = maps.apply(out, ops.DIV, F32, x, scalar.evaluate(out, divisor, F32))
     assert isinstance(x, Tile)
     result = out.tile(I32, x.axes)
     out(code.Cast(result.view(), x.view(), ops.FLOOR))

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from ....ir import ops
 from ....ir.dtypes import DType
-from ....ir.sizes import Axis
+from ....ir.sizes import Axis, product
 from .. import code
 from ..code import Constant
 from . import scalar
@@ -46,6 +46,10 @@ def reduce(out: Emitter, reduction: ops.Reduction, x: Operand, dtype: DType, axe
     for axis in [axis for axis in tile.axes if axis in axes]:  # outer ones first: whole rows combine at once
         kept = tuple(other for other in tile.axes if other != axis) or (UNIT,)
         if word is F32 and reduction in code.REDUCTIONS:
+            if product(tile.tensor.shape) != out.padded(tile.axes):
+                # Huawei's compiler sizes a reduction's workspace by the whole tensor that its source is a part of.
+                part, tile = tile, out.tile(F32, tile.axes)
+                assign(out, tile, part)
             total = out.tile(F32, kept)
             workspace = out.workspace(out.padded(tile.axes))
             out(code.Reduce(reduction, total.view(tile.axes), tile.view(), tile.axes.index(axis), workspace))

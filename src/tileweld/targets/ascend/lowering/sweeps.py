@@ -12,7 +12,7 @@ from ....ir.dtypes import DType
 from ....ir.ops import CAST
 from ....ir.sizes import Axis, Size, ceil_div, interval, maximum, minimum, proves, round_up, substitute
 from ....ir.tile import Phase, Store, Sweep
-from ....ir.values import Checked, Holds, Index, Literal, Load, Map, Role, Value
+from ....ir.values import Buffer, Checked, Holds, Index, Literal, Load, Map, Role, Value
 from ....schedule.vectorize import at
 from ..code import Constant, per_block
 from . import copies, functions, indices, maps, reductions, scalar
@@ -31,6 +31,7 @@ class Sweeps:
         self.scratch = Scratch(out, phase)
         self.tiled = {loop.axis for loop in phase.loops}
         self.loaded: dict[tuple[Value, Axes], Operand] = {}  # inputs that later sweeps need not load again
+        self.outgoing: list[tuple[Buffer, Size, Operand]] = []  # stores that wait for others to the same buffer
         out.capacities |= {loop.axis: loop.size for loop in phase.loops}
 
     def lower(self, sweep: Sweep) -> None:
@@ -64,8 +65,11 @@ class Sweeps:
                         reductions.accumulate(out, store.reduction, totals[number], x)
                     else:
                         self._store(store, x, number in in_parts)
+                    if all(later.buffer != store.buffer for later in part.stores[number + 1 :]):
+                        self._send()
             for number, total in totals.items():
                 self._store(rows.stores[number], total, number in in_parts)
+            self._send()
 
     def _chunk_lengths(self, sweep: Sweep) -> dict[Axis, Size]:
         """An axis that may be empty has chunks too, so that no instruction meets an empty tile."""
@@ -160,13 +164,17 @@ class Sweeps:
         out.choose(doubts, body, otherwise)
         return tile
 
+    def _send(self) -> None:
+        copies.store_all(self.out, self.outgoing)
+        self.outgoing = []
+
     def _store(self, store: Store, x: Operand, in_parts: bool) -> None:
         out, dtype = self.out, store.value.dtype
         if store.reduction and isinstance(x, Tile) and dtype.is_integer and x.dtype is I32:
             x = maps.wrapped(out, converted(out, x, I32), dtype)
         x = maps.cast(out, x, F32 if store.reduction and dtype.is_float else dtype, store.buffer.dtype)
         if store.buffer.role is not Role.SCRATCH:
-            copies.store(out, store.buffer, store.offset, x)
+            self.outgoing.append((store.buffer, store.offset, x))
         elif in_parts:
             indices.place(out, self.scratch[store.buffer].tensor, store.offset, x)
         else:
