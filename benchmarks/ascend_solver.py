@@ -25,6 +25,7 @@ from tileweld.ir.tiling import ScheduledKernel
 from tileweld.ir.trace import Trace
 from tileweld.origin import ModelOrigin
 from tileweld.runtime.driver import Variant
+from tileweld.runtime.options import Options
 from tileweld.targets.ascend.chips import Chip
 from tileweld.targets.ascend.program import ChipProgram
 from tileweld.targets.ascend.tiling.model import Model
@@ -115,7 +116,7 @@ class Exhaustive:
 
 
 def compiled(model: object, chip: Chip) -> ChipProgram:
-    graph: Any = ModelOrigin(model).graph({}, Variant(), Trace())
+    graph: Any = ModelOrigin(model).graph(Options.checked(target=chip), Variant(), Trace())
     return compile_for_chip(graph, chip)
 
 

@@ -102,6 +102,7 @@ def test_random_sizes_and_chips_under_sanitizers(algorithm, tmp_path):
         calls.append(
             (chip, {size: int(2 ** rng.uniform(-0.5, top)) for size, top in zip(SIZES, (13, 15, 8), strict=True)})
         )
+    calls.append(((48, 192 * KIB), dict(zip(SIZES, (3, 2**31 - 1, 2), strict=True))))  # a prime, with no tail
     fitted = check(
         tmp_path, tiler(algorithm), handmade(), calls, "-fsanitize=address,undefined", "-fno-sanitize-recover"
     )
@@ -109,7 +110,8 @@ def test_random_sizes_and_chips_under_sanitizers(algorithm, tmp_path):
 
 
 def test_bad_arguments_are_refused(tmp_path):
-    size = Symbol("m", 2, 100)
-    made = kernel(schedule(launch(phase({}), size)))
-    calls = [((48, FREE), {size: n}) for n in (1, 2, 100, 101)] + [(chip, {size: 5}) for chip in ((0, FREE), (48, 0))]
-    assert [line[0] for line in run(tmp_path, tiler(), made, calls)] == [-1, 0, 0, -1, -1, -1]
+    m, n = Symbol("m", 2, 100), Symbol("n")
+    made = kernel(schedule(launch(phase({}, {}, {}), m, n, n)))
+    calls = [((48, FREE), {m: size, n: 5}) for size in (1, 2, 100, 101)]
+    calls += [((0, FREE), {m: 5, n: 5}), ((48, 0), {m: 5, n: 5}), ((48, FREE), {m: 5, n: 2**32 - 1})]
+    assert [line[0] for line in run(tmp_path, tiler(), made, calls)] == [-1, 0, 0, -1, -1, -1, -1]

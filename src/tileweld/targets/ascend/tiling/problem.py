@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -44,6 +46,12 @@ def replaced(units: Units, loop: int, value: int) -> Units:
     return (*units[:loop], value, *units[loop + 1 :])
 
 
+@lru_cache(maxsize=64)
+def _divisors(number: int) -> list[int]:
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return sorted({*small, *(number // n for n in small)})
+
+
 class Problem:
     def __init__(self, model: Model, sizes: Sequence[int], capacity: int) -> None:
         self.model, self.capacity, self.loops = model, capacity, model.phase.loops
@@ -68,9 +76,10 @@ class Problem:
     def legal(self, loop: int, units: int) -> int:
         """The nearest size that the loop allows, at most `units` if there is one."""
         units = min(max(units, 1), self.most[loop])
-        while self.loops[loop].divides and self.whole[loop] % units:
-            units -= 1
-        return units
+        if not self.loops[loop].divides:
+            return units
+        divisors = _divisors(self.whole[loop])
+        return divisors[bisect.bisect_right(divisors, units) - 1]
 
     def variables(self, units: Any) -> dict[str, Any]:
         """`units` holds a number or an array for each loop."""

@@ -138,6 +138,7 @@ private:
         const Group &group = result.group[number];
         Problem problem = Pose(group, slots);
         *best = {problem.last_case, problem.smallest, 1, 0, 0};
+        if (problem.oversize) return false;
         if (problem.empty) return true;
         if (!problem.Fits(problem.smallest)) return false;
         *best = AxesReorder::Solve(problem, cores, refine && !result.parallel);

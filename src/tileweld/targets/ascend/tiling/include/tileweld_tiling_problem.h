@@ -112,16 +112,18 @@ struct Problem {
     double sizes[TILEWELD_MOST_SIZES] = {};
     Units extents, whole, most, smallest;
     bool empty = false;
+    bool oversize = false;  // larger than any memory, and than doubles can count
     bool solved[kMostCases] = {};  // the cases of the top score
     int last_case = 0;
 
     Problem(const Model &phase, const int *slots, const double *known, int64_t bytes) : model(phase), capacity(bytes) {
         for (int n = 0; n < model.sizes; n++) sizes[n] = known[slots[n]];
-        double lengths[TILEWELD_MOST_LOOPS] = {}, scores[kMostCases] = {}, top = -kInfinite;
+        double lengths[TILEWELD_MOST_LOOPS] = {}, scores[kMostCases] = {}, top = -kInfinite, volume = 1;
         model.describe(sizes, lengths, scores);
         for (int64_t &units : smallest.of) units = 1;
         extents = whole = most = smallest;
         for (int n = 0; n < model.loops; n++) {
+            if ((oversize = (volume *= Max(lengths[n], 1)) > 0x1p52)) return;
             extents.of[n] = Most(static_cast<int64_t>(lengths[n]), 0);
             whole.of[n] = DivideUp(extents[n], model.loop[n].align);
             most.of[n] = model.loop[n].single ? 1 : whole[n];
@@ -146,7 +148,13 @@ struct Problem {
     // The nearest size that the loop allows, at most `units` if there is one.
     int64_t Legal(int loop, int64_t units) const {
         units = Least(Most(units, 1), most[loop]);
-        while (model.loop[loop].divides && whole[loop] % units) units--;
+        if (!model.loop[loop].divides) return units;
+        // Divisors above the square root are found by their cofactors.
+        for (int64_t count = DivideUp(whole[loop], units); count <= whole[loop] / count; count++) {
+            if (whole[loop] % count == 0) return whole[loop] / count;
+            units = whole[loop] / count;
+        }
+        while (whole[loop] % units) units--;
         return units;
     }
 
