@@ -174,7 +174,7 @@ def _entry(item: Item) -> Entry:
         item,
         item.field("name").of(str),
         item.field("type").of(str),
-        tuple(x and _descriptor(x, groups) for x in inputs),
+        tuple(_descriptor(x, groups) if x else None for x in inputs),
         tuple(_descriptor(x, groups) for x in outputs),
         frozenset(label for label, count in labels.items() if count > 1),
         attributes,

@@ -93,7 +93,9 @@ class Emitter:
             elif isinstance(size, Atom):
                 self._known[key] = self._atom(size, axes)
             else:
-                terms = [[*atoms, *([] if atoms and n == 1 else [n])] for atoms, n in terms_of(size).items()]
+                terms: list[list[Size]] = [
+                    [*atoms, *([] if atoms and n == 1 else [n])] for atoms, n in terms_of(size).items()
+                ]
                 products = [self._fold("Mul", [self.evaluate(factor, axes) for factor in term]) for term in terms]
                 self._known[key] = self._fold("Add", products)
         return self._known[key]

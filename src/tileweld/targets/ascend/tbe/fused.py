@@ -11,6 +11,7 @@ import numpy as np
 from ....errors import CompilerBug
 from ....frontends.tbe.vocabulary import ON_NUMBERS, ON_TRUTHS, REDUCTIONS
 from ....ir import ops
+from ....ir.conversions import Formatted
 from ....ir.dtypes import DType
 from ....ir.graph import (
     Concat,
@@ -23,6 +24,7 @@ from ....ir.graph import (
     Node,
     Pointwise,
     Reduce,
+    Result,
     Update,
     View,
     axes_of,
@@ -42,13 +44,15 @@ _NUMBERED = frozenset({DType.F32, DType.F16, DType.I8, DType.I32, DType.U8, DTyp
 
 def fused_scope(reads: Sequence[Buffer], writes: Sequence[Buffer], nodes: Mapping[Buffer, Node]) -> Scope:
     """Its inputs and outputs bear the buffers' names, but have the shapes and types of the nodes that those hold."""
-    out, given = Emitter(), {nodes[buffer]: buffer.name for buffer in reversed(reads)}
-    ports = {
-        node: out.input(name, Description(node.dtype, node.shape or (1,))) for node, name in reversed(given.items())
-    }
-    for node in needs_first([nodes[buffer] for buffer in writes], lambda node: () if node in given else node.inputs):
+    # The graph may lead to a stored tensor that the kernel does not read, since its result does not depend on it.
+    given: dict[Node, str] = {x: held.name for held, x in nodes.items() if isinstance(x, Input | Result | Formatted)}
+    given |= {nodes[buffer]: buffer.name for buffer in reads}
+    needed = needs_first([nodes[buffer] for buffer in writes], lambda x: () if x in given or 0 in x.shape else x.inputs)
+    out = Emitter()
+    ports = {x: out.input(given[x], Description(x.dtype, x.shape or (1,))) for x in needed if x in given}
+    for node in needed:
         if node not in given:
-            ports[node] = _translate(out, node, [ports[x] for x in node.inputs])
+            ports[node] = _translate(out, node, [ports[x] for x in node.inputs if x in ports])
     whole = [out.broadcast(ports[nodes[buffer]], nodes[buffer].shape) for buffer in writes]
     return _finish(out, dict(zip((buffer.name for buffer in writes), whole, strict=True)))
 
@@ -89,8 +93,6 @@ def _translate(out: Emitter, node: Node, inputs: Sequence[Port]) -> Port:
     match node:
         case Constant():
             return out.constant(node.value)
-        case Input():  # the kernel does not read it, so nothing depends on its values
-            return out.constant(np.zeros((), node.dtype.numpy))
         case Copy() | Update():
             return inputs[0]
         case Iota():

@@ -202,7 +202,11 @@ def _cut(out: Emitter, x: Port, cuts: Sequence[_Cut]) -> Port:
     whole = [
         isinstance(end, Expr) and (cut.step, cut.length) == (1, cut.extent) for cut, end in zip(cuts, ends, strict=True)
     ]
-    bounds = [starts, [0 if skip else end for skip, end in zip(whole, ends, strict=True)], [cut.step for cut in cuts]]
+    bounds: list[Sequence[Size]] = [
+        starts,
+        [0 if skip else end for skip, end in zip(whole, ends, strict=True)],
+        [cut.step for cut in cuts],
+    ]
     mask = sum(skip << position for position, skip in enumerate(whole))
     return out.move("StridedSlice", [x, *map(out.sizes, bounds)], lengths, end_mask=mask)
 
