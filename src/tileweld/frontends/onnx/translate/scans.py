@@ -1,4 +1,4 @@
-"""Running sums and products, as masked reductions: the work grows with the square of the axis's length."""
+"""Running sums and products."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import partial
 
 from ....ir import ops
-from ....ir.dtypes import NUMBERS
+from ....ir.dtypes import FLOATS, NUMBERS
+from ...compose.scans import log_cumsum_exp, scan
 from ...compose.tensor import Tensor
 from ..operation import Operation
 
@@ -15,16 +16,16 @@ def _scan(reduction: ops.Reduction, op: Operation) -> Tensor:
     x, axes = op.input(0, NUMBERS), op.numbers(1)
     if len(axes) != 1:
         op.fail(f"its axis is {axes}, but must be one number")
-    axis = op.axis(axes[0], x.rank)
-    shape = (*x.shape[: axis + 1], *x.shape[axis:])
-    pairs = x.view(shape, lambda *i: (*i[:axis], *i[axis + 1 :]))
-    result, term = pairs.positions(axis), pairs.positions(axis + 1)
-    earlier, later = (result, term) if op.flag("reverse") else (term, result)
-    counted = earlier < later if op.flag("exclusive") else earlier <= later
-    return counted.select(pairs, reduction.identity(x.dtype)).reduce(reduction, [axis + 1]).squeeze([axis + 1])
+    return scan(reduction, x, op.axis(axes[0], x.rank), op.flag("exclusive"), op.flag("reverse"))
+
+
+def _log_cumsum_exp(op: Operation) -> Tensor:
+    x = op.input(0, FLOATS)
+    return log_cumsum_exp(x, op.axis(op.integer("axis", 0), x.rank))
 
 
 OPS: dict[str, Callable[[Operation], Tensor]] = {
     "CumSum": partial(_scan, ops.SUM),
     "CumProd": partial(_scan, ops.PRODUCT),
+    "LogCumSumExp": _log_cumsum_exp,
 }

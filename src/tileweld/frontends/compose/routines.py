@@ -1,0 +1,42 @@
+"""Calls of the primitives that are no loop over tiles. Each one's header says what its sizes and buffers are."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...ir import ops
+from ...ir.builder import Builder
+from ...ir.dtypes import DType
+from ...ir.graph import Routine
+from ...ir.sizes import Size, product
+from .tensor import Tensor
+
+# How a routine combines two elements. None keeps the later one.
+COMBINATIONS: dict[ops.Reduction | None, int] = {None: 0, ops.SUM: 1, ops.PRODUCT: 2, ops.MAXIMUM: 3, ops.MINIMUM: 4}
+
+
+def routine(
+    b: Builder,
+    name: str,
+    dtype: DType,
+    operands: Sequence[Tensor],
+    results: Sequence[tuple[DType, Sequence[Size]]],
+    sizes: Sequence[Size],
+    faults: Sequence[str] = (),
+) -> list[Tensor]:
+    """Operands and results are row-major. Scratch memory is a result that nothing reads."""
+    made = tuple((kind, tuple(map(b.resolve, shape))) for kind, shape in results)
+    messages = tuple(f"{b.origin}: {fault}" if b.origin else fault for fault in faults)
+    inputs = tuple(x.node for x in operands)
+    call = Routine(dtype, (), inputs, b.origin, made, (), name, tuple(map(b.resolve, sizes)), messages)
+    return [Tensor(b, node) for node in b.results_of(call)]
+
+
+def around(shape: Sequence[Size], axis: int) -> tuple[Size, Size, Size]:
+    """The numbers of elements before an axis, on it, and after it."""
+    return product(shape[:axis]), shape[axis], product(shape[axis + 1 :])
+
+
+def is_at_most(size: Size, limit: int) -> bool:
+    """Whether it is a fixed size, and no larger."""
+    return isinstance(size, int) and size <= limit

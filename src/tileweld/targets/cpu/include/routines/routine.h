@@ -1,0 +1,36 @@
+/* What routines share. A unit defines TW_ROUTINE, the function's name, and TW_TYPE, then includes one routine.
+ * Half types reach a routine only as bits to be moved. Scratch memory is a result that nothing reads. */
+#include "../host.h"
+#include "../vector_types.h"
+
+#define TW_JOIN_(a, b) a##b
+#define TW_JOIN(a, b) TW_JOIN_(a, b)
+typedef TW_JOIN(tw_, TW_TYPE) element;
+/* For sums and products: floats keep more digits, and integers wrap around without undefined behaviour. */
+typedef __typeof__(_Generic((element)0, float: 0.0, double: 0.0, default: (uint64_t)0)) wide;
+
+/* The numbers of frontends/compose/routines.py. */
+enum { REPLACE, SUM, PRODUCT, MAXIMUM, MINIMUM };
+
+/* NaN wins a maximum and a minimum. */
+TW_INLINE wide combine(int how, wide a, wide b) {
+    switch (how) {
+    case SUM: return a + b;
+    case PRODUCT: return a * b;
+    case MAXIMUM: return (element)a < (element)b || b != b ? b : a;
+    case MINIMUM: return (element)b < (element)a || b != b ? b : a;
+    default: return b;
+    }
+}
+
+/* Handing a thread fewer elements than this takes longer than doing them. */
+enum { WORTH_A_THREAD = 1 << 14 };
+
+/* Items must not depend on one another, so that the results do not depend on the number of threads. */
+static inline void share(tw_call *call, tw_task task, const void *job, int64_t items, int64_t elements) {
+    const int64_t threads = tw_least(tw_least(call->machine.threads, items), elements / WORTH_A_THREAD);
+    if (threads > 1) call->parallel(task, job, items, threads);
+    else if (items) task(job, 0, items, 0);
+}
+
+tw_routine TW_ROUTINE;
