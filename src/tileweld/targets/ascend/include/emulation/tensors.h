@@ -3,10 +3,34 @@
 
 #include "device.h"
 
+namespace emulation {
+
+// The scalar pipe's access to a tensor, which gives checked `Bytes`.
+template <typename Tensor, typename T>
+class Elements {
+public:
+    T GetValue(int64_t index) const {
+        T value;
+        memcpy(&value, At("GetValue", index), sizeof(T));
+        return value;
+    }
+
+    void SetValue(int64_t index, T value) const {
+        memcpy(At("SetValue", index), &value, sizeof(T));
+    }
+
+private:
+    uint8_t* At(const char* call, int64_t index) const {
+        return static_cast<const Tensor*>(this)->Bytes(call, index * int64_t(sizeof(T)), sizeof(T));
+    }
+};
+
+}  // namespace emulation
+
 namespace AscendC {
 
 template <typename T>
-class GlobalTensor {
+class GlobalTensor : public emulation::Elements<GlobalTensor<T>, T> {
 public:
     void SetGlobalBuffer(T* start) { start_ = start, offset_ = 0; }
 
@@ -14,16 +38,6 @@ public:
         GlobalTensor moved = *this;
         moved.offset_ += offset;
         return moved;
-    }
-
-    T GetValue(int64_t index) const {
-        T value;
-        memcpy(&value, Bytes("GetValue", index * int64_t(sizeof(T)), sizeof(T)), sizeof(T));
-        return value;
-    }
-
-    void SetValue(int64_t index, T value) const {
-        memcpy(Bytes("SetValue", index * int64_t(sizeof(T)), sizeof(T)), &value, sizeof(T));
     }
 
     uint8_t* Bytes(const char* call, int64_t from, int64_t count) const {
@@ -44,7 +58,7 @@ template <typename T, CacheLine lines>
 void DataCacheCleanAndInvalid(const GlobalTensor<T>&) {}
 
 template <typename T>
-class LocalTensor {
+class LocalTensor : public emulation::Elements<LocalTensor<T>, T> {
 public:
     LocalTensor() = default;
     LocalTensor(int64_t address, int64_t start, int64_t end) : address_(address), start_(start), end_(end) {}
@@ -54,16 +68,6 @@ public:
     template <typename U>
     LocalTensor<U> ReinterpretCast() const {
         return {address_, start_, end_};
-    }
-
-    T GetValue(int64_t index) const {
-        T value;
-        memcpy(&value, Bytes("GetValue", index * int64_t(sizeof(T)), sizeof(T)), sizeof(T));
-        return value;
-    }
-
-    void SetValue(int64_t index, T value) const {
-        memcpy(Bytes("SetValue", index * int64_t(sizeof(T)), sizeof(T)), &value, sizeof(T));
     }
 
     uint8_t* Bytes(const char* call, int64_t from, int64_t count) const {
