@@ -12,6 +12,7 @@ from ....ir.dtypes import DType
 from ....ir.sizes import Size, Symbol, minimum, product
 from .. import code
 from ..tiling.solution import PhaseTiling
+from .allocations import declared_elements
 from .bounds import Bounds, operands
 from .operands import Operands, memory_type
 from .scalar import Integers, convert
@@ -41,6 +42,7 @@ class _Printer:
     def __init__(self, function: code.Function, bounds: Bounds) -> None:
         self.phase, self.code, self.bounds, self.out = function.phase, function, bounds, Writer()
         self.operands = Operands(self.out, bounds)
+        self.declared = declared_elements(function, bounds)
         self.vector = VectorPrinter(self.operands)
         self.unplaced = Counter(_tensors((*function.prologue, *function.body, *function.epilogue)))
 
@@ -98,7 +100,7 @@ class _Printer:
             inside = Counter(_tensors(instruction.body) if isinstance(instruction, code.Loop) else ())
             for tensor in _tensors((instruction,)):
                 if tensor in self.unplaced and inside[tensor] < self.unplaced[tensor]:
-                    self.operands.allocate(tensor)
+                    self.operands.allocate(tensor, self.declared[tensor])
                     del self.unplaced[tensor]
             self._instruction(instruction)
 

@@ -29,8 +29,8 @@ class Operands:
         self.registers: dict[code.Register, str] = {}
         self._storage: dict[str, Value] = {}
 
-    def allocate(self, tensor: code.Tensor) -> None:
-        kind = f"memref<{self.bounds.elements(tensor)}x{element_type(tensor.dtype)}>"
+    def allocate(self, tensor: code.Tensor, elements: int) -> None:
+        kind = f"memref<{elements}x{element_type(tensor.dtype)}>"
         self._storage[tensor.name] = value = Value(self.out.define(f"memref.alloc() : {kind}", tensor.name), kind)
         self.out(f"annotation.mark {value.name} {{hivm.multi_buffer = {tensor.buffers} : i32}} : {kind}")
 

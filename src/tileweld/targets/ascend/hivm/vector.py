@@ -130,7 +130,7 @@ class VectorPrinter:
         with self._for_each(len(x.result.shape) - 1, x.indices, x.result) as rows, out.loop(number, 0, count):
             shape = (length if count == 1 else minimum(length - number * most, most),)
             in_bytes, result = (replace(row, offset=row.offset + number * most, shape=shape) for row in rows)
-            self.operands.allocate(tensor := code.Tensor("positions", DType.I32, (most,)))
+            self.operands.allocate(tensor := code.Tensor("positions", DType.I32, (most,)), most)
             self._emit("vshr", [in_bytes, shift], positions := View(tensor, 0, shape, (1,)))
             table, indices, chosen = (
                 _listed([y]) for y in self.operands.memrefs([bounds.placed(x.table), positions, result])
