@@ -162,8 +162,8 @@ def test_a_scheduled_graph_runs_on_the_cpu():
     assert_allclose(feed(tileweld.compile(by_middle(3, size=6)), x, bias)[0], np.exp(x + bias), rtol=1e-5)
 
 
-def row_statistics(centred):
-    g = Sketch("s0", "s1")
+def row_statistics(centred, columns):
+    g = Sketch("s0", columns)
     x = g.load()
     total = g.Sum(x, size=[g.sizes[0], 1])
     impl = Impl(g.out(g.Sub(x, g.Broadcast(total)) if centred else total), 2)
@@ -171,9 +171,9 @@ def row_statistics(centred):
     return impl.graph
 
 
-@pytest.mark.parametrize("centred", [False, True])
-def test_a_split_of_a_reduced_axis_takes_a_second_phase(centred):
-    model, x = tileweld.compile(row_statistics(centred), target=CHIP), normal(3, 5000)
+@pytest.mark.parametrize(("centred", "columns"), [(False, "s1"), (True, "s1"), (True, 5000)])
+def test_a_split_of_a_reduced_axis_takes_a_second_phase(centred, columns):
+    model, x = tileweld.compile(row_statistics(centred, columns), target=CHIP), normal(3, 5000)
     total = x.sum(1, keepdims=True, dtype=float)
     assert_allclose(feed(model, x)[0], x - total if centred else total, atol=1e-3)
     first, *others = model._first.program.plan.kernels[0].schedules[0].launches

@@ -171,7 +171,8 @@ def as_fused(graph: object) -> Fused:
     """A list of graphs is the tiling cases of one computation."""
     if isinstance(graph, HintComputeGraph):
         return graph._model()
-    graphs = graph if isinstance(graph, list | tuple) else [graph]
-    if not all(isinstance(each, HintGraph) for each in graphs):
+    given = graph if isinstance(graph, list | tuple) else [graph]
+    graphs = [each for each in given if isinstance(each, HintGraph)]
+    if len(graphs) < len(given):
         raise BadText(f"Give a HintGraph, a list of them or a compute graph, not {graph!r}.")
     return alone([each._model() for each in graphs])

@@ -123,7 +123,8 @@ def _add_view(
     else:
         seen = [[x[number] for x in operands if number in x and kind in _FOLLOWERS] for number in numbers]
         repeats = [max(own, key=lambda n: n != 1, default=axis.size) for own, axis in zip(seen, axes, strict=True)]
-    strides, step = [], SizeExpr(1)
+    strides: list[SizeExpr] = []
+    step = SizeExpr(1)
     for count in reversed(repeats):
         strides.insert(0, SizeExpr(0) if count == 1 else step)
         step *= count

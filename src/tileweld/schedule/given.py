@@ -47,8 +47,8 @@ def schedule_as_given(
         for axis in (axis for loop in tiling.loops for axis in loop.axes if axis.trails and groups):
             if axis not in kept:
                 raise UnsupportedError(
-                    f"The graph with the tiling key {tiling.key} tiles the axis {axis.name!r}, but some op needs the "
-                    "whole of that axis at once. Leave it unsplit, or give the graph as it was before scheduling."
+                    f"The graph with the tiling key {tiling.key} tiles the axis {axis.name!r}, but tileweld cannot "
+                    "tile along it. Leave it unsplit, or give the graph as it was before scheduling."
                 )
         for found, group, plan in zip(schedules, groups, plans, strict=True):
             found.append(_keyed(_Follower(target, plan).follow(f"key {tiling.key}", group), tiling.key))
@@ -65,10 +65,10 @@ def _keyed(original: Schedule, key: int) -> Schedule:
 def _plan(
     group: Group, loops: Sequence[GivenLoop], ports: dict[tuple[bool, int], Buffer], target: Target
 ) -> list[tuple[Cluster, _Match]]:
-    """Of the two ways to cluster, the one whose clusters lack the fewest of the given axes."""
+    """Of the ways to cluster, from the most fused down, the first that lacks the fewest of the given axes."""
     plans = []
-    for keep_long_axes in False, True:
-        clustering = Clustering(group.stages, target, keep_long_axes=keep_long_axes)
+    for merge, keep_long_axes in (True, False), (True, True), (False, False):
+        clustering = Clustering(group.stages, target, merge=merge, keep_long_axes=keep_long_axes)
         plans.append([(cluster, list(_match(clustering, cluster, loops, ports))) for cluster in clustering.clusters])
     return max(plans, key=lambda plan: len({a for _, match in plan for loop, _ in match for a in loop.axes}))
 
