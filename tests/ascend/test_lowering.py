@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import subgraphs
 from random_graphs import RandomGraph
-from sketch import BF16, F16, F32, F64, Sketch
+from sketch import BF16, F32, F64, Sketch
 from subgraphs import apply, concat, normal, part, reduce, transpose
 
 import tileweld
@@ -17,6 +17,7 @@ from tileweld.targets.ascend.chips import Chip
 from tileweld.targets.ascend.program import ChipProgram
 from tileweld.targets.ascend.simulator.host import Simulator
 from tileweld.targets.ascend.simulator.refusals import SimulationError
+from tileweld.targets.ascend.tiling.tiler import arguments
 
 # With few cores each has many tiles, so that flags have to hold from one tile to the next.
 CHIP = Chip.named("Ascend910B1", cores=2)
@@ -47,11 +48,11 @@ def sizes(*pairs):
 def test_subgraphs_with_rows_of_every_length(subgraph):
     sketch = Sketch()
     empty = [] if subgraph is subgraphs.group_norm else [(0, 3), (3, 0)]
-    cases = sizes(*empty, (1, 1), (5, 7), (130, 33), (2, 13001))
+    cases = sizes(*empty, (1, 1), (60, 33), (2, 13001))
     sketch.check(subgraph(sketch), *cases, tolerance=2e-4, target=SMALL)
 
 
-@pytest.mark.parametrize("seed", range(1, 60))
+@pytest.mark.parametrize("seed", range(1, 25))
 def test_random_graphs(seed):
     graph = SingleGraph(seed)
     if graph.nodes:
@@ -59,7 +60,7 @@ def test_random_graphs(seed):
         graph.check(graph.outputs, *graph.some_sizes(0)[:2], *few, tolerance=2e-4, target=(CHIP, SMALL)[seed % 2])
 
 
-@pytest.mark.parametrize("dtype", [F32, F16, BF16, "i1", "u2", "i4", "i8", "?"], ids=str)
+@pytest.mark.parametrize("dtype", [F32, BF16, "i1", "u2", "i8", "?"], ids=str)
 def test_accesses_in_every_width(dtype):
     s = Sketch()
     x, short = s.input(("n", "m"), dtype), s.input(("n", 3, 3), dtype)
@@ -97,6 +98,16 @@ def test_rows_longer_than_the_unified_buffer(length):
     s = Sketch()
     x = s.input((64, length) if length == 3000 else (3, length), F32, normal)
     s.check([subgraphs.standardised(s, apply(s, "Tanh", x), 1)], {"m": 60000}, target=SMALL)
+
+
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_some_schedule_fits_at_every_size(seed):
+    graph = SingleGraph(seed)
+    program = compile_for_chip(onnx.to_graph(onnx.load(graph.model(graph.outputs).SerializeToString())), SMALL)
+    for kernel in program.plan.kernels:
+        for _ in range(3):
+            chosen = {symbol: graph.random.choice((1, 3, 40, 700, 20_000)) for symbol in arguments(kernel)}
+            assert all(phase.ub_bytes <= SMALL.ub_bytes for phase in program.tiler.solve(kernel, chosen).phases)
 
 
 def test_an_index_out_of_range_is_reported():

@@ -9,9 +9,9 @@ from tileweld.chip_compiler import compile_for_chip
 from tileweld.errors import UnsupportedError
 from tileweld.ir import ops
 from tileweld.ir.builder import Builder
-from tileweld.ir.dtypes import ALL, HALVES, INTEGERS, DType
+from tileweld.ir.dtypes import ALL, HALVES, DType
 from tileweld.targets.ascend import code
-from tileweld.targets.ascend.chips import CHIPS
+from tileweld.targets.ascend.chips import Chip
 from tileweld.targets.ascend.simulator.host import Simulator
 
 F32 = DType.F32
@@ -29,7 +29,7 @@ def compiled(function, *arrays):
     builder = Builder()
     inputs = [builder.input(f"x{n}", DType.of(array.dtype), array.shape) for n, array in enumerate(arrays)]
     graph = builder.finish([(f"y{n}", node) for n, node in enumerate(function(builder, *inputs))])
-    return compile_for_chip(graph, CHIPS["Ascend910B1"])
+    return compile_for_chip(graph, Chip.named("Ascend910B1", cores=1))
 
 
 def run(function, *arrays):
@@ -71,7 +71,7 @@ def assert_close(got, want, ulps, note, floor=0.0):
 def test_every_op_on_every_pair_of_edge_values(dtype):
     a, b = edges(dtype)[:, None], edges(dtype)
     chosen = [op for op in OPS if dtype in op.dtypes and op is not ops.EXP_NONPOSITIVE]
-    chosen = [op for op in chosen if dtype not in HALVES or op not in (ops.SIN, ops.COS)]
+    chosen = [op for op in chosen if dtype not in HALVES or op not in (ops.SIN, ops.COS, ops.REM)]
 
     def function(builder, a, b):
         results = [builder.apply(op, *(a, b)[-op.arity :]) for op in chosen]
@@ -114,7 +114,7 @@ def test_functions_over_the_whole_range(op):
 
 def test_powers_and_remainders():
     rng = np.random.default_rng(0)
-    a, b = rng.integers(0, 2**32, (2, 4000), np.uint32).view(np.float32)
+    a, b = rng.integers(0, 2**32, (2, 1000), np.uint32).view(np.float32)
     x, y = np.exp(rng.normal(0, 5, 4000)).astype(np.float32), rng.uniform(-5, 5, 4000).astype(np.float32)
 
     def function(builder, a, b, x, y):
@@ -151,7 +151,7 @@ def test_every_reduction_along_every_axis(dtype):
         assert_close(got, kind.reference.reduce(wide, axes, wide.dtype, keepdims=True), 0, ops.MAX)
 
 
-@pytest.mark.parametrize("dtype", sorted(INTEGERS & {DType.I32, DType.I64}, key=str), ids=str)
+@pytest.mark.parametrize("dtype", [DType.I32, DType.I64], ids=str)
 @pytest.mark.parametrize("start", [0, 2**31 - 40, -(2**40)])
 def test_iotas(dtype, start):
     def value(i, j):

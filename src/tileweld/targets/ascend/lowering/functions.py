@@ -14,7 +14,7 @@ from ....ir.sizes import Size
 from ..code import Constant
 from . import maps, reductions, scalar
 from .emitter import Emitter, Operand, Tile, axes_of
-from .tiles import F32, I32, assign, readable
+from .tiles import F32, I32, I64, assign, readable
 
 _EXPM1 = (1, 0.5, 0.16666667, 0.041666463, 0.008333286, 0.0013933753, 0.00019907711)  # of expm1(x) / x, to 0.347
 _SIN = (1, -0.16666646, 0.008331646, -0.00019450535)
@@ -31,7 +31,7 @@ _ERF = (
 # Each part but the last has 12 bits, so that its product with a count of quadrants below _SINE_REACH is exact.
 _HALF_PI = (3217 / 2**11, -37 / 2**23, -1502 / 2**35, 361 / 2**47, -1.71512450e-15)
 _SINE_REACH = 6400
-_TWO_OVER_PI, _TWO_OVER_PI_BITS = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C, 168
+_TWO_OVER_PI = (0xA2F9836E4E44152, 0x9FC2757D1F534DD, 0xC0DB6295993C439)  # its first bits, 60 in a word
 _MOST_DOUBLINGS = 280  # from the least float to the greatest
 
 
@@ -94,7 +94,7 @@ class _Term:
 
     def variable(self, like: _Term) -> _Term:
         """A copy, with the other's axes too, that loops and conditionals may `set`."""
-        copy = _Term(self.out, self.out.tile(F32, self.out.ordered(axes_of(self.x, like.x))))
+        copy = _Term(self.out, self.out.tile(self.dtype, self.out.ordered(axes_of(self.x, like.x))), self.dtype)
         copy.set(self)
         return copy
 
@@ -138,7 +138,7 @@ def _sine(x: _Term, ahead: int) -> _Term:
         r = r - quadrant * part
     size = abs(x)
     far = (x.like(_SINE_REACH) < size) & (size < math.inf)
-    with x.out.when([far.greatest(1) - 1]):
+    with x.out.loop(far.greatest(1)):  # once if any element is far
         for near, exact in zip((quadrant, r), _far_angle(x), strict=True):
             near.set(far.where(exact, near))
     turns = (quadrant + ahead) * 0.25
@@ -154,15 +154,21 @@ def _far_angle(x: _Term) -> tuple[_Term, _Term]:
 
     The error in the angle is below 2e-8, however near it is to a zero of the function.
     """
-    scaled = x * 2.0**-80  # so that neither factor leaves the range of floats
+    out, scaled = x.out, x * 2.0**-14
     split = scaled * 4097
     high = split - (split - scaled)
     halves = high, scaled - high
-    angle = _Term(x.out, Constant(I32, 2**29), I32)
-    for place in range(12, _TWO_OVER_PI_BITS + 1, 12):
+    angle = _Term(out, Constant(I32, 2**29), I32).variable(x)
+    with out.loop(5 * len(_TWO_OVER_PI)) as step:
+        word: Operand = Constant(I64, 0)
+        for number, bits in enumerate(_TWO_OVER_PI):
+            chosen = maps.apply(out, ops.EQ, I64, scalar.evaluate(out, step // 5), Constant(I64, number))
+            word = maps.apply(out, ops.SELECT, I64, chosen, Constant(I64, bits), word)
+        digit = _Term(out, word, I64).do(ops.SHR, _Term(out, scalar.evaluate(out, 48 - step % 5 * 12), I64)) & 0xFFF
         for half in halves:
-            turns = half * ((_TWO_OVER_PI >> (_TWO_OVER_PI_BITS - place) & 0xFFF) * 2.0 ** (78 - place))
-            angle = ((turns - turns.do(ops.RINT)) * 2.0**32).to(I32) + angle
+            turns = half * digit.to(F32)
+            angle.set(((turns - turns.do(ops.RINT)) * 2.0**32).to(I32) + angle)
+            half.set(half * 2.0**-12)
     quadrant = angle & -(2**30)
     return quadrant.to(F32) * 2.0**-30, (angle - quadrant - 2**29).to(F32) * (math.pi / 2**31)
 

@@ -10,7 +10,7 @@ from ..code import Constant, Scalar
 from . import scalar
 from .emitter import UNIT, Axes, Emitter, Operand, Tile, axes_of
 
-F16, F32, I32, MASK = DType.F16, DType.F32, DType.I32, DType.BOOL
+F16, F32, I32, I64, MASK = DType.F16, DType.F32, DType.I32, DType.I64, DType.BOOL
 BYTES = frozenset({DType.I8, DType.U8})
 SHORT = BYTES | {DType.I16, DType.U16}
 WIDE = frozenset({DType.I64, DType.U32, DType.U64})  # only the scalar pipe computes in these
