@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 
-from .ir.conversions import TransData
+from .ir.conversions import Formatted, TransData
+from .ir.sizes import Size
 from .ir.tiling import ScheduledKernel
+from .runtime.feeds import shape_text
 from .targets.ascend.chips import Chip
-from .targets.ascend.cube.describe import describe
+from .targets.ascend.cube.describe import conversions, describe
 from .targets.ascend.program import ChipProgram, NamedStep, runs_on_host
 from .targets.ascend.simulator.expressions import value, values_of
 from .targets.ascend.simulator.host import Ran, Run
@@ -22,12 +25,18 @@ def explain_chip(program: ChipProgram, run: Run) -> Iterator[str]:
     runs: dict[NamedStep, list[Ran]] = {named: [] for named in program if not runs_on_host(named.step)}
     for ran in run.steps:
         runs[ran.step].append(ran)
-    library = [named.library for named in runs if named.library]
-    conversions = sum(isinstance(node, TransData) for node in library)
+    library = {named.library for named in runs if named.library}
+    launched = sum(isinstance(node, TransData) for node in library)
     yield (
-        f"{_count(len(runs) - len(library), 'vector kernel')}, {_count(len(library) - conversions, 'library op')} and "
-        f"{_count(conversions, 'conversion')} for {chip}"
+        f"{_count(len(runs) - len(library), 'vector kernel')}, {_count(len(library) - launched, 'library op')} and "
+        f"{_count(launched, 'conversion')} for {chip}"
     )
+    inside = Counter(
+        op.type for plan in program.steps for node, op in conversions(plan.graph, chip) if node not in library
+    )
+    if inside:
+        listed = ", ".join(f"{count} {kind}" for kind, count in sorted(inside.items()))
+        yield f"Other conversions need no launch of their own: {listed}."
     yield f"Tiles are chosen by {program.tiler.settings.tiling_algorithm}."
     yield from report.notes
     for named, times in runs.items():
@@ -49,6 +58,7 @@ def _step(program: ChipProgram, named: NamedStep, times: list[Ran]) -> Iterator[
         yield from _wrapped("ops", ", ".join(named.ops) or "a copy")
     if named.library:
         yield from _wrapped("as", str(describe(named.library, program.chip, first.size if first else None)))
+        yield from _wrapped("storage", _storage(named.library, first.size if first else named.plan.graph.label))
     if not isinstance(step, ScheduledKernel):
         return
     yield from (f"  apart from {program.steps[named.plan][number].name}: {reason}" for number, reason in step.borders)
@@ -57,6 +67,11 @@ def _step(program: ChipProgram, named: NamedStep, times: list[Ran]) -> Iterator[
         yield f"  schedule {first.tiling.schedule.name}" + f" (not chosen: {', '.join(others)})" * bool(others)
         for number, phase in enumerate(first.tiling.phases):
             yield f"    phase {number}, {_phase(phase, program.chip)}"
+
+
+def _storage(node: Formatted, size: Callable[[Size], int | str]) -> str:
+    *operands, result = (f"{x.dtype}{shape_text([*map(size, x.shape)])}" for x in (*node.inputs, node))
+    return f"{', '.join(operands)} -> {result}"
 
 
 def _phase(tiling: PhaseTiling, chip: Chip) -> str:

@@ -97,6 +97,12 @@ def test_a_result_that_no_memory_holds_is_refused():
         tileweld.compile(OUTER, target=CHIP).run(feeds)
 
 
+def test_what_a_chip_cannot_compute_is_refused_by_name():
+    source = parsed("g (double[n] x) => (double[n] y) { [grow] y = Exp(x) }")
+    with pytest.raises(UnsupportedError, match=r"Exp 'grow'.*float64"):
+        tileweld.compile(source, target=CHIP)
+
+
 def test_a_model_works_after_a_failed_run():
     model, table = tileweld.compile(LOOKUP, target=CHIP), numbers(5, 8)
     with pytest.raises(TileweldError, match="Gather"):
@@ -151,7 +157,15 @@ def test_the_report_and_explain_show_kernels_and_library_ops():
     for kernel in report.kernels:
         assert f"{kernel.name}: {kernel.cycles:,} cycles (AIV_MTE2" in text
         assert f"{kernel.ub_bytes:,} bytes of UB" in text
-    for words in "FRACTAL_NZ", "TransData", "Softmax", "phase 0", f"In all: {report.cycles:,} cycles", "device code":
+    for words in (
+        "FRACTAL_NZ",
+        "f32[70, 24] -> f32[",
+        "TransData",
+        "Softmax",
+        "phase 0",
+        f"In all: {report.cycles:,} cycles",
+        "device code",
+    ):
         assert words in text
 
 

@@ -78,9 +78,12 @@ def assemble(plan: Plan, chip: Chip, settings: Settings) -> ChipProgram:
     for each in reversed(list(plan.family())):
         numbered = enumerate(each.steps, sum(map(len, steps.values())))
         steps[each] = tuple(NamedStep(f"k{number}_{_kind(step, chip)}", step, each) for number, step in numbered)
-        for tiled in (x.tiled for kernel in each.kernels for schedule in kernel.schedules for x in schedule.launches):
-            if tiled not in functions:
-                functions[tiled] = lower_phase(tiled, chip)
+        for kernel in each.kernels:
+            phases = dict.fromkeys(launch.tiled for schedule in kernel.schedules for launch in schedule.launches)
+            try:
+                functions |= {tiled: lower_phase(tiled, chip) for tiled in phases if tiled not in functions}
+            except UnsupportedError as error:
+                raise UnsupportedError(f"{', '.join(map(str, kernel.origins)) or 'a copy'}: {error}") from None
     return ChipProgram(chip, plan, steps, functions, Tiler(chip, functions.__getitem__, settings))
 
 
