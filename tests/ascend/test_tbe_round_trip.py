@@ -21,7 +21,7 @@ from tileweld.ir.sizes import evaluate
 from tileweld.ir.stages import Invocation
 from tileweld.ir.trace import Trace
 from tileweld.targets.ascend.chips import CHIPS
-from tileweld.targets.ascend.tbe import step_document
+from tileweld.targets.ascend.tbe import step_document, tensor_names
 
 CHIP = CHIPS["Ascend910B1"]
 
@@ -52,25 +52,25 @@ class Documents:
     def run(self, feeds):
         lowered, parameters = self.plan.lowered, self.plan.graph.parameters
         sizes = {d: n for p in parameters for d, n in zip(p.dims, feeds[p.name].shape, strict=True)}
-        memory = {str(size): np.array([n]) for size, n in sizes.items()}
+        names, memory = tensor_names(self.plan), {str(size): np.array([n]) for size, n in sizes.items()}
         for buffer, node in lowered.nodes.items():
             if isinstance(node, Input) and buffer in lowered.inputs:
-                memory[buffer.name] = feeds[parameters[node.position].name]
+                memory[names[buffer]] = feeds[parameters[node.position].name]
             elif buffer in lowered.constants:
-                memory[buffer.name] = lowered.constants[buffer]().reshape(node.shape)
+                memory[names[buffer]] = lowered.constants[buffer]().reshape(node.shape)
         for step, text in zip(self.plan.steps, self.texts, strict=True):
             if isinstance(step, Invocation):  # it may see a buffer in another shape than its writer does
                 for buffer, node in zip(step.operands, step.node.inputs, strict=True):
                     shape = [evaluate(size, sizes.__getitem__) for size in node.shape]
-                    memory[buffer.name] = memory[buffer.name].reshape(shape)
+                    memory[names[buffer]] = memory[names[buffer]].reshape(shape)
             given = {x.name: np.atleast_1d(memory[x.name]).astype(x.dtype) for x in tbe.load(text).inputs}
             results = self.run_one(text, given)
-            assert results.keys() == {buffer.name for buffer in step.writes}
+            assert results.keys() == {names[buffer] for buffer in step.writes}
             memory |= results
         results = []
         for buffer, (_, node) in zip(lowered.outputs, self.plan.graph.results, strict=True):
             shape = [evaluate(size, sizes.__getitem__) for size in node.shape]
-            results.append(np.reshape(memory.get(buffer.name, []), shape).astype(node.dtype.numpy))
+            results.append(np.reshape(memory.get(names[buffer], []), shape).astype(node.dtype.numpy))
         return results
 
 
@@ -87,6 +87,7 @@ def test_the_fusion_suite(subgraph):
     (document,) = map(json.loads, documents.texts)
     assert document["fusion_op_name"].startswith("te_fusion_")
     assert any(entry.get("unknown_shape") and -1 in entry["output_desc"][0]["shape"] for entry in document["op_list"])
+    assert {x.name for x in tbe.load(documents.texts[0]).inputs} == set(workload.inputs)
     for n in 2, 5:
         agrees_with_onnx_runtime(model, documents, workload.feeds({"n": n}, 0), workload.max_error)
 

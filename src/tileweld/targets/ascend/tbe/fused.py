@@ -42,11 +42,13 @@ _REDUCTIONS = {reduction: name for name, reduction in REDUCTIONS.items()}
 _NUMBERED = frozenset({DType.F32, DType.F16, DType.I8, DType.I32, DType.U8, DType.U64, DType.BOOL})
 
 
-def fused_scope(reads: Sequence[Buffer], writes: Sequence[Buffer], nodes: Mapping[Buffer, Node]) -> Scope:
-    """Its inputs and outputs bear the buffers' names, but have the shapes and types of the nodes that those hold."""
+def fused_scope(
+    reads: Sequence[Buffer], writes: Sequence[Buffer], nodes: Mapping[Buffer, Node], names: Mapping[Buffer, str]
+) -> Scope:
+    """Its inputs and outputs have the shapes and types of the nodes that the buffers hold."""
     # The graph may lead to a stored tensor that the kernel does not read, since its result does not depend on it.
-    given: dict[Node, str] = {x: held.name for held, x in nodes.items() if isinstance(x, Input | Result | Formatted)}
-    given |= {nodes[buffer]: buffer.name for buffer in reads}
+    given: dict[Node, str] = {x: names[held] for held, x in nodes.items() if isinstance(x, Input | Result | Formatted)}
+    given |= {nodes[buffer]: names[buffer] for buffer in reads}
     needed = needs_first([nodes[buffer] for buffer in writes], lambda x: () if x in given or 0 in x.shape else x.inputs)
     out = Emitter()
     ports = {x: out.input(given[x], Description(x.dtype, x.shape or (1,))) for x in needed if x in given}
@@ -54,7 +56,7 @@ def fused_scope(reads: Sequence[Buffer], writes: Sequence[Buffer], nodes: Mappin
         if node not in given:
             ports[node] = _translate(out, node, [ports[x] for x in node.inputs if x in ports])
     whole = [out.broadcast(ports[nodes[buffer]], nodes[buffer].shape) for buffer in writes]
-    return _finish(out, dict(zip((buffer.name for buffer in writes), whole, strict=True)))
+    return _finish(out, dict(zip((names[buffer] for buffer in writes), whole, strict=True)))
 
 
 def _finish(out: Emitter, results: Mapping[str, Port]) -> Scope:

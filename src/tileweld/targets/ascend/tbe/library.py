@@ -10,13 +10,12 @@ from ....ir.conversions import BlockedOp, Form, Formatted
 from ....ir.dtypes import DType
 from ....ir.graph import Conv, MatMul, Pool, Windowed
 from ....ir.sizes import Size
-from ....ir.values import Buffer
 from ..formats.blocked import BlockedFormat
 from ..formats.numbers import Primary
 from .scope import Description, Operator, Scope, data
 
 
-def library_scope(node: Formatted, operands: Sequence[Buffer], result: Buffer) -> Scope:
+def library_scope(node: Formatted, operands: Sequence[str], result: str) -> Scope:
     forms = (*node.operands, node.result)
     formats = [form.layout.format for form in forms if isinstance(form.layout, BlockedFormat)]
     # Huawei's formats have no rank 3, so a sequence is an image of one row.
@@ -32,8 +31,8 @@ def library_scope(node: Formatted, operands: Sequence[Buffer], result: Buffer) -
         attributes = dict(zip(("transpose_x1", "transpose_x2"), node.transposed, strict=False))
     else:
         kind, attributes = _windowed(node.op, node.operands[0], node.result, one_row)
-    ports = tuple(data(buffer.name, x) for buffer, x in zip(operands, inputs, strict=True))
-    return Scope.of(Operator(result.name, kind, ports, (output,), attributes))
+    ports = tuple(data(name, x) for name, x in zip(operands, inputs, strict=True))
+    return Scope.of(Operator(result, kind, ports, (output,), attributes))
 
 
 def _described(dtype: DType, form: Form, one_row: bool) -> Description:
