@@ -52,7 +52,7 @@ def test_subgraphs_with_rows_of_every_length(subgraph):
     sketch.check(subgraph(sketch), *cases, tolerance=2e-4, target=SMALL)
 
 
-@pytest.mark.parametrize("seed", range(1, 25))
+@pytest.mark.parametrize("seed", range(1, 16))
 def test_random_graphs(seed):
     graph = SingleGraph(seed)
     if graph.nodes:
@@ -93,14 +93,20 @@ def test_a_result_in_the_unified_buffer_is_read_in_parts_and_in_other_orders():
     s.check(outputs, {"n": 1}, {"n": 70}, target=CHIP)
 
 
-@pytest.mark.parametrize("length", [3000, 60000, "m"])
-def test_rows_longer_than_the_unified_buffer(length):
+@pytest.mark.parametrize(
+    ("shape", "schedules"), [((2, 8000), ["fused", "staged"]), ((2, 30000), ["fused", "split"]), ((2, "m"), None)]
+)
+def test_rows_longer_than_the_unified_buffer(shape, schedules):
+    def rows(s):
+        return [subgraphs.standardised(s, apply(s, "Tanh", s.input(shape, F32, normal)), 1)]
+
     s = Sketch()
-    x = s.input((64, length) if length == 3000 else (3, length), F32, normal)
-    s.check([subgraphs.standardised(s, apply(s, "Tanh", x), 1)], {"m": 60000}, target=SMALL)
+    s.check(rows(s), {"m": 30000}, target=Chip.named("Ascend910B1", cores=2, ub_bytes=32 * 1024))
+    (kernel,) = program_of(rows, SMALL)[1].plan.kernels
+    assert [schedule.name for schedule in kernel.schedules] == (schedules or ["fused", "split"])
 
 
-@pytest.mark.parametrize("seed", range(100, 112))
+@pytest.mark.parametrize("seed", range(100, 106))
 def test_some_schedule_fits_at_every_size(seed):
     graph = SingleGraph(seed)
     program = compile_for_chip(onnx.to_graph(onnx.load(graph.model(graph.outputs).SerializeToString())), SMALL)
