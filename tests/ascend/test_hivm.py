@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import random_graphs
 import subgraphs
 from bishengir import CHIP, compiled, complaints, sizes_of, solutions
 from huggingface_hub import hf_hub_download
@@ -50,6 +51,12 @@ def sketched(build):
 )
 def test_halves_padding_faults_and_bools(build):
     accepted(*sketched(build))
+
+
+def test_results_that_are_computed_in_place():
+    graph, sizes = random_graphs.RandomGraph(41), {"a": 301, "b": 77, "c": 1000}
+    shapes = {x.name: [sizes.get(dim, dim) for dim in x.shape] for x, _ in graph.inputs}
+    accepted(compiled(graph.model(graph.outputs)), shapes)
 
 
 @pytest.mark.parametrize("build", [subgraphs.softmax, subgraphs.pixels])

@@ -14,19 +14,24 @@ _MOST_GROWTH = 8  # a tensor that is still smaller wastes little where it is not
 def declared_elements(function: code.Function, bounds: Bounds) -> dict[code.Tensor, int]:
     """That allocator takes buffers in the order of their use, and a small one leaves a hole that no larger one fits.
 
-    So a tensor grows to the size of the largest that follows it at its address. The source of a reduction does not,
-    since the workspace would grow with it.
+    So a narrow tensor that is only widened grows to the size of the largest that follows it at its address. Any other
+    would pass its size on: to a workspace, or to a result that is computed in its place.
     """
     instructions = list(code.walk((*function.prologue, *function.body, *function.epilogue)))
-    reduced = {x.source.base for x in instructions if isinstance(x, code.Reduce)}
+    narrow = {view.base for x in instructions if _widens(x) for view in x.reads}
+    narrow -= {view.base for x in instructions if not _widens(x) for view in x.reads}
     in_order = dict.fromkeys(view.base for x in instructions for view in (*x.reads, *x.writes))
     largest: dict[Size, int] = defaultdict(int)  # in blocks
     found: dict[code.Tensor, int] = {}
     for tensor in (base for base in reversed(in_order) if isinstance(base, code.Tensor)):
         per_block, address = code.per_block(tensor.dtype), function.addresses[tensor]
         own = bounds.elements(tensor) // per_block
-        grows = tensor.buffers == 1 and tensor not in reduced and own < largest[address] <= own * _MOST_GROWTH
+        grows = tensor.buffers == 1 and tensor in narrow and own < largest[address] <= own * _MOST_GROWTH
         found[tensor] = (largest[address] if grows else own) * per_block
         if tensor.buffers == 1:
             largest[address] = max(largest[address], own)
     return found
+
+
+def _widens(x: code.Instruction) -> bool:
+    return isinstance(x, code.Cast) and x.result.dtype.bytes > x.source.dtype.bytes
