@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import count
 from typing import NoReturn, TypeAlias
 
@@ -74,6 +74,7 @@ class Builder:
         self._known: set[Symbol] = set()  # the measured sizes that have a value here
         self._binders: list[Call] = []
         self._measures: dict[Node, Symbol] = {}
+        self._made: dict[Hashable, Node] = {}
         self._updates: dict[int, Node] = {}
         self._captured: dict[Node, Node] = {}
 
@@ -153,6 +154,12 @@ class Builder:
         self.require_at_most(low, self._measures[x], problem.replace("{value}", "{right}"))
         self.require_at_most(self._measures[x], high, problem.replace("{value}", "{left}"))
         return self.resolve(self._measures[x])
+
+    def once(self, key: Hashable, make: Callable[[], Node]) -> Node:
+        """For a tensor with a measured size. Passes merge equal nodes, but cannot tell that two symbols are equal."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
     def can_fix(self, size: Size) -> bool:
         """Whether a build for given input sizes would know it."""

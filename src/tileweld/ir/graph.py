@@ -240,6 +240,7 @@ class Routine(Call):
     name: str
     sizes: Shape
     faults: tuple[str, ...] = ()  # the message for each that it may raise
+    pure: bool = True  # if not, each call gives other results, so it is never merged with another, or moved
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -15,7 +15,7 @@ import numpy as np
 from ..ir import ops
 from ..ir.dtypes import DType
 from ..ir.folding import Folder, compact, convert
-from ..ir.graph import Constant, Graph, MatMul, Node, Pointwise, Reduce, View, axes_of
+from ..ir.graph import Constant, Graph, MatMul, Node, Pointwise, Reduce, Routine, View, axes_of
 from ..ir.sizes import Axis, substitute
 from ..ir.target import Target
 
@@ -45,6 +45,8 @@ def simplify(graph: Graph, target: Target) -> Graph:
 def _identity(node: Node) -> Any:
     if isinstance(node, Constant):
         return (node.dtype, node.shape, node.value.tobytes()) if node.value.size <= _SMALL_CONSTANT else node
+    if isinstance(node, Routine) and not node.pure:
+        return node
     attributes = (repr(value) if isinstance(value, float) else value for value in node.attributes().values())
     return (type(node), node.dtype, node.shape, node.inputs, *attributes)
 

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <time.h>
 
 enum {
@@ -22,7 +23,7 @@ typedef struct {
 
 typedef struct {
     tw_call call; /* first, so that a callback finds its context */
-    const tw_session *session;
+    tw_session *session;
     block *blocks;
     int64_t block_count, polled;
     tw_runner runner;
@@ -38,6 +39,7 @@ struct tw_session {
     tw_machine machine;
     /* Slots and not a locked list, so that a fork cannot catch them half changed. */
     _Atomic(context *) idle[IDLE_CONTEXTS];
+    _Atomic uint64_t draws;
     int64_t outputs;
     int64_t shape_starts[]; /* one for each output, and the end */
 };
@@ -86,6 +88,16 @@ static int64_t ask_outside(tw_call *call, int64_t kernel, tw_foreign *request) {
     return c->runner.ask(c->runner.state, kernel, request);
 }
 
+/* Entropy is fetched each time, so that the processes of a fork do not share a stream. */
+static uint64_t draw(tw_call *call, int64_t repeatable) {
+    if (repeatable) return atomic_fetch_add(&((context *)call)->session->draws, 1);
+    uint64_t bits;
+    if (getrandom(&bits, sizeof bits, GRND_NONBLOCK) == sizeof bits) return bits;
+    struct timespec time;
+    clock_gettime(CLOCK_REALTIME, &time);
+    return ((uint64_t)time.tv_sec << 30 | (uint64_t)time.tv_nsec) ^ (uintptr_t)call << 24;
+}
+
 static void *get_output(tw_call *call, int64_t index, const int64_t *shape, int64_t bytes) {
     context *c = (context *)call;
     const int64_t *starts = c->session->shape_starts;
@@ -105,7 +117,8 @@ static context *take_context(tw_session *session) {
     if (!c) return NULL;
     c->session = session;
     c->call = (tw_call){.weights = session->weights, .machine = session->machine, .plan = c->plan,
-                        .block = get_block, .output = get_output, .parallel = tw_parallel, .outside = ask_outside};
+                        .block = get_block, .output = get_output, .parallel = tw_parallel, .outside = ask_outside,
+                        .draw = draw};
     return c;
 }
 

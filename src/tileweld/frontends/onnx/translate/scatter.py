@@ -1,45 +1,84 @@
-"""ScatterND as a gather: each place in the data looks for the update that names it."""
+"""Ops that write elements to the places that indices, or windows, name."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
-from ....ir.graph import flat_index
-from ....ir.sizes import Expr, maximum, product
-from ...compose.movement import is_negative, pad
+from ....ir import ops
+from ....ir.dtypes import DType
+from ....ir.sizes import Expr, Size
+from ...compose.scatter import fold_windows, scatter_elements, scatter_mean, scatter_slices
 from ...compose.tensor import Tensor
+from ...compose.windows import Slide
 from ..operation import Operation
+from .generators import require_sizes
 from .indexing import INDICES
+from .windows import _per_axis
 
-_MOST_COMPARISONS = 2**28  # of places with indices; beyond it, a refusal serves better than a run that crawls
+_SOME_AXES = range(1, 64)
+_REDUCTIONS = {"none": None, "add": ops.SUM, "mul": ops.PRODUCT, "max": ops.MAXIMUM, "min": ops.MINIMUM}
+_FIRST_OPSETS = {"none": 0, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
+
+
+def _reduced(op: Operation, x: Tensor, scatter: Callable[[Tensor, Tensor, ops.Reduction | None], Tensor]) -> Tensor:
+    updates = op.input(2, [x.dtype])
+    name = op.choice("reduction", [name for name, first in _FIRST_OPSETS.items() if op.opset >= first])
+    if name != "mean":
+        return scatter(x, updates, _REDUCTIONS[name])
+    if x.dtype is DType.BOOL:
+        op.fail("it cannot take the mean of bools", "Cast them first.")
+    return scatter_mean(x, updates, lambda data, terms: scatter(data, terms, ops.SUM))
 
 
 def _scatter_nd(op: Operation) -> Tensor:
-    x, indices = op.input(0), op.input(1, INDICES, range(1, 64))
-    updates, (*outer, width) = op.input(2, [x.dtype]), indices.shape
-    if op.has("reduction") and op.text("reduction") != "none":
-        op.unsupported("a reduction in a scatter")
-    if isinstance(width, Expr) or width == 0:
-        op.unsupported("indices whose last size is symbolic or 0")
-    if width > x.rank:
-        op.fail(f"{width} indices do not fit data of rank {x.rank}")
-    places, rest, count = x.shape[:width], x.shape[width:], product(outer)
-    updates.require_shape([*outer, *rest])
-    what = f"a scatter whose places times its updates exceed {_MOST_COMPARISONS}"
-    if (too_many := is_negative(_MOST_COMPARISONS - product(places) * count)) == 1:
-        op.unsupported(what)
-    op.builder.assume_false(too_many, f"tileweld does not support {what} yet.")
-
-    # Looking the indices up, rather than multiplying them out, wraps the negative ones and checks the bounds.
-    numbers, tuples = (
-        op.wrap(op.builder.iota(places, lambda *i: flat_index(i, places))),
-        indices.reshape([count, width]),
-    )
-    named = numbers.gather([count], lambda _: [tuples.slice(1, k, 1).squeeze([1]) for k in range(width)])
-    chosen = numbers.unsqueeze([width]).equals(named).select(named.positions(0), -1).max([width]).squeeze([width])
-    # Padding gives the other places something to read even if there are no updates.
-    rows = pad(updates.reshape([count, *rest]), [0] * (1 + len(rest)), [maximum(1 - count, 0), *[0] * len(rest)])
-    return (chosen >= 0).unsqueeze(range(width, x.rank)).select(rows.take(chosen.at_least(0), 0), x)
+    x, indices = op.input(0, ranks=_SOME_AXES), op.input(1, INDICES, _SOME_AXES)
+    depth = x.rank + indices.rank - 1 - op.input(2).rank
+    if not 0 <= depth <= x.rank or not (isinstance(indices.shape[-1], Expr) or indices.shape[-1] == depth):
+        op.fail(f"indices of the shape {list(indices.shape)} do not fit the ranks of its data and updates")
+    indices.require_shape([*indices.shape[:-1], depth])
+    indices = indices.slice(indices.rank - 1, 0, depth)
+    return _reduced(op, x, lambda data, updates, how: scatter_slices(data, indices, updates, how))
 
 
-OPS: dict[str, Callable[[Operation], Tensor]] = {"ScatterND": _scatter_nd}
+def _scatter_elements(op: Operation) -> Tensor:
+    x = op.input(0)
+    indices, axis = op.input(1, INDICES, [x.rank]), op.axis(op.integer("axis", 0), x.rank)
+    return _reduced(op, x, lambda data, updates, how: scatter_elements(data, indices, updates, axis, how))
+
+
+def _max_unpool(op: Operation) -> Tensor:
+    x = op.input(0, ranks=range(3, 64))
+    indices, count = op.input(1, [DType.I64]), x.rank - 2
+    indices.require_shape(x.shape)
+    op.required_integers("kernel_shape")
+    window, strides = _per_axis(op, "kernel_shape", count, 1), _per_axis(op, "strides", count, 1)
+    pads = _per_axis(op, "pads", 2 * count, 0)
+    space = ((x.shape[2 + a] - 1) * strides[a] + window[a] - pads[a] - pads[count + a] for a in range(count))
+    shape: list[Size] = require_sizes(op, op.sizes(2) if op.has_input(2) else [*x.shape[:2], *space])
+    if len(shape) != x.rank:
+        op.fail(f"its output shape has {len(shape)} sizes, but its input has rank {x.rank}")
+    zeros = x.constant(0).broadcast(shape).reshape([None])
+    # A negative index does not count from the end here. Moved down by the size, it fails the run.
+    places = (indices < 0).select(indices.at_most(-1 - op.wrap(op.builder.scalar(zeros.shape[0]))), indices)
+    return scatter_elements(zeros, places.reshape([None]), x.reshape([None]), 0).reshape(shape)
+
+
+def _col2im(op: Operation) -> Tensor:
+    x, space, block = op.input(0, ranks=[3]), require_sizes(op, op.sizes(1)), op.numbers(2)
+    count = len(block)
+    if not block or len(space) != count or min(block) < 1:
+        op.fail(f"blocks of the shape {block} do not fit an image with {len(space)} axes")
+    strides, dilations = _per_axis(op, "strides", count, 1), _per_axis(op, "dilations", count, 1)
+    pads, taps = _per_axis(op, "pads", 2 * count, 0), math.prod(block)
+    columns = x.reshape([x.shape[0], op.divided(x.shape[1], taps), taps, x.shape[2]])
+    return fold_windows(columns, space, list(map(Slide, block, strides, dilations, pads, pads[count:])))
+
+
+OPS: dict[str, Callable[[Operation], Tensor]] = {
+    "Col2Im": _col2im,
+    "MaxUnpool": _max_unpool,
+    "Scatter": _scatter_elements,
+    "ScatterElements": _scatter_elements,
+    "ScatterND": _scatter_nd,
+}

@@ -42,6 +42,8 @@ struct tw_call {
     void (*parallel)(tw_task task, const void *job, int64_t count, int64_t threads);
     /* Has the runner compute the foreign op that is this kernel; or, for TW_POLL, only asks whether to go on. A status. */
     int64_t (*outside)(tw_call *call, int64_t kernel, tw_foreign *request);
+    /* For random ops. If `repeatable`, the number of times that the loaded program has asked so before. Else entropy. */
+    uint64_t (*draw)(tw_call *call, int64_t repeatable);
     int64_t detail[2]; /* set on failure: the two values of a fault, or the bytes that could not be had */
 };
 

@@ -9,6 +9,9 @@ typedef TW_JOIN(tw_, TW_TYPE) element;
 /* For sums and products: floats keep more digits, and integers wrap around without undefined behaviour. */
 typedef __typeof__(_Generic((element)0, float: 0.0, double: 0.0, default: (uint64_t)0)) wide;
 
+typedef element elements TW_VECTOR(4 * TW_LANES);
+enum { PER_VECTOR = sizeof(elements) / sizeof(element) };
+
 /* The numbers of frontends/compose/routines.py. */
 enum { REPLACE, SUM, PRODUCT, MAXIMUM, MINIMUM };
 
@@ -26,9 +29,13 @@ TW_INLINE wide combine(int how, wide a, wide b) {
 /* Handing a thread fewer elements than this takes longer than doing them. */
 enum { WORTH_A_THREAD = 1 << 14 };
 
+/* Routines that need scratch memory have it for this many workers, as `workers` in routines.py says. */
+enum { MOST_WORKERS = 64 };
+
 /* Items must not depend on one another, so that the results do not depend on the number of threads. */
 static inline void share(tw_call *call, tw_task task, const void *job, int64_t items, int64_t elements) {
-    const int64_t threads = tw_least(tw_least(call->machine.threads, items), elements / WORTH_A_THREAD);
+    const int64_t most = tw_least(call->machine.threads, MOST_WORKERS);
+    const int64_t threads = tw_least(tw_least(most, items), elements / WORTH_A_THREAD);
     if (threads > 1) call->parallel(task, job, items, threads);
     else if (items) task(job, 0, items, 0);
 }
