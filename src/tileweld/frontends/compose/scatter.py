@@ -1,6 +1,6 @@
 """Copies of a tensor with updates combined into it. Updates of one place apply in row-major order.
 
-A negative index counts from the end, and one out of range fails the run. With no reduction, an update replaces.
+An index out of range fails the run; a negative one `wraps` around first. With no reduction, an update replaces.
 """
 
 from __future__ import annotations
@@ -25,7 +25,9 @@ _Dimensions: TypeAlias = Sequence[tuple[Size, Size]]  # extents, and steps in th
 _FEW_ELEMENTS = 64  # so few at constant indices are a gather, which fuses, folds, and can describe a shape
 _BITS = {1: DType.U8, 2: DType.U16, 4: DType.U32, 8: DType.U64}
 _ON_TRUTHS = {ops.SUM: ops.MAXIMUM, ops.PRODUCT: ops.MINIMUM}
-_OUT_OF_RANGE = "the index {left} is out of range for an axis of size {right}. Check the input that the indices come from."
+_OUT_OF_RANGE = (
+    "the index {left} is out of range for an axis of size {right}. Check the input that the indices come from."
+)
 
 
 def scatter_slices(x: Tensor, indices: Tensor, updates: Tensor, reduction: ops.Reduction | None = None) -> Tensor:
@@ -40,7 +42,7 @@ def scatter_slices(x: Tensor, indices: Tensor, updates: Tensor, reduction: ops.R
 
 
 def scatter_elements(
-    x: Tensor, indices: Tensor, updates: Tensor, axis: int, reduction: ops.Reduction | None = None
+    x: Tensor, indices: Tensor, updates: Tensor, axis: int, reduction: ops.Reduction | None = None, wraps: bool = True
 ) -> Tensor:
     """An update's place is its own index, but on this axis. The indices have the shape of the updates."""
     updates.require_shape(indices.shape)
@@ -50,7 +52,7 @@ def scatter_elements(
             x.builder.require_at_most(indices.shape[other], x.shape[other], f"{problem} Check their shapes.")
     steps = strides_of(x.shape)
     grid = [(extent, 0 if other == axis else steps[other]) for other, extent in enumerate(indices.shape)]
-    return _scatter(x, indices, updates, reduction, 1, [(x.shape[axis], steps[axis])], grid)
+    return _scatter(x, indices, updates, reduction, 1, [(x.shape[axis], steps[axis])], grid, wraps)
 
 
 def scatter_mean(x: Tensor, updates: Tensor, add: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
@@ -99,15 +101,18 @@ def _scatter(
     run: Size,
     indexed: _Dimensions,
     grid: _Dimensions,
+    wraps: bool = True,
 ) -> Tensor:
     dtype = x.dtype
     if reduction:
         x, updates = x.widened(), updates.widened()
         reduction = _ON_TRUTHS.get(reduction, reduction) if dtype is DType.BOOL else reduction
     dimensions = (size for dimension in (*indexed, *grid) for size in dimension)
-    sizes = (product(x.shape), COMBINATIONS[reduction], run, len(indexed), len(grid), *dimensions)
+    sizes = (product(x.shape), COMBINATIONS[reduction], run, len(indexed), len(grid), int(wraps), *dimensions)
     works_on, operands = x.dtype if reduction else _BITS[dtype.bytes], (x, indices.cast(DType.I64), updates)
-    return routine(x.builder, "scatter", works_on, operands, [(x.dtype, x.shape)], sizes, [_OUT_OF_RANGE])[0].cast(dtype)
+    return routine(x.builder, "scatter", works_on, operands, [(x.dtype, x.shape)], sizes, [_OUT_OF_RANGE])[0].cast(
+        dtype
+    )
 
 
 def _as_gather(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor | None:

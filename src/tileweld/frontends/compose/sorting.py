@@ -32,7 +32,9 @@ def sort(x: Tensor, axis: int, descending: bool = False, k: Size | None = None) 
     k = length if k is None else k
     shape, room = (*x.shape[:axis], k, *x.shape[axis + 1 :]), minimum(length, 2 * k + _SPARE_CANDIDATES)
     results = [(wide.dtype, shape), (DType.I64, shape), entries(workers(outer * inner), room)]
-    values, indices, _ = routine(b, "sort", wide.dtype, [wide], results, (outer, length, inner, k, int(descending), room))
+    values, indices, _ = routine(
+        b, "sort", wide.dtype, [wide], results, (outer, length, inner, k, int(descending), room)
+    )
     return values.cast(x.dtype), indices
 
 

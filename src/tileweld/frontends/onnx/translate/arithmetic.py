@@ -13,6 +13,7 @@ from ...compose import elementwise
 from ...compose.tensor import Tensor
 from ..operation import Operation
 from ..values import Value
+from .random import training_dropout
 
 _BOOL = (DType.BOOL,)
 
@@ -91,8 +92,8 @@ def _dropout(op: Operation) -> list[Tensor]:
     op.ignore("ratio", "seed")
     if op.opset >= 12:
         ratio, training = op.scalar(1, FLOATS), op.scalar(2, _BOOL)
-        if training and op.known(training) != [False] and (ratio is None or op.known(ratio) != [0]):
-            op.unsupported("dropout in training mode")
+        if training and training.uniform_value() is not False and (ratio is None or ratio.uniform_value() != 0):
+            return training_dropout(op, x, ratio, training)
     kept = op.builder.constant(1, DType.BOOL if op.opset >= 10 else x.dtype)
     return [x, op.wrap(kept).broadcast(x.shape)]
 

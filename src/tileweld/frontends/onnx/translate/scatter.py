@@ -14,7 +14,7 @@ from ...compose.windows import Slide
 from ..operation import Operation
 from .generators import require_sizes
 from .indexing import INDICES
-from .windows import _per_axis
+from .windows import per_axis
 
 _SOME_AXES = range(1, 64)
 _REDUCTIONS = {"none": None, "add": ops.SUM, "mul": ops.PRODUCT, "max": ops.MAXIMUM, "min": ops.MINIMUM}
@@ -52,16 +52,14 @@ def _max_unpool(op: Operation) -> Tensor:
     indices, count = op.input(1, [DType.I64]), x.rank - 2
     indices.require_shape(x.shape)
     op.required_integers("kernel_shape")
-    window, strides = _per_axis(op, "kernel_shape", count, 1), _per_axis(op, "strides", count, 1)
-    pads = _per_axis(op, "pads", 2 * count, 0)
+    window, strides = per_axis(op, "kernel_shape", count, 1), per_axis(op, "strides", count, 1)
+    pads = per_axis(op, "pads", 2 * count, 0)
     space = ((x.shape[2 + a] - 1) * strides[a] + window[a] - pads[a] - pads[count + a] for a in range(count))
     shape: list[Size] = require_sizes(op, op.sizes(2) if op.has_input(2) else [*x.shape[:2], *space])
     if len(shape) != x.rank:
         op.fail(f"its output shape has {len(shape)} sizes, but its input has rank {x.rank}")
     zeros = x.constant(0).broadcast(shape).reshape([None])
-    # A negative index does not count from the end here. Moved down by the size, it fails the run.
-    places = (indices < 0).select(indices.at_most(-1 - op.wrap(op.builder.scalar(zeros.shape[0]))), indices)
-    return scatter_elements(zeros, places.reshape([None]), x.reshape([None]), 0).reshape(shape)
+    return scatter_elements(zeros, indices.reshape([None]), x.reshape([None]), 0, wraps=False).reshape(shape)
 
 
 def _col2im(op: Operation) -> Tensor:
@@ -69,8 +67,8 @@ def _col2im(op: Operation) -> Tensor:
     count = len(block)
     if not block or len(space) != count or min(block) < 1:
         op.fail(f"blocks of the shape {block} do not fit an image with {len(space)} axes")
-    strides, dilations = _per_axis(op, "strides", count, 1), _per_axis(op, "dilations", count, 1)
-    pads, taps = _per_axis(op, "pads", 2 * count, 0), math.prod(block)
+    strides, dilations = per_axis(op, "strides", count, 1), per_axis(op, "dilations", count, 1)
+    pads, taps = per_axis(op, "pads", 2 * count, 0), math.prod(block)
     columns = x.reshape([x.shape[0], op.divided(x.shape[1], taps), taps, x.shape[2]])
     return fold_windows(columns, space, list(map(Slide, block, strides, dilations, pads, pads[count:])))
 

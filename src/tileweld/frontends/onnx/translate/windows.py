@@ -18,7 +18,7 @@ _WITH_SPACE = range(3, 64)
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
-def _per_axis(op: Operation, name: str, count: int, least: int) -> list[int]:
+def per_axis(op: Operation, name: str, count: int, least: int) -> list[int]:
     """An attribute whose entries default to their least value."""
     values = op.integers(name, None) or [least] * count
     if len(values) != count or min(values) < least:
@@ -33,10 +33,10 @@ def _auto_pad(op: Operation) -> str:
 def _written_slides(op: Operation, window: Sequence[int]) -> list[Slide]:
     """Before `auto_pad` and `ceil_mode` have their say."""
     count = len(window)
-    pads = _per_axis(op, "pads", 2 * count, 0)
+    pads = per_axis(op, "pads", 2 * count, 0)
     if any(pads) and _auto_pad(op) != "NOTSET":
         op.fail("it has both `pads` and `auto_pad`", "Keep one of them.")
-    strides, dilations = _per_axis(op, "strides", count, 1), _per_axis(op, "dilations", count, 1)
+    strides, dilations = per_axis(op, "strides", count, 1), per_axis(op, "dilations", count, 1)
     return list(map(Slide, window, strides, dilations, pads, pads[count:]))
 
 
@@ -82,8 +82,8 @@ def _conv(op: Operation) -> Tensor:
 def _conv_transpose(op: Operation) -> Tensor:
     x = op.input(0, FLOATS, _WITH_SPACE)
     filters, window = _filters(op, x)
-    mode, extras = _auto_pad(op), _per_axis(op, "output_padding", len(window), 0)
-    stated = _per_axis(op, "output_shape", len(window), 0) if op.integers("output_shape", None) else None
+    mode, extras = _auto_pad(op), per_axis(op, "output_padding", len(window), 0)
+    stated = per_axis(op, "output_shape", len(window), 0) if op.integers("output_shape", None) else None
     slides = []
     for axis, (slide, extent) in enumerate(zip(_written_slides(op, window), x.shape[2:], strict=True)):
         before, total = slide.before, slide.before + slide.after
@@ -102,7 +102,7 @@ def _conv_transpose(op: Operation) -> Tensor:
 def _pool_slides(op: Operation, x: Tensor) -> list[Slide]:
     if not op.required_integers("kernel_shape"):
         op.fail("its attribute 'kernel_shape' is empty")
-    return _slides(op, x, _per_axis(op, "kernel_shape", x.rank - 2, 1), op.flag("ceil_mode"))
+    return _slides(op, x, per_axis(op, "kernel_shape", x.rank - 2, 1), op.flag("ceil_mode"))
 
 
 def _max_pool(op: Operation) -> list[Tensor]:

@@ -1,9 +1,9 @@
 /* A copy of the data, with runs of updates combined into it in their order.
  * The runs are arranged in a grid. A run's place is a sum of multiples of its position there, and of its indices.
- * sizes: elements of data, how to combine, length of a run, indices for each run, rank of the grid, then an extent
- *        and a step for each index, and for each axis of the grid
+ * sizes: elements of data, how to combine, length of a run, indices for each run, rank of the grid, whether negative
+ *        indices count from the end, then an extent and a step for each index, and for each axis of the grid
  * buffers: the data, the indices, the updates, the result
- * fault: an index is out of range. Negative ones count from the end. */
+ * fault: an index is out of range. */
 #include "routine.h"
 
 typedef struct {
@@ -12,10 +12,11 @@ typedef struct {
 
 TW_INLINE int64_t scatter(tw_call *call, int how, int64_t run, int64_t depth, const int64_t *sizes,
                           void *const *buffers) {
-    const dimension *indexed = (const dimension *)(sizes + 5), *grid = indexed + depth, last = grid[sizes[4] - 1];
+    const dimension *indexed = (const dimension *)(sizes + 6), *grid = indexed + depth, last = grid[sizes[4] - 1];
     const int64_t *indices = buffers[1];
     const element *updates = buffers[2];
     element *const result = buffers[3];
+    const int64_t lowest = -sizes[5];
     int64_t rows = last.extent != 0;
     for (int64_t axis = 0; axis < sizes[4] - 1; axis++) rows *= grid[axis].extent;
     for (int64_t row = 0; row < rows; row++) {
@@ -26,7 +27,7 @@ TW_INLINE int64_t scatter(tw_call *call, int how, int64_t run, int64_t depth, co
             int64_t at = start + i * last.step;
             for (int64_t k = 0; k < depth; k++) {
                 const int64_t index = *indices++, extent = indexed[k].extent;
-                if (index < -extent || index >= extent) return tw_fail(call, TW_FIRST_FAULT, index, extent);
+                if (index < lowest * extent || index >= extent) return tw_fail(call, TW_FIRST_FAULT, index, extent);
                 at += (index < 0 ? index + extent : index) * indexed[k].step;
             }
             int64_t done = 0;
