@@ -75,7 +75,7 @@ def _need(phase: Phase, slots: list[list[code.Tensor]], rows: list[code.Tensor],
     free = list(dict.fromkeys(s for slot in slots for t in slot for s in symbols(t.bytes) if s in phase.sizes))
     points = {
         tuple(n if symbol == one else other for symbol in free)
-        for one in free or [None]
+        for one in (*free, None)
         for n in _SAMPLES
         for other in (_SAMPLES[0], n, _SAMPLES[-1])
     }
