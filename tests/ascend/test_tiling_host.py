@@ -60,7 +60,7 @@ def check(folder, solver, made, calls, *flags):
         for buffer, offset in zip(found.schedule.workspace, offsets, strict=False):
             assert offset >= end and offset % 512 == 0
             end = offset + evaluate(buffer.size, found.sizes.__getitem__) * buffer.dtype.bytes
-        assert end <= workspace < end + 512
+        assert end <= workspace == host.workspace_bytes(found) < end + 512
     return fitted
 
 

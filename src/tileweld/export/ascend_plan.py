@@ -12,7 +12,7 @@ from ..ir.graph import Call, Guard, If, Loop, Shape
 from ..ir.ops import Array
 from ..ir.plan import Plan
 from ..ir.signature import range_guards
-from ..ir.sizes import Size, Symbol, Var, evaluate, round_up, text
+from ..ir.sizes import Size, Symbol, text
 from ..ir.stages import Invocation
 from ..ir.tiling import ScheduledKernel
 from ..ir.values import Buffer
@@ -26,7 +26,6 @@ from .example import Example
 Json = dict[str, Any]
 
 _FORMAT = 1
-_WORKSPACE_ALIGNMENT = 512
 _NOTE = "Nothing here has run on an Ascend device. Cycles are a model's."
 
 
@@ -152,7 +151,7 @@ class PlanWriter:
             "example": {
                 "tiling_key": host.tiling_key(kernel, tiling.index),
                 "block_dim": max(tiling.cores, 1),
-                "workspace_bytes": _workspace_bytes(tiling),
+                "workspace_bytes": host.workspace_bytes(tiling),
                 "cycles": tiling.cycles,
                 "phases": [_phase(phase, tiling) for phase in tiling.phases],
             },
@@ -182,13 +181,6 @@ def _phase(phase: PhaseTiling, tiling: KernelTiling) -> Json:
         **{name: getattr(phase, name) for name in ("tiles_per_core", "cores", "first_core", "wave", "ub_bytes")},
         "cycles": phase.cycles,
     }
-
-
-def _workspace_bytes(tiling: KernelTiling) -> int:
-    """As the host tiling function lays it out."""
-    sizes = (round_up(buffer.size * buffer.dtype.bytes, _WORKSPACE_ALIGNMENT) for buffer in tiling.schedule.workspace)
-    known: dict[Var, int] = dict(tiling.sizes.items())
-    return host.SYSTEM_WORKSPACE_BYTES + sum(evaluate(size, known.__getitem__) for size in sizes)
 
 
 def _size(size: Size) -> int | str:

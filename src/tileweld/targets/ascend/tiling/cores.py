@@ -32,7 +32,7 @@ def busiest(
         tile: dict[Var, Number] = {}
         for loop, count, last in zip(loops, counts, kind, strict=True):
             size, extent = scope(loop.size // loop.grain), scope(loop.extent // loop.grain)
-            tile[loop.number] = count - 1 if last else 0
+            tile[loop.number] = count - 1 if last else floor_div(count - 1, 2)  # the first may lie in padding
             tile[loop.grains] = extent - (count - 1) * size if last else least(size, extent)
         kinds[kind] = _meter(function.body, scope.with_(tile), cores)
 

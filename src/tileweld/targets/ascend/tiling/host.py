@@ -5,16 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ....ir.sizes import Var
+from ....ir.sizes import Var, evaluate, round_up
 from ....ir.tiling import ScheduledKernel
 from ...c_text import Writer, comment
 from .formulas import Formula, Number, Scope, spell, variable, walk
 from .model import Model
 from .results import Result
 from .settings import HIGH_PERF, Settings
+from .solution import KernelTiling
 from .tiler import HELD_BACK_BYTES, Tiler, arguments, exports
 
-__all__ = ["HEADER_NAME", "SOLVER_HEADERS", "arguments", "tiling_header", "tiling_key", "tiling_source"]
+__all__ = [
+    "HEADER_NAME",
+    "SOLVER_HEADERS",
+    "arguments",
+    "tiling_header",
+    "tiling_key",
+    "tiling_source",
+    "workspace_bytes",
+]
 
 HEADER_NAME = "autofuse_tiling_data.h"
 SOLVER_HEADERS = tuple(sorted(Path(__file__).with_name("include").glob("*.h")))
@@ -28,8 +37,15 @@ def tiling_key(kernel: ScheduledKernel, index: int) -> int:
     return index if key is None else key
 
 
+def workspace_bytes(tiling: KernelTiling) -> int:
+    """What the host function asks for."""
+    sizes = (round_up(buffer.size * buffer.dtype.bytes, _WORKSPACE_ALIGNMENT) for buffer in tiling.schedule.workspace)
+    known: dict[Var, int] = dict(tiling.sizes.items())
+    return SYSTEM_WORKSPACE_BYTES + sum(evaluate(size, known.__getitem__) for size in sizes)
+
+
 def _room(kernel: ScheduledKernel) -> dict[str, int]:
-    """The lengths of arrays, which C++ wants positive."""
+    """The lengths of arrays. With a length of 1, g++ warns about indices that cannot occur."""
     phases = [launch.tiled.phase for schedule in kernel.schedules for launch in schedule.launches]
     lengths = {
         "LOOPS": [len(phase.loops) for phase in phases],
@@ -38,7 +54,7 @@ def _room(kernel: ScheduledKernel) -> dict[str, int]:
         "SLOTS": [len(arguments(kernel)) + len(exports(schedule)) for schedule in kernel.schedules],
         "BUFFERS": [len(schedule.workspace) for schedule in kernel.schedules],
     }
-    return {name: max([1, *values]) for name, values in lengths.items()}
+    return {name: max([2, *values]) for name, values in lengths.items()}
 
 
 def tiling_header(tiler: Tiler, kernel: ScheduledKernel) -> str:
