@@ -23,6 +23,7 @@ from .passes.drop_conversions import drop_conversions
 from .passes.expand_windows import expand_windows
 from .passes.fold_scales import fold_scales
 from .passes.lower import lower
+from .passes.quantised_products import quantised_products
 from .passes.reciprocals import reciprocals
 from .passes.shape_arithmetic import shape_arithmetic
 from .passes.simplify import simplify
@@ -119,7 +120,7 @@ def _place_updates(unit: Unit) -> None:
     unit.in_place = in_place(unit.lowered, unit.steps, unit.target)
 
 
-_UNIFY = PipelineStage("unify", (Pass("count_ops", _count_ops), _on_graph(unify), _on_graph(simplify)))
+_UNIFY = PipelineStage("unify", (Pass("count_ops", _count_ops), *map(_on_graph, (unify, quantised_products, simplify))))
 _PREPARE = (_on_graph(fold_scales),)
 _SELECT = tuple(
     map(

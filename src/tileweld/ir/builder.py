@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import TileweldError, UnsupportedError
 from . import ops
 from .constraints import Constraints
-from .dtypes import NUMBERS, DType
+from .dtypes import DType, product_type
 from .folding import Folder, convert
 from .graph import (
     Call,
@@ -399,8 +399,9 @@ class Builder:
         return result if keep else self.reshape(result, [n for position, n in enumerate(own) if position not in axes])
 
     def matmul(self, a: Node, b: Node) -> Node:
-        """NumPy's `matmul`."""
-        if a.dtype is not b.dtype or a.dtype not in NUMBERS or 0 in (a.rank, b.rank):
+        """NumPy's `matmul`. It also takes uint8 by int8, which gives int32."""
+        dtype = product_type(a.dtype, b.dtype)
+        if dtype is None or 0 in (a.rank, b.rank):
             self.fail(f"it cannot multiply {a.dtype} of rank {a.rank} by {b.dtype} of rank {b.rank}. Cast or reshape.")
         left = self.reshape(a, (1, *a.shape)) if a.rank == 1 else a
         right = self.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
@@ -410,7 +411,7 @@ class Builder:
         m, n = self.resolve(left.shape[-2]), self.resolve(right.shape[-1])
         left = self.broadcast(self._relabel(left, (*left.shape[:-1], depth)), (*batch, m, depth))
         right = self.broadcast(self._relabel(right, (*right.shape[:-2], depth, n)), (*batch, depth, n))
-        result = MatMul(a.dtype, (*batch, m, n), (left, right), self.origin)
+        result = MatMul(dtype, (*batch, m, n), (left, right), self.origin)
         return self.reshape(result, (*batch, *([m] if a.rank > 1 else []), *([n] if b.rank > 1 else [])))
 
 

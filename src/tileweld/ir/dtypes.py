@@ -90,3 +90,10 @@ INTEGERS = frozenset(DType) - FLOATS - {DType.BOOL}
 NUMBERS = FLOATS | INTEGERS
 BITS = INTEGERS | {DType.BOOL}
 ALL = frozenset(DType)
+
+
+def product_type(left: DType, right: DType) -> DType | None:
+    """Of a matrix product or a convolution, if there is one of such operands."""
+    if (left, right) == (DType.U8, DType.I8):
+        return DType.I32
+    return left if left is right and left in NUMBERS else None

@@ -139,7 +139,7 @@ class Reduce(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MatMul(Node):
-    """[..., m, k] by [..., k, n], with equal leading sizes."""
+    """[..., m, k] by [..., k, n], with equal leading sizes. The operands have its type, or are uint8 and int8."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -155,7 +155,7 @@ class Windowed(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Conv(Windowed):
-    """Of the first input, with the second as filters. Outside the input are zeros."""
+    """Of the first input, with the second as filters. Outside the input are zeros. Types are as for `MatMul`."""
 
     groups: int
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from .blockwise import BlockWeights
 from .dtypes import DType
 from .graph import Node
 from .layouts import AnyLayout
@@ -21,13 +22,15 @@ class Support:
 
 @dataclass(frozen=True)
 class MatrixUnit:
-    """How the machine multiplies float32 matrices: in blocks of `rows` by `columns`."""
+    """How the machine multiplies float32 matrices, and uint8 by int8: in blocks of `rows` by `columns`."""
 
     rows: int
     columns: int
     storage: Callable[[Array], DType]  # the narrowest type that it reads and that holds a constant operand exactly
-    pack: Callable[[Array, DType], Array]  # a constant [..., k, n] operand as panels; column j's starts at j * k
-    packed_elements: Callable[[int, int], int]  # of one k by n matrix
+    pack: Callable[[Array, DType], Array]  # a constant [..., k, n] operand as panels of `columns` columns
+    column_elements: Callable[[int, DType], int]  # that each column of k takes in a panel of that type
+    pack_blocks: Callable[[BlockWeights], Array]  # as panels of bytes
+    column_bytes: Callable[[BlockWeights], int]
     panel_storage: Callable[[DType], DType] = lambda exact: exact  # what panels are rounded to, given `storage`
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..errors import UnsupportedError
 from .builder import Builder
-from .dtypes import FLOATS
+from .dtypes import FLOATS, product_type
 from .graph import Conv, Node, Pool, Shape
 from .layouts import Layout
 from .ops import Reduction
@@ -48,7 +48,8 @@ def conv(
     groups: int = 1,
 ) -> Node:
     """`filters` is [outputs, channels / groups, *window]. The padding holds zeros; a negative amount crops."""
-    if x.dtype is not filters.dtype or x.dtype not in FLOATS or x.rank != filters.rank or groups < 1:
+    dtype = product_type(x.dtype, filters.dtype)
+    if dtype is None or (dtype is x.dtype and dtype not in FLOATS) or x.rank != filters.rank or groups < 1:
         b.fail(f"it cannot convolve {x.dtype} of rank {x.rank} with {filters.dtype} of rank {filters.rank}. {_CHECK}")
     fixed = [size for size in b.shape(filters) if isinstance(size, int)]
     if len(fixed) < filters.rank:
@@ -57,7 +58,7 @@ def conv(
     b.require_equal(fixed[0] % groups, 0, f"its {fixed[0]} filters do not divide into {groups} groups. {_CHECK}")
     b.require_equal(x.shape[1], fixed[1] * groups, f"the input has {{left}} channels, the filters {{right}}. {_CHECK}")
     geometry = tuple(fixed[2:]), tuple(strides), tuple(dilations), tuple(map(b.resolve, before))
-    return Conv(x.dtype, (x.shape[0], fixed[0], *space), (x, filters), b.origin, *geometry, Layout.PLAIN, groups)
+    return Conv(dtype, (x.shape[0], fixed[0], *space), (x, filters), b.origin, *geometry, Layout.PLAIN, groups)
 
 
 def pool(

@@ -99,7 +99,8 @@ class _Assignment:
         layouts = next((choice for choice in choices if choice[0] is inherited), choices[0])
         if (dtype := _operand_type(node, support)) is None:
             raise UnsupportedError(f"{node.origin}: {self.target.name} does not support it on {node.dtype}.")
-        inputs = tuple(cast(self.form(x, layout), dtype) for x, layout in zip(node.inputs, layouts, strict=True))
+        forms = (self.form(x, layout) for x, layout in zip(node.inputs, layouts, strict=True))
+        inputs = tuple(x if dtype is node.dtype else cast(x, dtype) for x in forms)
         first = layouts[0]
         assert isinstance(first, Layout)
         new = replace(node, dtype=dtype, shape=first.arrange(node.shape).storage, inputs=inputs, layout=first)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from ..ir import ops, values
+from ..ir.blockwise import Blockwise
 from ..ir.dtypes import HALVES, DType
 from ..ir.folding import Folder, compact
 from ..ir.graph import (
@@ -249,6 +250,8 @@ class _Lowering:
             case Constant():
                 self.nodes[buffer := self.constants.plain(node)] = node
                 return _Term(self.whole(buffer, node.shape))
+            case Blockwise():
+                return _Term(self.whole(self.constants.blockwise(node.weights), node.shape))
             case Copy():
                 term = self.inlined(node, self.terms[node.inputs[0]].value)
                 return _Term(self.stage(node, term, _loops(node.shape)))
@@ -377,13 +380,18 @@ class _Lowering:
             a, b = self.terms[left].value, self.terms[right].value
             return _at(a, left.shape, (*batch, row, k)), _at(b, right.shape, (*batch, k, column))
 
+        def product_of(a: Value, b: Value) -> Value:
+            return values.compute(ops.MUL, values.cast(a, dtype), values.cast(b, dtype))
+
         tiny = all(isinstance(side, int) and side <= _TINY_MATRIX for side in (*node.shape[-2:], left.shape[-1]))
-        suits = self.target.matrix_unit and _computed(node.dtype) is DType.F32 and left.shape[-1] != 0 and not tiny
+        dtype = _computed(node.dtype)
+        typed = dtype is DType.F32 or left.dtype is not right.dtype
+        suits = self.target.matrix_unit and typed and left.shape[-1] != 0 and not tiny
         if not (suits and isinstance(k, Axis) and isinstance(column, Axis)):
             for operand, readers in (left, column), (right, row):
                 if readers != 0 and recompute.cost(self.terms[operand].value) > recompute.THROUGH_SCRATCH:
                     self.store(operand)
-            term = self.inlined(node, values.compute(ops.MUL, *operands()))
+            term = self.inlined(node, product_of(*operands()))
             return self.reduce(node, ops.SUM, term, (k,) if isinstance(k, Axis) else ())
         stored = _stored_load(operands()[1])
         panels = stored and self.constants.panels(stored, k, column)
@@ -393,9 +401,7 @@ class _Lowering:
         for operand in () if panels else (left, right):
             self.compact(operand)
         a, b = operands()
-        result = self.reduce(
-            node, ops.SUM, self.inlined(node, values.compute(ops.MUL, a, panels or b)), (k,), (column,)
-        )
+        result = self.reduce(node, ops.SUM, self.inlined(node, product_of(a, panels or b)), (k,), (column,))
         self.products.add(self.stages[-1].buffer)
         return result
 

@@ -160,4 +160,5 @@ def _multiplications(step: Contract, target: Target) -> Size:
     rows = step.rows.extent if step.rows else 1
     # Bringing the second operand in costs about as much as a few more rows would; packing it, several times that.
     extra_rows = 2 if step.b.buffer.role is Role.PANELS else 6
-    return volume(step.batch) * ((rows + extra_rows) * vectors * step.depth.extent + _CALL_COST)
+    steps = step.depth.extent if step.a.dtype.is_float else ceil_div(step.depth.extent, 2)  # bytes go twice as fast
+    return volume(step.batch) * ((rows + extra_rows) * vectors * steps + _CALL_COST)

@@ -48,18 +48,18 @@ class Slide:
         return Slide(self.taps, self.stride, self.dilation, before, total - before).with_outputs(extent, count)
 
 
-def _geometry(slides: Sequence[Slide]) -> tuple[list[int], list[int], list[Size], list[Size]]:
+def geometry_of(slides: Sequence[Slide]) -> tuple[list[int], list[int], list[Size], list[Size]]:
     strides, dilations = [s.stride for s in slides], [s.dilation for s in slides]
     return strides, dilations, [s.before for s in slides], [s.after + s.overhang for s in slides]
 
 
 def conv(x: Tensor, filters: Tensor, slides: Sequence[Slide], groups: int = 1) -> Tensor:
     """`filters` is [outputs, channels / groups, *window]."""
-    return x.wrap(windows.conv(x.builder, x.node, filters.node, *_geometry(slides), groups))
+    return x.wrap(windows.conv(x.builder, x.node, filters.node, *geometry_of(slides), groups))
 
 
 def pool(reduction: ops.Reduction, x: Tensor, slides: Sequence[Slide]) -> Tensor:
-    return x.wrap(windows.pool(x.builder, reduction, x.node, [s.taps for s in slides], *_geometry(slides)))
+    return x.wrap(windows.pool(x.builder, reduction, x.node, [s.taps for s in slides], *geometry_of(slides)))
 
 
 def average_pool(x: Tensor, slides: Sequence[Slide], count_padding: bool) -> Tensor:
@@ -80,7 +80,7 @@ def average_pool(x: Tensor, slides: Sequence[Slide], count_padding: bool) -> Ten
 
 def max_pool_positions(x: Tensor, largest: Tensor, slides: Sequence[Slide], column_major: bool) -> Tensor:
     """For each result of a max pool, the position in the flattened x of the first element that gave it."""
-    _, _, before, after = _geometry(slides)
+    _, _, before, after = geometry_of(slides)
     space, count, nowhere = x.shape[2:], len(slides), DType.I64.highest
     shape = (*largest.shape, *(slide.taps for slide in slides))
 

@@ -17,15 +17,22 @@ class Isa:
     lanes: int  # of every vector, whatever its type
     registers: int  # that each hold one vector of float32
     flags: tuple[str, ...]  # for gcc and clang alike
-    # Both are set by `at_precision` alone.
+    # These are set by `at_precision` alone.
+    vnni: bool = False  # `vpdpbusd` multiplies bytes
     bf16_weights: bool = False  # constant operands of matrix products are rounded to bf16
     bf16_dot: bool = False  # and are multiplied by `vdpbf16ps`, or its emulation, which rounds the other operand too
+
+    @property
+    def exact_quads(self) -> bool:
+        """Whether its dot product of four bytes is right for any bytes. x86's older one saturates."""
+        return self.vnni or self.name not in _VNNI
 
 
 # Features are spelled as Linux and both compilers spell them. -march is no use: gcc 12 takes a Zen 5 for a Zen 3.
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")
 _FEATURES = {"avx512": _AVX512, "avx2": _AVX2}
+_VNNI = {"avx512": "avx512_vnni", "avx2": "avx_vnni"}
 
 
 def _enable(features: tuple[str, ...]) -> tuple[str, ...]:
@@ -63,6 +70,7 @@ def runnable() -> tuple[Isa, ...]:
 
 def at_precision(isa: Isa, precision: str) -> Isa:
     """The instruction set with the shortcuts that this precision allows and this CPU has."""
+    isa = replace(isa, vnni=_VNNI.get(isa.name) in _cpu_features())
     if precision == "exact":
         return isa
     dot = isa.name == "portable16" or (isa.name == "avx512" and "avx512_bf16" in _cpu_features())

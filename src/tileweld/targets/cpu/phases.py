@@ -10,7 +10,7 @@ from ...ir.tile import Contract, Phase, TileLoop
 from ...ir.tiling import TiledPhase
 from ...ir.values import Role
 from ..c_text import Writer, comment, integer, operand, real
-from .contract import packed_routine
+from .contract import packed_routine, strided_routine
 from .sweeps import print_sweep
 
 _MOST_LOOPS = 12  # TW_MOST_LOOPS
@@ -110,4 +110,4 @@ def _print_contraction(out: Writer, step: Contract) -> None:
     with ExitStack() as stack:
         for axis in step.batch:
             stack.enter_context(out.block(f"for (int64_t {axis} = 0; {axis} < {integer(axis.extent)}; {axis}++)"))
-        out(f"{packed_routine(step.b.dtype) if packed else 'tw_contract'}({', '.join(arguments)});")
+        out(f"{(packed_routine if packed else strided_routine)(step.b.dtype)}({', '.join(arguments)});")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ...ir.dtypes import DType
-from .contract import contract_unit
+from .contract import contract_units
 from .isa import Isa
 
 
@@ -16,4 +16,4 @@ def solver_unit() -> str:
 
 def support_units(isa: Isa, operands: Iterable[DType]) -> tuple[str, ...]:
     """For a program whose matrix products have right-hand operands of these types."""
-    return (solver_unit(), *(contract_unit(isa, dtype) for dtype in dict.fromkeys(operands)))
+    return (solver_unit(), *(unit for dtype in dict.fromkeys(operands) for unit in contract_units(isa, dtype)))

@@ -23,6 +23,7 @@ from . import (
     normalisation,
     products,
     quantisation,
+    quantised_ops,
     random,
     recurrent,
     reductions,
@@ -54,7 +55,7 @@ FAMILIES: dict[str, dict[str, Translator]] = {
     "Resizing": {**resize.OPS},
     "Recurrent layers": {**recurrent.OPS},
     "Attention": {**attention.OPS},
-    "Quantisation": {**quantisation.OPS},
+    "Quantisation": {**quantisation.OPS, **quantised_ops.OPS},
     "Control flow": {**control.OPS},
     "Sequences and optionals": {**sequences.OPS},
 }

@@ -40,7 +40,7 @@ def _written_slides(op: Operation, window: Sequence[int]) -> list[Slide]:
     return list(map(Slide, window, strides, dilations, pads, pads[count:]))
 
 
-def _slides(op: Operation, x: Tensor, window: Sequence[int], round_up: bool = False) -> list[Slide]:
+def slides_of(op: Operation, x: Tensor, window: Sequence[int], round_up: bool = False) -> list[Slide]:
     slides, mode = _written_slides(op, window), _auto_pad(op)
     pairs = list(zip(slides, x.shape[2:], strict=True))
     if mode.startswith("SAME"):
@@ -54,9 +54,8 @@ def _slides(op: Operation, x: Tensor, window: Sequence[int], round_up: bool = Fa
     return [slide.rounded_up(extent) for slide, extent in pairs]
 
 
-def _filters(op: Operation, x: Tensor) -> tuple[Tensor, list[int]]:
+def filters_of(op: Operation, filters: Tensor) -> tuple[Tensor, list[int]]:
     """The filters, and their window."""
-    filters = op.input(1, [x.dtype], [x.rank])
     if stated := op.integers("kernel_shape", None):
         filters.require_shape([*filters.shape[:2], *stated])
     sizes = [size for size in filters.shape if isinstance(size, int)]
@@ -74,14 +73,14 @@ def _with_bias(op: Operation, y: Tensor, dtype: DType) -> Tensor:
 
 def _conv(op: Operation) -> Tensor:
     x = op.input(0, FLOATS, _WITH_SPACE)
-    filters, window = _filters(op, x)
-    y = windows.conv(x.widened(), filters.widened(), _slides(op, x, window), op.positive("group", 1))
+    filters, window = filters_of(op, op.input(1, [x.dtype], [x.rank]))
+    y = windows.conv(x.widened(), filters.widened(), slides_of(op, x, window), op.positive("group", 1))
     return _with_bias(op, y, x.dtype)
 
 
 def _conv_transpose(op: Operation) -> Tensor:
     x = op.input(0, FLOATS, _WITH_SPACE)
-    filters, window = _filters(op, x)
+    filters, window = filters_of(op, op.input(1, [x.dtype], [x.rank]))
     mode, extras = _auto_pad(op), per_axis(op, "output_padding", len(window), 0)
     stated = per_axis(op, "output_shape", len(window), 0) if op.integers("output_shape", None) else None
     slides = []
@@ -102,7 +101,7 @@ def _conv_transpose(op: Operation) -> Tensor:
 def _pool_slides(op: Operation, x: Tensor) -> list[Slide]:
     if not op.required_integers("kernel_shape"):
         op.fail("its attribute 'kernel_shape' is empty")
-    return _slides(op, x, per_axis(op, "kernel_shape", x.rank - 2, 1), op.flag("ceil_mode"))
+    return slides_of(op, x, per_axis(op, "kernel_shape", x.rank - 2, 1), op.flag("ceil_mode"))
 
 
 def _max_pool(op: Operation) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Prints the register tiles of an ISA, as a C unit that defines what `contract.h` declares."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -13,6 +14,8 @@ _PACKED_ROUTINES = {
     DType.F32: "tw_contract_packed",
     DType.F16: "tw_contract_packed_f16",
     DType.BF16: "tw_contract_packed_bf16",
+    DType.I8: "tw_contract_packed_i8",
+    DType.U8: "tw_contract_packed_u8",
 }
 
 # One core reads memory fastest as several streams. A vector times a matrix on Zen 3, in GB/s: 16 from one panel at a
@@ -37,6 +40,8 @@ class _Elements:
 
 
 _PAIRS = _Elements("pair", "pair", 4, "splat_pair", "add_pair_products")
+_QUADS = _Elements("pair", "pair", 4, "splat_pair", "add_quad_products")
+_DUOS = _Elements("pair", "duo", 2, "splat_pair", "add_duo_products")
 
 
 def packed_routine(storage: DType) -> str:
@@ -44,22 +49,52 @@ def packed_routine(storage: DType) -> str:
     return _PACKED_ROUTINES[storage]
 
 
+def strided_routine(dtype: DType) -> str:
+    """The name of the C function that multiplies by a matrix of this type that is known only at run time."""
+    return "tw_contract_i8" if dtype is DType.I8 else "tw_contract"
+
+
+def contract_units(isa: Isa, storage: DType) -> tuple[str, ...]:
+    """All the units that a product with a right-hand operand of this type needs."""
+    if storage is DType.I8 and not isa.exact_quads:
+        return contract_unit(isa, storage), _unit(isa, _DUOS, "tw_multiply_duos", ["words"])
+    return (contract_unit(isa, storage),)
+
+
 def contract_unit(isa: Isa, storage: DType = DType.F32) -> str:
-    """The unit that defines `packed_routine(storage)`. The one for float32 also defines `tw_contract`."""
+    """The unit that defines `packed_routine(storage)`, and for float32 and int8 `strided_routine(storage)` too."""
+    name = packed_routine(storage)
+    if storage is DType.I8:
+        # An assembler takes the instruction for AVX-512's unless it is told otherwise.
+        vnni = [f'#define TW_VNNI "{"%{vex%} " if isa.lanes < 16 else ""}"'] if isa.vnni else []
+        settings = [f"#define EXACT_QUADS {int(isa.exact_quads)}", *vnni]
+        return _unit(isa, _QUADS, "tw_multiply_quads", ["bytes"], settings)
+    if storage is DType.U8:
+        return _unit(isa, _widened(DType.F32), name, ["blocks"])
+    if isa.bf16_dot and storage is DType.BF16:
+        return _unit(isa, _PAIRS, name, ["pairs"])
+    return _unit(isa, _widened(storage), name, ["packed", "strided"] if storage is DType.F32 else ["packed"])
+
+
+def _widened(storage: DType) -> _Elements:
+    return _Elements("f32", str(storage), storage.bytes, "tw_splat_f32", "add_product")
+
+
+def _unit(isa: Isa, elements: _Elements, name: str, loops: Sequence[str], settings: Sequence[str] = ()) -> str:
+    """The tiles for these elements, and then the headers that hold the loops around them."""
     tile = register_tile(isa)
     vectors = tile.columns // isa.lanes
-    pairs = isa.bf16_dot and storage is DType.BF16
-    elements = _PAIRS if pairs else _Elements("f32", str(storage), storage.bytes, "tw_splat_f32", "add_product")
     heights, widths = range(1, tile.rows + 1), range(1, vectors + 1)
     # A flat tile spends the registers of the rows that it lacks on more panels.
     flat = {rows: min(_MOST_STREAMS, tile.rows // rows) for rows in range(1, tile.rows // 2 + 1)}
     lines = [
         f"/* Matrix products on register tiles of up to {tile.rows} x {tile.columns}. */",
         f"enum {{ TILE_ROWS = {tile.rows}, TILE_COLUMNS = {tile.columns} }};",
-        f"#define CONTRACT_PACKED {packed_routine(storage)}",
+        f"#define CONTRACT_PACKED {name}",
         f"#define FACTOR tw_{elements.a}",
         f"#define WEIGHT tw_{elements.b}",
-        '#include "contract_tile.h"',
+        *settings,
+        f'#include "contract_{"integer_" if elements in (_QUADS, _DUOS) else ""}tile.h"',
     ]
     for rows, width in product(heights, widths):
         # Every product of more than a few rows is mostly made of two tiles, so only they repay a second loop.
@@ -76,10 +111,8 @@ def contract_unit(isa: Isa, storage: DType = DType.F32) -> str:
         *(f"    {{flat_{rows}, {panels * tile.columns}}}," for rows, panels in flat.items()),
         "};",
         "",
-        '#include "contract_pairs.h"' if pairs else '#include "contract_packed.h"',
+        *(f'#include "contract_{header}.h"' for header in loops),
     ]
-    if storage is DType.F32:
-        lines.append('#include "contract_strided.h"')
     return "\n".join(lines) + "\n"
 
 
@@ -142,7 +175,7 @@ def _flat_tile(tile: _Tile, panel_vectors: int) -> list[str]:
     """The function of a `flat_tile`; see `contract_tile.h`."""
     rows = range(tile.rows)
     # A flat tile waits for memory, so where C has an operator the compiler may order it as it likes.
-    add = "add_pair_products(&{sum}, splat_pair({a}), y)" if tile.elements is _PAIRS else "{sum} += {a} * y"
+    add = "{sum} += {a} * y" if tile.elements.a == "f32" else tile.elements.add + "(&{sum}, splat_pair({a}), y)"
     step = ["vf32 y;"]
     for j in range(tile.vectors):
         load = f"y = panel_{tile.elements.b}(b + {j // panel_vectors} * b_panel, {j % panel_vectors})"

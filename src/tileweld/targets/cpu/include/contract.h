@@ -1,4 +1,4 @@
-/* One thread's share of a float32 matmul: c[m, n] = a[m, k] @ b[k, n], for any m, n, k >= 0. Strides count elements.
+/* One thread's share of a matmul: c[m, n] = a[m, k] @ b[k, n], for any m, n, k >= 0. Strides count elements.
  *
  * A is read in place, with unit stride along k. Neither operand needs more than its element's alignment, and
  * nothing before an operand's first element or past its last is read.
@@ -21,7 +21,22 @@ void tw_contract_packed_f16(int64_t m, int64_t n, int64_t k, const float *a, int
 void tw_contract_packed_bf16(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const uint16_t *panels,
                              float *c, int64_t c_row);
 
+/* B is codes with a scale for each block, from `pack_blocks`. */
+void tw_contract_packed_u8(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const uint8_t *panels,
+                           float *c, int64_t c_row);
+
 /* B's element (p, j) is b[p * b_k + j * b_n]. Any strides work, and it is fast when either is 1. */
 void tw_contract(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const float *b, int64_t b_k,
                  int64_t b_n, float *c, int64_t c_row);
+
+/* The two for integers. They are exact, and wrap around as int32 does. */
+void tw_contract_packed_i8(int64_t m, int64_t n, int64_t k, const uint8_t *a, int64_t a_row, const int8_t *panels,
+                           int32_t *c, int64_t c_row);
+void tw_contract_i8(int64_t m, int64_t n, int64_t k, const uint8_t *a, int64_t a_row, const int8_t *b, int64_t b_k,
+                    int64_t b_n, int32_t *c, int64_t c_row);
+
+/* What those two are made of. k and a_row count words of A, and b_panel the bytes from one panel to the next. */
+typedef void tw_word_product(int64_t m, int64_t n, int64_t k, const void *a, int64_t a_row, const void *b,
+                             int64_t b_panel, int32_t *c, int64_t c_row, int adds, uintptr_t after);
+tw_word_product tw_multiply_quads, tw_multiply_duos;
 #endif

@@ -29,21 +29,6 @@ COMPILED_ONCE void add_odd_row(int64_t m, int64_t n, int64_t k, const float *a, 
     }
 }
 
-/* m <= BLOCK_ROWS. Panels are `b_panel` pairs apart, and `after` is the strip that is likely to follow the last. */
-static inline void multiply_block(strip s, int64_t m, int64_t n, int64_t b_panel, const factor *a, float *c,
-                                  uintptr_t after) {
-    const weight *b = s.b;
-    int64_t j = m <= FLAT_ROWS ? multiply_flat(s, m, n, b_panel, a, c) : 0;
-    row_split split = split_rows(m);
-    s.ahead_step = ceil_div(LINE_BYTES, split.tall + split.low);
-    s.unrolls = m > TILE_ROWS;
-    for (; j < n; j += TILE_COLUMNS) {
-        s.b = b + j / TILE_COLUMNS * b_panel;
-        uintptr_t ahead = j + TILE_COLUMNS < n ? (uintptr_t)(s.b + b_panel) : after;
-        multiply_strip(&s, split, least(TILE_COLUMNS, n - j), a, c + j, ahead);
-    }
-}
-
 void CONTRACT_PACKED(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const tw_bf16 *panels, float *c,
                      int64_t c_row) {
     if (m == 0 || n == 0) return;

@@ -42,6 +42,21 @@ COMPILED_ONCE int64_t multiply_flat(strip s, int64_t m, int64_t n, int64_t b_pan
     return j;
 }
 
+/* Panels are `b_panel` weights apart, and `after` is the strip that is likely to follow the last. */
+static inline void multiply_block(strip s, int64_t m, int64_t n, int64_t b_panel, const factor *a, float *c,
+                                  uintptr_t after) {
+    const weight *b = s.b;
+    int64_t j = m <= FLAT_ROWS ? multiply_flat(s, m, n, b_panel, a, c) : 0;
+    row_split split = split_rows(m);
+    s.ahead_step = ceil_div(least(LINE_BYTES, TILE_COLUMNS * sizeof(weight)), split.tall + split.low);
+    s.unrolls = m > TILE_ROWS;
+    for (; j < n; j += TILE_COLUMNS) {
+        s.b = b + j / TILE_COLUMNS * b_panel;
+        uintptr_t ahead = j + TILE_COLUMNS < n ? (uintptr_t)(s.b + b_panel) : after;
+        multiply_strip(&s, split, least(TILE_COLUMNS, n - j), a, c + j, ahead);
+    }
+}
+
 COMPILED_ONCE void clear(int64_t m, int64_t n, float *c, int64_t c_row) {
     for (int64_t j = 0; j < n; j += TW_LANES)
         for (int64_t i = 0; i < m; i++) tw_store_f32(c + i * c_row + j, (vf32){0});

@@ -9,8 +9,9 @@
 /* For functions that hold a loop of their own: inlining them would only make the unit slower to build. */
 #define COMPILED_ONCE static __attribute__((noinline))
 
-/* Two bf16 that are neighbours along k, the earlier in the low half. */
+/* Neighbours along k, the earliest lowest: a word of two bf16 or of small integers, and two bytes. */
 typedef uint32_t __attribute__((may_alias)) tw_pair;
+typedef uint16_t __attribute__((may_alias)) tw_duo;
 
 typedef FACTOR factor;
 typedef WEIGHT weight;

@@ -1,0 +1,200 @@
+"""Ops that take quantised tensors: products, convolutions, and the others that quantisation tools write."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from ....ir import ops
+from ....ir.dtypes import FLOATS, DType
+from ....ir.quantised import BYTES
+from ....ir.sizes import Size, ceil_div, product
+from ...compose import movement, quantised
+from ...compose.quantised import Quantised, saturated
+from ...compose.tensor import Tensor, concat
+from ..operation import Operation
+from .products import transposed
+from .windows import filters_of, slides_of
+
+_WITH_SPACE = range(3, 64)
+
+
+def _fitted(parameter: Tensor, matrix: Tensor, contracted: int) -> Tensor:
+    """A scale or a zero point, in a shape that broadcasts to its operand and is 1 on the contracted axis, -1 or -2.
+
+    As a vector it has an element for each row of a left operand, or each column of a right one.
+    """
+    if all(size == 1 for size in parameter.shape) or matrix.rank == 1:
+        return parameter.reshape([])
+    shape: list[Size] = list(matrix.shape)
+    shape[contracted] = 1
+    parameter = parameter.unsqueeze([1]) if parameter.rank == 1 and contracted == -1 else parameter
+    parameter.broadcast(shape)  # for its guards
+    return parameter
+
+
+def _zero(op: Operation, position: int, matrix: Tensor, contracted: int) -> Tensor | None:
+    zero = op.optional(position, [matrix.dtype])
+    return zero and _fitted(zero, matrix, contracted)
+
+
+def _operand(op: Operation, codes: Tensor, scale: int, zero: int, contracted: int) -> Quantised:
+    return Quantised(codes, _fitted(op.input(scale, FLOATS), codes, contracted), _zero(op, zero, codes, contracted))
+
+
+def _one(op: Operation, position: int) -> Tensor:
+    return op.input(position, FLOATS).reshape([]).cast(DType.F32)
+
+
+def _requantised(op: Operation, total: Tensor, scale: Tensor, position: int) -> Tensor:
+    """Sums of that scale, in the scale at this position and the zero point after it."""
+    zero, factor = op.input(position + 1, BYTES).reshape([]), scale / _one(op, position)
+    return saturated(total.cast(DType.F32) * factor.broadcast(total.shape), zero, zero.dtype)
+
+
+def _matmul_integer(op: Operation) -> Tensor:
+    a, b = op.input(0, BYTES), op.input(1, BYTES)
+    return quantised.integer_product(a, _zero(op, 2, a, -1), b, _zero(op, 3, b, -2))
+
+
+def _qlinear_matmul(op: Operation) -> Tensor:
+    a, b = _operand(op, op.input(0, BYTES), 1, 2, -1), _operand(op, op.input(3, BYTES), 4, 5, -2)
+    return _requantised(op, *quantised.scaled_product(a, b), 6)
+
+
+def _with_bias(op: Operation, y: Tensor, position: int, dtype: DType) -> Tensor:
+    bias = op.optional(position, [dtype])
+    return (y + bias.widened().broadcast(y.shape) if bias else y).cast(dtype)
+
+
+def _dynamic_quantize_matmul(op: Operation) -> Tensor:
+    codes, scale, zero = quantised.dynamic_quantise(op.input(0, [DType.F32]))
+    a = Quantised(codes, scale.reshape([]), zero and zero.reshape([]))
+    return _with_bias(op, quantised.product(a, _operand(op, op.input(1, BYTES), 2, 3, -2)), 4, DType.F32)
+
+
+def _matmul_integer_to_float(op: Operation) -> Tensor:
+    a, b = _operand(op, op.input(0, BYTES), 2, 4, -1), _operand(op, op.input(1, BYTES), 3, 5, -2)
+    return _with_bias(op, quantised.product(a, b), 6, a.scale.dtype)
+
+
+def _qgemm(op: Operation) -> Tensor:
+    a, b = op.input(0, BYTES, [2]), op.input(3, BYTES, [2])
+    a, b = transposed(a) if op.flag("transA") else a, transposed(b) if op.flag("transB") else b
+    total, scale = quantised.scaled_product(_operand(op, a, 1, 2, -1), _operand(op, b, 4, 5, -2))
+    total, scale = _with_bias(op, total, 6, DType.I32), scale.scaled(op.real("alpha", 1))
+    return _requantised(op, total, scale, 7) if op.has_input(7) else total.cast(DType.F32) * scale
+
+
+def _per_filter(parameter: Tensor, filters: Tensor, rank: int) -> Tensor:
+    """One value, or one for each filter on the first of this many axes."""
+    if all(size == 1 for size in parameter.shape):
+        return parameter.reshape([])
+    return parameter.along(0, filters.shape[:rank])
+
+
+def _integer_conv(op: Operation, x_zero: int, weights: int, weights_zero: int) -> tuple[Tensor, Tensor]:
+    """The sums, and the filters."""
+    x = op.input(0, BYTES, _WITH_SPACE)
+    filters, window = filters_of(op, op.input(weights, BYTES, [x.rank]))
+    zero = op.optional(weights_zero, [filters.dtype])
+    operands = x, op.scalar(x_zero, [x.dtype]), filters, zero and _per_filter(zero, filters, x.rank)
+    return quantised.integer_conv(*operands, slides_of(op, x, window), op.positive("group", 1)), filters
+
+
+def _qlinear_conv(op: Operation) -> Tensor:
+    total, filters = _integer_conv(op, 2, 3, 5)
+    if bias := op.optional(8, [DType.I32]):
+        total += bias.along(1, total.shape)
+    return _requantised(op, total, _one(op, 1) * _per_filter(op.input(4, [DType.F32]), filters, total.rank - 1), 6)
+
+
+def _unpacked(packed: Tensor, bits: int) -> Tensor:
+    """Each byte of a matrix as its codes, the lowest first."""
+    rows, width, count = *packed.shape, 8 // bits
+    if count == 1:
+        return packed
+    if (array := packed.builder.constant_value(packed.node)) is not None:
+        # Folding would leave a large matrix for run time, since it grows.
+        codes = np.stack([array >> shift & 2**bits - 1 for shift in range(0, 8, bits)], -1)
+        return packed.wrap(packed.builder.constant(codes.reshape(len(array), -1)))
+    shifts = packed.wrap(packed.builder.iota([count], lambda i: i * bits, DType.I32)).cast(DType.U8)
+    return packed.unsqueeze([2]).apply(ops.SHR, shifts).apply(ops.AND, 2**bits - 1).reshape([rows, width * count])
+
+
+def _matmul_nbits(op: Operation) -> Tensor:
+    a, depth, width = op.input(0, FLOATS), op.positive("K"), op.positive("N")
+    bits, block = op.positive("bits", 4), op.positive("block_size")
+    op.ignore("accuracy_level")  # it allows A to be rounded, and never demands that
+    if bits not in (2, 4, 8) or block * bits % 8 or op.integer("weight_prepacked", 0):
+        op.unsupported(f"blocks of {block} weights of {bits} bits in this layout")
+    blocks = ceil_div(depth, block)
+    codes = _unpacked(op.input(1, [DType.U8]).reshape([width, blocks * block * bits // 8]), bits).slice(1, 0, depth)
+    scales, zeros = op.input(2, [a.dtype]).reshape([width, blocks]), op.optional(3, [DType.U8, a.dtype])
+    if zeros is None:
+        zeros = scales.constant(2 ** (bits - 1)).broadcast(scales.shape)
+    elif zeros.dtype is DType.U8:
+        zeros = _unpacked(zeros.reshape([width, ceil_div(blocks * bits, 8)]), bits).slice(1, 0, blocks)
+    groups = op.optional(4, [DType.I32])
+
+    def spread(parameter: Tensor) -> Tensor:
+        matrix = parameter.reshape([width, blocks])
+        return matrix.take(groups.reshape([depth]), 1) if groups else movement.repeat_each(matrix, 1, block, depth)
+
+    weights = Quantised(codes, spread(scales), spread(zeros)).dequantised()
+    return _with_bias(op, a.widened() @ transposed(weights), 5, a.dtype)
+
+
+def _real(op: Operation, position: int) -> Tensor:
+    """A tensor whose scale and zero point follow it."""
+    codes = op.input(position, BYTES)
+    return Quantised(codes, _one(op, position + 1), op.scalar(position + 2, [codes.dtype])).dequantised()
+
+
+def _coded(op: Operation, y: Tensor, position: int, first: int = 0) -> Tensor:
+    """In the type of the first tensor, with the scale at this position and the zero point after it."""
+    dtype = op.input(first).dtype
+    return saturated(y / _one(op, position), op.scalar(position + 1, [dtype]), dtype)
+
+
+def _binary(function: Callable[[Tensor, Tensor], Tensor], op: Operation) -> Tensor:
+    return _coded(op, function(_real(op, 0), _real(op, 3)), 6)
+
+
+def _leaky_relu(op: Operation) -> Tensor:
+    x = _real(op, 0)
+    return _coded(op, (x < 0).select(x * op.real("alpha", 0.01), x), 3)
+
+
+def _concat(op: Operation) -> Tensor:
+    parts = [_real(op, position) for position in range(2, max(len(op.values(0)), 3), 3)]
+    return _coded(op, concat(parts, op.axis(op.integer("axis"), parts[0].rank)), 0, first=2)
+
+
+def _global_average_pool(op: Operation) -> Tensor:
+    x = op.input(0, BYTES, _WITH_SPACE)
+    axes = range(1, x.rank - 1) if op.flag("channels_last") else range(2, x.rank)
+    total = (x.cast(DType.I32) - op.input(2, [x.dtype]).reshape([]).cast(DType.I32)).sum(axes)
+    count = op.wrap(op.builder.scalar(product(x.shape[axis] for axis in axes), DType.F32))
+    return _coded(op, total.cast(DType.F32) * (_one(op, 1) / count), 3)
+
+
+OPS: dict[str, Callable[[Operation], Tensor]] = {
+    "MatMulInteger": _matmul_integer,
+    "QLinearMatMul": _qlinear_matmul,
+    "ConvInteger": lambda op: _integer_conv(op, 2, 1, 3)[0],
+    "QLinearConv": _qlinear_conv,
+    "com.microsoft.DynamicQuantizeMatMul": _dynamic_quantize_matmul,
+    "com.microsoft.MatMulIntegerToFloat": _matmul_integer_to_float,
+    "com.microsoft.MatMulNBits": _matmul_nbits,
+    "com.microsoft.QGemm": _qgemm,
+    "com.microsoft.QLinearAdd": partial(_binary, operator.add),
+    "com.microsoft.QLinearMul": partial(_binary, operator.mul),
+    "com.microsoft.QLinearConcat": _concat,
+    "com.microsoft.QLinearLeakyRelu": _leaky_relu,
+    "com.microsoft.QLinearSigmoid": lambda op: _coded(op, 1 / (1 + (-_real(op, 0)).apply(ops.EXP)), 3),
+    "com.microsoft.QLinearGlobalAveragePool": _global_average_pool,
+}
