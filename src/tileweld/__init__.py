@@ -5,17 +5,33 @@ outputs = model.run({"x": x})
 """
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from .api import compile
 from .errors import TileweldError, UnsupportedError
 from .model import Model
 
+if TYPE_CHECKING:
+    from .onnxruntime.session import InferenceSession
+    from .onnxruntime.takeover import replace_onnxruntime
+
 __version__ = "0.1.0"
-__all__ = ["Model", "TileweldError", "UnsupportedError", "__version__", "compile"]
+__all__ = [
+    "InferenceSession",
+    "Model",
+    "TileweldError",
+    "UnsupportedError",
+    "__version__",
+    "compile",
+    "replace_onnxruntime",
+]
+
+_LAZY = {"InferenceSession": ".onnxruntime.session", "replace_onnxruntime": ".onnxruntime.takeover"}
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name == "ascend":  # on first use, since it imports the whole compiler
-        return importlib.import_module(".ascend", __name__)
+def __getattr__(name: str) -> Any:
+    if name in ("ascend", "backend", "onnxruntime"):  # on first use, since they import the compiler or onnx
+        return importlib.import_module(f".{name}", __name__)
+    if name in _LAZY:
+        return getattr(importlib.import_module(_LAZY[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

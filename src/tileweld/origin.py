@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,6 +33,7 @@ class ModelOrigin:
         self._digests: list[str] = []  # of the model and of its external data, as they were first seen
         self._locations: list[str] = []  # of the external data
         self._parsed: Parsed | None = None  # handed from `identify` to `graph`
+        self.interface: Mapping[str, Any] | None = None  # what an ONNX model declares, once it is identified
 
     def recall(self, cache: Cache) -> str | None:
         if self._identity is None:
@@ -42,8 +43,9 @@ class ModelOrigin:
                 self._load()  # the frontend has the words for it
                 raise TileweldError(f"cannot read the model {self._content!r}") from None
             if note := cache.find("note", self._note_key()):
+                locations, self.interface = note.facts
                 try:
-                    self._settle(note.facts, cache)
+                    self._settle(locations, cache)
                 except OSError:
                     return None
         return self._identity
@@ -55,7 +57,8 @@ class ModelOrigin:
             identity = self._settle(locations, cache)
         except OSError as error:
             raise TileweldError(f"cannot read the external data {error.filename}: {error.strerror}") from error
-        cache.note(self._note_key(), locations)
+        self.interface = parsed.source.interface if parsed.is_onnx else None
+        cache.note(self._note_key(), [locations, self.interface])
         self._parsed = parsed
         return identity
 
@@ -115,7 +118,7 @@ class ModelOrigin:
         return file_digest(self._content, cache) if isinstance(self._content, Path) else bytes_digest(self._content)
 
     def _note_key(self) -> str:
-        """For the note that lists the external data, which only parsing can tell."""
+        """For the note that lists the external data and the interface, which only parsing can tell."""
         return digest("external data", sources_digest(), self._digests[0], type(self._content).__name__)
 
     def _settle(self, locations: list[str], cache: Cache) -> str:

@@ -95,7 +95,10 @@ def _from_python(value: object, array: NDArray[Any], info: TensorInfo) -> NDArra
     if array.dtype.kind not in "biuf":
         raise TileweldError(f"input {info.name!r} holds something other than numbers that fit {info.dtype}")
     with np.errstate(all="ignore"):
-        if info.dtype.kind in "biu":
+        if info.dtype.kind in "biu" and array.dtype.kind != "f":
+            converted = array.astype(info.dtype)
+            lost = converted != array
+        elif info.dtype.kind in "biu":
             # NumPy reads [1, 2**63] as floats, which would round, so Python's own numbers are converted and compared.
             array = np.array(value, object)
             try:

@@ -16,6 +16,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from ...errors import TileweldError
 from ...ir.program import Ports
+from .interface import interface_of
 from .ordering import make_body, require_closed
 from .ports import declared_port, input_port
 from .source import Body, Call, Function, Reference, Source, Unreadable
@@ -95,6 +96,7 @@ def _convert(model: ModelProto, weights: Sequence[bytes | None], folder: Path | 
         opsets={"": 1} if 0 < model.ir_version < 3 and not model.opset_import else _opsets(model.opset_import),
         unranked=frozenset(value.name for value in unranked if value.type.tensor_type.elem_type in DTYPES | CODED),
         declared={v.name: v.type.SerializeToString() for v in (*graph.value_info, *graph.output, *graph.input)},
+        interface=interface_of(model, body.constants),
     )
 
 

@@ -84,6 +84,7 @@ class Source:
     opsets: Mapping[str, int]  # by domain
     unranked: frozenset[str]  # the inputs that declare no shape
     declared: Mapping[str, bytes]  # the TypeProto of each value that the main graph declares
+    interface: Mapping[str, Any]  # see interface.py
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:

@@ -1,0 +1,208 @@
+"""`InferenceSession`: a compiled model behind ONNX Runtime's methods."""
+
+from __future__ import annotations
+
+import copy
+import os
+import threading
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import TileweldError
+from ..ir.trace import Trace
+from ..model import Model
+from ..origin import ModelOrigin
+from ..runtime.cache import Cache
+from ..runtime.feeds import names_text, unknown_name
+from ..runtime.machine import usable_cores
+from ..runtime.options import Options
+from .arguments import ModelMetadata, NodeArg, adapted, input_arg, output_arg, overrides
+from .binding import IOBinding
+from .errors import BadModel, BadType, BadValue, Fail, FailedRun, InvalidArgument, NoSuchFile, translated
+from .options import RunOptions, SessionOptions
+from .values import OrtValue, unwrapped
+
+PROVIDER = "CPUExecutionProvider"
+
+Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
+Feeds = Mapping[str, Any]
+
+
+class InferenceSession:
+    """ONNX Runtime's class of that name, which compiles its model with tileweld. It can be pickled."""
+
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        **kwargs: object,
+    ) -> None:
+        try:
+            self._origin = ModelOrigin(path_or_bytes)
+        except TileweldError:
+            raise BadType(f"a session takes a path or a model's bytes, not a {type(path_or_bytes).__name__}") from None
+        # Libraries read this attribute of ONNX Runtime's sessions.
+        self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        self._sess_options = SessionOptions() if sess_options is None else sess_options
+        self.set_providers(providers, provider_options)
+        if self._sess_options.optimized_model_filepath:
+            warnings.warn("tileweld keeps builds in its cache, and writes no optimized_model_filepath", stacklevel=2)
+        try:
+            self._declared = self._interface()
+            self._shapes, self._named_sizes = overrides(self._declared["inputs"], sess_options)
+            threads = min(max(self._sess_options.intra_op_num_threads, 0), usable_cores())
+            self._options = Options.checked(threads=threads or None, shapes=self._shapes)
+            self._unranked = [x["name"] for x in self._declared["inputs"] if x["shape"] is None]
+            self._model = None if self._unranked else Model(self._origin, self._options)
+        except TileweldError as error:
+            absent = self._model_path is not None and not os.path.exists(self._model_path)
+            raise translated(error, NoSuchFile if absent else BadModel) from error.__cause__
+        self._by_ranks: dict[tuple[int, ...], Model] = {}  # where inputs declare no shape
+        self._direct = self._model  # None once feeds have needed adapting, since the next ones will too
+        self._output_names = [x["name"] for x in self._declared["outputs"]]
+        self._positions = {name: position for position, name in enumerate(self._output_names)}
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Feeds, run_options: RunOptions | None = None
+    ) -> list[Any]:
+        """The named outputs, or all of them if there are no names."""
+        if run_options is not None and run_options.terminate:
+            raise Fail("the run did not start, since its options have `terminate` set")
+        picked = self._pick(output_names) if output_names and output_names != self._output_names else None
+        try:
+            outputs = self._direct.run(input_feed) if self._direct else None
+        except TileweldError as error:
+            outputs = self._run_adapted(input_feed, error)
+        if outputs is None:
+            outputs = self._run_adapted(input_feed, None)
+        return outputs if picked is None else [outputs[position] for position in picked]
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        feeds = {name: unwrapped(value) for name, value in input_dict_ort_values.items()}
+        return list(map(OrtValue, self.run(output_names, feeds, run_options)))
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feeds,
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on a new thread, which then calls back with the outputs, the user's data, and any error's text."""
+
+        def work(feeds: Feeds) -> None:
+            try:
+                outputs, problem = self.run(output_names, feeds, run_options), ""
+            except TileweldError as error:
+                outputs, problem = [], str(error)
+            callback(outputs, user_data, problem)
+
+        threading.Thread(target=work, args=(dict(input_feed),), name="tileweld-run").start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        iobinding._run(self, run_options)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [input_arg(declared, self._shapes) for declared in self._declared["inputs"]]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [input_arg(declared, {}) for declared in self._declared["overridable"]]
+
+    def get_outputs(self) -> list[NodeArg]:
+        compiled = {info.name: info for info in self._model.outputs} if self._model else {}
+        return [output_arg(x, compiled.get(x["name"]), self._named_sizes) for x in self._declared["outputs"]]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(**copy.deepcopy(self._declared["metadata"]))
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_providers(self) -> list[str]:
+        return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {PROVIDER: {}}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: Sequence[Mapping[Any, Any]] | None = None
+    ) -> None:
+        """Every session runs on the CPU. Asking for another provider gives a warning, as in ONNX Runtime."""
+        for provider in [providers] if isinstance(providers, str) else providers or ():
+            name = provider[0] if isinstance(provider, tuple | list) and provider else provider
+            if not isinstance(name, str):
+                raise BadValue(f"a provider is a name or a pair (name, options), not {provider!r}")
+            if name != PROVIDER:
+                warnings.warn(f"tileweld has no provider {name!r}, and runs the model on the CPU", stacklevel=3)
+
+    def disable_fallback(self) -> None:
+        """There is no second provider to fall back on."""
+
+    enable_fallback = disable_fallback
+
+    def end_profiling(self) -> str:
+        """The name of the profile's file, of which there is none."""
+        return ""
+
+    def __getstate__(self) -> dict[str, Any]:
+        ours = isinstance(self._sess_options, SessionOptions)  # the real ONNX Runtime's cannot be pickled
+        return self.__dict__ | {"_by_ranks": {}, "_sess_options": self._sess_options if ours else SessionOptions()}
+
+    def _interface(self) -> Mapping[str, Any]:
+        cache = Cache()
+        if self._origin.recall(cache) is None:
+            self._origin.identify(cache, Trace())
+        if self._origin.interface is None:
+            raise BadModel("a session takes an ONNX model; pass other graphs to tileweld.compile")
+        return self._origin.interface
+
+    def _pick(self, names: Sequence[str]) -> list[int]:
+        if isinstance(names, str):
+            raise BadType(f"run takes a list of output names, such as [{names!r}]")
+        try:
+            return [self._positions[name] for name in names]
+        except KeyError as error:
+            raise InvalidArgument(unknown_name(error.args[0], self._output_names, "output")) from None
+
+    def _run_adapted(self, given: object, failure: TileweldError | None) -> list[Any]:
+        """`failure` is what running on the feeds as they are has raised."""
+        if not isinstance(given, Mapping):
+            raise BadType(f"run takes a dict of arrays by input name, not a {type(given).__name__}") from None
+        inputs = self._declared["inputs"]
+        feeds = adapted(given, inputs + self._declared["overridable"])
+        if missing := [x["name"] for x in inputs if x["name"] not in feeds]:
+            raise BadValue(f"no value was given for {names_text(missing)}, which the model needs") from None
+        try:
+            if failure and feeds is given:
+                raise failure
+            outputs = (self._model or self._model_for(feeds)).run(feeds)
+        except TileweldError as error:
+            raise translated(error, FailedRun) from error.__cause__
+        self._direct = None
+        return outputs
+
+    def _model_for(self, feeds: Feeds) -> Model:
+        try:
+            ranks = tuple(np.ndim(feeds[name]) for name in self._unranked)
+        except ValueError as error:
+            raise InvalidArgument(f"an input cannot be read as an array: {error}") from None
+        if ranks not in self._by_ranks:
+            shapes = {name: (None,) * rank for name, rank in zip(self._unranked, ranks, strict=True)}
+            options = replace(self._options, shapes={**self._options.shapes, **shapes})
+            self._by_ranks[ranks] = Model(self._origin, options)
+        return self._by_ranks[ranks]
