@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers of xdist: its threads spin when cores are short
 
 # Examples that compile C are slow at first and quick once cached, so Hypothesis must not time them.
 settings.register_profile(
