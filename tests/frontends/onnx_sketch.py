@@ -52,8 +52,9 @@ class Sketch:
         return name
 
     def several(self, count: int, op: str, *operands: Any, **attributes: Any) -> list[str]:
+        domain, _, op = op.rpartition(".")
         names = [f"{op}_{len(self.nodes)}" + (f"_{number}" if number else "") for number in range(count)]
-        self.nodes.append(helper.make_node(op, [self._name(x) for x in operands], names, **attributes))
+        self.nodes.append(helper.make_node(op, [self._name(x) for x in operands], names, domain=domain, **attributes))
         return names
 
     def step(self, op: str, *operands: Any, **attributes: Any) -> str:
@@ -69,7 +70,8 @@ class Sketch:
     def model(self) -> onnx.ModelProto:
         outputs = [onnx.ValueInfoProto(name=name) for name in self.outputs]
         graph = helper.make_graph(self.nodes, "sketch", self._inputs, outputs, self._constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        opsets = {**{node.domain: 1 for node in self.nodes}, "": self.opset}
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid(*x) for x in opsets.items()], ir_version=10)
 
     def run(self) -> list[np.ndarray]:
         return tileweld.compile(self.model()).run(self.feeds)

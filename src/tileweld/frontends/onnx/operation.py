@@ -13,6 +13,7 @@ from ...ir.builder import Builder
 from ...ir.dtypes import ALL, DType
 from ...ir.graph import Input, Node
 from ...ir.ops import Array
+from ...ir.program import Form
 from ...ir.sizes import Expr, Size, is_measured, maximum, product
 from ..compose.tensor import Tensor
 from .shape_tensors import MOST_ELEMENTS, ShapeTensors
@@ -38,7 +39,7 @@ class Operation:
         self.builder, self.shape_tensors, self.outputs = shape_tensors.builder, shape_tensors, outputs
         self.opset = opset  # of the op's own domain
         self.run = run  # translates a subgraph on these inputs, with this builder or one of its descendants
-        self._operands, self._attributes = operands, attributes
+        self._operands, self._attributes = list(operands), attributes
         self._measured: list[Tensor] = []
         self._unread_attributes = set(attributes)
         self._unread_operands = {position for position, x in enumerate(operands) if x is not None}
@@ -69,6 +70,16 @@ class Operation:
 
     def values(self, first: int) -> list[Value]:
         return [self.value(position) for position in range(first, len(self._operands))]
+
+    def uncode(self, positions: Sequence[int]) -> np.dtype[Any] | None:
+        """The small type of these operands, if the first has one. From now on they read as their uint8 codes."""
+        if not isinstance(first := self.value(positions[0]), Composite) or first.form is not Form.CODED:
+            return None
+        for position in filter(self.has_input, positions):
+            if not isinstance(x := self.value(position), Composite) or (x.form, x.dtype) != (first.form, first.dtype):
+                self.fail(f"its input at position {position} must have the type {first.dtype}", "Cast it first.")
+            self._operands[position] = x.parts[0]
+        return first.dtype
 
     def refuse(self, position: int) -> NoReturn:
         """For an operand of a kind that the translator cannot take."""
@@ -253,6 +264,13 @@ class Operation:
 
     def array(self, name: str, default: object = ...) -> Array:
         return np.asarray(self._attribute(name, np.ndarray, "a tensor", default))
+
+    def coded(self, name: str) -> Coded | None:
+        """The attribute, if it is a tensor of a small type."""
+        if not isinstance(value := self._attributes.get(name), Coded):
+            return None
+        self.ignore(name)
+        return value
 
     def body(self, name: str) -> Body:
         result: Body = self._attribute(name, Body, "a graph", ...)

@@ -15,8 +15,10 @@ from . import (
     activations,
     arithmetic,
     attention,
+    casts,
     control,
     determinant,
+    fused,
     generators,
     indexing,
     losses,
@@ -32,6 +34,7 @@ from . import (
     scatter,
     selection,
     sequences,
+    signals,
     views,
     windows,
 )
@@ -39,7 +42,7 @@ from . import (
 Translator: TypeAlias = Callable[[Operation], Tensor | Value | Sequence[Tensor | Value | None]]
 
 FAMILIES: dict[str, dict[str, Translator]] = {
-    "Arithmetic, logic and casts": {**arithmetic.OPS},
+    "Arithmetic, logic and casts": {**arithmetic.OPS, **casts.OPS},
     "Activations": {**activations.OPS},
     "Constants and shapes": {**generators.OPS},
     "Views": {**views.OPS},
@@ -56,6 +59,8 @@ FAMILIES: dict[str, dict[str, Translator]] = {
     "Recurrent layers": {**recurrent.OPS},
     "Attention": {**attention.OPS},
     "Quantisation": {**quantisation.OPS, **quantised_ops.OPS},
+    "Signals": {**signals.OPS},
+    "ONNX Runtime's fusions": {**fused.OPS},
     "Control flow": {**control.OPS},
     "Sequences and optionals": {**sequences.OPS},
 }

@@ -13,6 +13,7 @@ from ...compose import elementwise
 from ...compose.tensor import Tensor
 from ..operation import Operation
 from ..values import Value
+from .casts import numbers_of
 from .random import training_dropout
 
 _BOOL = (DType.BOOL,)
@@ -46,13 +47,18 @@ def _bit_shift(op: Operation) -> Tensor:
     return op.input(0, INTEGERS).apply(ops.SHL if left else ops.SHR, op.input(1, INTEGERS))
 
 
+def _any_float(op: Operation) -> Tensor:
+    x = numbers_of(op, 0)
+    return x if x.dtype.is_float else op.input(0, FLOATS)
+
+
 def _is_nan(op: Operation) -> Tensor:
-    x = op.input(0, FLOATS)
+    x = _any_float(op)
     return x.differs(x)
 
 
 def _is_inf(op: Operation) -> Tensor:
-    x, negative, positive = op.input(0, FLOATS), op.flag("detect_negative", True), op.flag("detect_positive", True)
+    x, negative, positive = _any_float(op), op.flag("detect_negative", True), op.flag("detect_positive", True)
     if negative and positive:
         return abs(x).equals(math.inf)
     if negative or positive:
@@ -80,11 +86,6 @@ def _clip(op: Operation) -> Tensor:
     if high := op.scalar(2, [x.dtype]):
         x = x.at_most(high)
     return x
-
-
-def _cast(op: Operation, like: bool = False) -> Tensor:
-    op.ignore("saturate", "round_mode")  # they concern only the 8-bit floats
-    return op.input(0).cast(op.input(1).dtype if like else op.dtype("to"))
 
 
 def _dropout(op: Operation) -> list[Tensor]:
@@ -152,8 +153,6 @@ OPS: dict[str, Callable[[Operation], Tensor | Value | list[Tensor]]] = {
     "Mean": partial(_sum, average=True),
     "Clip": _clip,
     "Where": lambda op: op.input(0, _BOOL).select(op.input(1), op.input(2)),
-    "Cast": _cast,
-    "CastLike": partial(_cast, like=True),
     "Identity": lambda op: op.value(0),
     "Dropout": _dropout,
 }

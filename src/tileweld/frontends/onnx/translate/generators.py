@@ -14,6 +14,8 @@ from ....ir.ops import Array
 from ....ir.sizes import LARGEST, Expr, Size, ceil_div, maximum, product
 from ...compose.tensor import Tensor
 from ..operation import Operation
+from ..values import Value
+from .casts import as_coded, measuring
 
 
 def require_sizes(op: Operation, sizes: list[Size]) -> list[Size]:
@@ -24,7 +26,9 @@ def require_sizes(op: Operation, sizes: list[Size]) -> list[Size]:
     return sizes
 
 
-def _constant(op: Operation) -> Tensor:
+def _constant(op: Operation) -> Tensor | Value:
+    if small := op.coded("value"):
+        return as_coded(op.wrap(op.builder.constant(small.codes)), small.dtype)
     readers: dict[str, Callable[[str], Array]] = {
         "value": op.array,
         "sparse_value": op.array,
@@ -41,11 +45,12 @@ def _constant(op: Operation) -> Tensor:
     return op.wrap(op.builder.constant(given[0]))
 
 
-def _constant_of_shape(op: Operation) -> Tensor:
-    value = op.array("value", np.float32(0))
+def _constant_of_shape(op: Operation) -> Tensor | Value:
+    value = small.codes if (small := op.coded("value")) else op.array("value", np.float32(0))
     if value.size != 1:
         op.fail(f"its attribute 'value' has {value.size} elements, but must have one")
-    return op.wrap(op.builder.constant(value.reshape(()))).broadcast(require_sizes(op, op.sizes(0)))
+    filled = op.wrap(op.builder.constant(value.reshape(()))).broadcast(require_sizes(op, op.sizes(0)))
+    return as_coded(filled, small.dtype) if small else filled
 
 
 def _shape(op: Operation) -> Tensor:
@@ -119,11 +124,11 @@ def _hamming_window(op: Operation) -> Tensor:
     return _window((25 / 46, -21 / 46) if op.opset < 29 else (op.real("alpha", 0.54), -op.real("beta", 0.46)), op)
 
 
-OPS: dict[str, Callable[[Operation], Tensor]] = {
+OPS: dict[str, Callable[[Operation], Tensor | Value]] = {
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
-    "Shape": _shape,
-    "Size": _size,
+    "Shape": partial(measuring, _shape),
+    "Size": partial(measuring, _size),
     "Range": _range,
     "EyeLike": _eye_like,
     "HannWindow": partial(_window, (0.5, -0.5)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from ....ir.dtypes import NUMBERS, DType
 from ....ir.sizes import Expr, Size, maximum
@@ -11,6 +12,8 @@ from ...compose.elementwise import floor_mod
 from ...compose.movement import pad
 from ...compose.tensor import Tensor
 from ..operation import Operation
+from ..values import Value
+from .casts import moving
 from .generators import require_sizes
 
 INDICES = (DType.I32, DType.I64)
@@ -103,11 +106,11 @@ def _tensor_scatter(op: Operation) -> Tensor:
     return written.select(padded.gather(cache.shape, lambda *i: (*i[:axis], sources, *i[axis + 1 :])), cache)
 
 
-OPS: dict[str, Callable[[Operation], Tensor]] = {
-    "Gather": _gather,
+OPS: dict[str, Callable[[Operation], Tensor | Value]] = {
+    "Gather": partial(moving, _gather, [0]),
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
-    "TensorScatter": _tensor_scatter,
+    "TensorScatter": partial(moving, _tensor_scatter, [0, 1]),
     "OneHot": _one_hot,
     "Trilu": _trilu,
     "ReverseSequence": _reverse_sequence,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from ....ir import ops
 from ....ir.dtypes import DType
@@ -10,6 +11,8 @@ from ....ir.sizes import LARGEST, Expr, Size, ceil_div, exact_quotient, is_measu
 from ...compose import movement
 from ...compose.tensor import Tensor, concat
 from ..operation import Operation
+from ..values import Value
+from .casts import moving
 from .generators import require_sizes
 
 
@@ -187,18 +190,18 @@ def _space_to_depth(op: Operation) -> Tensor:
     return blocks.reshape([batch, channels * block * block, rows, columns])
 
 
-OPS: dict[str, Callable[[Operation], Tensor | list[Tensor]]] = {
-    "Reshape": _reshape,
-    "Flatten": _flatten,
-    "Squeeze": _squeeze,
-    "Unsqueeze": _unsqueeze,
-    "Transpose": _transpose,
+OPS: dict[str, Callable[[Operation], Tensor | Value | list[Tensor]]] = {
+    "Reshape": partial(moving, _reshape, [0]),
+    "Flatten": partial(moving, _flatten, [0]),
+    "Squeeze": partial(moving, _squeeze, [0]),
+    "Unsqueeze": partial(moving, _unsqueeze, [0]),
+    "Transpose": partial(moving, _transpose, [0]),
     "Slice": _slice,
     "Split": _split,
     "Concat": _concat,
     "Expand": _expand,
     "Tile": _tile,
-    "Pad": _pad,
+    "Pad": partial(moving, _pad, [0, 2]),
     "CenterCropPad": _center_crop_pad,
     "DepthToSpace": _depth_to_space,
     "SpaceToDepth": _space_to_depth,
