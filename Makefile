@@ -6,13 +6,16 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # A machine with no C compiler gets the one in the ziglang wheel.
 COMPILER := $(if $(shell command -v cc || command -v gcc || command -v clang),,[ziglang])
 
-.PHONY: demo test lint format clean
+.PHONY: demo test clients lint format clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+
+clients: $(VENV)/.installed-clients
+	$(BIN)/python benchmarks/clients.py $(ARGS)
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .
@@ -36,3 +39,9 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-test: pyproject.toml | $(BIN)/python
 	$(PIP) --editable '.[test]'
 	touch $@ $(VENV)/.installed
+
+# rapidocr-onnxruntime asks for the OpenCV that needs a desktop's libraries. The headless one is there, and serves.
+$(VENV)/.installed-clients: benchmarks/clients.txt $(VENV)/.installed-test
+	$(PIP) --requirement benchmarks/clients.txt
+	$(PIP) --no-deps rapidocr-onnxruntime==1.4.4
+	touch $@
