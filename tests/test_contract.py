@@ -189,19 +189,25 @@ def test_dot_instructions_keep_nan_and_infinities_in_their_row_and_column(dot, v
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 compiler")
 @pytest.mark.parametrize("compiler", ["system", "zig"])
-def test_dot_instructions_assemble_and_no_vector_is_spilled(compiler, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "storage", "instruction"),
+    [("avx512", DType.BF16, "vdpbf16ps"), ("avx512", DType.I8, "\tvpdpbusd"), ("avx2", DType.I8, "{vex} vpdpbusd")],
+)
+def test_dot_instructions_assemble_and_no_vector_is_spilled(name, storage, instruction, compiler, tmp_path):
     if compiler == "zig":
         pytest.importorskip("ziglang")
     zig = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-linux-gnu"]
-    isa = dataclasses.replace(ISAS["avx512"], bf16_weights=True, bf16_dot=True)
-    (tmp_path / "unit.c").write_text(contract_unit(isa, DType.BF16))
+    isa = dataclasses.replace(ISAS[name], bf16_weights=True, bf16_dot=True, vnni=True)
+    (tmp_path / "unit.c").write_text(contract_unit(isa, storage))
     command = [*(zig if compiler == "zig" else require_compiler().command), *FLAGS, *isa.flags, f"-I{INCLUDE}"]
     subprocess.run([*command, "-c", "unit.c", "-o", "unit.o"], cwd=tmp_path, check=True)
     listing = subprocess.run(["objdump", "-d", tmp_path / "unit.o"], capture_output=True, text=True, check=True).stdout
     tiles = [function for function in listing.split("\n\n") if re.match(r"\w+ <(stack|flat)_", function)]
     on_stack = re.compile(r"\(%rsp\)|-0x\w+\(%rbp\)")
-    assert tiles and all("vdpbf16ps" in tile for tile in tiles)
-    assert not [line for tile in tiles for line in tile.splitlines() if "%zmm" in line and on_stack.search(line)]
+    assert tiles and all(instruction in tile for tile in tiles)
+    assert not [
+        line for tile in tiles for line in tile.splitlines() if re.search("%[yz]mm", line) and on_stack.search(line)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import itertools
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -180,8 +181,30 @@ def test_weights_of_few_bits_stay_packed(isa):
         steps = unpacked(packed).astype(np.float64) - np.repeat(zeros, block, 1)
         matrices.append((steps * np.repeat(scales, block, 1))[:, :depth].T)
     _, model = compiled(sketch, isa=isa)
-    for rows in 0, 1, 2, 3, 20:
+    for rows in 0, 1, 3, 5, 20:
         for got, matrix in zip(model.run({x: normal(rows, depth)}), matrices, strict=True):
             want = normal(rows, depth) @ matrix + normal(width)
             np.testing.assert_allclose(got, want, atol=2e-5 * abs(matrix).max())
-    assert sum(kernel.source.count("tw_contract_packed_u8(") for kernel in model.kernels) >= len(matrices)
+    assert calls(model, "tw_contract_packed_u8") == len(matrices)
+
+
+def test_blocked_int4_constants_stay_packed_and_small_types_round_trip():
+    sketch = Sketch()
+    x = sketch.input(normal(3, 40), ["m", 40])
+    for dtype, low, axis in (ml_dtypes.int4, -8, 0), (ml_dtypes.uint4, 0, 1):
+        w, zeros = ((codes(np.uint8, rows, 24).astype(int) % 16 + low).astype(dtype) for rows in (40, 3))
+        operands = [part.T.copy() if axis else part for part in (w, normal(3, 24), zeros)]
+        sketch.output("Gemm", x, sketch.step("DequantizeLinear", *operands, axis=axis, block_size=16), transB=axis)
+    for zero in np.array(-3, ml_dtypes.int4), np.array(0, ml_dtypes.float8_e4m3fn):
+        sketch.output("DequantizeLinear", sketch.step("QuantizeLinear", x, 0.15, zero), 0.15, zero)
+    onnx_model, model = compiled(sketch)
+    for got, want in zip(model.run(sketch.feeds), by_reference(onnx_model, sketch.feeds), strict=True):
+        assert_same(got, want, "", atol=1e-4)
+    assert calls(model, "tw_contract_packed_u8") == 2
+
+
+def test_an_ascend_chip_multiplies_bytes_too():
+    sketch, a, b = Sketch(), codes(np.int8, 5, 19), codes(np.uint8, 19, 9)
+    sketch.output("MatMulInteger", sketch.input(a), b, np.int8(-3), np.uint8(200))
+    (got,) = tileweld.compile(sketch.model(), target="Ascend910B1").run(sketch.feeds)
+    np.testing.assert_array_equal(got, (a.astype(int) + 3) @ (b.astype(int) - 200))

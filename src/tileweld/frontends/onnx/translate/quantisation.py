@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import ml_dtypes
+
 from ....ir.dtypes import FLOATS, DType
 from ....ir.quantised import BYTES
 from ....ir.sizes import ceil_div
-from ...compose import movement
+from ...compose import coded, movement
 from ...compose.quantised import Quantised, dynamic_quantise, saturated
 from ...compose.tensor import Tensor
 from ..operation import Operation
+from ..tensors import CODED
+from ..values import Value
+from .casts import as_coded, numbers_of
 
 _QUANTISED = (*BYTES, DType.I16, DType.U16)
 
@@ -28,23 +33,37 @@ def _spread(op: Operation, parameter: Tensor, x: Tensor) -> Tensor:
     return movement.repeat_each(parameter, axis, block, extent)
 
 
-def _quantize(op: Operation) -> Tensor:
-    x, scale, zero = op.input(0, [*FLOATS, DType.I32]), op.input(1), op.optional(2, _QUANTISED)
-    op.ignore("saturate")  # it concerns only the 8-bit floats
-    dtype, precision = op.dtype("output_dtype", zero.dtype if zero else DType.U8), op.dtype("precision", scale.dtype)
+def _quantize(op: Operation) -> Tensor | Value:
+    x, scale, saturate = op.input(0, [*FLOATS, DType.I32]), numbers_of(op, 1), op.flag("saturate", True)
+    small, zero, precision = CODED.get(op.integer("output_dtype", 0)), None, op.dtype("precision", scale.dtype)
+    stated: object = small or (op.dtype("output_dtype").numpy if op.integer("output_dtype", 0) else None)
+    dtype = DType.U8 if small else op.dtype("output_dtype", DType.U8)
+    if op.has_input(2):
+        small = op.uncode([2])
+        dtype = op.input(2, _QUANTISED).dtype
+        if stated is not None and stated != (small or dtype.numpy):
+            op.fail(f"its zero point has type {small or dtype.numpy}, but its output has type {stated}")
+        zero = _spread(op, coded.decode(op.input(2), small) if small else op.input(2), x)
     if dtype not in _QUANTISED or precision not in FLOATS:
         op.unsupported(f"quantising to {dtype} with a division in {precision}")
-    if zero and zero.dtype is not dtype:
-        op.fail(f"its zero point has type {zero.dtype}, but its output has type {dtype}")
     steps = x.cast(precision).widened() / _spread(op, scale, x).cast(precision).widened()
-    return saturated(steps.cast(precision).widened(), zero and _spread(op, zero, x), dtype)
+    steps = steps.cast(precision).widened()
+    if small is None:
+        return saturated(steps, zero, dtype)
+    if coded.is_integer(small):
+        info = ml_dtypes.iinfo(small)
+        return as_coded(coded.encode(saturated(steps, zero, DType.I8, (info.min, info.max)), small), small)
+    return as_coded(coded.encode(steps + zero.cast(steps.dtype) if zero else steps, small, saturate), small)
 
 
 def _dequantize(op: Operation) -> Tensor:
-    x, scale = op.input(0, [*_QUANTISED, DType.I32, DType.U32]), op.input(1, FLOATS)
+    small, scale = op.uncode([0, 2]), numbers_of(op, 1)
+    x = op.input(0, [*_QUANTISED, DType.I32, DType.U32])
     dtype, zero = op.dtype("output_dtype", scale.dtype), op.optional(2, [x.dtype])
-    if dtype not in FLOATS:
-        op.fail(f"its output cannot have type {dtype}")
+    if dtype not in FLOATS or scale.dtype not in FLOATS:
+        op.fail(f"its scale and its output have the types {scale.dtype} and {dtype}, but must be floats")
+    if small:
+        x, zero = coded.decode(x, small), zero and coded.decode(zero, small)
     return Quantised(x, _spread(op, scale, x), zero and _spread(op, zero, x)).dequantised(dtype)
 
 
@@ -54,7 +73,7 @@ def _dynamic_quantize(op: Operation) -> list[Tensor]:
     return [codes, scale.reshape([]), zero.reshape([])]
 
 
-OPS: dict[str, Callable[[Operation], Tensor | list[Tensor]]] = {
+OPS: dict[str, Callable[[Operation], Tensor | Value | list[Tensor]]] = {
     "QuantizeLinear": _quantize,
     "DequantizeLinear": _dequantize,
     "DynamicQuantizeLinear": _dynamic_quantize,

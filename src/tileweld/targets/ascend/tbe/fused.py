@@ -110,7 +110,8 @@ def _translate(out: Emitter, node: Node, inputs: Sequence[Port]) -> Port:
         case Reduce():
             return out.move(_REDUCTIONS[node.reduction], whole(), node.shape, axis=list(node.axes), keep_dims=True)
         case MatMul():
-            return out.move("MatMul" if node.rank == 2 else "BatchMatMul", whole(), node.shape)
+            operands = [_cast(out, port, node.dtype) for port in whole()]
+            return out.move("MatMul" if node.rank == 2 else "BatchMatMul", operands, node.shape)
     raise CompilerBug(f"a fused kernel computes {node!r}, which has no TBE op")
 
 

@@ -11,11 +11,13 @@ typedef struct __attribute__((may_alias)) header {
     float zero;
 } header;
 
-/* Up to this many rows widen the codes in registers, each for itself. More share a strip that is widened into L1. */
-enum { DIRECT_ROWS = 2, STRIP_DEPTH = 4096 / TILE_COLUMNS, PAIR = 2 };
+/* Up to this many rows widen the codes in registers, two at a time. More share a strip that is widened into L1. */
+enum { DIRECT_ROWS = 4, STRIP_DEPTH = 4096 / TILE_COLUMNS, PAIR = 2 };
 
 /* The hardware alone does not keep memory busy behind this much arithmetic. */
 enum { AHEAD_BYTES = 2048 };
+
+#define UNROLLED _Pragma("GCC unroll 8")
 
 static inline int64_t block_words(header h) { return (1 + h.has_zeros + h.block * h.bits / 32) * TILE_COLUMNS; }
 
@@ -25,48 +27,51 @@ TW_INLINE vf32 zeros_of(header h, const uint32_t *block) {
 
 TW_INLINE vf32 masked_code(vu32 words, uint32_t mask) { return tw_cast_i32_f32((vi32)(words & mask)); }
 
-/* One row of A by a PAIR of vectors of a panel. Odd and even codes have their own sums, to hide an FMA's latency. */
-TW_INLINE void row_by_codes(const int bits, header h, int64_t k, const float *a, const uint32_t *block, float *c) {
+/* One or two rows of A by a PAIR of vectors of a panel, of which only the first may be wanted. */
+TW_INLINE void rows_by_codes(const int rows, const int bits, header h, int64_t k, const float *a, int64_t a_row,
+                             const uint32_t *block, int vectors, float *c, int64_t c_row) {
     const int codes = 32 / bits;
     const uint32_t mask = (1u << bits) - 1;
-    vf32 totals[PAIR] = {{0}};
+    vf32 totals[2][PAIR] = {{{0}}};
     for (int64_t start = 0; start < k; start += h.block, block += block_words(h)) {
         const uint32_t *row = block + (1 + h.has_zeros) * TILE_COLUMNS;
         const vf32 zeros[PAIR] = {zeros_of(h, block), zeros_of(h, block + TW_LANES)};
         const int64_t end = least(start + h.block, k);
-        vf32 sums[PAIR][2] = {{{0}}};
+        vf32 sums[2][PAIR] = {{{0}}}; /* a single row has one for its even codes and one for the odd */
         int64_t p = start;
         __builtin_prefetch((const void *)((uintptr_t)block + AHEAD_BYTES));
         for (; p + codes <= end; p += codes, row += TILE_COLUMNS) {
             __builtin_prefetch((const void *)((uintptr_t)row + AHEAD_BYTES));
-#pragma GCC unroll 8
-            for (int code = 0; code < codes; code++) {
-                vf32 x = tw_splat_f32(a[p + code]);
-#pragma GCC unroll 2
-                for (int v = 0; v < PAIR; v++) {
+            UNROLLED for (int code = 0; code < codes; code++)
+                UNROLLED for (int v = 0; v < PAIR; v++) {
                     vf32 steps = masked_code(tw_load_u32(row + v * TW_LANES) >> code * bits, mask) - zeros[v];
-                    add_product(&sums[v][code % 2], x, steps);
+                    UNROLLED for (int i = 0; i < rows; i++)
+                        add_product(&sums[rows == 1 ? code % 2 : i][v], tw_splat_f32(a[i * a_row + p + code]), steps);
                 }
+        }
+        UNROLLED for (int i = 0; i < rows; i++)
+            UNROLLED for (int v = 0; v < PAIR; v++) {
+                vf32 sum = rows == 1 ? sums[0][v] + sums[1][v] : sums[i][v];
+                for (int code = 0; __builtin_expect(code < end - p, 0); code++)
+                    sum += a[i * a_row + p + code] *
+                           (masked_code(tw_load_u32(row + v * TW_LANES) >> code * bits, mask) - zeros[v]);
+                totals[i][v] += sum * (vf32)tw_load_u32(block + v * TW_LANES);
             }
-        }
-#pragma GCC unroll 2
-        for (int v = 0; v < PAIR; v++) {
-            vf32 sum = sums[v][0] + sums[v][1];
-            for (int code = 0; code < end - p; code++)
-                sum += a[p + code] * (masked_code(tw_load_u32(row + v * TW_LANES) >> code * bits, mask) - zeros[v]);
-            totals[v] += sum * (vf32)tw_load_u32(block + v * TW_LANES);
-        }
     }
-    tw_store_f32(c, totals[0]), tw_store_f32(c + TW_LANES, totals[1]);
+    UNROLLED for (int i = 0; i < rows; i++) {
+        tw_store_f32(c + i * c_row, totals[i][0]);
+        if (vectors > 1) tw_store_f32(c + i * c_row + TW_LANES, totals[i][1]);
+    }
 }
 
-COMPILED_ONCE void row_by_panel(header h, int64_t n, int64_t k, const float *a, const uint32_t *panel, float *c) {
+COMPILED_ONCE void rows_by_panel(header h, int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row,
+                                 const uint32_t *panel, float *c, int64_t c_row) {
     for (int64_t j = 0; j < n; j += PAIR * TW_LANES) {
-        _Alignas(LINE_BYTES) float sums[PAIR * TW_LANES];
-        if (h.bits == 4) row_by_codes(4, h, k, a, panel + j, sums);
-        else row_by_codes(8, h, k, a, panel + j, sums);
-        tw_store_f32(c + j, tw_load_f32(sums));
-        if (j + TW_LANES < n) tw_store_f32(c + j + TW_LANES, tw_load_f32(sums + TW_LANES));
+        int vectors = ceil_div(n - j, TW_LANES);
+        if (m == 1 && h.bits == 4) rows_by_codes(1, 4, h, k, a, a_row, panel + j, vectors, c + j, c_row);
+        else if (m == 1) rows_by_codes(1, 8, h, k, a, a_row, panel + j, vectors, c + j, c_row);
+        else if (h.bits == 4) rows_by_codes(2, 4, h, k, a, a_row, panel + j, vectors, c + j, c_row);
+        else rows_by_codes(2, 8, h, k, a, a_row, panel + j, vectors, c + j, c_row);
     }
 }
 
@@ -81,8 +86,7 @@ TW_INLINE void widen_codes(const int bits, header h, int64_t first, int64_t end,
             const uint32_t *row = block + (1 + h.has_zeros + (from - start) / codes) * TILE_COLUMNS + j;
             for (int64_t p = from; p < stop; p += codes, row += TILE_COLUMNS) {
                 const vu32 words = tw_load_u32(row);
-#pragma GCC unroll 8
-                for (int code = 0; code < codes; code++)
+                UNROLLED for (int code = 0; code < codes; code++)
                     tw_store_f32(to + (p - first + code) * TILE_COLUMNS + j,
                                  (masked_code(words >> code * bits, (1u << bits) - 1) - zeros) * scales);
                 __builtin_prefetch((const void *)((uintptr_t)row + AHEAD_BYTES));
@@ -102,8 +106,8 @@ void tw_contract_packed_u8(int64_t m, int64_t n, int64_t k, const float *a, int6
     strip s = {.b = widened, .a_row = a_row, .b_row = TILE_COLUMNS, .c_row = c_row, .unrolls = 1};
     for (int64_t j = 0; j < n; j += TILE_COLUMNS, panel += each) {
         const int64_t width = least(TILE_COLUMNS, n - j);
-        for (int64_t i = 0; m <= DIRECT_ROWS && i < m; i++)
-            row_by_panel(h, width, k, a + i * a_row, panel, c + i * c_row + j);
+        for (int64_t i = 0; m <= DIRECT_ROWS && i < m; i += 2)
+            rows_by_panel(h, least(2, m - i), width, k, a + i * a_row, a_row, panel, c + i * c_row + j, c_row);
         for (int64_t p = 0; m > DIRECT_ROWS && p < k; p += depth) {
             s.k = least(depth, k - p), s.adds = p > 0;
             if (h.bits == 4) widen_codes(4, h, p, p + s.k, panel, widened);
