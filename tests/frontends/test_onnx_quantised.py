@@ -185,7 +185,7 @@ def test_weights_of_few_bits_stay_packed(isa):
         for got, matrix in zip(model.run({x: normal(rows, depth)}), matrices, strict=True):
             want = normal(rows, depth) @ matrix + normal(width)
             np.testing.assert_allclose(got, want, atol=2e-5 * abs(matrix).max())
-    assert calls(model, "tw_contract_packed_u8") == len(matrices)
+    assert calls(model, "tw_contract_packed_u8") and not calls(model, "tw_contract_packed")
 
 
 def test_blocked_int4_constants_stay_packed_and_small_types_round_trip():
@@ -200,7 +200,7 @@ def test_blocked_int4_constants_stay_packed_and_small_types_round_trip():
     onnx_model, model = compiled(sketch)
     for got, want in zip(model.run(sketch.feeds), by_reference(onnx_model, sketch.feeds), strict=True):
         assert_same(got, want, "", atol=1e-4)
-    assert calls(model, "tw_contract_packed_u8") == 2
+    assert calls(model, "tw_contract_packed_u8") and not calls(model, "tw_contract_packed")
 
 
 def test_an_ascend_chip_multiplies_bytes_too():
