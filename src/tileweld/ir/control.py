@@ -11,6 +11,7 @@ from ..errors import CompilerBug, TileweldError, UnsupportedError
 from .builder import Builder
 from .dtypes import DType
 from .graph import Graph, Guard, If, Loop, Node, Shape
+from .invariants import Body, without_invariants
 from .sizes import Size, Symbol
 
 Branch = Callable[[Builder], Sequence[Node]]
@@ -101,18 +102,19 @@ def loop(
         each.constant(True, DType.BOOL) if flag is None else _flag(each, flag)
         for each, flag in ((b, condition), (child, made.goes_on))
     )
+    graph = child.finish([("", x) for x in (goes_on, *made.carried, *made.slices)])
+    graph, kept, captured = without_invariants(b, Body(graph, dict(enumerate(carried)), child.captured), count)
     binds: list[Symbol] = []
-    results = [(x.dtype, _outer_shape(b, [shape], binds)) for x, shape in zip(carried, shapes, strict=True)]
+    results = [(x.dtype, _outer_shape(b, [shapes[n]], binds)) for n, x in kept.items()]
     length = count
     if made.slices and (count is None or not (b.constant_value(first) and child.constant_value(goes_on))):
         binds.append(length := b.measured())
     results += [(x.dtype, (length or 0, *_outer_shape(b, [child.shape(x)], binds))) for x in made.slices]
-    graph = child.finish([("", x) for x in (goes_on, *made.carried, *made.slices)])
     varying = tuple(size for n, axis in sorted(changing) if isinstance(size := shapes[n][axis], Symbol))
-    inputs = (first, *carried, *child.captured)
-    return b.results_of(
-        Loop(DType.BOOL, (), inputs, origin, (*results,), (*binds,), graph, count, len(carried), varying)
-    )
+    inputs = (first, *kept.values(), *captured)
+    call = Loop(DType.BOOL, (), inputs, origin, (*results,), (*binds,), graph, count, len(kept), varying)
+    last = iter(b.results_of(call))
+    return [*(next(last) if n in kept else x for n, x in enumerate(carried)), *last]
 
 
 def _flag(b: Builder, condition: Node) -> Node:
