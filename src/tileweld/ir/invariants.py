@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from . import ops
 from .builder import Builder
+from .dtypes import DType
 from .graph import (
     Concat,
     Constant,
@@ -46,7 +47,7 @@ class _Row(NamedTuple):
     """A tensor of the body that is one position on the first axis of a tensor outside."""
 
     rows: Node
-    position: Node  # a scalar of the body
+    position: Node  # an integer scalar of the body
     gather: Node  # which is blamed for a position out of range
 
 
@@ -59,6 +60,8 @@ def without_invariants(b: Builder, body: Body, count: Size | None) -> Body:
         for n, first in body.carried.items()
         if _is_parameter(results[1 + n], 1 + n) and b.shape(first) == b.shape(results[1 + n])
     }
+    if len(steady) == len(results) - 1:  # with no results the loop would be dropped, even an endless one
+        return body
     given = {1 + n: body.carried[n] for n in steady} | dict(enumerate(body.captured, 1 + len(body.carried)))
     counters = {0, *(1 + n for n in body.carried if _counts(results[1 + n], 1 + n))}
     analysis = _Analysis(b, graph, given, counters, count)
@@ -84,11 +87,14 @@ def without_invariants(b: Builder, body: Body, count: Size | None) -> Body:
         if node in analysis.moved:
             new[node] = child.capture(analysis.outside[node])
         elif isinstance(node, Input):
-            new[node] = parameters[node.position] if node.position in parameters else child.capture(given[node.position])
+            new[node] = (
+                parameters[node.position] if node.position in parameters else child.capture(given[node.position])
+            )
         elif row := analysis.products.get(node):
-            position = View(row.position.dtype, node.shape, (new[row.position],), row.gather.origin, ())
+            child.origin = row.gather.origin
+            position = View(DType.I64, node.shape, (child.cast(new[row.position], DType.I64),), child.origin, ())
             inputs = (child.capture(row.rows), position)
-            new[node] = Gather(node.dtype, node.shape, inputs, row.gather.origin, (None, *axes_of(node.shape)))
+            new[node] = Gather(node.dtype, node.shape, inputs, child.origin, (None, *axes_of(node.shape)))
         else:
             new[node] = replace(node, inputs=tuple(new[x] for x in node.inputs))
     made = tuple((name, new[node]) for name, node in outputs)
@@ -111,6 +117,13 @@ def _unviewed(node: Node) -> Node:
     while isinstance(node, View) and not node.where:
         node = node.inputs[0]
     return node
+
+
+def _selector(gather: Gather) -> Node:
+    """Its indices, before they were broadcast and widened."""
+    x = _unviewed(gather.inputs[1])
+    is_widened = isinstance(x, Pointwise) and x.op is ops.CAST and x.inputs[0].dtype.is_integer
+    return _unviewed(x.inputs[0]) if is_widened else x
 
 
 class _Analysis:
@@ -183,7 +196,7 @@ class _Analysis:
         b, shape = self.b, self.b.shape(node)
         b.origin = node.origin
         if isinstance(node, Gather) and len(node.inputs) == 2 and node.inputs[0] in self.outside:
-            source, position, axis = self.outside[node.inputs[0]], _unviewed(node.inputs[1]), node.index.index(None)
+            source, position, axis = self.outside[node.inputs[0]], _selector(node), node.index.index(None)
             own, index = b.shape(source), node.index[:axis] + node.index[axis + 1 :]
             is_row = own[:axis] + own[axis + 1 :] == shape and index == axes_of(node.shape)
             takes_all = self.count is None or proves(b.resolve(self.count - own[axis]))

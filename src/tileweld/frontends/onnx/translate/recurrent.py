@@ -7,9 +7,10 @@ from functools import partial
 
 from ....ir.dtypes import FLOATS, DType
 from ....ir.sizes import Size
-from ...compose import elementwise, recurrent
-from ...compose.recurrent import Activation, Cell, Gru, Layer, Lstm, Simple, row, tanh
-from ...compose.tensor import Tensor
+from ...compose import elementwise, quantised, recurrent
+from ...compose.quantised import Quantised, dynamic_quantise
+from ...compose.recurrent import Activation, Cell, Gru, Layer, Lstm, Simple, beside, row, tanh
+from ...compose.tensor import Tensor, concat
 from ..operation import Operation
 
 # Each with the defaults of those of alpha and beta that it takes.
@@ -93,7 +94,7 @@ class _Node:
         return Layer(cells, self.backwards, projected, states, lengths)
 
     def run(self, cells: Sequence[Cell], state_bias: Tensor) -> list[Tensor]:
-        self.op.input(1)
+        self.op.input(1)  # it may not be left out
         width, depth = self.gates * self.hidden, self.x.shape[2]
         weights = self.operand(1, width, depth).reshape((self.directions * width, depth))
         layer = self.layer(cells, self.x @ weights.transpose((1, 0)), self.input_bias + state_bias)
@@ -138,4 +139,37 @@ def _lstm(op: Operation) -> list[Tensor]:
     return node.run(node.lstm_cells(), node.state_bias)
 
 
-OPS: dict[str, Callable[[Operation], list[Tensor]]] = {"RNN": _rnn, "GRU": _gru, "LSTM": _lstm}
+def _quantised_weights(node: _Node, position: int, scale_position: int, depth: Size) -> list[Quantised]:
+    """A matrix [depth, gates * hidden] for each direction, with one scale or with one for each column."""
+    op, width = node.op, node.gates * node.hidden
+    codes = op.input(position, (DType.I8, DType.U8))
+    codes.require_shape((node.directions, depth, width))
+    scale, zero = op.input(scale_position, [DType.F32], (1, 2)), op.input(scale_position + 1, [codes.dtype], (1, 2))
+    for x in scale, zero:
+        x.require_shape((node.directions, width)[: x.rank])
+    return [Quantised(*(row(x, 0, direction) for x in (codes, scale, zero))) for direction in range(node.directions)]
+
+
+def _dynamic_quantize_lstm(op: Operation) -> list[Tensor]:
+    """The whole input is quantised at once, and the output of each step before it is multiplied."""
+    op.input(0, [DType.F32])
+    node = _Node(op, Lstm.gates, op.input(2, ranks=[3]).shape[1])
+    x = dynamic_quantise(node.x)
+    products = concat([quantised.product(x, weights) for weights in _quantised_weights(node, 1, 8, node.x.shape[2])], 2)
+
+    def multiply(weights: Quantised, h: Tensor, _: range) -> Tensor:
+        codes, scale, zero = weights
+        inside = Quantised(beside(h, codes), beside(h, scale), zero and beside(h, zero))
+        return quantised.product(dynamic_quantise(h), inside)
+
+    layer = node.layer(node.lstm_cells(), products, node.input_bias + node.state_bias)
+    multipliers = [partial(multiply, weights) for weights in _quantised_weights(node, 2, 10, node.hidden)]
+    return node.results(recurrent.by_loops(layer, multipliers))
+
+
+OPS: dict[str, Callable[[Operation], list[Tensor]]] = {
+    "RNN": _rnn,
+    "GRU": _gru,
+    "LSTM": _lstm,
+    "com.microsoft.DynamicQuantizeLSTM": _dynamic_quantize_lstm,
+}
