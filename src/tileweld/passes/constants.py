@@ -13,7 +13,7 @@ from ..ir.blockwise import BlockWeights
 from ..ir.dtypes import HALVES, DType
 from ..ir.graph import Constant, flat_index
 from ..ir.ops import Array
-from ..ir.sizes import Axis, constant_term, leaves, round_up, stride
+from ..ir.sizes import Axis, constant_term, leaves, stride
 from ..ir.target import MatrixUnit
 from ..ir.values import Buffer, Load, Role, Value
 
@@ -60,7 +60,8 @@ class Constants:
         steps = [step for a in axes if isinstance(step := stride(load.offset, a), int)]
         if unit is None or not len(shape) == len(steps) == len(batch) + 2:
             return None
-        key, width = (load.buffer, constant_term(load.offset), *shape, *steps), int(round_up(shape[-1], unit.columns))
+        key = (load.buffer, constant_term(load.offset), *shape, *steps)
+        width = -(-shape[-1] // unit.columns) * unit.columns
         if (weights := self._blocks.get(load.buffer)) and (*shape, *steps) == (*weights.codes.shape, shape[-1], 1):
             storage, each, make = DType.U8, unit.column_bytes(weights), partial(unit.pack_blocks, weights)
         elif load.buffer in self._arrays and load.dtype in {*HALVES, DType.F32, DType.I8}:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -22,14 +22,15 @@ from ..ir.dtypes import HALVES, DType
 from ..ir.graph import Conv, Graph, MatMul, Node, Pointwise, Shape, View, axes_of
 from ..ir.layouts import Layout
 from ..ir.quantised import BYTES, Integers
-from ..ir.sizes import Axis, FloorDiv, Size, atoms, ceil_div, leaves, proves, round_up, substitute
+from ..ir.sizes import Axis, FloorDiv, Size, atoms, ceil_div, leaves, proves, substitute
 from ..ir.target import Target
 
 _NARROW = (*BYTES, *HALVES)  # float32 holds them exactly
 _LONGEST_SUM = DType.I32.highest // quantised.LARGEST_PRODUCT  # that cannot overflow
 
 
-class _Read(NamedTuple):
+@dataclass(frozen=True)
+class _Read:
     """A node that is no plain view, at an index in the axes of an operand."""
 
     node: Node
@@ -39,11 +40,12 @@ class _Read(NamedTuple):
     def of(node: Node, index: Shape) -> _Read:
         while isinstance(node, View) and not node.where:
             mapping = {a: i for a, i in zip(axes_of(node.shape), index, strict=True) if isinstance(a, Axis)}
-            node, index = node.inputs[0], tuple(substitute(i, mapping) for i in node.index)
+            index = tuple(substitute(i, mapping) for i in node.index)
+            node = node.inputs[0]
         return _Read(node, index)
 
     def operands(self, op: ops.Op) -> list[_Read]:
-        """None unless the node applies that op."""
+        """Empty unless the node applies that op."""
         applies = isinstance(self.node, Pointwise) and self.node.op is op
         return [_Read.of(x, self.index) for x in self.node.inputs] if applies else []
 
@@ -104,7 +106,7 @@ def _block(parameters: Sequence[_Read], k: Size, depth: int) -> int | None:
     """For how many steps of k at a time they stay the same."""
     found = {atom for read in parameters for i in read.index for atom in atoms(i) if k in leaves(atom)}
     if not found:
-        return int(round_up(depth, BLOCK_GRAIN))
+        return depth + -depth % BLOCK_GRAIN
     atom, *others = found
     if others or not isinstance(atom, FloorDiv) or atom.parts[0] != k or not isinstance(block := atom.parts[1], int):
         return None

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import ml_dtypes
-
 from ....ir.dtypes import FLOATS, DType
 from ....ir.quantised import BYTES
 from ....ir.sizes import ceil_div
@@ -35,15 +33,15 @@ def _spread(op: Operation, parameter: Tensor, x: Tensor) -> Tensor:
 
 def _quantize(op: Operation) -> Tensor | Value:
     x, scale, saturate = op.input(0, [*FLOATS, DType.I32]), numbers_of(op, 1), op.flag("saturate", True)
-    small, zero, precision = CODED.get(op.integer("output_dtype", 0)), None, op.dtype("precision", scale.dtype)
-    stated: object = small or (op.dtype("output_dtype").numpy if op.integer("output_dtype", 0) else None)
+    stated, precision = op.integer("output_dtype", 0), op.dtype("precision", scale.dtype)
+    small, zero = CODED.get(stated), None
     dtype = DType.U8 if small else op.dtype("output_dtype", DType.U8)
     if op.has_input(2):
-        small = op.uncode([2])
-        dtype = op.input(2, _QUANTISED).dtype
-        if stated is not None and stated != (small or dtype.numpy):
-            op.fail(f"its zero point has type {small or dtype.numpy}, but its output has type {stated}")
-        zero = _spread(op, coded.decode(op.input(2), small) if small else op.input(2), x)
+        declared, small = small or dtype.numpy, op.uncode([2])
+        zero = op.input(2, _QUANTISED)
+        if stated and declared != (small or zero.dtype.numpy):
+            op.fail(f"its zero point has type {small or zero.dtype.numpy}, but its output has type {declared}")
+        dtype, zero = zero.dtype, _spread(op, coded.decode(zero, small) if small else zero, x)
     if dtype not in _QUANTISED or precision not in FLOATS:
         op.unsupported(f"quantising to {dtype} with a division in {precision}")
     steps = x.cast(precision).widened() / _spread(op, scale, x).cast(precision).widened()
@@ -51,8 +49,9 @@ def _quantize(op: Operation) -> Tensor | Value:
     if small is None:
         return saturated(steps, zero, dtype)
     if coded.is_integer(small):
-        info = ml_dtypes.iinfo(small)
-        return as_coded(coded.encode(saturated(steps, zero, DType.I8, (info.min, info.max)), small), small)
+        count = 2 ** coded.bits_of(small)
+        low = 0 if small.name.startswith("u") else -count // 2
+        return as_coded(coded.encode(saturated(steps, zero, DType.I8, (low, low + count - 1)), small), small)
     return as_coded(coded.encode(steps + zero.cast(steps.dtype) if zero else steps, small, saturate), small)
 
 

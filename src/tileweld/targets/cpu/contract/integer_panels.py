@@ -29,7 +29,7 @@ def _cut(b: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:
 def _in_words(codes: NDArray[Any], bits: int, word: type) -> NDArray[Any]:
     """Joins each run of rows that fills a word into one row. The codes are unsigned."""
     count = 8 * np.dtype(word).itemsize // bits
-    words = codes[..., ::count, :].astype(word, order="C")
+    words: NDArray[Any] = codes[..., ::count, :].astype(word, order="C")
     for position in range(1, count):
         words |= codes[..., position::count, :].astype(word) << position * bits
     return words
