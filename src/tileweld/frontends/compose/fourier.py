@@ -62,9 +62,10 @@ def _grown(x: Tensor, axis: int, size: Size) -> Tensor:
 def _basis(length: int, inverse: bool) -> Array:
     """What each part of each element adds to each part of each result: [length, 2, length, 2]."""
     turns = np.outer(np.arange(length), np.arange(length)) % length / length
-    # Exact zeros, so that the first and the middle result of a real signal are real.
     cos = np.where(turns % 0.5 == 0.25, 0, np.cos(2 * np.pi * turns))
-    sin = np.where(turns % 0.5 == 0, 0, np.sin(2 * np.pi * turns) * (1 if inverse else -1))
+    # sin(pi) stays 1e-16. Exporters write a phase as atan(imaginary / real), and the middle result's real part is now
+    # and then exactly 0.
+    sin = np.sin(2 * np.pi * turns) * (1 if inverse else -1)
     return np.stack([np.stack([cos, sin], -1), np.stack([-sin, cos], -1)], 1)
 
 
