@@ -208,3 +208,20 @@ def test_an_ascend_chip_multiplies_bytes_too():
     sketch.output("MatMulInteger", sketch.input(a), b, np.int8(-3), np.uint8(200))
     (got,) = tileweld.compile(sketch.model(), target="Ascend910B1").run(sketch.feeds)
     np.testing.assert_array_equal(got, (a.astype(int) + 3) @ (b.astype(int) - 200))
+
+
+def test_packed_formats():
+    sketch = Sketch(onnx.defs.get_schema("DequantizePacked").since_version)
+    sizes = {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "q8_1": 36, "iq4_nl": 18, "mxfp4": 17}
+    for name, size in sizes.items():
+        blocks = np.random.default_rng(size).integers(0, 256, (40, size), np.uint8)
+        blocks[:, :4] = normal(40, 2, dtype=np.float16).view(np.uint8)
+        attributes = {"format": f"gguf:{name}", "shape": [20, 64], "output_dtype": onnx.TensorProto.FLOAT}
+        sketch.output("DequantizePacked", sketch.input(blocks.reshape(-1)), **attributes)
+        if name == "q4_0":
+            weights = sketch.step("DequantizePacked", blocks.reshape(-1), **attributes)
+            sketch.output("Gemm", sketch.input(normal(3, 64)), weights, transB=1)
+    onnx_model, model = compiled(sketch)
+    for got, want in zip(model.run(sketch.feeds), by_reference(onnx_model, sketch.feeds), strict=True):
+        assert_same(got, want, "", rtol=1e-6, atol=1e-4)
+    assert calls(model, "tw_contract_packed_u8")

@@ -51,3 +51,10 @@ def test_short_time_transforms_and_mel_filters():
     s.check(by_onnxruntime, {x: normal(1, 1024, 1)}, atol=1e-3)
     with pytest.raises(tileweld.TileweldError, match="its signal only 1000"):
         tileweld.compile(s.model()).run({x: normal(1, 1000, 1)})
+
+
+def test_the_middle_result_has_a_phase_where_its_real_part_cancels() -> None:
+    s = Sketch()
+    s.output("DFT", s.input(np.ones((1, 20, 1), np.float32)), onesided=1)
+    real, imaginary = s.run()[0][0, -1]
+    assert real == 0 and 0 < abs(imaginary) < 1e-12
