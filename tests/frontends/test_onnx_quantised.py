@@ -225,3 +225,18 @@ def test_packed_formats():
     for got, want in zip(model.run(sketch.feeds), by_reference(onnx_model, sketch.feeds), strict=True):
         assert_same(got, want, "", rtol=1e-6, atol=1e-4)
     assert calls(model, "tw_contract_packed_u8")
+
+
+def test_dequantised_convolutions_of_any_geometry_run_on_integers():
+    sketch = Sketch()
+    forms = [((16, 3, 3, 3), {"strides": [2, 2], "pads": [1] * 4}), ((16, 16, 2, 3), {"strides": [3, 2]})]
+    forms += [((16, 16, 3, 3), {"strides": [2, 1], "auto_pad": "SAME_UPPER"}), ((16, 16, 1, 1), {"strides": [2, 2]})]
+    for shape, attributes in forms:
+        x = sketch.input(codes(np.int8, 2, shape[1], 9, 8), ["n", shape[1], "h", "w"])
+        w = sketch.step("DequantizeLinear", codes(np.int8, *shape), abs(normal(16)), axis=0)
+        sketch.output("Conv", sketch.step("DequantizeLinear", x, 0.01, np.int8(-5)), w, **attributes)
+    onnx_model, model = compiled(sketch)
+    for feeds in sketch.feeds, {name: codes(np.int8, 1, x.shape[1], 4, 13) for name, x in sketch.feeds.items()}:
+        for got, want in zip(model.run(feeds), by_onnxruntime(onnx_model, feeds), strict=True):
+            assert_same(got, want, "", atol=5e-3)
+    assert calls(model, "tw_contract_packed_i8") and not calls(model, "tw_contract_packed")

@@ -79,7 +79,7 @@ def _dequantize_packed(op: Operation) -> Tensor:
     x, name, shape = op.input(0, [DType.U8], [1]), op.text("format"), op.required_integers("shape")
     if name not in _FORMATS:
         op.unsupported(f"the format {name!r}")
-    if (dtype := op.dtype("output_dtype")) not in FLOATS:
+    if (dtype := op.dtype("output_dtype", DType.F32)) not in FLOATS:
         op.fail(f"its output cannot have type {dtype}")
     if not shape or min(shape) < 0 or shape[-1] % _BLOCK:
         op.fail(f"its shape {shape} does not end in whole blocks of {_BLOCK}")
