@@ -1,7 +1,6 @@
 """Recurrent layers, against ONNX Runtime and PyTorch."""
 
 import numpy as np
-import onnx
 import pytest
 from onnx_sketch import Sketch, assert_same, by_onnxruntime, normal
 
@@ -193,10 +192,6 @@ def test_a_dynamically_quantised_lstm(direction, dtype, per_column):
     codes = [(middle + random.integers(-63, 64, (directions, k, 4 * hidden))).astype(dtype) for k in (DEPTH, hidden)]
     ranges = [x for _ in codes for x in (random.uniform(0.005, 0.01, shape).astype("f"), np.full(shape, middle, dtype))]
     x = s.input(normal(6, 2, DEPTH), ["t", "b", DEPTH], "x")
-    attributes = {"hidden_size": hidden, "direction": direction, "domain": "com.microsoft"}
-    s.output(
-        "DynamicQuantizeLSTM", x, *codes, normal(directions, 8 * hidden), *[None] * 4, *ranges, count=3, **attributes
-    )
-    model = s.model()
-    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    check(model, lambda steps, batch: {"x": normal(steps, batch, DEPTH)}, [(6, 2), (1, 1)])
+    operands = [x, *codes, normal(directions, 8 * hidden), *[None] * 4, *ranges]
+    s.output("com.microsoft.DynamicQuantizeLSTM", *operands, count=3, hidden_size=hidden, direction=direction)
+    check(s.model(), lambda steps, batch: {"x": normal(steps, batch, DEPTH)}, [(6, 2), (1, 1)])
