@@ -9,6 +9,10 @@ class UnsupportedError(TileweldError):
     """The model is valid, but tileweld cannot compile it yet."""
 
 
+class LimitError(UnsupportedError):
+    """The model is past one of the limits in ir/limits.py. No op goes to the fallback for that."""
+
+
 class CompilerBug(TileweldError):
     """tileweld broke one of its own rules. The model is not at fault."""
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import pickle
 import queue
+import signal
+import time
 
 import fresh
 import numpy as np
@@ -289,6 +291,27 @@ def test_replacing_onnxruntime_whether_it_is_installed_imported_or_absent(before
         import onnxruntime.backend
         assert onnxruntime.backend.prepare == tileweld.backend.prepare
     """)
+
+
+def test_ctrl_c_stops_an_endless_loop_and_the_session_runs_again():
+    endless = parse("""g (float x, bool on) => (float y) {
+        y = Loop("", on, x) <body = b (int64 i, bool c, float v) => (bool d, float w) { d = Identity(c) w = Neg(v) }>
+    }""")
+    process = fresh.start(f"""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+        session = tileweld.InferenceSession({endless.SerializeToString()!r})
+        try:
+            print(flush=True)
+            session.run(None, {{"x": 3.0, "on": True}})
+        except KeyboardInterrupt:
+            assert session.run(None, {{"x": 3.0, "on": False}}) == [3]
+    """)
+    process.stdout.readline()
+    time.sleep(0.2)
+    assert process.poll() is None
+    process.send_signal(signal.SIGINT)
+    fresh.finish(process)
 
 
 def test_the_onnx_backend():

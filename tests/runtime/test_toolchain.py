@@ -88,7 +88,8 @@ def is_alive(pid: str) -> bool:
         return False
 
 
-def test_an_interrupt_leaves_no_children_and_no_files(tmp_path: Path) -> None:
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_no_children_and_an_interrupt_no_files(tmp_path: Path, number: int) -> None:
     pids, cache = tmp_path / "pids", tmp_path / "cache"
     pids.touch()
     compiler = script(tmp_path / "cc", f"sleep 600 & echo $$ $! >> '{pids}'; wait")
@@ -100,13 +101,13 @@ def test_an_interrupt_leaves_no_children_and_no_files(tmp_path: Path) -> None:
     process = fresh.start(code, CC=compiler, TILEWELD_CACHE_DIR=cache)
     while process.poll() is None and not (pids.read_text() and len(list(cache.glob("partial-*"))) == 2):
         time.sleep(0.01)
-    process.send_signal(signal.SIGINT)
-    assert "KeyboardInterrupt" in process.communicate(timeout=fresh.LIMIT_S)[1]
+    process.send_signal(number)
+    assert "KeyboardInterrupt" in process.communicate(timeout=fresh.LIMIT_S)[1] or number != signal.SIGINT
     deadline = time.monotonic() + 60
     while any(map(is_alive, pids.read_text().split())):
         assert time.monotonic() < deadline
         time.sleep(0.01)
-    assert not list(cache.iterdir())
+    assert not list(cache.iterdir()) or number != signal.SIGINT
 
 
 @pytest.mark.parametrize("cores", [1, 2, 64])

@@ -8,15 +8,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..errors import TileweldError, UnsupportedError
+from ..errors import LimitError, TileweldError, UnsupportedError
 from ..ir.builder import Builder
 from ..ir.dtypes import DType
 from ..ir.graph import Node
+from ..ir.limits import MOST_AXES
 from ..ir.ops import Array
 from ..ir.program import TensorInfo
 from ..ir.sizes import LARGEST
-
-MOST_AXES = 32  # NumPy's limit is 64, and a translation may double the rank
 
 # By a dimension's name: a size, or the least and the greatest. By an input's name: a shape, in which None stays free.
 Shapes: TypeAlias = Mapping[str, int | Sequence[int | str | tuple[int, int] | None]]
@@ -90,7 +89,7 @@ def _dimensions(info: TensorInfo, given: Sequence[object], unranked: bool) -> li
     if unranked and isinstance(given[0], list | tuple):
         declared = tuple(f"{info.name}_{axis}" for axis in range(len(given[0])))
     if len(declared) > MOST_AXES or any(isinstance(size, int) and size > LARGEST for size in declared):
-        raise UnsupportedError(f"The input {info.name!r} has over {MOST_AXES} axes, or a size over {LARGEST}.")
+        raise LimitError(f"The input {info.name!r} has over {MOST_AXES} axes, or a size over {LARGEST}.")
     dimensions = [_Dimension(size) if isinstance(size, str) else _Dimension("", size, size) for size in declared]
     for shape in given:
         if not isinstance(shape, list | tuple) or len(shape) != len(dimensions):

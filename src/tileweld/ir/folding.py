@@ -10,6 +10,7 @@ import numpy as np
 from . import ops
 from .dtypes import HALVES, DType
 from .graph import Concat, Constant, Gather, Iota, Node, Pointwise, Reduce, View, axes_of, flat_index
+from .limits import MOST_FOLDED_BYTES, MOST_GROWN_ELEMENTS
 from .ops import Array
 from .sizes import Atom, Axis, Expr, Extreme, Size, constant_term, stride, symbols, terms_of, total
 
@@ -69,8 +70,8 @@ def _as_basic_index(node: View, source: Array, shape: tuple[int, ...]) -> Array 
     return np.lib.stride_tricks.as_strided(as_bits, shape, steps, writeable=False).view(source.dtype)  # type: ignore[arg-type]
 
 
-def fold(node: Node, operands: list[Array]) -> Array | None:
-    """The node's value from its operands' values; None if it has to wait for run time."""
+def fold(node: Node, operands: list[Array], room: int = MOST_FOLDED_BYTES) -> Array | None:
+    """The node's value from its operands' values; None if it has to wait for run time. `room` is in bytes."""
     if isinstance(node, Constant):
         return node.value
     if not isinstance(node, Iota | Pointwise | View | Gather | Concat | Reduce):
@@ -88,6 +89,11 @@ def fold(node: Node, operands: list[Array]) -> Array | None:
     made = np.broadcast_shapes(*(x.shape for x in operands)) if isinstance(node, Pointwise) else shape
     work = max(np.prod(made, dtype=float), 0 if isinstance(node, Pointwise | View) else sum(x.size for x in operands))
     if work > _MOST_NEW_ELEMENTS + sum(compact(operand).size for operand in operands):
+        return None
+    count = np.prod(made, dtype=float)
+    if count > max(MOST_GROWN_ELEMENTS, max((x.size for x in operands), default=0)):
+        return None
+    if count > _MOST_NEW_ELEMENTS and count * node.dtype.bytes > room:
         return None
     with np.errstate(all="ignore"):
         value = _compute(node, operands, shape)
@@ -126,6 +132,7 @@ class Folder:
 
     def __init__(self) -> None:
         self._values: dict[Node, Array | None] = {}
+        self._room = MOST_FOLDED_BYTES
 
     def value(self, root: Node) -> Array | None:
         stack = [root]
@@ -135,7 +142,10 @@ class Folder:
             if node in self._values:
                 stack.pop()
             elif pending is None:
-                self._values[node] = fold(node, [v for x in node.inputs if (v := self._values[x]) is not None])
+                operands = [v for x in node.inputs if (v := self._values[x]) is not None]
+                made = self._values[node] = fold(node, operands, self._room)
+                if made is not None and not isinstance(node, Constant) and made.size > _MOST_NEW_ELEMENTS:
+                    self._room -= 0 if operands and np.may_share_memory(made, operands[0]) else compact(made).nbytes
             elif pending in self._values:
                 self._values[node] = None
             else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -9,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from numpy.typing import NDArray
 
-from ..errors import TileweldError
+from ..errors import LimitError, TileweldError
+from ..ir.limits import MEMORY_BYTES
 from ..ir.program import Program
 from ..ir.trace import Trace
 from ..targets.cpu.isa import Isa
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from .workshop import Workshop
 
 _ATTEMPTS = 3  # another process may evict an entry between its writing and its reading
+_WORTH_A_COLLECTION = 16 << 20  # bytes of weights
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,8 @@ def obtain(
                 origin.compile(options, variant, isa, trace, workshop.foresee), key, cache, workshop, trace
             )
             with trace.stage("load"):
+                if entry.files.get(build.WEIGHTS, (0,))[0] > _WORTH_A_COLLECTION:
+                    gc.collect()  # cycles among the passes' objects still hold the weights as the model has them
                 runtime = _load_runtime(workshop.runtime.result())
                 if runtime and (result := load(entry, runtime, cached=found is not None)):
                     return result
@@ -106,6 +111,10 @@ def obtain(
 def _make(result: Program | Deferral, key: str, cache: Cache, workshop: Workshop, trace: Trace) -> Entry:
     """A function of its own, so that the program's weights are freed before the packed ones are loaded."""
     if isinstance(result, Program):
+        if result.weight_bytes > MEMORY_BYTES:
+            raise LimitError(
+                f"the model's constants take {result.weight_bytes:,} bytes, more than this machine's memory"
+            )
         return workshop.make(result, key, trace)
     with cache.scratch() as folder:
         return cache.publish(folder, "model", key, require_compiler().identity, build.facts_of(result, trace.seconds))

@@ -18,10 +18,12 @@ from ..errors import TileweldError
 T = TypeVar("T")
 
 _LINES_SHOWN = 12
+# It reads from a pipe to which nothing is written, so it wakes when this process dies, of whatever signal.
+_WATCHMAN = ("/bin/sh", "-c", "read line; kill -s KILL 0")
 
 
 class Jobs:
-    """Tasks that run in the order given. Leaving the `with` block kills whatever still runs."""
+    """Tasks that run in the order given. Leaving the `with` block kills whatever still runs, as does death."""
 
     def __init__(self, width: int) -> None:
         self.width = width
@@ -29,17 +31,24 @@ class Jobs:
         self._lock = threading.Lock()
         self._running: set[subprocess.Popen[bytes]] = set()
         self._closed = False
+        self._watchman: subprocess.Popen[bytes] | None = None  # leads the process group of the compilers
 
     def __enter__(self) -> Self:
+        with contextlib.suppress(OSError):  # a system may have no shell
+            self._watchman = subprocess.Popen(
+                _WATCHMAN, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, process_group=0
+            )
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._closed = True
-            for process in self._running:
+            for process in [self._watchman] if self._watchman else self._running:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
         self._threads.shutdown(cancel_futures=True)
+        if self._watchman:
+            self._watchman.communicate()
 
     def start(self, task: Callable[[], T]) -> Future[T]:
         return self._threads.submit(task)
@@ -53,14 +62,14 @@ class Jobs:
                 if self._closed:
                     raise CancelledError
                 try:
-                    # In a group of its own, so that one signal reaches the compiler's children too.
+                    # Outside our own group, so that one signal reaches the compiler's children too.
                     process = subprocess.Popen(
                         command,
                         stdin=subprocess.DEVNULL,
                         stdout=log,
                         stderr=log,
                         env=os.environ | litter,
-                        process_group=0,
+                        process_group=self._watchman.pid if self._watchman else 0,
                     )
                 except OSError as error:
                     raise TileweldError(f"cannot start the C compiler {command[0]}: {error.strerror}") from error

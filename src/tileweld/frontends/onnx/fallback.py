@@ -64,6 +64,7 @@ def fall_back(
     """`operands` has the node's inputs, and what its subgraphs capture."""
     sizes: dict[str, Size] = {}
     model = _model(b, source, node, operands, opsets, sizes)
+    source.embed(model)
     try:
         from onnx.reference import ReferenceEvaluator
 

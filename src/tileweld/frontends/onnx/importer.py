@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx import NodeProto, TypeProto
 
-from ...errors import TileweldError, UnsupportedError
+from ...errors import LimitError, TileweldError, UnsupportedError
 from ...ir.builder import Builder
 from ...ir.graph import Graph, Origin
+from ...ir.limits import MOST_AXES, MOST_REBUILDS
 from ...ir.ops import Array
 from ...ir.program import Form, Ports, carriers
 from ..compose.tensor import Tensor
-from ..signature import MOST_AXES, Shapes, declare_inputs
+from ..signature import Shapes, declare_inputs
 from .expansions import expansion, has_expansion
+from .extent import require_few_nodes, require_shallow
 from .fallback import fall_back, node_of, type_of
 from .operation import FIX, Operation
 from .ports import input_value
@@ -24,9 +27,6 @@ from .source import Body, Call, Coded, Function, Reference, Source, Unreadable
 from .support import require_supported
 from .translate import TRANSLATORS
 from .values import Composite, Value, parts_of, port_of
-
-_MOST_NESTING = 64
-_MOST_NODES = 1_000_000  # after inlining: a few nested functions can stand for any number
 
 
 def to_graph(
@@ -78,6 +78,7 @@ class _Scope:
     opsets: Mapping[str, int]
     attributes: Mapping[str, object]  # of the call, in a function
     depth: int
+    builds: int = 1  # of this body so far, times those of the bodies around it
 
 
 class _Importer:
@@ -88,16 +89,14 @@ class _Importer:
 
     def run(self, body: Body, scope: _Scope) -> list[Value | None]:
         b = scope.builder
-        if scope.depth > _MOST_NESTING:
-            b.fail(f"functions and subgraphs nest over {_MOST_NESTING} deep. Does a function call itself?")
+        require_shallow(scope.depth, b.origin)
         for name, value in body.constants.items():
             if name not in scope.values:
                 scope.values[name] = value if isinstance(value, Unreadable) else constant(b, value)
         for call in body.calls:
             origin = b.origin = Origin(self._position, call.op, call.name)
             self._position += 1
-            if self._position > _MOST_NODES:
-                raise UnsupportedError(f"The model has over {_MOST_NODES} nodes once its functions are inlined.")
+            require_few_nodes(self._position)
             results = self._call(call, scope)
             b.origin = origin
             scope.values.update(zip(call.outputs, results, strict=False))
@@ -136,7 +135,7 @@ class _Importer:
                 raise UnsupportedError(f"{origin}: tileweld does not support more than {len(results)} of its outputs.")
             return results
         except UnsupportedError as error:
-            if self._strict or not call.wire:
+            if self._strict or not call.wire or isinstance(error, LimitError):
                 raise
             b.origin = origin
             captured = (name for value in attributes.values() if isinstance(value, Body) for name in value.captures)
@@ -157,12 +156,21 @@ class _Importer:
                 return self._inline(function, operands, attributes, scope, b.origin)
             raise UnsupportedError(f"{b.origin}: tileweld has no kernel for it.")
 
+        builds: Counter[int] = Counter()
+
         def run(body: Body, builder: Builder, inputs: Sequence[Value]) -> list[Value]:
             if len(inputs) != len(body.inputs):
                 builder.fail(f"its graph has {len(body.inputs)} inputs, but needs {len(inputs)}. {FIX}")
             names: dict[str, Value | Unreadable | None] = dict(zip(body.inputs, inputs, strict=True))
             origin = builder.origin
-            results = self.run(body, replace(scope, builder=builder, values=names, outer=scope, depth=scope.depth + 1))
+            builds[id(body)] += 1
+            if (count := scope.builds * builds[id(body)]) > MOST_REBUILDS:
+                raise LimitError(
+                    f"{call}: its body has to be built over {MOST_REBUILDS} times, which is tileweld's limit. "
+                    "Nest fewer loops that change the sizes of the tensors that they carry."
+                )
+            inner = replace(scope, builder=builder, values=names, outer=scope, depth=scope.depth + 1, builds=count)
+            results = self.run(body, inner)
             builder.origin = origin
             return [x or builder.fail(f"its graph returns an input that a caller left out. {FIX}") for x in results]
 
@@ -176,7 +184,7 @@ class _Importer:
         op.finish()
         results = [x.node if isinstance(x, Tensor) else x for x in (made if isinstance(made, Sequence) else [made])]
         if any(node.rank > MOST_AXES for x in results if x for node in parts_of(x)):
-            op.unsupported(f"tensors of over {MOST_AXES} axes")
+            raise LimitError(f"{call}: its result has over {MOST_AXES} axes, which is tileweld's limit. Merge some.")
         return [x if x is None or isinstance(x, Composite) else tensors.simplified(x) for x in results]
 
     def _tensors_of(self, b: Builder) -> ShapeTensors:
@@ -203,7 +211,7 @@ class _Importer:
             body = replace(body, calls=tuple(call._replace(name=f"{origin.name}/{call.name}") for call in body.calls))
         values: dict[str, Value | Unreadable | None] = dict(zip(body.inputs, operands, strict=False))
         opsets, defaults = {**scope.opsets, **function.opsets}, {**function.defaults, **attributes}
-        results = self.run(body, _Scope(b, values, None, opsets, defaults, scope.depth + 1))
+        results = self.run(body, _Scope(b, values, None, opsets, defaults, scope.depth + 1, scope.builds))
         if None in results and not origin:
             b.fail(f"a function returns an input that its caller left out. {FIX}")
         return results

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,8 +12,9 @@ import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto
 
-from ...errors import TileweldError
+from ...errors import LimitError, TileweldError
 from ...ir.program import Ports
+from .extent import require_few_nodes, require_within_limits
 from .interface import interface_of
 from .ordering import make_body, require_closed
 from .ports import declared_port, input_port
@@ -51,26 +50,29 @@ def load(source: str | os.PathLike[str] | bytes | ModelProto) -> Source:
     return _convert(model, weights, path.absolute().parent)
 
 
-def _parse(file: BinaryIO, subject: str) -> tuple[ModelProto, list[bytes | None]]:
+def _parse(file: BinaryIO, subject: str) -> tuple[ModelProto, list[bytes]]:
     start, size = file.read(256), file.seek(0, os.SEEK_END)
     if not start:
         raise TileweldError(f"{subject} is empty. Export or download it again.")
     file.seek(0)
-    with contextlib.suppress(Malformed, DecodeError):
+    try:
         structure, weights = split_weights(file, size)
         model = ModelProto.FromString(structure)
         # The opsets come after the graph, so a file that was cut between the two still parses.
         if model.HasField("graph") and (model.opset_import or 0 < model.ir_version < 3):
             return model, weights
+    except (Malformed, DecodeError) as error:
+        if "depth" in str(error).lower():
+            raise LimitError(f"{subject} nests its subgraphs past protobuf's limit of about 30. Nest fewer.") from None
     start = start.removeprefix(b"\xef\xbb\xbf").lstrip()
     otherwise = "is not an ONNX model, or is truncated or corrupt. Export or download it again."
     problem = next((text for mark, text in _LOOKALIKES.items() if start.startswith(mark)), otherwise)
     raise TileweldError(f"{subject} {problem}")
 
 
-def _convert(model: ModelProto, weights: Sequence[bytes | None], folder: Path | None) -> Source:
-    reader, graph = _GraphReader(folder), model.graph
-    body = reader.graph(graph, weights)
+def _convert(model: ModelProto, weights: Sequence[bytes], folder: Path | None) -> Source:
+    reader, graph = _GraphReader(TensorReader(folder, weights)), model.graph
+    body = reader.graph(graph)
     require_closed(body)
     if not body.outputs:
         raise TileweldError("The model has no outputs. Mark at least one tensor as an output.")
@@ -78,6 +80,7 @@ def _convert(model: ModelProto, weights: Sequence[bytes | None], folder: Path | 
         twice = next(name for name in body.inputs if body.inputs.count(name) > 1)
         raise TileweldError(f"The model has two inputs named {twice!r}. Rename one.")
     functions = {(_domain(f.domain), f.name, f.overload): reader.function(f) for f in model.functions}
+    require_within_limits(body, functions)
     inputs = [value for value in graph.input if value.name not in body.constants]
     ports = tuple(map(input_port, inputs)), tuple(map(declared_port, graph.output))
     ranked = (
@@ -97,11 +100,12 @@ def _convert(model: ModelProto, weights: Sequence[bytes | None], folder: Path | 
         unranked=frozenset(value.name for value in unranked if value.type.tensor_type.elem_type in DTYPES | CODED),
         declared={v.name: v.type.SerializeToString() for v in (*graph.value_info, *graph.output, *graph.input)},
         interface=interface_of(model, body.constants),
+        embed=reader.tensors.embed,
     )
 
 
 def read_function(function: FunctionProto) -> Function:
-    return _GraphReader(None).function(function)
+    return _GraphReader(TensorReader(None)).function(function)
 
 
 def _domain(name: str) -> str:
@@ -114,12 +118,12 @@ def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 
 class _GraphReader:
-    def __init__(self, folder: Path | None) -> None:
-        self.tensors = TensorReader(folder)
+    def __init__(self, tensors: TensorReader) -> None:
+        self.tensors = tensors
 
-    def graph(self, graph: GraphProto, weights: Sequence[bytes | None] = ()) -> Body:
-        """The weights are the raw data of the initializers, if that was taken out of them."""
-        constants = {t.name: self.tensors.read(t, t.name, raw) for t, raw in zip_longest(graph.initializer, weights)}
+    def graph(self, graph: GraphProto) -> Body:
+        require_few_nodes(len(graph.node))
+        constants = {tensor.name: self.tensors.read(tensor, tensor.name) for tensor in graph.initializer}
         for sparse in graph.sparse_initializer:
             constants[sparse.values.name] = self.tensors.read_sparse(sparse, sparse.values.name)
         inputs, outputs = ([value.name for value in values] for values in (graph.input, graph.output))

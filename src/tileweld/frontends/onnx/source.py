@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -85,6 +85,7 @@ class Source:
     unranked: frozenset[str]  # the inputs that declare no shape
     declared: Mapping[str, bytes]  # the TypeProto of each value that the main graph declares
     interface: Mapping[str, Any]  # see interface.py
+    embed: Callable[[Any], None]  # gives the tensors in a message made from a `wire` their data
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:

@@ -6,16 +6,19 @@ import math
 import mmap
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from ...errors import TileweldError
+from ...errors import LimitError, TileweldError
 from ...ir.dtypes import HALVES, DType
+from ...ir.limits import MEMORY_BYTES, MOST_AXES
 from ...ir.ops import Array
-from ..signature import MOST_AXES
 from .source import Coded, Unreadable
+from .wire import TAKEN
 
 DTYPES: dict[int, DType] = {
     TensorProto.BOOL: DType.BOOL,
@@ -54,19 +57,18 @@ def type_name(code: int) -> str:
 
 
 class TensorReader:
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, taken: Sequence[bytes] = ()) -> None:
         self._folder = folder  # of the model's file, if it has one
+        self._taken = {str(position): raw for position, raw in enumerate(taken)}  # by wire.py
         self.files: dict[Path, mmap.mmap | bytes] = {}
 
-    def read(self, tensor: TensorProto, name: str, raw: bytes | None = None) -> Array | Coded | Unreadable:
-        """The array is read-only. `raw` stands for the tensor's raw data."""
+    def read(self, tensor: TensorProto, name: str) -> Array | Coded | Unreadable:
+        """The array is read-only."""
         if (dtype := DTYPES.get(tensor.data_type)) is None:
-            return self._read_rare(tensor, name, raw)
+            return self._read_rare(tensor, name)
         shape = _shape(tuple(tensor.dims), name)
         count = math.prod(shape)
-        if tensor.data_location == TensorProto.EXTERNAL:
-            flat = np.frombuffer(self._external(tensor, name, count * dtype.bytes), dtype.numpy)
-        elif raw := raw or tensor.raw_data:
+        if raw := self._raw(tensor, name):
             if len(raw) != count * dtype.bytes:
                 needs = f"its shape {list(shape)} needs {count * dtype.bytes}"
                 raise TileweldError(f"The tensor {name!r} has {len(raw)} bytes, but {needs}. {_DAMAGED}")
@@ -83,23 +85,41 @@ class TensorReader:
         flat.flags.writeable = False
         return flat.reshape(shape)
 
-    def _read_rare(self, tensor: TensorProto, name: str, raw: bytes | None) -> Coded | Unreadable:
-        whole = TensorProto()
-        whole.CopyFrom(tensor)
-        count, dtype = math.prod(_shape(tuple(tensor.dims), name)), CODED.get(tensor.data_type)
-        bits = int(re.findall(r"\d", dtype.name)[0]) if dtype else 0
-        if dtype and tensor.data_location == TensorProto.EXTERNAL:
-            raw, whole.data_location = bytes(self._external(tensor, name, -(-count * bits // 8))), TensorProto.DEFAULT
-        if raw:
-            whole.raw_data = raw
+    def embed(self, message: Any) -> None:
+        """Puts the data of every tensor inside it, so that onnx never looks for a file, which it would not check."""
+        if not isinstance(message, TensorProto):
+            for field, value in message.ListFields():
+                if field.message_type:
+                    for part in [value] if hasattr(value, "ListFields") else value:
+                        self.embed(part)
+        elif message.external_data or message.data_location == TensorProto.EXTERNAL:
+            if raw := self._raw(message, message.name):
+                message.raw_data = bytes(raw)
+            message.ClearField("external_data")
+            message.ClearField("data_location")
+
+    def _raw(self, tensor: TensorProto, name: str) -> bytes | memoryview:
+        """Empty if the elements are listed."""
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return self._external(tensor, name)
+        taken = [entry.value for entry in tensor.external_data if entry.key == TAKEN]
+        return self._taken.get(taken[-1], b"") if taken else tensor.raw_data
+
+    def _read_rare(self, tensor: TensorProto, name: str) -> Coded | Unreadable:
+        shape, dtype = _shape(tuple(tensor.dims), name), CODED.get(tensor.data_type)
+        count, bits, raw = math.prod(shape), _bits(tensor.data_type), self._raw(tensor, name)
         if dtype is None:
-            node = helper.make_node("Constant", [], ["value"], value=whole)
-            usable = whole.data_location != TensorProto.EXTERNAL  # onnx would look for the file without our checks
-            return Unreadable(f"a tensor of type {type_name(tensor.data_type)}", node.SerializeToString() * usable)
+            node = helper.make_node("Constant", [], ["value"], value=tensor)
+            return Unreadable(f"a tensor of type {type_name(tensor.data_type)}", node.SerializeToString())
         try:
-            if 8 * len(whole.raw_data) + 32 * len(whole.int32_data) < count * bits:
+            if (8 * len(raw) or 32 * len(tensor.int32_data)) < count * bits:
                 raise ValueError("it has too few elements")
-            codes = np.asarray(numpy_helper.to_array(whole).view(np.uint8) & (2**bits - 1))
+            if raw and 8 % bits == 0:
+                codes = _unpacked(np.frombuffer(raw, np.uint8), bits)[:count].reshape(shape)
+            else:
+                whole = TensorProto.FromString(tensor.SerializeToString())
+                self.embed(whole)
+                codes = np.asarray(numpy_helper.to_array(whole).view(np.uint8) & (2**bits - 1))
         except (ValueError, TypeError, IndexError) as error:
             raise TileweldError(f"The tensor {name!r} cannot be read: {error}. {_DAMAGED}") from None
         codes.flags.writeable = False
@@ -109,8 +129,11 @@ class TensorReader:
         values, indices = self.read(tensor.values, name), self.read(tensor.indices, name)
         if not isinstance(values, np.ndarray) or not isinstance(indices, np.ndarray):
             return Unreadable(f"a sparse tensor of type {type_name(tensor.values.data_type)}")
+        shape = _shape(tuple(tensor.dims), name)
+        if math.prod(shape) * values.itemsize > MEMORY_BYTES:
+            raise LimitError(f"The sparse tensor {name!r} is {list(shape)}, which this machine's memory cannot hold.")
         try:
-            dense = np.zeros(_shape(tuple(tensor.dims), name), values.dtype)
+            dense = np.zeros(shape, values.dtype)
             dense.reshape(-1)[np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim == 2 else indices] = (
                 values
             )
@@ -118,7 +141,8 @@ class TensorReader:
             raise TileweldError(f"The sparse tensor {name!r} cannot be read: {error}. {_DAMAGED}") from None
         return dense
 
-    def _external(self, tensor: TensorProto, name: str, size: int) -> memoryview:
+    def _external(self, tensor: TensorProto, name: str) -> memoryview:
+        size = -(-math.prod(_shape(tuple(tensor.dims), name)) * _bits(tensor.data_type) // 8)
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         subject = f"The tensor {name!r} is stored in {location!r}"
@@ -141,8 +165,29 @@ class TensorReader:
         return memoryview(self.files[path])[offset : offset + size]
 
 
+def _bits(code: int) -> int:
+    """Of an element in raw data. Strings and unknown types have no such form."""
+    if code in DTYPES:
+        return 8 * DTYPES[code].bytes
+    if code in CODED:
+        return int(re.findall(r"\d", CODED[code].name)[0])
+    return {TensorProto.COMPLEX64: 64, TensorProto.COMPLEX128: 128}.get(code, 0)
+
+
+def _unpacked(packed: Array, bits: int) -> Array:
+    """A byte for each element, of which the first lies in the lowest bits."""
+    if bits == 8:
+        return packed
+    codes = np.empty((packed.size, 8 // bits), np.uint8)
+    for place in range(8 // bits):
+        np.bitwise_and(packed >> place * bits, 2**bits - 1, out=codes[:, place])
+    return codes.reshape(-1)
+
+
 def _shape(dims: tuple[int, ...], name: str) -> tuple[int, ...]:
-    if len(dims) > MOST_AXES or any(size < 0 for size in dims) or math.prod(filter(None, dims)) >= 2**59:
+    if len(dims) > MOST_AXES:
+        raise LimitError(f"The tensor {name!r} has over {MOST_AXES} axes, which is tileweld's limit. Merge some.")
+    if any(size < 0 for size in dims) or math.prod(filter(None, dims)) >= 2**59:
         raise TileweldError(f"The tensor {name!r} has the impossible shape {list(dims)}. {_DAMAGED}")
     return dims
 

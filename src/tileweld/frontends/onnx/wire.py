@@ -7,7 +7,21 @@ from __future__ import annotations
 
 from typing import BinaryIO
 
-_PATH = (7, 5, 9)  # the numbers of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data
+# The key of an entry in a tensor's `external_data`, whose value is the position of its raw data among the weights.
+TAKEN = "taken by tileweld"
+
+# For each kind of message that may hold a tensor, the kinds of those fields, by their numbers in onnx.proto.
+_HOLDERS = {
+    "model": {7: "graph", 25: "function"},
+    "function": {7: "node"},
+    "graph": {1: "node", 5: "tensor"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph"},
+    "tensor": {},
+}
+_RAW_DATA, _EXTERNAL_DATA = 9, 13
+_WORTH_TAKING = 2048  # bytes of a message
+_DEEPEST = 128  # protobuf refuses less than this
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
@@ -16,9 +30,9 @@ class Malformed(Exception):
     """The bytes are not a protobuf message."""
 
 
-def split_weights(file: BinaryIO, size: int) -> tuple[bytes, list[bytes | None]]:
-    """The model without its initializers' raw data, and that data in the order of the initializers."""
-    weights: list[bytes | None] = []
+def split_weights(file: BinaryIO, size: int) -> tuple[bytes, list[bytes]]:
+    """The model without the raw data of its large tensors, wherever they are, and that data."""
+    weights: list[bytes] = []
 
     def varint() -> int:
         value = 0
@@ -30,7 +44,7 @@ def split_weights(file: BinaryIO, size: int) -> tuple[bytes, list[bytes | None]]
                 return value
         raise Malformed
 
-    def message(end: int, path: tuple[int, ...]) -> bytes:
+    def message(end: int, holder: str, depth: int) -> bytes:
         pieces = []
         while file.tell() < end:
             key = varint()
@@ -43,18 +57,27 @@ def split_weights(file: BinaryIO, size: int) -> tuple[bytes, list[bytes | None]]
                 raise Malformed
             if kind != _DELIMITED:
                 pieces += [_encoded(key), file.read(length)]
-            elif (number,) == path:
-                weights[-1] = file.read(length)
+            elif (holder, number) == ("tensor", _RAW_DATA):
+                pieces += _field(
+                    _EXTERNAL_DATA, b"".join([*_field(1, TAKEN.encode()), *_field(2, b"%d" % len(weights))])
+                )
+                weights.append(file.read(length))
+            elif number in _HOLDERS[holder] and length >= _WORTH_TAKING and depth < _DEEPEST:
+                pieces += _field(number, message(file.tell() + length, _HOLDERS[holder][number], depth + 1))
             else:
-                if (number, len(path)) == (path[0], 2):
-                    weights.append(None)
-                content = message(file.tell() + length, path[1:]) if number == path[0] else file.read(length)
-                pieces += [_encoded(key), _encoded(len(content)), content]
+                pieces += _field(number, file.read(length))
         if file.tell() != end:
             raise Malformed
         return b"".join(pieces)
 
-    return message(size, _PATH), weights
+    try:
+        return message(size, "model", 0), list(weights)
+    finally:
+        weights.clear()  # `message` refers to itself, so what it sees lives until the next garbage collection
+
+
+def _field(number: int, content: bytes) -> list[bytes]:
+    return [_encoded(8 * number + _DELIMITED), _encoded(len(content)), content]
 
 
 def _encoded(value: int) -> bytes:

@@ -13,10 +13,10 @@ import numpy as np
 
 from ...errors import UnsupportedError
 from ...ir.dtypes import DType
+from ...ir.limits import MOST_AXES
 from ...ir.ops import Array
 from ...ir.program import TensorInfo
 from ...ir.sizes import LARGEST
-from ..signature import MOST_AXES
 from ..text import BadText
 from .vocabulary import OMITTED, UNKNOWN
 

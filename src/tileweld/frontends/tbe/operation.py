@@ -9,9 +9,9 @@ from ...errors import ValuesNeeded
 from ...ir.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.graph import Input, Node, producers_first
+from ...ir.limits import MOST_AXES
 from ...ir.sizes import Size
 from ..compose.tensor import Tensor, concat
-from ..signature import MOST_AXES
 from .document import Document, Entry, Item
 
 

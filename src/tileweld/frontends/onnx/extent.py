@@ -1,0 +1,44 @@
+"""Counts what a model's functions and subgraphs stand for, so that a model past the limits is refused at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ...errors import LimitError
+from ...ir.limits import MOST_NESTING, MOST_NODES
+from .source import Body, Function, FunctionName
+
+
+def require_few_nodes(count: int) -> None:
+    if count > MOST_NODES:
+        raise LimitError(
+            f"The model has over {MOST_NODES:,} nodes once its functions are inlined, which is tileweld's limit. "
+            "Write what repeats as a Loop, or split the model."
+        )
+
+
+def require_shallow(depth: int, subject: object) -> None:
+    if depth > MOST_NESTING:
+        raise LimitError(
+            f"{subject}: functions and subgraphs nest over {MOST_NESTING} deep, which is tileweld's limit. "
+            "Does a function call itself?"
+        )
+
+
+def require_within_limits(main: Body, functions: Mapping[FunctionName, Function]) -> None:
+    counts: dict[tuple[int, int], int] = {}
+
+    def nodes(body: Body, depth: int) -> int:
+        if (id(body), depth) not in counts:
+            count = len(body.calls)
+            for call in body.calls:
+                function = functions.get((call.domain, call.op, call.overload))
+                for inner in (function and function.body, *call.attributes.values()):
+                    if isinstance(inner, Body):
+                        require_shallow(depth + 1, call)
+                        count += nodes(inner, depth + 1)
+            require_few_nodes(count)
+            counts[id(body), depth] = count
+        return counts[id(body), depth]
+
+    nodes(main, 0)
