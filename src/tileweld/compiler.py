@@ -27,6 +27,7 @@ from .passes.quantised_products import quantised_products
 from .passes.reciprocals import reciprocals
 from .passes.shape_arithmetic import shape_arithmetic
 from .passes.simplify import simplify
+from .passes.sink_crops import sink_crops
 from .passes.split_axes import split_axes
 from .passes.unify import unify
 from .passes.verify import verify
@@ -132,6 +133,7 @@ _SELECT = tuple(
             expand_windows,
             reciprocals,
             simplify,  # folds the conversions of constants, and composes the others with their neighbours
+            sink_crops,  # after that, since it looks for broadcasts
         ),
     )
 )

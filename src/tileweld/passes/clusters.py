@@ -27,6 +27,7 @@ _MOST_STAGES, _MOST_VALUES = 96, 1500  # in a cluster; the time of a C compiler 
 _WORTHWHILE_SHARE = 8  # a cluster gives up an axis only to save traffic of at least 1/8 of its own size
 _SIBLINGS_TRIED = 4
 _SMALL_WINDOW, _FEWEST_BANDS = 64, 4
+_STACK_GAIN, _FEWEST_STACKED_ROWS = 2, 48
 
 
 @dataclass(eq=False)
@@ -221,7 +222,7 @@ class Clustering:
         stages = [self.stages[number] for number in members]
         tiles = math.prod(math.gcd(*terms_of(extent(p)).values()) for p, _ in pairs)  # at least, unless there are none
         banded = any(map(_is_window, stages)) and tiles >= _FEWEST_BANDS and not self.keep_long_axes
-        reduces = any(stage.reduced and not stage.is_contraction for stage in stages)
+        reduces = any(stage.reduced and not stage.is_contraction and not _is_window(stage) for stage in stages)
         for side, kept in (a, [p for p, _ in pairs]), (b, [q for _, q in pairs]):
             lost = [shared for shared in side.outer if shared not in kept]
             # Parts of a concat gain from sharing a tile only if they are narrow enough to share cache lines.
@@ -278,6 +279,8 @@ class Clustering:
         for number in self.contractions(side):
             stage = self.stages[number]
             whole = set(stage.axes) - {shared[number] for shared in side.outer if shared not in lost}
+            if is_stack(stage, whole):
+                return self._why_not_stack(stage, whole)
             fits = 4 * interval(volume(whole))[1] <= self.target.fast_memory_bytes
             if whole != set(stage.columns) and not (whole > set(stage.columns) and gain.banded and fits):
                 return "the matmul's tiles would have to span more than whole rows of its result"
@@ -293,6 +296,22 @@ class Clustering:
         if least > self.target.fast_memory_bytes and not gain.reduces:
             return f"the smallest tile would take about {least} bytes, more than the cache holds"
         return None
+
+    def _why_not_stack(self, stage: Stage, whole: set[Axis]) -> str | None:
+        """Each tile would read all the weights, to keep the operands and the products out of memory."""
+        # A size that is a symbol of its own is likely to be a batch of one.
+        rows = typical(volume(a for a in stage.axes if a not in whole and not isinstance(a.extent, Symbol)))
+        depth, columns = typical(volume(stage.reduced)), typical(volume(stage.columns))
+        if rows * (depth + columns) < _STACK_GAIN * depth * columns or rows < _FEWEST_STACKED_ROWS:
+            return "each tile of rows would read all the weights of a stack of matmuls, and there are too few rows"
+        return None
+
+
+def is_stack(stage: Stage, whole: set[Axis]) -> bool:
+    """Whether these axes of a contraction take in a few constant matrices, each with an operand of its own."""
+    weights = stage.operands[1]
+    several = not whole.issubset(stage.columns) and interval(volume(whole - set(stage.columns)))[1] <= _SMALL_WINDOW
+    return several and weights.buffer.role is Role.PANELS and whole <= weights.axes
 
 
 def _is_window(stage: Stage) -> bool:

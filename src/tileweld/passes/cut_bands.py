@@ -15,7 +15,7 @@ from ..ir.builder import Builder
 from ..ir.graph import Constant, Conv, Graph, Node, Pointwise, View, axes_of
 from ..ir.sizes import leaves
 from ..ir.target import Target
-from .expand_windows import copy, padded_view
+from .padding import copy, padded_view
 from .simplify import simplify
 
 _LARGE = 4  # times the fast memory; a smaller expansion costs less to store than its shared rows do to compute twice

@@ -13,11 +13,12 @@ import numpy as np
 
 from ..ir import ops
 from ..ir.builder import Builder
-from ..ir.graph import Conv, Conversion, Copy, Graph, Node, Pool, Shape, View, Windowed, axes_of
+from ..ir.graph import Conv, Conversion, Graph, Node, Pool, Shape, Windowed, axes_of
 from ..ir.layouts import Layout
-from ..ir.sizes import Size, proves
+from ..ir.sizes import Size
 from ..ir.target import Target
 from . import winograd
+from .padding import copy, padded_view
 
 _FEW_CHANNELS = 16  # below this, a row of a window is copied whole, which needs the padding to be in memory
 
@@ -32,15 +33,6 @@ def expand_windows(graph: Graph, target: Target) -> Graph:
             _pool(b, node) if isinstance(node, Pool) else _conv(b, node, target) if isinstance(node, Conv) else node
         )
     return replace(graph, outputs=tuple((name, new[node]) for name, node in graph.outputs))
-
-
-def copy(x: Node) -> Node:
-    return Copy(x.dtype, x.shape, (x,), x.origin)
-
-
-def padded_view(x: Node, shape: Shape, index: Shape, like: Node, fill: float = 0) -> Node:
-    sides = (side for i, size in zip(index, x.shape, strict=True) for side in (i, size - 1 - i))
-    return View(x.dtype, shape, (x,), like.origin, index, tuple(side for side in sides if not proves(side)), fill)
 
 
 def windows(x: Node, node: Windowed, fill: float = 0) -> Node:
@@ -78,9 +70,8 @@ def _conv(b: Builder, node: Conv, target: Target) -> Node:
         source = windows(copy(x) if isinstance(x, Conversion) else x, node)
         repeated = b.view(source, (*source.shape[:-1], outputs), lambda *i: (*i[:-1], i[-1] // (outputs // groups)))
         return _over_taps(b, ops.SUM, b.apply(ops.MUL, repeated, b.reshape(filters, (*node.window, outputs))), node)
-    if weights is not None and (size := winograd.best_tile(node, target)):
-        tiles = replace(node, shape=winograd.tiled_shape(node, size), window=(size + 2,) * 2, strides=(size,) * 2)
-        return winograd.convolve(b, windows(copy(x) if isinstance(x, Conversion) else x, tiles), weights, node)
+    if weights is not None and (cuts := winograd.best_cuts(node, target)):
+        return winograd.convolve(b, copy(x) if isinstance(x, Conversion) else x, weights, node, cuts)
     if taps > 1 and inputs * groups < _FEW_CHANNELS:
         x, node = _with_padding(x, node)
     elif taps > 1 and isinstance(x, Conversion):

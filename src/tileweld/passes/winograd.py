@@ -1,4 +1,7 @@
-"""Winograd's algorithm for 3 x 3 convolutions: an m x m tile of outputs from (m + 2)^2 multiplications, not 9 m^2.
+"""Winograd's algorithm for convolutions of stride 1: m outputs of r taps from m + r - 1 multiplications, not m r.
+
+It runs along both axes of a 3 x 3 window, or along one axis of any window. There a long window is cut into pieces,
+which add up in the matmul, and a tile's outputs lie a dilation apart.
 
 It changes rounding, and a NaN or an infinity in the input spreads to the whole of each tile that reads it.
 """
@@ -6,6 +9,8 @@ It changes rounding, and a NaN or an infinity in the input spreads to the whole 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -13,77 +18,175 @@ import numpy as np
 from ..ir import ops
 from ..ir.builder import Builder
 from ..ir.dtypes import DType
-from ..ir.graph import Conv, Copy, Node, Shape
-from ..ir.sizes import Size, ceil_div, exact_quotient
+from ..ir.graph import Conv, Node, axes_of
+from ..ir.sizes import Size, ceil_div, product
 from ..ir.stages import typical
 from ..ir.target import Target
+from .padding import copy, padded_view
 
-# Where the polynomials are evaluated, besides infinity. The textbook's 1 and 2 lose about three times the accuracy.
-_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+# Where the polynomials are evaluated, besides 0, infinity and the negatives of these, by the length of a tile's input.
+# At 6 the textbook's 1 and 2 lose about three times the accuracy.
+_POINTS = {4: (1,), 6: (0.625, 1.5), 8: (0.5, 1, 2)}
 _MOST_WEIGHT_BYTES = 12 << 20  # of one convolution, transformed; they grow by up to four times
-_WEIGHT_RATE, _TRANSFORM_CYCLES = 5, 1.2  # bytes a cycle from memory; cycles for each transformed element
+_WEIGHT_RATE = 5  # bytes a cycle from memory
+_TRANSFORM_CYCLES = 0.6  # for each transformed element and axis
 _LEAST_GAIN = 1.25
+_SHORT_SHARE = 8  # the lengths of sequences are often this far below `typical`
 
 
-def best_tile(node: Conv, target: Target) -> int | None:
-    """The m that the model expects to be fastest for one image, or None for the direct method."""
-    plain = node.window == (3, 3) and node.strides == node.dilations == (1, 1) and node.groups == 1
-    if not plain or node.dtype is not DType.F32 or target.matrix_unit is None:
+@dataclass(frozen=True)
+class Cut:
+    """Along one axis, a tile has `outputs` outputs, and the window is taken `taps` at a time."""
+
+    outputs: int = 1
+    taps: int = 1
+
+    @property
+    def inputs(self) -> int:
+        return self.outputs + self.taps - 1
+
+
+DIRECT = Cut()
+
+
+def best_cuts(node: Conv, target: Target) -> tuple[Cut, ...] | None:
+    """For each axis, what the model expects to be fastest for one image; None for the direct method."""
+    if node.groups != 1 or node.dtype is not DType.F32 or target.matrix_unit is None:
         return None
-    height, width, inputs, outputs = map(typical, (*node.shape[1:3], *node.inputs[1].shape[2:]))
+    inputs, outputs = map(typical, node.inputs[1].shape[-2:])
+    space = [typical(size) for size in node.shape[1:-1]]
+    if sum(size > 1 for size in space) == 1 and not isinstance(product(node.shape[1:-1]), int):
+        space = [_ceil(size, _SHORT_SHARE) for size in space]
 
-    def cycles(matrices: int, rows: int) -> float:
-        return matrices * inputs * outputs * math.hypot((rows + 2) / (2 * target.lanes), 4 / _WEIGHT_RATE)
+    def cycles(cuts: Sequence[Cut]) -> float:
+        matrices = math.prod(cut.inputs for cut in cuts)
+        depth = inputs * math.prod(_pieces(node, cuts))
+        tiles = math.prod(
+            size if cut == DIRECT else _ceil(size, cut.outputs * dilation) * dilation
+            for size, cut, dilation in zip(space, cuts, node.dilations, strict=True)
+        )
+        products = matrices * depth * outputs * math.hypot((tiles + 2) / (2 * target.lanes), 4 / _WEIGHT_RATE)
+        if matrices == 1:
+            return products / _LEAST_GAIN
+        if 4 * matrices * depth * outputs > _MOST_WEIGHT_BYTES:
+            return math.inf
+        return products + _TRANSFORM_CYCLES * len(_cut_axes(cuts)) * matrices * tiles * (depth + outputs)
 
-    costs: dict[int | None, float] = {None: cycles(9, height * width) / _LEAST_GAIN}
-    for size in _POINTS:
-        matrices, tiles = (size + 2) ** 2, math.ceil(height / size) * math.ceil(width / size)
-        if 4 * matrices * inputs * outputs <= _MOST_WEIGHT_BYTES:
-            costs[size] = cycles(matrices, tiles) + _TRANSFORM_CYCLES * matrices * tiles * (inputs + outputs)
-    return min(costs, key=costs.__getitem__)
+    direct = (DIRECT,) * len(space)
+    best = min((direct, *_choices(node)), key=cycles)
+    return None if best is direct else best
 
 
-def tiled_shape(node: Conv, size: int) -> Shape:
-    batch, height, width, channels = node.shape
-    return batch, ceil_div(height, size), ceil_div(width, size), channels
+def _ceil(a: int, b: int) -> int:
+    return -(-a // b)
 
 
-def _matrices(size: int) -> tuple[ops.Array, ops.Array, ops.Array]:
+def _choices(node: Conv) -> Iterator[tuple[Cut, ...]]:
+    if node.window == (3, 3) and node.strides == node.dilations == (1, 1):
+        yield from ((Cut(2, 3),) * 2, (Cut(4, 3),) * 2)
+        return
+    for axis, (window, stride) in enumerate(zip(node.window, node.strides, strict=True)):
+        for length in _POINTS if stride == 1 else ():
+            for taps in range(2, min(window + 1, length)):
+                yield tuple(Cut(length + 1 - taps, taps) if n == axis else DIRECT for n in range(len(node.window)))
+
+
+def _cut_axes(cuts: Sequence[Cut]) -> list[int]:
+    return [axis for axis, cut in enumerate(cuts) if cut != DIRECT]
+
+
+def _pieces(node: Conv, cuts: Sequence[Cut]) -> list[int]:
+    return [_ceil(window, cut.taps) for window, cut in zip(node.window, cuts, strict=True)]
+
+
+def _matrices(cut: Cut) -> tuple[ops.Array, ops.Array, ops.Array]:
     """Cook and Toom's transforms of the input, the filter and the output."""
-    points = np.array(_POINTS[size], np.float64)
+    points = np.array([0, *(sign * point for point in _POINTS[cut.inputs] for sign in (1, -1))], np.float64)
     others = [np.delete(points, position) for position in range(len(points))]
     data = np.array([[*np.poly(rest)[::-1], 0] for rest in others] + [np.poly(points)[::-1]])
     scales = [np.prod(point - rest) for point, rest in zip(points, others, strict=True)]
-    filters = np.vstack([np.vander(points, 3, increasing=True) / np.reshape(scales, (-1, 1)), np.eye(3)[-1]])
-    return data, filters, np.vstack([np.vander(points, size, increasing=True), np.eye(size)[-1]]).T
+    filters = np.vander(points, cut.taps, increasing=True) / np.reshape(scales, (-1, 1))
+    outputs = np.vander(points, cut.outputs, increasing=True)
+    return data, np.vstack([filters, np.eye(cut.taps)[-1]]), np.vstack([outputs, np.eye(cut.outputs)[-1]]).T
 
 
-def _transform(b: Builder, matrix: ops.Array, x: Node) -> Node:
-    """Along axes 3 and 4. Written out term by term, so that the zeros and ones cost nothing."""
-    for axis in 3, 4:
-        parts = [b.slice(x, axis, position, 1) for position in range(matrix.shape[1])]
-        rows = []
-        for row in matrix:
-            terms = sorted(((float(c), part) for c, part in zip(row, parts, strict=True) if c), key=lambda t: t[0] != 1)
-            rows.append(reduce(lambda p, q: b.apply(ops.ADD, p, q), (b.apply(ops.MUL, part, c) for c, part in terms)))
-        x = b.concat(rows, axis)
-    return x
+def _combination(b: Builder, factors: ops.Array, parts: Sequence[Node]) -> Node:
+    """Written out term by term, so that the zeros and ones cost nothing."""
+    terms = sorted(((float(c), part) for c, part in zip(factors, parts, strict=True) if c), key=lambda t: t[0] != 1)
+    return reduce(lambda p, q: b.apply(ops.ADD, p, q), (b.apply(ops.MUL, part, c) for c, part in terms))
 
 
-def convolve(b: Builder, tiles: Node, filters: ops.Array, node: Conv) -> Node:
-    """`tiles` is [batch, tiles down, tiles across, m + 2, m + 2, channels]; `filters` is [3, 3, inputs, outputs]."""
-    side = tiles.shape[3]
-    assert isinstance(side, int)
-    size = side - 2
-    of_data, of_filters, of_output = _matrices(size)
-    weights = np.tensordot(np.kron(of_filters, of_filters), filters.reshape(9, *filters.shape[2:]), 1)
-    constant = b.constant(weights.reshape(side, side, 1, 1, *filters.shape[2:]), DType.F32)
-    products = b.matmul(b.transpose(_transform(b, of_data, tiles), (3, 4, 0, 1, 2, 5)), constant)
-    result = _transform(b, of_output, b.transpose(products, (2, 3, 4, 0, 1, 5)))
-    if any(exact_quotient(extent, size) is None for extent in node.shape[1:3]):
-        result = Copy(result.dtype, result.shape, (result,), result.origin)  # whole tiles first, and then the crop
+def _transformed_input(b: Builder, cut: Cut, x: Node, axis: int) -> Node:
+    """The rows for a point and its negative differ only in the sign of their odd terms."""
+    matrix, parts = _matrices(cut)[0], [b.slice(x, axis, position, 1) for position in range(cut.inputs)]
+    rows = [_combination(b, matrix[0], parts)]
+    for row in matrix[1:-1:2]:
+        even, odd = (_combination(b, row[first::2], parts[first::2]) for first in (0, 1))
+        rows += [b.apply(ops.ADD, even, odd), b.apply(ops.SUB, even, odd)]
+    return b.concat([*rows, _combination(b, matrix[-1], parts)], axis)
 
-    def in_tile(n: Size, y: Size, x: Size, channel: Size) -> Shape:
-        return n, y // size, x // size, y % size, x % size, channel
 
-    return b.view(result, node.shape, in_tile)
+def _transformed_output(b: Builder, cut: Cut, x: Node, axis: int) -> Node:
+    """An even output needs only the sum of the products at a point and its negative, and an odd one the difference."""
+    first, *paired, last = (b.slice(x, axis, position, 1) for position in range(cut.inputs))
+    sums, differences = (
+        [first, *(b.apply(op, p, q) for p, q in zip(paired[::2], paired[1::2], strict=True)), last]
+        for op in (ops.ADD, ops.SUB)
+    )
+    matrix = _matrices(cut)[2][:, [0, *range(1, cut.inputs, 2)]]
+    return b.concat([_combination(b, row, differences if n % 2 else sums) for n, row in enumerate(matrix)], axis)
+
+
+def _transformed_filters(filters: ops.Array, node: Conv, cuts: Sequence[Cut]) -> ops.Array:
+    """[*inputs of a tile, pieces * channels, outputs]"""
+    pieces, count = _pieces(node, cuts), len(cuts)
+    spare = [(0, n * cut.taps - window) for n, cut, window in zip(pieces, cuts, node.window, strict=True)]
+    split = np.pad(filters, [*spare, (0, 0), (0, 0)]).reshape(
+        *(size for n, cut in zip(pieces, cuts, strict=True) for size in (n, cut.taps)), -1
+    )
+    by_tap = split.transpose(*range(1, 2 * count, 2), *range(0, 2 * count + 1, 2))
+    transformed = [cuts[axis] for axis in _cut_axes(cuts)]
+    matrix = reduce(np.kron, (_matrices(cut)[1] for cut in transformed))
+    result = np.tensordot(matrix, by_tap.reshape(matrix.shape[1], -1), 1)
+    return result.reshape(*(cut.inputs for cut in transformed), -1, filters.shape[-1])
+
+
+def convolve(b: Builder, x: Node, filters: ops.Array, node: Conv, cuts: Sequence[Cut]) -> Node:
+    """`filters` is [*window, inputs, outputs]. The result is a crop of a copy of whole tiles, for `sink_crops`."""
+    count, axes = len(cuts), _cut_axes(cuts)
+    # Along an axis, so many tiles are interleaved in a run.
+    woven = [node.dilations[axis] if axis in axes else 1 for axis in range(count)]
+    runs = [ceil_div(size, cut.outputs * n) for size, cut, n in zip(node.shape[1:], cuts, woven, strict=False)]
+    tiles = (node.shape[0], *(size for pair in zip(runs, woven, strict=True) for size in pair))
+    lead, sides = len(tiles), [cuts[axis].inputs for axis in axes]
+    shape = (*tiles, *sides, *_pieces(node, cuts), x.shape[-1])
+    i = axes_of(shape)
+
+    def source(axis: int) -> Size:
+        cut, (run, thread) = cuts[axis], i[1 + 2 * axis : 3 + 2 * axis]
+        tap = i[lead + len(axes) + axis] * cut.taps + (i[lead + axes.index(axis)] if axis in axes else 0)
+        first = run * cut.outputs * woven[axis] + thread
+        return first * node.strides[axis] + tap * node.dilations[axis] - node.before[axis]
+
+    data = padded_view(x, shape, (i[0], *map(source, range(count)), i[-1]), node)
+    for position, axis in enumerate(axes, lead):
+        data = _transformed_input(b, cuts[axis], data, position)
+    if sides[-1] == min(_POINTS):  # a concat of so few parts would be inlined
+        data = copy(data)
+    weights = _transformed_filters(filters, node, cuts)
+    # The longest run goes last, as the rows of the matmul.
+    order = sorted(range(lead), key=lambda axis: tiles[axis] != 1)
+    order = [*range(lead, lead + len(axes)), *order, lead + len(axes)]
+    rows = b.transpose(b.reshape(data, (*tiles, *sides, weights.shape[-2])), order)
+    products = b.matmul(rows, b.constant(weights.reshape(*sides, *[1] * (lead - 1), *weights.shape[-2:]), DType.F32))
+    result = b.transpose(products, np.argsort(order).tolist())
+    for position, axis in enumerate(axes, lead):
+        result = _transformed_output(b, cuts[axis], result, position)
+
+    def in_tile(n: Size, *at: Size) -> list[Size]:
+        places = [size for y, cut, n in zip(at, cuts, woven, strict=False) for size in (y // (cut.outputs * n), y % n)]
+        return [n, *places, *(at[axis] // woven[axis] % cuts[axis].outputs for axis in axes), at[-1]]
+
+    space = (size * cut.outputs * n for size, cut, n in zip(runs, cuts, woven, strict=True))
+    whole = b.view(copy(result), (node.shape[0], *space, node.shape[-1]), in_tile)
+    return whole if whole.shape == node.shape else b.view(copy(whole), node.shape, lambda *i: i)

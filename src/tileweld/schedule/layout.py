@@ -13,6 +13,7 @@ from ..ir.stages import Stage, typical
 from ..ir.target import Target
 from ..ir.tile import Contract, Partial, Phase, Store, Sweep, TileLoop
 from ..ir.values import Buffer, Load, Role, Value
+from ..passes.clusters import is_stack
 from .hoist import hoist
 from .jam import Step
 from .prefetch import with_prefetches
@@ -73,7 +74,10 @@ def _tile_loop(position: int, axis: Axis, steps: list[Step], lanes: Lanes) -> Ti
             # Equal tiles balance the cores, where the number of panels has divisors of every size.
             divides = isinstance(axis.extent, int) and axis.extent % align == 0 and 6**8 % (axis.extent // align) == 0
         elif align == 1 and any(_rows(stage) == axis for stage in contractions):
-            align = unit.rows
+            # Weights that pass through the cache once a tile need enough rows, even if those overflow it too.
+            stacks = [s.operands[1].buffer for s in contractions if is_stack(s, set(s.axes) - set(lanes.outer))]
+            large = any(typical(w.size) * w.dtype.bytes > lanes.target.fast_memory_bytes for w in stacks)
+            align = unit.rows * (_BLOCK if large else 1)
     return TileLoop(position, axis.extent, align, divides, any(axis in sweep.reduced for sweep in sweeps))
 
 

@@ -9,6 +9,7 @@ from itertools import accumulate, permutations
 from ..ir.sizes import Axis, Size, stride, total
 from ..ir.stages import Stage, typical, volume
 from ..ir.values import Buffer
+from ..passes.clusters import is_stack
 from .draft import Draft, with_scratch
 
 TINY, SHORT = 4, 16  # extents: always unrolled, and unrolled where that makes accesses contiguous
@@ -67,6 +68,8 @@ def _merges_in_matmuls(draft: Draft, high: Axis, low: Axis) -> bool:
         return False
     if low in draft.contractions[0].columns:
         return True
+    if any(is_stack(stage, set(stage.axes) - set(draft.outer)) for stage in draft.contractions):
+        return draft.outer.index(low) == draft.outer.index(high) + 1
     # Rows that are long already need not pay for the division, while the weights stay in the cache between them.
     weights = typical(total(stage.operands[1].buffer.size for stage in draft.contractions))
     if isinstance(low.extent, int) and low.extent >= _LONG_ROWS and weights <= _CACHED_WEIGHTS:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from ..ir import values
-from ..ir.sizes import Axis, Size, stride, substitute
+from ..ir.sizes import Axis, FloorDiv, Size, Symbol, atoms, stride, substitute
 from ..ir.stages import typical, volume
 from ..ir.target import Target
 from ..ir.tile import Store, Sweep, lane_stride
@@ -90,10 +90,15 @@ def vectorize(steps: list[Step], outer: tuple[Axis, ...], target: Target) -> tup
 
 
 def _likely_length(lane: Axis, sweep: Sweep) -> int:
-    """The more that is known to stand beside a symbolic axis, the likelier it is to be a batch of one or two."""
+    """The more that is known to stand beside a symbolic axis, the likelier it is to be a batch of one or two.
+
+    A size with a division in it comes from a strided window, so is likely to be a side of an image.
+    """
     if isinstance(lane.extent, int):
         return lane.extent
     beside = math.prod(axis.extent for axis in sweep.axes if isinstance(axis.extent, int))
+    if isinstance(lane.extent, Symbol):
+        beside *= typical(volume(a for a in sweep.axes if any(isinstance(x, FloorDiv) for x in atoms(a.extent))))
     return min(typical(lane.extent), _TYPICAL_ROW, max(_TYPICAL_ELEMENTS // beside, 2))
 
 

@@ -1,0 +1,15 @@
+"""The nodes that passes over convolutions build with."""
+
+from __future__ import annotations
+
+from ..ir.graph import Copy, Node, Shape, View
+from ..ir.sizes import proves
+
+
+def copy(x: Node) -> Node:
+    return Copy(x.dtype, x.shape, (x,), x.origin)
+
+
+def padded_view(x: Node, shape: Shape, index: Shape, like: Node, fill: float = 0) -> Node:
+    sides = (side for i, size in zip(index, x.shape, strict=True) for side in (i, size - 1 - i))
+    return View(x.dtype, shape, (x,), like.origin, index, tuple(side for side in sides if not proves(side)), fill)
