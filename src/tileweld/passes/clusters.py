@@ -279,8 +279,8 @@ class Clustering:
         for number in self.contractions(side):
             stage = self.stages[number]
             whole = set(stage.axes) - {shared[number] for shared in side.outer if shared not in lost}
-            if is_stack(stage, whole):
-                return self._why_not_stack(stage, whole)
+            if is_stack(stage, whole) and len(self.contractions(side)) == 1:
+                return _why_not_stack(stage, whole)
             fits = 4 * interval(volume(whole))[1] <= self.target.fast_memory_bytes
             if whole != set(stage.columns) and not (whole > set(stage.columns) and gain.banded and fits):
                 return "the matmul's tiles would have to span more than whole rows of its result"
@@ -297,14 +297,17 @@ class Clustering:
             return f"the smallest tile would take about {least} bytes, more than the cache holds"
         return None
 
-    def _why_not_stack(self, stage: Stage, whole: set[Axis]) -> str | None:
-        """Each tile would read all the weights, to keep the operands and the products out of memory."""
-        # A size that is a symbol of its own is likely to be a batch of one.
-        rows = typical(volume(a for a in stage.axes if a not in whole and not isinstance(a.extent, Symbol)))
-        depth, columns = typical(volume(stage.reduced)), typical(volume(stage.columns))
-        if rows * (depth + columns) < _STACK_GAIN * depth * columns or rows < _FEWEST_STACKED_ROWS:
-            return "each tile of rows would read all the weights of a stack of matmuls, and there are too few rows"
+
+def _why_not_stack(stage: Stage, whole: set[Axis]) -> str | None:
+    """Without its columns, each tile would read all the weights, to keep the operands out of memory."""
+    if whole.isdisjoint(stage.columns):
         return None
+    # A size that is a symbol of its own is likely to be a batch of one.
+    rows = typical(volume(a for a in stage.axes if a not in whole and not isinstance(a.extent, Symbol)))
+    depth, columns = typical(volume(stage.reduced)), typical(volume(stage.columns))
+    if rows * (depth + columns) < _STACK_GAIN * depth * columns or rows < _FEWEST_STACKED_ROWS:
+        return "each tile of rows would read all the weights of a stack of matmuls, and there are too few rows"
+    return None
 
 
 def is_stack(stage: Stage, whole: set[Axis]) -> bool:

@@ -101,6 +101,7 @@ class _Lowering:
         self.inputs: dict[Buffer, int] = {}
         self.constants = Constants(target.matrix_unit)
         self.products: set[Buffer] = set()  # the results of the matrix unit
+        self.kept: set[Buffer] = set()  # those that several stages read
         self.faults: list[str] = []
         self.count = 0
         self.outputs: dict[Node, list[Buffer]] = {}
@@ -136,6 +137,8 @@ class _Lowering:
                     or (node in shared and not self.may_recompute(term.value, shared[node]))
                 ):
                     self.store(node)
+            if node in shared and not shared[node].in_one_stage and (load := _plain_load(self.terms[node].value)):
+                self.kept.add(load.buffer)
         stages, results, faults = tuple(self.live_stages()), tuple(self.results), tuple(self.faults)
         return Lowered(stages, self.inputs, results, self.constants.makers, faults, self.updates, self.nodes)
 
@@ -143,7 +146,7 @@ class _Lowering:
         if any(load.buffer in self.products for load in values.loads(value)):
             return False  # an epilogue is stored in place of its product, for nothing
         return recompute.in_each_stage(value) or (
-            sharing.in_one_stage and recompute.at_each_shift(value, sharing.places)
+            sharing.in_one_stage and recompute.at_each_shift(value, sharing.places, self.kept)
         )
 
     def live_stages(self) -> list[Stage]:
@@ -288,7 +291,7 @@ class _Lowering:
         times = typical(product(node.shape)) / max(typical(product(source.shape)), 1)
         if times > _SLIGHT_GROWTH and not _stored_load(original):
             overlaps = value.axes >= set(_loops(node.shape))
-            if not (recompute.at_each_shift(original, times) if overlaps else recompute.under_broadcast(value)):
+            if not (recompute.at_each_shift(original, times, self.kept) if overlaps else recompute.under_broadcast(value)):
                 value = _at(self.store(source), source.shape, node.index)
         if node.where:
             inside, fill = values.guarded(value, node.where), values.literal(value.dtype, node.fill)

@@ -2,8 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from ..ir.graph import Copy, Node, Shape, View
 from ..ir.sizes import proves
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WholeTiles(Copy):
+    """Only the corner of this shape means anything."""
+
+    used: Shape
 
 
 def copy(x: Node) -> Node:

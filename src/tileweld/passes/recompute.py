@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 
 from ..ir import ops, values
-from ..ir.values import Literal, Map, Role, Value
+from ..ir.values import Buffer, Literal, Map, Role, Value
 
 THROUGH_SCRATCH = 3  # a store and a load within a tile
 _THROUGH_MEMORY = 40  # the same between kernels
@@ -32,13 +33,14 @@ def in_each_stage(value: Value) -> bool:
     return cost(value) <= THROUGH_SCRATCH and full_loads <= 1 and not any(map(inexact_product, values.walk([value])))
 
 
-def at_each_shift(value: Value, times: float) -> bool:
+def at_each_shift(value: Value, times: float, kept: Container[Buffer]) -> bool:
     """For a value that one stage reads at overlapping indices. Stored, it would have to go through memory.
 
-    Unless it is made from a stored tensor of its own size: it can then be stored in that one's place, for nothing.
+    Unless it is made from a stored tensor of its own size: it can then be stored in that one's place, for nothing,
+    unless that one is `kept` for another reader.
     """
     loads = values.loads(value)
-    if any(load.buffer.role is Role.TEMPORARY and load.axes == value.axes for load in loads):
+    if any(load.buffer.role is Role.TEMPORARY and load.axes == value.axes and load.buffer not in kept for load in loads):
         return False
     return (cost(value) + len(loads)) * (times - 1) <= _THROUGH_MEMORY
 

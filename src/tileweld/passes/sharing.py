@@ -34,6 +34,8 @@ def shared_nodes(graph: Graph, stored: Collection[Node]) -> dict[Node, Sharing]:
     for node in reversed(graph.nodes):
         places = list(readers.pop(node, ()))[:_MOST_PLACES]
         if node in stored or isinstance(node, Reduce | MatMul | Copy):
+            if isinstance(node, Copy) and len({place.stage for place in places}) > 1:
+                shared[node] = Sharing(len(places), False)
             places = [_Place(node)]
         elif len(places) > 1 and not isinstance(node, View):
             shared[node] = Sharing(len(places), len({place.stage for place in places}) == 1)

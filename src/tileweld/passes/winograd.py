@@ -22,14 +22,15 @@ from ..ir.graph import Conv, Node, axes_of
 from ..ir.sizes import Size, ceil_div, product
 from ..ir.stages import typical
 from ..ir.target import Target
-from .padding import copy, padded_view
+from .padding import WholeTiles, copy, padded_view
 
 # Where the polynomials are evaluated, besides 0, infinity and the negatives of these, by the length of a tile's input.
 # At 6 the textbook's 1 and 2 lose about three times the accuracy.
 _POINTS = {4: (1,), 6: (0.625, 1.5), 8: (0.5, 1, 2)}
 _MOST_WEIGHT_BYTES = 12 << 20  # of one convolution, transformed; they grow by up to four times
 _WEIGHT_RATE = 5  # bytes a cycle from memory
-_TRANSFORM_CYCLES = 0.6  # for each transformed element and axis
+_TRANSFORM_CYCLES = {1: 0.35, 2: 1.2}  # for each transformed element, by the number of axes
+_COPY_CYCLES = 0.15  # for each element of the windows that the direct method copies
 _LEAST_GAIN = 1.25
 _SHORT_SHARE = 8  # the lengths of sequences are often this far below `typical`
 
@@ -62,15 +63,15 @@ def best_cuts(node: Conv, target: Target) -> tuple[Cut, ...] | None:
         matrices = math.prod(cut.inputs for cut in cuts)
         depth = inputs * math.prod(_pieces(node, cuts))
         tiles = math.prod(
-            size if cut == DIRECT else _ceil(size, cut.outputs * dilation) * dilation
-            for size, cut, dilation in zip(space, cuts, node.dilations, strict=True)
+            _ceil(size, cut.outputs * n) * n if isinstance(exact, int) and cut != DIRECT else size / cut.outputs
+            for size, exact, cut, n in zip(space, node.shape[1:], cuts, node.dilations, strict=False)
         )
         products = matrices * depth * outputs * math.hypot((tiles + 2) / (2 * target.lanes), 4 / _WEIGHT_RATE)
         if matrices == 1:
-            return products / _LEAST_GAIN
+            return (products + _COPY_CYCLES * tiles * depth) / _LEAST_GAIN
         if 4 * matrices * depth * outputs > _MOST_WEIGHT_BYTES:
             return math.inf
-        return products + _TRANSFORM_CYCLES * len(_cut_axes(cuts)) * matrices * tiles * (depth + outputs)
+        return products + _TRANSFORM_CYCLES[len(_cut_axes(cuts))] * matrices * tiles * (depth + outputs)
 
     direct = (DIRECT,) * len(space)
     best = min((direct, *_choices(node)), key=cycles)
@@ -152,7 +153,7 @@ def _transformed_filters(filters: ops.Array, node: Conv, cuts: Sequence[Cut]) ->
 
 
 def convolve(b: Builder, x: Node, filters: ops.Array, node: Conv, cuts: Sequence[Cut]) -> Node:
-    """`filters` is [*window, inputs, outputs]. The result is a crop of a copy of whole tiles, for `sink_crops`."""
+    """`filters` is [*window, inputs, outputs]. The result may be a crop of whole tiles, for `sink_crops`."""
     count, axes = len(cuts), _cut_axes(cuts)
     # Along an axis, so many tiles are interleaved in a run.
     woven = [node.dilations[axis] if axis in axes else 1 for axis in range(count)]
@@ -168,7 +169,8 @@ def convolve(b: Builder, x: Node, filters: ops.Array, node: Conv, cuts: Sequence
         first = run * cut.outputs * woven[axis] + thread
         return first * node.strides[axis] + tap * node.dilations[axis] - node.before[axis]
 
-    data = padded_view(x, shape, (i[0], *map(source, range(count)), i[-1]), node)
+    # Copied, so that the padding and whatever computes x are dealt with once for each element, in a short loop.
+    data = copy(padded_view(x, shape, (i[0], *map(source, range(count)), i[-1]), node))
     for position, axis in enumerate(axes, lead):
         data = _transformed_input(b, cuts[axis], data, position)
     if sides[-1] == min(_POINTS):  # a concat of so few parts would be inlined
@@ -189,4 +191,6 @@ def convolve(b: Builder, x: Node, filters: ops.Array, node: Conv, cuts: Sequence
 
     space = (size * cut.outputs * n for size, cut, n in zip(runs, cuts, woven, strict=True))
     whole = b.view(copy(result), (node.shape[0], *space, node.shape[-1]), in_tile)
-    return whole if whole.shape == node.shape else b.view(copy(whole), node.shape, lambda *i: i)
+    if whole.shape == node.shape:
+        return whole
+    return b.view(WholeTiles(whole.dtype, whole.shape, (whole,), whole.origin, node.shape), node.shape, lambda *i: i)

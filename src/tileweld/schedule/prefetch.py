@@ -49,8 +49,10 @@ def _within(sweep: Sweep) -> list[Sweep]:
 def _across_tiles(steps: list[Sweep | Contract], loops: tuple[TileLoop, ...]) -> list[Sweep | Contract]:
     """The requests go in the busiest other sweep over the same elements, which spreads them evenly through it."""
     sweeps = [step for step in steps if isinstance(step, Sweep)]
-    if not loops or len(sweeps) < len(steps):
+    if not loops:
         return steps
+    if len(sweeps) < len(steps):
+        return [_along_rows(step, loops[-1]) if isinstance(step, Sweep) else step for step in steps]
     tile = loops[-1].number
     seen: set[tuple[Buffer, Size]] = set()
     wanted: dict[int, list[tuple[Buffer, Size]]] = {}
@@ -84,6 +86,21 @@ def _across_tiles(steps: list[Sweep | Contract], loops: tuple[TileLoop, ...]) ->
             ):
                 wanted.setdefault(busiest(earlier), []).append((store.buffer, store.offset))
     return [replace(sweep, prefetches=tuple(wanted.get(position, ()))) for position, sweep in enumerate(sweeps)]
+
+
+def _along_rows(sweep: Sweep, rows: TileLoop) -> Sweep:
+    """The hardware loses track of rows that are taken in turns, or a few at a time between matmuls."""
+    import os
+    _AHEAD=int(os.environ.get("AHEAD",2048))
+    if sweep.lane in (None, rows.axis) or sweep.block or sweep.reduced or not _AHEAD:
+        return sweep
+    accesses = [*((x.buffer, x.offset) for x in sweep.loads if not x.via), *((x.buffer, x.offset) for x in sweep.stores)]
+    wanted = dict.fromkeys(
+        (buffer, offset + _AHEAD)
+        for buffer, offset in accesses
+        if buffer.role is not Role.SCRATCH and rows.axis in leaves(offset) and stride(offset, sweep.lane) == 1
+    )
+    return replace(sweep, prefetches=tuple(wanted)) if len(wanted) <= 16 else sweep
 
 
 def _alike(a: Sweep, b: Sweep) -> bool:

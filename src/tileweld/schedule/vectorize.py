@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 from ..ir import values
 from ..ir.sizes import Axis, FloorDiv, Size, Symbol, atoms, stride, substitute
-from ..ir.stages import typical, volume
+from ..ir.stages import Stage, typical, volume
 from ..ir.target import Target
 from ..ir.tile import Store, Sweep, lane_stride
 from ..ir.values import Buffer, Role
@@ -81,6 +83,10 @@ def vectorize(steps: list[Step], outer: tuple[Axis, ...], target: Target) -> tup
     sweeps = [step for step in steps if isinstance(step, Sweep)]
     has_scratch = any(buffer.role is Role.SCRATCH for sweep in sweeps for buffer in sweep.written)
     choices = [None, *(reversed(outer) if has_scratch and len(sweeps) == len(steps) else ())]
+    for step in steps:
+        # A matmul writes rows of adjacent columns, so what else its tile holds whole has to lie outside them.
+        if isinstance(step, Stage) and step.columns[0] in outer and not set(step.axes).issubset(outer):
+            choices = [step.columns[0]]
     lanes = min(
         (Lanes(target, outer, across) for across in choices),
         key=lambda candidate: sum(candidate.best(sweep)[0] for sweep in sweeps),
@@ -148,10 +154,11 @@ def _unrolled(sweep: Sweep, lanes: Lanes) -> Sweep:
     return at(Sweep(axes, tuple(stores), tuple(names[axis] for axis in reduced), names[sweep.lane]), {**names})
 
 
-def at(sweep: Sweep, mapping: dict[Axis, Size]) -> Sweep:
+def at(sweep: Sweep, mapping: Mapping[Any, Size]) -> Sweep:
     """With the mapping applied to its values and offsets, but not to its loops."""
     moved = sweep.rewritten(lambda value: values.reindexed(value, mapping))
-    return replace(moved, stores=tuple(replace(s, offset=substitute(s.offset, mapping)) for s in moved.stores))
+    stores = tuple(replace(s, offset=substitute(s.offset, mapping)) for s in moved.stores)
+    return replace(moved, stores=stores, prefetches=tuple((b, substitute(x, mapping)) for b, x in moved.prefetches))
 
 
 def _ordered(sweep: Sweep, lanes: Lanes) -> Sweep:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 
 from ...ir import ops
 from ...ir.dtypes import HALVES, DType
 from ...ir.sizes import Axis, Expr, Size, Var, from_terms, leaves, stride, substitute, terms_of
 from ...ir.tile import Store, Sweep, lane_stride
-from ...ir.values import Checked, Holds, Index, Literal, Load, Map, Role, Value
+from ...ir.values import Checked, Holds, Index, Literal, Load, Map, Role, Value, walk
 from ..c_text import Writer, integer, operand
 from .c_text import SHORT_INTEGERS, computed, converted, splat
 from .columns import Record, records
@@ -30,6 +31,8 @@ class Body:
     fixed: set[Axis] = field(default_factory=set)  # the loops whose parts of addresses have names
     count: str | None = None  # how many lanes are in use; None for all
     assumed: frozenset[Size] = frozenset()  # conditions that hold in every lane here
+    at_edge: bool = False  # conditions that are the same in every lane are likely to fail here
+    abreast: int = 1  # the stores are this many copies, whose values are best computed in step
     streamed: frozenset[Store] = frozenset()
     stream: str = "0"  # whether those stores are to bypass the cache
     may_pad: bool = True  # vectors start at a multiple of their width
@@ -37,13 +40,18 @@ class Body:
     def inner(self, **changes: object) -> Body:
         return replace(self, names=ChainMap({}, self.names), fixed=set(self.fixed), **changes)  # type: ignore[arg-type]
 
+    @property
+    def indices(self) -> list[Size]:
+        sweep = self.sweep
+        return [*(index for value in sweep.values for index in value.indices), *(x.offset for x in sweep.stores)]
+
     def step(self, size: Size) -> Size | None:
         return lane_stride(size, self.sweep.lane, self.width)
 
     def hoist(self, bound: Iterable[Axis]) -> None:
         """Computes every value that depends on these loops alone."""
         known = set(bound)
-        self.compute(value for value in self.sweep.values if value.axes <= known)
+        self.compute(value for value in self._in_order() if value.axes <= known)
 
     def compute(self, roots: Iterable[Value]) -> None:
         stack = [(root, False) for root in reversed(list(roots))]
@@ -56,6 +64,14 @@ class Body:
             else:
                 stack.append((value, True))
                 stack.extend((x, False) for x in reversed(self._needs(value)))
+
+    def _in_order(self) -> list[Value]:
+        """Copies go in step, so that what they share is used up at once and needs no register for long."""
+        if self.abreast == 1:
+            return self.sweep.values
+        stores, each = self.sweep.stores, len(self.sweep.stores) // self.abreast
+        copies = (walk(x.value for x in stores[first : first + each]) for first in range(0, len(stores), each))
+        return [value for step in zip_longest(*copies) for value in step if isinstance(value, Map)]
 
     def __getitem__(self, value: Value) -> str:
         self.compute([value])
@@ -221,6 +237,7 @@ class Body:
             self.out(
                 f"{'if (!stream) ' if buffer.role is Role.OUTPUT else ''}tw_prefetch({buffer}, {integer(offset)});"
             )
+        self.compute(self._in_order() if self.abreast > 1 else ())
         stores = {(store.buffer, store.offset): store for store in self.sweep.stores if not store.reduction}
         grouped = records(stores, self.sweep.lane, reading=False) if self.sweep.lane and self.count is None else {}
         done: set[Record] = set()

@@ -30,7 +30,7 @@ def lane_loop(
         return emit(body, 0)
     x = lane.name
     begin, end = span or ("0", integer(lane.extent))
-    conditions = _interior(body, {*bound, lane})
+    conditions = [c for c in interior(body, {*bound, lane}) if not (body.at_edge and stride(c, lane) == 0)]
     streamed, aligned = _streamed(body, may_stream)
     peeled = bool(streamed) and not aligned
 
@@ -38,7 +38,7 @@ def lane_loop(
         for number in dict.fromkeys([copies, 1]):
             with out.block(f"while ({x} + {number * width} <= {until})"):
                 for copy in range(number):
-                    changes = {"streamed": streamed, "stream": stream, "assumed": frozenset(conditions)}
+                    changes = {"streamed": streamed, "stream": stream, "assumed": body.assumed.union(conditions)}
                     emit(body.inner(**changes), copy)
                     out(f"{x} += {width};")
 
@@ -89,12 +89,7 @@ def lane_loop(
     return None
 
 
-def _indices(body: Body) -> list[Size]:
-    sweep = body.sweep
-    return [*(index for value in sweep.values for index in value.indices), *(store.offset for store in sweep.stores)]
-
-
-def _interior(body: Body, known: set[Axis]) -> list[Size]:
+def interior(body: Body, known: set[Axis]) -> list[Size]:
     """The conditions that hold away from the edges, as those of padding do, and unlike a concat's two sides."""
     lane = body.sweep.lane
     assert lane
@@ -104,6 +99,7 @@ def _interior(body: Body, known: set[Axis]) -> list[Size]:
         condition
         for condition in conditions
         if -1 - condition not in conditions
+        and condition not in body.assumed
         and isinstance(stride(condition, lane), int)
         and all(var in known for var in leaves(condition) if isinstance(var, Axis))
     ]
@@ -124,7 +120,7 @@ def _streamed(body: Body, may_stream: Collection[Buffer]) -> tuple[frozenset[Sto
     if aligned or not stores:
         return frozenset(aligned), True
     short = isinstance(lane.extent, int) and lane.extent < _SHORTEST_STREAMED_ROW
-    if short or any(stride(index, lane) is None for index in _indices(body)):
+    if short or any(stride(index, lane) is None for index in body.indices):
         return frozenset(), True
     together = (s for s in stores if exact_quotient(s.offset - stores[0].offset, line) is not None)
     return frozenset(

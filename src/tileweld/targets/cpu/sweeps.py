@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from ...ir import ops
 from ...ir.dtypes import DType
-from ...ir.sizes import Axis, exact_quotient, interval
+from ...ir.sizes import Axis, Size, constant_term, exact_quotient, interval, leaves
 from ...ir.stages import volume
 from ...ir.tile import Store, Sweep
-from ...ir.values import Buffer
+from ...ir.values import Buffer, Holds, Load, Value, literal
 from ...schedule.prefetch import ROW_BLOCK
 from ...schedule.vectorize import at
 from ..c_text import Writer, integer
 from .body import Body, apply
 from .c_text import computed, converted, splat
-from .lane_loop import lane_loop
+from .lane_loop import interior, lane_loop
+from .quotients import Quotients
 
 _BLOCK = 4
+_WORTHWHILE_LOADS, _MOST_REPEATED_VALUES = 24, 80
 _LIGHT_BODY = 8  # instructions. Below this, one accumulator's latency would bound the loop.
 _SHORT_SUM = 4096  # elements. A longer float sum moves its accumulators into float64 as it goes.
 _ADDITIONS = 16  # to each accumulator between those moves, as in NumPy's pairwise sum
@@ -35,16 +37,80 @@ def print_sweep(out: Writer, sweep: Sweep, width: int, may_stream: Collection[Bu
     with out.block("" if sweep.stores else "if (stream)"):
         if sweep.block:
             return _blocked(body, kept, sweep.block, may_stream)
-        with _loops(body, [], kept) as inside:
-            if not sweep.reduced:
-                lane_loop(inside, kept, lambda b, _: b.store_all(), may_stream=may_stream)
-            elif sweep.lane in sweep.reduced:
-                _along_lanes(inside, kept, reduced, may_stream)
-            elif interval(volume(reduced))[1] <= _FEW_ROWS:
-                _across_few_rows(inside, kept, reduced)
+        with _rows(body, kept[:-1]) as outside:
+            if kept:
+                _last_rows(outside, kept, lambda row: _row(row, kept, reduced, may_stream))
             else:
-                _across_rows(inside, kept, reduced)
+                _row(outside, kept, reduced, may_stream)
     return None
+
+
+def _row(body: Body, kept: list[Axis], reduced: list[Axis], may_stream: Collection[Buffer]) -> None:
+    body.hoist(kept)
+    if not body.sweep.reduced:
+        lane_loop(body, kept, lambda b, _: b.store_all(), may_stream=may_stream)
+    elif body.sweep.lane in body.sweep.reduced:
+        _along_lanes(body, kept, reduced, may_stream)
+    elif interval(volume(reduced))[1] <= _FEW_ROWS:
+        _across_few_rows(body, kept, reduced)
+    else:
+        _across_rows(body, kept, reduced)
+
+
+def _loop(axis: Axis) -> str:
+    return f"for (int64_t {axis} = 0; {axis} < {integer(axis.extent)}; {axis}++)"
+
+
+@contextmanager
+def _rows(body: Body, axes: Sequence[Axis]) -> Iterator[Body]:
+    """Like `_loops`, but the sweep inside them is a new one, without their divisions."""
+    with ExitStack() as stack:
+        for depth, axis in enumerate(axes):
+            body.hoist(axes[:depth])
+            quotients = Quotients(body, axes[:depth], axis)
+            stack.enter_context(body.out.block(_loop(axis)))
+            body = quotients.inside(body)
+        body.hoist(axes)
+        yield body
+
+
+def _last_rows(body: Body, kept: list[Axis], row: Callable[[Body], None]) -> None:
+    """The innermost loop over rows. Where neighbours share many loads, as windows do, it takes several at a time."""
+    out, axis = body.out, kept[-1]
+    quotients = Quotients(body, kept[:-1], axis)
+    with out.block(_loop(axis)):
+        body = quotients.inside(body)
+        if len(quotients.rises) == len(quotients.symbols) and (several := _neighbours(body.sweep, axis)):
+            block = body.inner(sweep=several, abreast=_BLOCK)
+            conditions = interior(block, set(kept))
+            tests = [f"{axis} + {_BLOCK} <= {end}" for end in (integer(axis.extent), *quotients.rises.values())]
+            tests += [f"{integer(condition)} >= 0" for condition in _tightest(conditions)]
+            with out.block(f"if ({' && '.join(tests)})"):
+                row(block.inner(assumed=frozenset(conditions)))
+                out(f"{axis} += {_BLOCK - 1};", "continue;")
+            body = body.inner(at_edge=True)
+        row(body)
+
+
+def _repeated(sweep: Sweep, axis: Axis) -> Sweep:
+    return replace(sweep, stores=tuple(x for step in range(_BLOCK) for x in at(sweep, {axis: axis + step}).stores))
+
+
+def _neighbours(sweep: Sweep, axis: Axis) -> Sweep | None:
+    """The sweep for several steps of the axis at once, if that saves enough loads."""
+    taps = interval(volume(sweep.reduced))[1]
+    if not sweep.lane or sweep.lane in sweep.reduced or taps > _FEW_ROWS or len(sweep.values) > _MOST_REPEATED_VALUES:
+        return None
+    if len(sweep.loads) * taps * _BLOCK < 2 * _WORTHWHILE_LOADS or any(x.via for x in sweep.loads):
+        return None
+    several = _repeated(sweep, axis)
+    return several if (len(sweep.loads) * _BLOCK - len(several.loads)) * taps >= _WORTHWHILE_LOADS else None
+
+
+def _tightest(conditions: list[Size]) -> list[Size]:
+    """Those that imply the rest."""
+    ordered = sorted(conditions, key=constant_term, reverse=True)
+    return list({condition - constant_term(condition): condition for condition in ordered}.values())
 
 
 @contextmanager
@@ -53,8 +119,7 @@ def _loops(body: Body, bound: Sequence[Axis], axes: Sequence[Axis]) -> Iterator[
     with ExitStack() as stack:
         for depth, axis in enumerate(axes):
             body.hoist([*bound, *axes[:depth]])
-            name = axis.name
-            stack.enter_context(body.out.block(f"for (int64_t {name} = 0; {name} < {integer(axis.extent)}; {name}++)"))
+            stack.enter_context(body.out.block(_loop(axis)))
             body = body.inner()
         body.hoist([*bound, *axes])
         yield body
@@ -62,10 +127,7 @@ def _loops(body: Body, bound: Sequence[Axis], axes: Sequence[Axis]) -> Iterator[
 
 def _blocked(body: Body, kept: list[Axis], block: Axis, may_stream: Collection[Buffer]) -> None:
     sweep, out, name = body.sweep, body.out, block.name
-    four = replace(
-        sweep, stores=tuple(store for step in range(_BLOCK) for store in at(sweep, {block: block + step}).stores)
-    )
-    variants = [(four, _BLOCK), *([(sweep, 1)] if exact_quotient(block.extent, _BLOCK) is None else [])]
+    variants = [(_repeated(sweep, block), _BLOCK), *([(sweep, 1)] if exact_quotient(block.extent, _BLOCK) is None else [])]
     with _loops(body, [], kept) as inside:
         out(f"int64_t {name} = 0;")
         for variant, step in variants:
@@ -91,8 +153,8 @@ class _Accumulator:
     def declare(self) -> None:
         self.out(f"v{computed(self.dtype)} {', '.join(f'{name} = {self.identity}' for name in self.names)};")
 
-    def add(self, body: Body, copy: int, masked: bool) -> None:
-        value = body[self.store.value]
+    def add(self, body: Body, term: Value, copy: int, masked: bool) -> None:
+        value = body[term]
         if masked and body.count:
             # Spare lanes take the identity, not 0: that would win the maximum of a negative row.
             value = apply(ops.SELECT, self.dtype, f"tw_lanes_below({body.count})", value, self.identity)
@@ -131,7 +193,7 @@ def _along_lanes(body: Body, kept: list[Axis], reduced: list[Axis], may_stream: 
                     out(f"{a.total} = {a.added_to(a.total)};", f"{' = '.join(a.names)} = {a.identity};")
         vector.store_all()
         for accumulator in accumulators:
-            accumulator.add(vector, copy, masked=True)
+            accumulator.add(vector, accumulator.store.value, copy, masked=True)
 
     with _loops(body, kept, reduced) as inside:
         lane_loop(inside, [*kept, *reduced], emit, copies=copies, may_stream=may_stream)
@@ -145,8 +207,24 @@ def _along_lanes(body: Body, kept: list[Axis], reduced: list[Axis], may_stream: 
 
 def _accumulate(vector: Body, accumulators: list[_Accumulator]) -> None:
     vector.store_all()
-    for accumulator in accumulators:
-        accumulator.add(vector, 0, masked=False)
+    for accumulator, store in zip(accumulators, (x for x in vector.sweep.stores if x.reduction), strict=True):
+        accumulator.add(vector, store.value, 0, masked=False)
+
+
+def _cases(body: Body, axis: Axis) -> list[tuple[str, Body]]:
+    """A row of a window may lie in the padding as a whole, and then one test serves all its taps."""
+    guarded = {frozenset(c for c in load.where if axis in leaves(c)) - body.assumed for load in body.sweep.loads}
+    if len(guarded := guarded - {frozenset()}) != 1 or any(body.step(c) != 0 for c in next(iter(guarded))):
+        return [("", body)]
+    (conditions,) = guarded
+
+    def outside(value: Value) -> Value:
+        fails = isinstance(value, Load | Holds) and conditions.issubset(value.indices[isinstance(value, Load) :])
+        return literal(value.dtype, 0) if fails else value
+
+    test = " && ".join(sorted(f"{integer(condition)} >= 0" for condition in conditions))
+    within = body.inner(assumed=body.assumed | conditions)
+    return [(f"if ({test})", within), ("else", body.inner(sweep=body.sweep.rewritten(outside)))]
 
 
 def _across_few_rows(body: Body, kept: list[Axis], reduced: list[Axis]) -> None:
@@ -157,8 +235,11 @@ def _across_few_rows(body: Body, kept: list[Axis], reduced: list[Axis]) -> None:
         accumulators = [_Accumulator(body.out, store) for store in body.sweep.stores if store.reduction]
         for accumulator in accumulators:
             accumulator.declare()
-        with _loops(vector, [*kept, lane], reduced) as inside:
-            _accumulate(inside, accumulators)
+        with _loops(vector, [*kept, lane], reduced[:-1]) as outside, body.out.block(_loop(reduced[-1])):
+            for head, case in _cases(outside.inner(), reduced[-1]):
+                with body.out.block(head):
+                    case.hoist(case.sweep.axes)
+                    _accumulate(case, accumulators)
         for accumulator in accumulators:
             vector.store(accumulator.store, accumulator.combined(), accumulator.dtype)
 
