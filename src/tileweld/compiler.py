@@ -22,6 +22,7 @@ from .passes.cut_bands import cut_bands
 from .passes.drop_conversions import drop_conversions
 from .passes.expand_windows import expand_windows
 from .passes.fold_scales import fold_scales
+from .passes.look_up_rows import look_up_rows
 from .passes.lower import lower
 from .passes.quantised_products import quantised_products
 from .passes.reciprocals import reciprocals
@@ -122,7 +123,7 @@ def _place_updates(unit: Unit) -> None:
 
 
 _UNIFY = PipelineStage("unify", (Pass("count_ops", _count_ops), *map(_on_graph, (unify, quantised_products, simplify))))
-_PREPARE = (_on_graph(fold_scales),)
+_PREPARE = (_on_graph(fold_scales), _on_graph(look_up_rows))
 _SELECT = tuple(
     map(
         _on_graph,

@@ -98,7 +98,7 @@ def test_transposed_convolution(seed):
 def test_winograd(tile, seed, monkeypatch):
     """The tile is forced, since the choice depends on the CPU."""
     chosen = []
-    monkeypatch.setattr(winograd, "best_tile", lambda *_: chosen.append(tile) or tile)
+    monkeypatch.setattr(winograd, "best_cuts", lambda *_: chosen.append(tile) or (winograd.Cut(tile, 3),) * 2)
     sketch, rng = Sketch(), np.random.default_rng([seed, tile])
     inputs, same = pick(rng, 32, 35, 64), seed % 3 != 2
     x, sizes = image(sketch, rng, inputs, [1, 1] if same else [3, 3])

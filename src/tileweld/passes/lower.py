@@ -291,7 +291,9 @@ class _Lowering:
         times = typical(product(node.shape)) / max(typical(product(source.shape)), 1)
         if times > _SLIGHT_GROWTH and not _stored_load(original):
             overlaps = value.axes >= set(_loops(node.shape))
-            if not (recompute.at_each_shift(original, times, self.kept) if overlaps else recompute.under_broadcast(value)):
+            if not (
+                recompute.at_each_shift(original, times, self.kept) if overlaps else recompute.under_broadcast(value)
+            ):
                 value = _at(self.store(source), source.shape, node.index)
         if node.where:
             inside, fill = values.guarded(value, node.where), values.literal(value.dtype, node.fill)

@@ -40,7 +40,9 @@ def at_each_shift(value: Value, times: float, kept: Container[Buffer]) -> bool:
     unless that one is `kept` for another reader.
     """
     loads = values.loads(value)
-    if any(load.buffer.role is Role.TEMPORARY and load.axes == value.axes and load.buffer not in kept for load in loads):
+    if any(
+        load.buffer.role is Role.TEMPORARY and load.axes == value.axes and load.buffer not in kept for load in loads
+    ):
         return False
     return (cost(value) + len(loads)) * (times - 1) <= _THROUGH_MEMORY
 

@@ -62,7 +62,7 @@ def _as_constant(like: Node, value: ops.Array) -> Node:
     return View(like.dtype, like.shape, (constant,), like.origin, index[: small.ndim])
 
 
-def _uniform(node: Node) -> float | None:
+def uniform(node: Node) -> float | None:
     """The value of every element, if the node repeats one constant."""
     while isinstance(node, View) and not node.where:
         node = node.inputs[0]
@@ -91,7 +91,7 @@ def _compose_views(node: Node) -> Node | None:
 
 
 def _times_one(node: Node) -> Node | None:
-    if isinstance(node, Pointwise) and node.op in (ops.MUL, ops.DIV) and _uniform(node.inputs[1]) == 1:
+    if isinstance(node, Pointwise) and node.op in (ops.MUL, ops.DIV) and uniform(node.inputs[1]) == 1:
         return node.inputs[0]
     return None
 
@@ -99,7 +99,7 @@ def _times_one(node: Node) -> Node | None:
 def _divide_by_power_of_two(node: Node) -> Node | None:
     """Exact, unlike other reciprocals: 49 * (1 / 49) is below 1, which a floor would make visible."""
     if isinstance(node, Pointwise) and node.op is ops.DIV and node.dtype.is_float:
-        divisor = _uniform(node.inputs[1]) or 0
+        divisor = uniform(node.inputs[1]) or 0
         if abs(math.frexp(divisor)[0]) == 0.5 and 2**-14 <= abs(divisor) <= 2**14:
             return _apply(node, ops.MUL, node.inputs[0], _filled(node, 1 / divisor))
     return None
@@ -107,7 +107,7 @@ def _divide_by_power_of_two(node: Node) -> Node | None:
 
 def _small_power(node: Node) -> Node | None:
     """Whole powers become products, which round once for each multiplication."""
-    if not isinstance(node, Pointwise) or node.op is not ops.POW or (power := _uniform(node.inputs[1])) is None:
+    if not isinstance(node, Pointwise) or node.op is not ops.POW or (power := uniform(node.inputs[1])) is None:
         return None
     base = node.inputs[0]
     if power in (0.5, -0.5):
@@ -148,7 +148,7 @@ def _scale_rows_not_columns(node: Node) -> Node | None:
     scaled = b.inputs[0] if isinstance(b, View) and not b.where else b
     if not (isinstance(scaled, Pointwise) and scaled.op is ops.MUL and node.dtype is DType.F32):
         return None
-    if not _SMALLEST_MOVED_FACTOR <= abs(factor := _uniform(scaled.inputs[1]) or 0) <= 1:
+    if not _SMALLEST_MOVED_FACTOR <= abs(factor := uniform(scaled.inputs[1]) or 0) <= 1:
         return None
     bare = scaled.inputs[0] if scaled is b else replace(b, inputs=scaled.inputs[:1])
     product = Pointwise(a.dtype, a.shape, (a, _filled(a, factor)), scaled.origin, ops.MUL)

@@ -10,6 +10,7 @@ from ..ir.tile import Contract, Sweep, TileLoop
 from ..ir.values import Buffer, Role
 
 ROW_BLOCK = 8  # a reduction down columns takes this many rows at a time
+_AHEAD, _MOST_STREAMS = 2048, 16  # elements; accesses in a sweep
 
 
 def with_prefetches(steps: list[Sweep | Contract], loops: tuple[TileLoop, ...]) -> list[Sweep | Contract]:
@@ -90,17 +91,18 @@ def _across_tiles(steps: list[Sweep | Contract], loops: tuple[TileLoop, ...]) ->
 
 def _along_rows(sweep: Sweep, rows: TileLoop) -> Sweep:
     """The hardware loses track of rows that are taken in turns, or a few at a time between matmuls."""
-    import os
-    _AHEAD=int(os.environ.get("AHEAD",2048))
-    if sweep.lane in (None, rows.axis) or sweep.block or sweep.reduced or not _AHEAD:
+    if sweep.lane in (None, rows.axis) or sweep.block or sweep.reduced:
         return sweep
-    accesses = [*((x.buffer, x.offset) for x in sweep.loads if not x.via), *((x.buffer, x.offset) for x in sweep.stores)]
+    accesses = [
+        *((x.buffer, x.offset) for x in sweep.loads if not x.via),
+        *((x.buffer, x.offset) for x in sweep.stores),
+    ]
     wanted = dict.fromkeys(
         (buffer, offset + _AHEAD)
         for buffer, offset in accesses
         if buffer.role is not Role.SCRATCH and rows.axis in leaves(offset) and stride(offset, sweep.lane) == 1
     )
-    return replace(sweep, prefetches=tuple(wanted)) if len(wanted) <= 16 else sweep
+    return replace(sweep, prefetches=tuple(wanted)) if len(wanted) <= _MOST_STREAMS else sweep
 
 
 def _alike(a: Sweep, b: Sweep) -> bool:

@@ -127,7 +127,10 @@ def _loops(body: Body, bound: Sequence[Axis], axes: Sequence[Axis]) -> Iterator[
 
 def _blocked(body: Body, kept: list[Axis], block: Axis, may_stream: Collection[Buffer]) -> None:
     sweep, out, name = body.sweep, body.out, block.name
-    variants = [(_repeated(sweep, block), _BLOCK), *([(sweep, 1)] if exact_quotient(block.extent, _BLOCK) is None else [])]
+    variants = [
+        (_repeated(sweep, block), _BLOCK),
+        *([(sweep, 1)] if exact_quotient(block.extent, _BLOCK) is None else []),
+    ]
     with _loops(body, [], kept) as inside:
         out(f"int64_t {name} = 0;")
         for variant, step in variants:
