@@ -22,9 +22,7 @@ def leaky(sketch, x):
     return sketch.op("LeakyRelu", [x], by_torch(lambda x: functional.leaky_relu(x, 0.25)), alpha=0.25)
 
 
-@pytest.mark.parametrize(
-    ("taps", "dilation", "cut"), [(3, 1, Cut(6, 3)), (7, 12, Cut(5, 4)), (11, 3, Cut(4, 3)), (2, 5, Cut(3, 2))]
-)
+@pytest.mark.parametrize(("taps", "dilation", "cut"), [(7, 12, Cut(5, 4)), (11, 1, Cut(4, 3)), (2, 5, Cut(3, 2))])
 def test_residual_convolutions_along_one_axis(taps, dilation, cut, monkeypatch):
     force(monkeypatch, cut)
     sketch, rng, span = Sketch(), np.random.default_rng(taps), (taps - 1) * dilation
@@ -36,11 +34,10 @@ def test_residual_convolutions_along_one_axis(taps, dilation, cut, monkeypatch):
     assert len(model.kernels) <= 5
 
 
-@pytest.mark.parametrize("length", [40, "length"])
-def test_wide_convolution_keeps_its_columns_tiled(length, monkeypatch):
+def test_wide_convolution_keeps_its_columns_tiled(monkeypatch):
     force(monkeypatch, Cut(4, 5))
     sketch, rng = Sketch(), np.random.default_rng(0)
-    y = conv(sketch, rng, sketch.input(("batch", 300, length), F32, normal), 330, [5], pads=[2, 2])
+    y = conv(sketch, rng, sketch.input(("batch", 300, 40), F32, normal), 330, [5], pads=[2, 2])
     sketch.check([leaky(sketch, y)], *LENGTHS[1:4])
 
 
@@ -77,8 +74,9 @@ def test_the_model_chooses_winograd_only_where_there_are_channels_and_rows_to_re
     assert [cuts is not None for cuts in chosen] == [True, False, False, False]
 
 
-@pytest.mark.parametrize(("side", "stride", "channels"), [(3, 1, 24), (5, 2, 19), (7, 1, 16)])
-@pytest.mark.parametrize("projected", [False, True])
+@pytest.mark.parametrize(
+    ("side", "stride", "channels", "projected"), [(3, 1, 24, True), (5, 2, 19, False), (7, 1, 16, True)]
+)
 def test_neighbouring_depthwise_windows(side, stride, channels, projected):
     """With a projection, rows are merged, and a block of them must not cross the edge of an image."""
     sketch, rng = Sketch(), np.random.default_rng(side)

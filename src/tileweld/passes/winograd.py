@@ -29,7 +29,7 @@ from .padding import WholeTiles, copy, padded_view
 _POINTS = {4: (1,), 6: (0.625, 1.5), 8: (0.5, 1, 2)}
 _MOST_WEIGHT_BYTES = 12 << 20  # of one convolution, transformed; they grow by up to four times
 _WEIGHT_RATE = 5  # bytes a cycle from memory
-_TRANSFORM_CYCLES = {1: 0.35, 2: 1.2}  # for each transformed element, by the number of axes
+_TRANSFORM_CYCLES = {1: 0.7, 2: 1.2}  # for each transformed element, by the number of axes
 _COPY_CYCLES = 0.15  # for each element of the windows that the direct method copies
 _LEAST_GAIN = 1.25
 _SHORT_SHARE = 8  # the lengths of sequences are often this far below `typical`
