@@ -21,7 +21,7 @@ from .lane_loop import interior, lane_loop
 from .quotients import Quotients
 
 _BLOCK = 4
-_WORTHWHILE_LOADS, _MOST_REPEATED_VALUES = 24, 80
+_WORTHWHILE_LOADS, _MOST_REPEATED_VALUES = 60, 80  # a 3 x 3 window saves 45, and MobileNetV2 gains nothing
 _LIGHT_BODY = 8  # instructions. Below this, one accumulator's latency would bound the loop.
 _SHORT_SUM = 4096  # elements. A longer float sum moves its accumulators into float64 as it goes.
 _ADDITIONS = 16  # to each accumulator between those moves, as in NumPy's pairwise sum
