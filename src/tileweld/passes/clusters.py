@@ -299,14 +299,13 @@ class Clustering:
 
 
 def _why_not_stack(stage: Stage, whole: set[Axis]) -> str | None:
-    """Without its columns, each tile would read all the weights, to keep the operands out of memory."""
-    if whole.isdisjoint(stage.columns):
-        return None
+    """A tile that has all the columns reads all the weights, and is worth it only for large operands."""
     # A size that is a symbol of its own is likely to be a batch of one.
-    rows = typical(volume(a for a in stage.axes if a not in whole and not isinstance(a.extent, Symbol)))
+    rows = typical(volume(a for a in set(stage.axes) - {*whole, *stage.columns} if not isinstance(a.extent, Symbol)))
     depth, columns = typical(volume(stage.reduced)), typical(volume(stage.columns))
-    if rows * (depth + columns) < _STACK_GAIN * depth * columns or rows < _FEWEST_STACKED_ROWS:
-        return "each tile of rows would read all the weights of a stack of matmuls, and there are too few rows"
+    heavy = whole.issuperset(stage.columns) and rows * (depth + columns) < _STACK_GAIN * depth * columns
+    if heavy or rows < _FEWEST_STACKED_ROWS:
+        return "there are too few rows for each tile to go through a whole stack of weights"
     return None
 
 

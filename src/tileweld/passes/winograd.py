@@ -32,6 +32,7 @@ _WEIGHT_RATE = 5  # bytes a cycle from memory
 _TRANSFORM_CYCLES = {1: 0.7, 2: 1.2}  # for each transformed element, by the number of axes
 _COPY_CYCLES = 0.15  # for each element of the windows that the direct method copies
 _LEAST_GAIN = 1.25
+_LONG_ROW = 24  # of an image; a matmul that reads shorter ones with gaps between them is slow
 _SHORT_SHARE = 8  # the lengths of sequences are often this far below `typical`
 
 
@@ -193,4 +194,6 @@ def convolve(b: Builder, x: Node, filters: ops.Array, node: Conv, cuts: Sequence
     whole = b.view(copy(result), (node.shape[0], *space, node.shape[-1]), in_tile)
     if whole.shape == node.shape:
         return whole
+    if sum(size != 1 for size in node.shape[1:-1]) > 1 and typical(node.shape[-2]) < _LONG_ROW:
+        return b.view(copy(whole), node.shape, lambda *i: i)
     return b.view(WholeTiles(whole.dtype, whole.shape, (whole,), whole.origin, node.shape), node.shape, lambda *i: i)
