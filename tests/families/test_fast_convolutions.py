@@ -74,6 +74,14 @@ def test_the_model_chooses_winograd_only_where_there_are_channels_and_rows_to_re
     assert [cuts is not None for cuts in chosen] == [True, False, False, False]
 
 
+def test_integer_convolution_of_one_channel_stays_exact():
+    sketch, rng = Sketch(), np.random.default_rng(0)
+    x = sketch.input((1, 1, 40, 200), np.uint8, lambda rng, shape: rng.integers(0, 256, shape))
+    filters = sketch.constant(rng.integers(-128, 128, (96, 1, 15, 15)), np.int8)
+    exact = by_torch(lambda x, filters: functional.conv2d(x.double(), filters.double()))
+    sketch.check([sketch.op("ConvInteger", [x, filters], exact, dtype=np.int32)])
+
+
 @pytest.mark.parametrize(
     ("side", "stride", "channels", "projected"), [(3, 1, 24, True), (5, 2, 19, False), (7, 1, 16, True)]
 )
