@@ -57,6 +57,7 @@ def test_unpooling_and_folding_at_any_size() -> None:
     s.output("MaxUnpool", pooled, places, s.step("Shape", x), kernel_shape=[2, 2], strides=[2, 2])
     columns = s.input(normal(2, 12, 20), ["n", "rows", "windows"])
     s.output("Col2Im", columns, [7, 8], [3, 2], strides=[2, 2], dilations=[1, 3], pads=[1, 0, 1, 4])
-    s.check(by_onnxruntime, {x: normal(1, 1, 4, 2), columns: normal(1, 6, 20)})
+    s.output("Col2Im", columns, [22], [3])
+    s.check(by_onnxruntime, {x: normal(1, 1, 4, 2), columns: normal(50, 60, 20)})
     with pytest.raises(tileweld.TileweldError, match=r"Col2Im.*size 19"):
         tileweld.compile(s.model()).run(s.feeds | {columns: normal(2, 12, 19)})

@@ -24,7 +24,7 @@ def test_top_k_takes_k_from_data_and_breaks_ties_by_position() -> None:
             s.output("TopK", x, k, axis=axis, largest=largest, count=2)
     model = tileweld.compile(s.model(), strict=True, threads=3)
     chance = np.random.default_rng(0)
-    for rows, length, count in (3, 1, 1), (2, 40, 0), (0, 9, 2), (5, 77, 77), (5, 9001, 3), (2, 3000, 700):
+    for rows, length, count in (3, 1, 1), (2, 40, 0), (0, 9, 2), (5, 77, 77), (5, 9001, 3), (3, 90, 33), (2, 3000, 700):
         x = np.round(chance.normal(size=(rows, length)), 2).astype(np.float32)
         x[1:2].sort()
         for special in np.nan, -np.nan, np.inf, -np.inf, -0.0:

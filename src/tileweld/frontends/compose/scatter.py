@@ -88,8 +88,9 @@ def fold_windows(columns: Tensor, space: Sequence[Size], slides: Sequence[Slide]
     windows = [((extent - slide.span) // slide.stride + 1, slide.stride * step) for slide, extent, step in axes]
     columns.require_shape([*outer, product(n for n, _ in taps), product(n for n, _ in windows)])
     grid = [(product(outer), product(padded[2:])), *taps, *windows]
+    run = grid.pop()[0] if slides[-1].stride == 1 else 1
     no_indices = columns.wrap(b.constant(0, DType.I64))
-    sums = _scatter(columns.constant(0).broadcast(padded), no_indices, columns, ops.SUM, 1, [], grid)
+    sums = _scatter(columns.constant(0).broadcast(padded), no_indices, columns, ops.SUM, run, [], grid)
     return pad(sums, [0, 0, *(-s.before for s in slides)], [0, 0, *(-s.after for s in slides)])
 
 

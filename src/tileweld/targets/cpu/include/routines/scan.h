@@ -4,7 +4,10 @@
  * With factors, a running result is multiplied by an element's factor before it takes the element in. */
 #include "routine.h"
 
-enum { COLUMNS = 64 };
+enum { COLUMNS = 512 };
+
+typedef element some_elements TW_VECTOR(TW_HALF * sizeof(element));
+typedef wide some_wides TW_VECTOR(TW_HALF * sizeof(wide));
 
 typedef struct {
     int64_t length, inner, blocks, how, exclusive, reverse;
@@ -23,7 +26,13 @@ TW_INLINE void scan_block(const job *j, int how, const element *factors, int64_t
     for (int64_t c = 0; c < columns; c++) running[c] = results[at + c] = values[at + c];
     for (int64_t i = 1; i < length; i++) {
         at += step;
-        for (int64_t c = 0; c < columns; c++) {
+        int64_t c = 0;
+        for (; how == SUM && !factors && c + TW_HALF <= columns; c += TW_HALF) {
+            const some_wides terms = __builtin_convertvector(TW_AT(some_elements, values + at + c), some_wides);
+            const some_wides sums = TW_AT(some_wides, running + c) += terms;
+            TW_AT(some_elements, results + at + c) = __builtin_convertvector(sums, some_elements);
+        }
+        for (; c < columns; c++) {
             running[c] = combine(how, factors ? running[c] * factors[at + c] : running[c], values[at + c]);
             results[at + c] = (element)running[c];
         }

@@ -1,7 +1,8 @@
 /* The first k elements of a stable sort along the middle axis of [outer, length, inner]. NaN is the largest.
  * sizes: outer, length, inner, k, descending, the room for candidates (the length, or over k)
  * buffers: the elements, the chosen ones, their indices, scratch for twice the room in entries for each worker
- * Whenever the room is full, the best k stay, and the worst of those is the bar that later elements have to pass. */
+ * The worst of the best k so far is a bar that later elements have to pass. For a small k, one that does is inserted at
+ * once. Otherwise they are collected until the room is full, and then sorted and merged in. */
 #include "sorting.h"
 
 typedef struct {
@@ -12,10 +13,10 @@ typedef struct {
     entry *scratch;
 } job;
 
-enum { VECTORS = sizeof(element) < 4 ? 1 : 4, STRETCH = VECTORS * PER_VECTOR };
+enum { VECTORS = sizeof(element) < 4 ? 1 : 4, STRETCH = VECTORS * PER_VECTOR, SMALL_K = 32 };
 
 /* True if none of a stretch of elements can pass the bar. With a NaN it is false, and the keys decide. */
-TW_INLINE int all_fail(const element *x, element bar, int64_t descending) {
+TW_INLINE int all_fail(const element *x, element bar, int descending) {
     const elements bars = (elements){0} + bar;
     vhu64 fail = ~(vhu64){0};
 #pragma GCC unroll 4
@@ -29,20 +30,49 @@ TW_INLINE int all_fail(const element *x, element bar, int64_t descending) {
     return all == UINT64_MAX;
 }
 
-static void choose(const job *j, const element *x, entry *best) {
-    const int64_t length = j->length, step = j->inner, room = j->room, descending = j->descending;
+/* From i on, the first element that may pass the bar, or the length. */
+TW_INLINE int64_t next_candidate(const job *j, const element *x, int64_t i, element bar, int descending) {
+    const int64_t length = j->length, step = j->inner;
+    if (step == 1)
+        while (i + STRETCH <= length && all_fail(x + i, bar, descending)) i += STRETCH;
+#ifdef __SSE2__
+    typedef element few TW_VECTOR(16);
+    typedef char bytes TW_VECTOR(16);
+    enum { FEW = 16 / sizeof(element) };
+    for (const few bars = (few){0} + bar; step == 1 && i + 4 * FEW <= length; i += 4 * FEW) {
+        uint64_t fail = 0; /* a bit for each byte. Counting them spares a branch that cannot be predicted. */
+#pragma GCC unroll 4
+        for (int v = 0; v < 4; v++) {
+            const few some = TW_AT(few, x + i + v * FEW);
+            const bytes signs = descending ? (bytes)(some <= bars) : (bytes)(some >= bars);
+            fail |= (uint64_t)__builtin_ia32_pmovmskb128(signs) << 16 * v;
+        }
+        if (~fail) return i + __builtin_ctzll(~fail) / (int)sizeof(element);
+    }
+#endif
+    while (i < length && (descending ? x[i * step] <= bar : x[i * step] >= bar)) i++;
+    return i;
+}
+
+TW_INLINE void choose(const job *j, const element *x, entry *best, int descending) {
+    const int64_t length = j->length, step = j->inner, room = j->room, k = j->k;
     const uint64_t flip = descending ? KEY_BITS : 0;
-    int64_t count = 0, i = 0;
-    for (; i < room; i++) best[count++] = (entry){key_of(x[i * step]) ^ flip, i};
-    for (sort_entries(best, best + room, count); i < length; sort_entries(best, best + room, count)) {
-        const entry bar = best[(count = j->k) - 1];
-        while (i < length && count < room) {
-            if (step == 1)
-                while (i + STRETCH <= length && all_fail(x + i, x[bar.index], descending)) i += STRETCH;
-            for (const int64_t end = tw_least(i + STRETCH, length); i < end && count < room; i++) {
-                best[count] = (entry){key_of(x[i * step]) ^ flip, i};
-                count += best[count].key < bar.key;
+    entry *const spare = best + room;
+    for (int64_t i = 0; i < k; i++) best[i] = (entry){key_of(x[i * step]) ^ flip, i};
+    if (k > 1) sort_entries(best, spare, k);
+    for (int64_t i = k, count = k; i < length; i++) {
+        if ((i = next_candidate(j, x, i, x[best[k - 1].index * step], descending)) < length) {
+            const entry next = {key_of(x[i * step]) ^ flip, i};
+            if (next.key < best[k - 1].key) {
+                int64_t at = k <= SMALL_K ? k - 1 : count++;
+                for (; k <= SMALL_K && at && next.key < best[at - 1].key; at--) best[at] = best[at - 1];
+                best[at] = next;
             }
+        }
+        if (count > k && (count == room || i >= length - 1)) {
+            sort_entries(best + k, spare, count - k);
+            merge(best, spare, k, count);
+            tw_copy(best, spare, (count = k) * (int64_t)sizeof(entry));
         }
     }
 }
@@ -53,7 +83,8 @@ static void task(const void *data, int64_t first, int64_t last, int64_t worker) 
     for (int64_t row = first; row < last; row++) {
         const int64_t outer = row / j->inner, column = row % j->inner;
         const element *const x = j->values + outer * j->length * j->inner + column;
-        choose(j, x, best);
+        if (j->descending) choose(j, x, best, 1);
+        else choose(j, x, best, 0);
         for (int64_t i = 0, at = outer * j->k * j->inner + column; i < j->k; i++, at += j->inner)
             j->chosen[at] = x[best[i].index * j->inner], j->indices[at] = best[i].index;
     }
