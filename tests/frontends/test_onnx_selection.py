@@ -82,3 +82,18 @@ def test_suppression_of_boxes_and_determinants() -> None:
     s.check(by_onnxruntime, s.feeds | few, s.feeds | {most: np.array([7]), share: np.float32([0])})
     with pytest.raises(tileweld.TileweldError, match="not between 0 and 1"):
         tileweld.compile(s.model()).run(s.feeds | {share: np.float32([1.5])})
+
+
+def test_old_opsets_and_short_types() -> None:
+    s = Sketch(9)
+    x = s.input(normal(70, 3, dtype=np.float16), ["n", 3])
+    s.output("TopK", x, k=2, axis=0, count=2)
+    s.output("Scatter", x, [[1, 0, 69]], normal(1, 3, dtype=np.float16))
+    s.check(by_onnxruntime)
+    s = Sketch(11)
+    codes = (normal(2, 500) * 40).astype(np.int8)
+    s.output("TopK", s.input(codes), [9], largest=0, count=2)
+    s.output("NonZero", s.input(np.float32(3)))
+    *best, found = s.run()
+    np.testing.assert_array_equal(best, _best(codes, 9, 1, False))
+    assert found.shape == (0, 1)  # as the specification says, unlike NumPy

@@ -16,7 +16,7 @@ int64_t TW_ROUTINE(tw_call *call, const int64_t *sizes, void *const *buffers) {
     int64_t *const count = buffers[1], *const firsts = buffers[2], *const groups = buffers[3], *const sums = buffers[4];
     entry *const order = buffers[5];
     for (int64_t i = 0; i < rows; i++) order[i].index = i;
-    for (int64_t c = columns - 1; c >= 0; c--) {
+    for (int64_t c = columns - 1; c >= 0 && rows > 1; c--) {
         for (int64_t i = 0; i < rows; i++) order[i].key = key_of(x[order[i].index * columns + c]);
         sort_entries(order, order + rows, rows);
     }
