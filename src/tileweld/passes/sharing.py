@@ -28,9 +28,10 @@ def shared_nodes(graph: Graph, stored: Collection[Node]) -> dict[Node, Sharing]:
     """The nodes that are read by several stages, or at several indices, if each of them is a stage itself.
 
     A node that one stage reads several times at one index is not among them: interning computes it once.
+    A copy is stored anyway, and is among them only if several stages read it.
     """
     readers: dict[Node, dict[_Place, None]] = defaultdict(dict)
-    shared = {}
+    shared: dict[Node, Sharing] = {}
     for node in reversed(graph.nodes):
         places = list(readers.pop(node, ()))[:_MOST_PLACES]
         if node in stored or isinstance(node, Reduce | MatMul | Copy):
