@@ -79,7 +79,7 @@ class Sketch:
     def check(self, oracle: Oracle, *more: Feeds, rtol: float = 1e-4, atol: float = 1e-5) -> None:
         """On the sketch's own feeds and on any others, with one compiled model."""
         model = self.model()
-        compiled = tileweld.compile(model)
+        compiled = tileweld.compile(model, strict=True)
         for feeds in self.feeds, *more:
             for name, got, want in zip(self.outputs, compiled.run(feeds), oracle(model, feeds), strict=True):
                 assert_same(got, np.asarray(want), f"{name} at {[x.shape for x in feeds.values()]}", rtol, atol)

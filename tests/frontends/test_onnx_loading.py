@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import random
-import re
+import runpy
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,6 @@ from onnx_sketch import Sketch, normal
 from tileweld import TileweldError, UnsupportedError
 from tileweld.errors import ValuesNeeded
 from tileweld.frontends.onnx import load, to_graph
-from tileweld.frontends.onnx.support import OPSETS
-from tileweld.frontends.onnx.translate import FAMILIES
 from tileweld.ir.folding import Folder
 
 WEIGHTS = normal(2, 3)
@@ -239,10 +237,6 @@ def test_a_damaged_model_gives_a_graph_or_a_tileweld_error() -> None:
             to_graph(load(bytes(damaged)))
 
 
-def test_the_page_of_operators_matches_the_table() -> None:
-    page = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
-    for family, translators in FAMILIES.items():
-        assert f"| {family} | {', '.join(sorted(translators))} |" in page
-    assert f"opsets {OPSETS[0]} to {OPSETS[-1]}" in page
-    missing = page.partition("## Not supported")[2].partition("\n## ")[0]
-    assert not set(re.findall(r"\w+", missing)) & {op for family in FAMILIES.values() for op in family}
+def test_the_page_of_operators_is_current() -> None:
+    tool = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "write_operators.py"))
+    assert tool["PAGE"].read_text(encoding="utf-8") == tool["page"](), "Run `python tools/write_operators.py`."

@@ -97,3 +97,15 @@ def test_old_opsets_and_short_types() -> None:
     *best, found = s.run()
     np.testing.assert_array_equal(best, _best(codes, 9, 1, False))
     assert found.shape == (0, 1)  # as the specification says, unlike NumPy
+
+
+def test_counting_ngrams():
+    s = Sketch()
+    x = s.input(np.random.default_rng(0).integers(0, 3, (2, 9)), ["rows", "length"])
+    pool = {"pool_int64s": [2, 0, 0, 1, 2, 2, 1, 0, 2], "ngram_counts": [0, 2, 6], "max_gram_length": 3}
+    s.output(
+        "TfIdfVectorizer", x, mode="TF", min_gram_length=2, max_skip_count=1, ngram_indexes=[5, 0, 1, 4, 2], **pool
+    )
+    weighted = {"ngram_indexes": list(range(5)), "weights": [0.5, 2.0, 3.0, 4.0, 5.0]}
+    s.output("TfIdfVectorizer", x, mode="IDF", min_gram_length=1, max_skip_count=0, **weighted, **pool)
+    s.check(by_onnxruntime, {x: np.array([[0, 1]])})

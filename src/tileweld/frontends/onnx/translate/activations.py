@@ -93,3 +93,6 @@ OPS: dict[str, Callable[[Operation], Tensor]] = {
     "GeGLU": partial(_gated, _gelu),
     "SwiGLU": partial(_gated, _swish),
 }
+LIMITS = {
+    "Shrink": "64-bit integers",
+}

@@ -156,3 +156,6 @@ OPS: dict[str, Callable[[Operation], Tensor | Value | list[Tensor]]] = {
     "Identity": lambda op: op.value(0),
     "Dropout": _dropout,
 }
+LIMITS = {
+    "Dropout": "The 8-bit floats",
+}

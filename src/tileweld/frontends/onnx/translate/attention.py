@@ -7,16 +7,12 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
-from ....ir import ops
 from ....ir.dtypes import FLOATS, DType
 from ....ir.sizes import Size
-from ...compose import elementwise, movement, statistics
+from ...compose import attention, movement, statistics
 from ...compose.tensor import Tensor, concat
 from ..operation import Operation
 from .indexing import INDICES
-from .products import transposed
-
-_SWAP_HEADS = (0, 2, 1, 3)
 
 
 def _split_heads(op: Operation, x: Tensor, attribute: str) -> Tensor:
@@ -26,12 +22,7 @@ def _split_heads(op: Operation, x: Tensor, attribute: str) -> Tensor:
             x.require_shape([x.shape[0], op.integer(attribute), *x.shape[2:]])
         return x
     heads = op.positive(attribute)
-    return x.reshape([*x.shape[:2], heads, op.divided(x.shape[2], heads)]).transpose(_SWAP_HEADS)
-
-
-def _join_heads(x: Tensor) -> Tensor:
-    batch, heads, length, width = x.shape
-    return x.transpose(_SWAP_HEADS).reshape([batch, length, heads * width])
+    return attention.split_heads(x, heads, op.divided(x.shape[2], heads))
 
 
 def _attention(op: Operation) -> list[Tensor]:
@@ -52,15 +43,12 @@ def _attention(op: Operation) -> list[Tensor]:
     def for_each_query_head(x: Tensor) -> Tensor:
         return movement.repeat_each(x.widened(), 1, group, heads)
 
-    scores = query.widened() @ transposed(for_each_query_head(key))
-    if op.has("scale"):
-        scores = scores.scaled(op.real("scale"))
-    else:
-        scores *= 1 / elementwise.sqrt(op.wrap(op.builder.scalar(width, scores.dtype)))
+    scale = op.real("scale") if op.has("scale") else None
+    scores = attention.scaled_scores(query.widened(), for_each_query_head(key), scale)
     cap = op.real("softcap", 0)
     if cap < 0:
         op.unsupported("a negative softcap")
-    capped = (scores / cap).apply(ops.TANH) * cap if cap else scores
+    capped = attention.soft_capped(scores, cap)
     bias, may_hide_a_row = _bias(op, scores, past)
     biased = capped + bias.broadcast(capped.shape) if bias else capped
     precise = op.dtype("softmax_precision", DType.F32) is DType.F64
@@ -70,7 +58,12 @@ def _attention(op: Operation) -> list[Tensor]:
     y = (weights @ for_each_query_head(value).cast(weights.dtype)).cast(given.dtype)
     if (mode := op.integer("qk_matmul_output_mode", 0)) not in range(4):
         op.fail(f"its attribute 'qk_matmul_output_mode' is {mode}", "Use 0, 1, 2 or 3.")
-    return [y if given.rank == 4 else _join_heads(y), key, value, (scores, capped, biased, weights)[mode].cast(y.dtype)]
+    return [
+        y if given.rank == 4 else attention.join_heads(y),
+        key,
+        value,
+        (scores, capped, biased, weights)[mode].cast(y.dtype),
+    ]
 
 
 def _bias(op: Operation, scores: Tensor, past: Size) -> tuple[Tensor | None, bool]:
@@ -114,31 +107,20 @@ def _bias(op: Operation, scores: Tensor, past: Size) -> tuple[Tensor | None, boo
 def _rotary_embedding(op: Operation) -> Tensor:
     given = op.input(0, FLOATS, [3, 4])
     x = _split_heads(op, given, "num_heads").widened()
-    batch, heads, length, width = x.shape
-    rotated = op.integer("rotary_embedding_dim", 0) or width
-    head, tail = movement.split(x, 3, [rotated, width - rotated])
-    half = op.divided(rotated, 2)
+    half = op.divided(op.integer("rotary_embedding_dim", 0) or x.shape[3], 2)
     positions = op.input(3, INDICES, [2]) if op.has_input(3) else None
 
     def angles(position: int) -> Tensor:
         table = op.input(position, [given.dtype], [2 if positions else 3])
         table.require_shape([*table.shape[:-1], half])
-        return (
-            (table.take(positions, 0) if positions else table).widened().broadcast([batch, length, half]).unsqueeze([1])
-        )
+        return (table.take(positions, 0) if positions else table).widened()
 
-    cos, sin, interleaved = angles(1), angles(2), op.flag("interleaved")
-    a, b = (
-        (head.slice(3, 0, half, 2), head.slice(3, 1, half, 2)) if interleaved else movement.split(head, 3, [half] * 2)
-    )
-    parts = [cos * a - sin * b, sin * a + cos * b]
-    if interleaved:
-        parts = [concat([part.unsqueeze([4]) for part in parts], 4).reshape([batch, heads, length, rotated])]
-    y = concat(parts if tail.shape[3] == 0 else [*parts, tail], 3).cast(given.dtype)
-    return y if given.rank == 4 else _join_heads(y)
+    y = attention.rotate(x, angles(1), angles(2), op.flag("interleaved")).cast(given.dtype)
+    return y if given.rank == 4 else attention.join_heads(y)
 
 
 OPS: dict[str, Callable[[Operation], Tensor | list[Tensor]]] = {
     "Attention": _attention,
     "RotaryEmbedding": _rotary_embedding,
 }
+LIMITS = {"Attention": "A negative `softcap`"}

@@ -244,3 +244,7 @@ OPS: dict[str, Callable[[Operation], list[Value]]] = {
     "Scan": _scan,
     "SequenceMap": _sequence_map,
 }
+LIMITS = {
+    "Loop, Scan": "Stacking sequences, optionals or tensors of the small types",
+    "Scan": "`sequence_lens`, in opset 8",
+}

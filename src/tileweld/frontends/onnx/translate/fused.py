@@ -11,7 +11,7 @@ from ...compose import elementwise, movement, statistics
 from ...compose.tensor import Tensor
 from ..operation import Operation
 from . import products, windows
-from .indexing import INDICES
+from .indexing import INDICES, from_the_start
 
 _SOME_AXES = range(1, 64)
 # By name: the defaults of the parameters, and the function of x and those.
@@ -132,8 +132,7 @@ def _embed_norm(op: Operation) -> list[Tensor]:
         return op.input(position, [dtype], [2]).widened()
 
     def rows(position: int, ids: Tensor) -> Tensor:
-        ids = ids.broadcast(words.shape)
-        return table(position).take((ids < 0).select(ids.dtype.highest, ids), 0)  # no id counts from the end
+        return table(position).take(from_the_start(ids).broadcast(words.shape), 0)
 
     if op.has_input(8):
         places = rows(3, op.input(8, INDICES, [2]))

@@ -135,3 +135,7 @@ OPS: dict[str, Callable[[Operation], Tensor | Value]] = {
     "HammingWindow": _hamming_window,
     "BlackmanWindow": partial(_window, (0.42, -0.5, 0.08)),
 }
+LIMITS = {
+    "Range": "On half types, a `stash_type` other than float32",
+    "BlackmanWindow, HammingWindow, HannWindow": "An integer result",
+}

@@ -20,6 +20,11 @@ INDICES = (DType.I32, DType.I64)
 _SOME_AXES = range(1, 64)
 
 
+def from_the_start(indices: Tensor) -> Tensor:
+    """For ops whose indices never count from the end: a negative one fails the run, as one past the end does."""
+    return (indices < 0).select(indices.dtype.highest, indices)
+
+
 def _gather(op: Operation) -> Tensor:
     x = op.input(0)
     return x.take(op.input(1, INDICES), op.axis(op.integer("axis", 0), x.rank))
@@ -114,4 +119,7 @@ OPS: dict[str, Callable[[Operation], Tensor | Value]] = {
     "OneHot": _one_hot,
     "Trilu": _trilu,
     "ReverseSequence": _reverse_sequence,
+}
+LIMITS = {
+    "GatherND": "Indices whose last size is symbolic",
 }

@@ -129,3 +129,7 @@ OPS: dict[str, Callable[[Operation], Tensor | list[Tensor]]] = {
     "MeanVarianceNormalization": _mean_variance,
     "LRN": _local_response,
 }
+LIMITS = {
+    "BatchNormalization": "`spatial=0`; the training outputs before opset 14",
+    "LRN": f"A window of over {_WIDEST_WINDOW} channels",
+}

@@ -89,3 +89,4 @@ def _dequantize_packed(op: Operation) -> Tensor:
 
 
 OPS: dict[str, Callable[[Operation], Tensor]] = {"DequantizePacked": _dequantize_packed}
+LIMITS = {"DequantizePacked": f"Formats other than {', '.join(name.removeprefix('gguf:') for name in _FORMATS)}"}

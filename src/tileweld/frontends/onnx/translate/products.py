@@ -74,3 +74,7 @@ OPS: dict[str, Callable[[Operation], Tensor]] = {
     "AffineGrid": _affine_grid,
     "Einsum": lambda op: einsum(op.text("equation"), op.inputs(NUMBERS)),
 }
+LIMITS = {
+    "Gemm": "On integers, an `alpha` or a `beta` that is not whole",
+    "AffineGrid": "`align_corners` on an axis of size 1",
+}

@@ -198,3 +198,4 @@ OPS: dict[str, Callable[[Operation], Tensor]] = {
     "com.microsoft.QLinearSigmoid": lambda op: _coded(op, 1 / (1 + (-_real(op, 0)).apply(ops.EXP)), 3),
     "com.microsoft.QLinearGlobalAveragePool": _global_average_pool,
 }
+LIMITS = {"com.microsoft.MatMulNBits": "Weights of other than 2, 4 or 8 bits; prepacked weights"}

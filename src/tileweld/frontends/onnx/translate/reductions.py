@@ -92,3 +92,6 @@ OPS: dict[str, Callable[[Operation], Tensor]] = {
     "LogSoftmax": partial(_softmax, statistics.log_softmax),
     "Hardmax": partial(_softmax, _hardmax),
 }
+LIMITS = {
+    "ArgMax, ArgMin, Hardmax": "A symbolic axis of 2³¹ elements or more, unless the type has 64 bits",
+}

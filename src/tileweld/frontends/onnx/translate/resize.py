@@ -180,3 +180,8 @@ def _upsample(op: Operation) -> Tensor:
 
 
 OPS: dict[str, Callable[[Operation], Tensor]] = {"Resize": _resize, "Upsample": _upsample}
+LIMITS = {
+    "Resize, Upsample": "Interpolating integers; scales computed from symbolic sizes (`sizes` may be); "
+    "`tf_crop_and_resize` of a part of an axis with `scales`; "
+    "before opset 11, shrinking in nearest mode other than by a whole factor",
+}

@@ -163,3 +163,7 @@ OPS: dict[str, Callable[[Operation], Tensor | Value]] = {
     "OptionalHasElement": lambda op: op.builder.constant(_present(op) is not None),
     "OptionalGetElement": lambda op: _present(op) or op.fail("its optional is empty"),
 }
+LIMITS = {
+    "SequenceInsert": "In a sequence whose length depends on data: tensors of several ranks, or of over 8 axes",
+    "SequenceAt": "Reading a sequence that starts empty, in the loop that fills it",
+}

@@ -206,3 +206,6 @@ OPS: dict[str, Callable[[Operation], Tensor | Value | list[Tensor]]] = {
     "DepthToSpace": _depth_to_space,
     "SpaceToDepth": _space_to_depth,
 }
+LIMITS = {
+    "Squeeze": "An empty list of axes on a tensor that has a size of 1, which engines read in different ways",
+}

@@ -134,3 +134,9 @@ OPS: dict[str, Callable[[Operation], Tensor | list[Tensor]]] = {
     "AveragePool": _average_pool,
     "LpPool": _lp_pool,
 }
+LIMITS = {
+    "Conv, ConvTranspose": "Filters of a symbolic size",
+    "ConvTranspose": "`SAME_UPPER` or `SAME_LOWER` with a window narrower than its stride",
+    "AveragePool, LpPool, MaxPool": "`ceil_mode` with a stride and `auto_pad=VALID`, or pads wider than the window",
+    "AveragePool": "`ceil_mode` with both `count_include_pad` and dilations, where a window may overhang the padding",
+}

@@ -1,0 +1,149 @@
+"""ONNX Runtime's GroupQueryAttention and RotaryEmbedding, of which its decoders are made."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from ....ir.dtypes import FLOATS, DType
+from ....ir.sizes import Size, maximum
+from ...compose import attention, elementwise, movement, statistics
+from ...compose.tensor import Tensor
+from ..operation import Operation
+from .fused_attention import as_heads, refuse_flags, refuse_inputs
+from .indexing import INDICES, from_the_start
+
+
+def _rotate(op: Operation, x: Tensor, tables_at: int, positions: Tensor, interleaved: bool, pairs: Size = 0) -> Tensor:
+    cos, sin = (op.input(position, FLOATS, [2]) for position in (tables_at, tables_at + 1))
+    sin.require_shape(cos.shape)
+    pairs = pairs or cos.shape[1]
+    op.builder.require_at_most(pairs, cos.shape[1], "it turns {left} pairs, but its tables have {right}. Check them.")
+    cos, sin = (table.slice(1, 0, pairs).take(from_the_start(positions), 0).widened() for table in (cos, sin))
+    return attention.rotate(x.widened(), cos, sin, interleaved)
+
+
+def _rotary_embedding(op: Operation) -> Tensor:
+    refuse_flags(op, "is_packed_batching")
+    if op.real("scale", 1) != 1:
+        op.unsupported("a scale")
+    given, positions = op.input(0, FLOATS, [3, 4]), op.input(1, INDICES, [0, 1, 2])
+    heads, rotated = op.integer("num_heads", 0), op.integer("rotary_embedding_dim", 0)
+    if given.rank == 4:
+        x = given
+    elif heads or rotated:
+        x = as_heads(op, given, op.positive("num_heads"))
+    else:
+        width = 2 * op.input(2, FLOATS, [2]).shape[1]
+        x = attention.split_heads(given, op.divided(given.shape[2], width), width)
+    if positions.rank < 2:  # that of the first token
+        positions = positions.reshape([]) + op.wrap(op.builder.iota([x.shape[2]], lambda i: i, positions.dtype))
+    y = _rotate(op, x, 2, positions, op.flag("interleaved"), op.divided(rotated or x.shape[3], 2)).cast(given.dtype)
+    return y if given.rank == 4 else attention.join_heads(y)
+
+
+def _heads(op: Operation) -> list[Tensor]:
+    given, heads, kv_heads = op.input(0, FLOATS, [3]), op.positive("num_heads"), op.positive("kv_num_heads")
+    if not op.has_input(1) and not op.has_input(2):
+        return movement.split(as_heads(op, given, heads + 2 * kv_heads), 1, [heads, kv_heads, kv_heads])
+    query = as_heads(op, given, heads)
+    key, value = (op.input(position, [given.dtype]) for position in (1, 2))
+    for x in key, value:
+        x.require_shape([*given.shape[:2], kv_heads * query.shape[3]])
+    return [query, as_heads(op, key, kv_heads), as_heads(op, value, kv_heads)]
+
+
+def _present(op: Operation, past_at: int, new: Tensor, start: Tensor, count: Tensor, total: Size) -> Tensor:
+    """For each sequence: `start` rows of the past, `count` new ones, and then zeros."""
+    batch, heads, _, width = new.shape
+    past = op.input(past_at, [new.dtype], [4]) if op.has_input(past_at) else new.slice(2, 0, 0)
+    past.require_shape([batch, heads, past.shape[2], width])
+    old = movement.pad(past, [0] * 4, [0, 0, maximum(total - past.shape[2], 0), 0])
+    rows = old.positions(2, DType.I32) - start
+    written = (rows >= 0) & (rows < count)
+    # Lengths that do not fit become an index past the end, which fails the run.
+    fits = (start >= 0) & (start <= _scalar(op, past.shape[2])) & (count >= 0) & (start + count <= _scalar(op, total))
+    sources = fits.select(written.select(rows, 0), DType.I32.highest)
+    return written.select(new.gather(old.shape, lambda *i: (*i[:2], sources, i[3])), (rows < 0).select(old, 0))
+
+
+def _scalar(op: Operation, size: Size) -> Tensor:
+    return op.wrap(op.builder.scalar(size, DType.I32))
+
+
+def _weights(op: Operation, scores: Tensor) -> Tensor:
+    """A sink is one more score, which has no value."""
+    if op.has_input(11):
+        sink = op.input(11, FLOATS).cast(scores.dtype).along(1, scores.shape)
+    elif op.integer("smooth_softmax", 0) == 1:
+        sink = scores.constant(0)
+    else:
+        return statistics.softmax(scores, [3])
+    peak = scores.max([3]).at_least(sink)
+    grown = elementwise.exp(scores - peak)
+    return grown / (grown.sum([3]) + elementwise.exp(sink - peak))
+
+
+def _refuse_the_rest(op: Operation) -> None:
+    refuse_flags(op, "sliding_window_cache", "qk_output")
+    refuse_inputs(op, {12: "k_scale", 13: "v_scale", 14: "q_norm_weight", 15: "k_norm_weight"})
+    if any(op.has(name) and op.text(name) != "NONE" for name in ("k_quant_type", "v_quant_type")):
+        op.unsupported("a quantised cache")
+    op.ignore("kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon", "smooth_softmax")
+
+
+def _group_query_attention(op: Operation) -> list[Tensor]:
+    _refuse_the_rest(op)
+    query, key, value = _heads(op)
+    (batch, heads, length, _), dtype, totals = query.shape, query.dtype, op.sizes(6)
+    if len(totals) != 1:
+        op.fail("its total_sequence_length must have one element")
+    total = totals[0]
+    op.builder.require_at_most(length, total, "it has {left} new tokens, but {right} in all. Check the inputs.")
+
+    def per_sequence(position: int) -> Tensor:
+        return op.input(position, [DType.I32]).reshape([batch, 1, 1, 1])
+
+    end = per_sequence(5) + 1
+    count = per_sequence(16) if op.has_input(16) else _scalar(op, length)
+    start = end - count.at_most(end)
+    places = start + query.positions(2, DType.I32)
+    interleaved, given_positions = op.flag("rotary_interleaved"), op.optional(9, INDICES)
+    if op.flag("do_rotary"):
+        positions = (places < end).select(places, 0).reshape([batch, length])  # padding may lie beyond the tables
+        if given_positions:
+            given_positions.require_shape([batch, length])
+            steps = given_positions.view([], lambda: (0, 0)) + given_positions.positions(1, given_positions.dtype)
+            first_prompt = _scalar(op, length).equals(_scalar(op, total))
+            positions = given_positions if op.has_input(16) else first_prompt.select(steps, given_positions)
+        query, key = (_rotate(op, x, 7, positions, interleaved) for x in (query, key))
+    else:
+        op.optional(7), op.optional(8)
+    checked = (end > 0).select(start, -1)
+    keys, values = (_present(op, at, x.cast(dtype), checked, count, total) for at, x in ((3, key), (4, value)))
+    group = op.divided(heads, keys.shape[1])
+
+    def for_each_query_head(x: Tensor) -> Tensor:
+        return movement.repeat_each(x.slice(2, 0, total).widened(), 1, group, heads)
+
+    scores = attention.scaled_scores(query.widened(), for_each_query_head(keys), op.real("scale", 0) or None)
+    scores = attention.soft_capped(scores, max(op.real("softcap", 0), 0))
+    if op.has_input(10):
+        scores += op.input(10, FLOATS, [4]).cast(scores.dtype).broadcast(scores.shape)
+    columns, window = scores.positions(3, DType.I32), op.integer("local_window_size", -1)
+    if window == 0 or (window > 0 and not op.flag("causal", True)):
+        op.fail(f"its attribute 'local_window_size' is {window}", "Use -1, or a positive size with `causal`.")
+    last = places.at_most(end - 1) if op.flag("causal", True) else end - 1
+    visible = (columns <= last) & (columns > last - min(window, 2**30)) if window > 0 else columns <= last
+    y = _weights(op, visible.select(scores, -math.inf)) @ for_each_query_head(values)
+    return [attention.join_heads(y).cast(dtype), keys, values]
+
+
+OPS: dict[str, Callable[[Operation], Tensor | list[Tensor]]] = {
+    "com.microsoft.GroupQueryAttention": _group_query_attention,
+    "com.microsoft.RotaryEmbedding": _rotary_embedding,
+}
+LIMITS = {
+    "com.microsoft.GroupQueryAttention": "A quantised cache; `sliding_window_cache`; `qk_output`; norms of Q and K",
+    "com.microsoft.RotaryEmbedding": "`is_packed_batching`; a `scale` other than 1",
+}

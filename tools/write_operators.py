@@ -1,0 +1,72 @@
+"""Writes docs/operators.md from the importer's table, the onnx package's schemas and operators.template.md.
+
+Run it after adding an op, or after changing a module's LIMITS or the template: `python tools/write_operators.py`.
+"""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from string import Template
+
+from onnx import defs
+
+from tileweld.frontends.onnx import translate
+from tileweld.frontends.onnx.expansions import has_expansion, schema_of
+from tileweld.frontends.onnx.support import OPSETS
+
+TEMPLATE = Path(__file__).with_name("operators.template.md")
+PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+
+
+def _listed(names: Iterable[str]) -> str:
+    """The standard domain first, then each other one after its name."""
+    domains = defaultdict(list)
+    for domain, _, op in sorted(name.rpartition(".") for name in names):
+        domains[domain].append(op)
+    return "; ".join(f"`{domain}`: " * bool(domain) + ", ".join(ops) for domain, ops in domains.items())
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (heads, *rows)]
+    return "\n".join([lines[0], "|---" * len(heads) + "|", *lines[1:]])
+
+
+def _limits() -> list[tuple[str, str]]:
+    rows = []
+    for module in pkgutil.iter_modules(translate.__path__, f"{translate.__name__}."):
+        for names, refused in getattr(importlib.import_module(module.name), "LIMITS", {}).items():
+            if unknown := set(names.split(", ")) - set(translate.TRANSLATORS):
+                raise ValueError(f"{module.name} has limits for {sorted(unknown)}, which have no translator")
+            rows.append((_listed(names.split(", ")), refused))
+    return sorted(rows, key=lambda row: (row[0].startswith("`"), row))
+
+
+def _untranslated() -> tuple[list[str], list[str]]:
+    """The ops that have an expansion, and the others."""
+    expanded: list[str] = []
+    others: list[str] = []
+    for domain, op in {(schema.domain, schema.name) for schema in defs.get_all_schemas()}:
+        name = f"{domain}.{op}".lstrip(".")
+        if name not in translate.TRANSLATORS and schema_of(domain, op, OPSETS[-1]):
+            (expanded if has_expansion(domain, op, OPSETS[-1]) else others).append(name)
+    return expanded, others
+
+
+def page() -> str:
+    expanded, others = _untranslated()
+    return Template(TEMPLATE.read_text(encoding="utf-8")).substitute(
+        notice=f"<!-- Written by tools/{Path(__file__).name}. Edit tools/{TEMPLATE.name} instead. -->",
+        opsets=f"{OPSETS[0]} to {OPSETS[-1]}",
+        translated=_table(("Family", "Ops"), ((family, _listed(ops)) for family, ops in translate.FAMILIES.items())),
+        expanded=_listed(expanded),
+        others=_listed(others),
+        limits=_table(("Op", "Refused"), _limits()),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
