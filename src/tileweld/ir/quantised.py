@@ -6,7 +6,6 @@ corrections to the sums: sum((a - y) * (b - z)) = sum(a * b) - z * sum(a) - y * 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -20,7 +19,6 @@ from .graph import Node
 from .sizes import Size
 
 BYTES = (DType.I8, DType.U8)
-LARGEST_PRODUCT = 255 * 255
 
 # By codes and zero point, so that weights which several products share are still stored once.
 _signed_constants: WeakKeyDictionary[Node, dict[object, Integers]] = WeakKeyDictionary()
@@ -65,11 +63,9 @@ def conv(
 ) -> Node:
     """Like `windows.conv`, in int32. The image has one zero point, which is also what its padding holds."""
     window = [size for size in b.shape(filters.codes)[2:] if isinstance(size, int)]
-    if b.resolve(filters.codes.shape[1]) == 1:
-        # With one channel to a filter there is little for a dot product to add up, and floats hold the sums exactly.
-        exact = DType.F32 if math.prod(window) * LARGEST_PRODUCT <= 2**24 else DType.F64
-        operands = _steps(b, image, exact), _steps(b, filters, exact)
-        return b.cast(windows.conv(b, *operands, strides, dilations, before, after, groups), DType.I32)
+    if groups > 1 and b.resolve(filters.codes.shape[1]) == 1:
+        # A depthwise sum has no neighbouring bytes for a dot product to add up.
+        return windows.conv(b, _steps(b, image), _steps(b, filters), strides, dilations, before, after, groups)
     x, w = _as(b, image, DType.U8), _signed(b, filters)
     codes = x.codes
     if x.zero and any(amount != 0 for amount in (*before, *after)):
@@ -106,15 +102,15 @@ def _padded(b: Builder, x: Node, fill: Node, before: Sequence[Size], after: Sequ
     return b.apply(ops.SELECT, inside, b.pad(x, before, after), fill)
 
 
-def _steps(b: Builder, x: Integers, dtype: DType) -> Node:
-    codes = b.cast(x.codes, dtype)
-    return b.apply(ops.SUB, codes, b.cast(x.zero, dtype)) if x.zero else codes
+def _steps(b: Builder, x: Integers) -> Node:
+    codes = b.cast(x.codes, DType.I32)
+    return b.apply(ops.SUB, codes, b.cast(x.zero, DType.I32)) if x.zero else codes
 
 
 def _sums(b: Builder, x: Integers, axes: Sequence[int]) -> Node:
     if not x.zero and (codes := b.constant_value(x.codes)) is not None:
         return b.constant(codes.sum(tuple(axes), np.int32, keepdims=True))  # folding would keep a wide copy
-    return b.reduce(ops.SUM, _steps(b, x, DType.I32), axes)
+    return b.reduce(ops.SUM, _steps(b, x), axes)
 
 
 def _as(b: Builder, x: Integers, dtype: DType) -> Integers:

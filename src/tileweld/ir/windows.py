@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..errors import UnsupportedError
 from .builder import Builder
-from .dtypes import FLOATS, product_type
+from .dtypes import FLOATS, DType, product_type
 from .graph import Conv, Node, Pool, Shape
 from .layouts import Layout
 from .ops import Reduction
@@ -49,7 +49,7 @@ def conv(
 ) -> Node:
     """`filters` is [outputs, channels / groups, *window]. The padding holds zeros; a negative amount crops."""
     dtype = product_type(x.dtype, filters.dtype)
-    if dtype is None or (dtype is x.dtype and dtype not in FLOATS) or x.rank != filters.rank or groups < 1:
+    if dtype is None or dtype not in {*FLOATS, DType.I32} or x.rank != filters.rank or groups < 1:
         b.fail(f"it cannot convolve {x.dtype} of rank {x.rank} with {filters.dtype} of rank {filters.rank}. {_CHECK}")
     fixed = [size for size in b.shape(filters) if isinstance(size, int)]
     if len(fixed) < filters.rank:

@@ -26,7 +26,7 @@ from ..ir.sizes import Axis, FloorDiv, Size, atoms, ceil_div, leaves, proves, su
 from ..ir.target import Target
 
 _NARROW = (*BYTES, *HALVES)  # float32 holds them exactly
-_LONGEST_SUM = DType.I32.highest // quantised.LARGEST_PRODUCT  # that cannot overflow
+_LONGEST_SUM = DType.I32.highest // 255**2  # that cannot overflow
 
 
 @dataclass(frozen=True)
