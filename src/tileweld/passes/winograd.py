@@ -56,8 +56,6 @@ def best_cuts(node: Conv, target: Target) -> tuple[Cut, ...] | None:
     if node.groups != 1 or node.dtype is not DType.F32 or target.matrix_unit is None:
         return None
     inputs, outputs = map(typical, node.inputs[1].shape[-2:])
-    if inputs == 1:
-        return None  # `quantised.conv` relies on these sums of whole numbers being exact
     space = [typical(size) for size in node.shape[1:-1]]
     if sum(size > 1 for size in space) == 1 and not isinstance(product(node.shape[1:-1]), int):
         space = [_ceil(size, _SHORT_SHARE) for size in space]
