@@ -121,3 +121,14 @@ def test_lists_are_never_converted_with_loss(dtype: Any, value: float) -> None:
 
 def test_large_integers_in_lists_keep_every_digit() -> None:
     assert handmade.identity(np.uint64, "n").model().run({"x": [1, 2**63 + 1]})[0].tolist() == [1, 2**63 + 1]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.int64, np.uint64])
+def test_long_nested_lists_of_integers(dtype: type) -> None:
+    info, bounds = TensorInfo("x", np.dtype(dtype), ("a", "b", "c")), np.iinfo(dtype)
+    want = np.random.default_rng(0).integers(bounds.min, bounds.max, (2, 3, 20), dtype, endpoint=True)
+    np.testing.assert_array_equal(prepare_one(want.tolist(), info), want, strict=True)
+    row = [1] * 19
+    for last in [*row, bounds.max + 1], [*row, bounds.min - 1], [*row, 0.5], [*row, "1"], [*row, [1]], row, 1:
+        with pytest.raises(TileweldError):
+            prepare_one([[[*row, 1], last]], info)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import struct
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..errors import TileweldError
 from ..ir.program import TensorInfo
 
 _NAMES_SHOWN = 12
+_WORTH_PACKING = 16  # numbers in a row
 
 
 def shape_text(shape: Sequence[int | str]) -> str:
@@ -56,7 +58,8 @@ def check_names(feeds: object, names: Sequence[str]) -> Mapping[str, object]:
 
 def prepare_one(value: object, info: TensorInfo) -> NDArray[Any]:
     try:
-        array = np.asarray(value)
+        packed = _packed(value, info) if type(value) is list and info.dtype.kind in "iu" else None
+        array = np.asarray(value) if packed is None else packed
     except (ValueError, TypeError, RuntimeError) as error:
         raise TileweldError(f"input {info.name!r} cannot be read as an array: {error}") from error
     if type(value) in (list, tuple, bool, int, float):
@@ -70,12 +73,11 @@ def prepare_one(value: object, info: TensorInfo) -> NDArray[Any]:
             f"convert it with .astype({info.dtype.name!r})"
         )
 
-    mismatch = f"its shape is {shape_text(array.shape)}, and the model takes {shape_text(info.shape)}"
     if array.ndim != len(info.shape):
-        raise TileweldError(f"input {info.name!r} has rank {array.ndim} instead of {len(info.shape)}: {mismatch}")
+        raise TileweldError(f"input {info.name!r} has rank {array.ndim} instead of {len(info.shape)}: {_both(array, info)}")
     for axis, (size, wanted) in enumerate(zip(array.shape, info.shape, strict=True)):
         if isinstance(wanted, int) and size != wanted:
-            raise TileweldError(f"input {info.name!r} has size {size} instead of {wanted} on axis {axis}: {mismatch}")
+            raise TileweldError(f"input {info.name!r} has size {size} instead of {wanted} on axis {axis}: {_both(array, info)}")
 
     ready = array.dtype == info.dtype and array.flags.c_contiguous and array.flags.aligned
     if info.updated and not (ready and array.flags.writeable and isinstance(value, np.ndarray)):
@@ -86,6 +88,27 @@ def prepare_one(value: object, info: TensorInfo) -> NDArray[Any]:
         return array.astype(info.dtype, order="C")
     except MemoryError:
         raise TileweldError(f"not enough memory for a contiguous copy of input {info.name!r}") from None
+
+
+def _both(array: NDArray[Any], info: TensorInfo) -> str:
+    return f"its shape is {shape_text(array.shape)}, and the model takes {shape_text(info.shape)}"
+
+
+def _packed(value: list[Any], info: TensorInfo) -> NDArray[Any] | None:
+    """Long rows of integers that all fit, several times sooner than NumPy reads them. None for any other lists."""
+    rows, shape = [value], [len(value)]
+    while shape[-1] and type(rows[0][0]) is list and len(shape) < len(info.shape):
+        rows = [row for outer in rows for row in outer]
+        shape.append(len(rows[0]))
+        if any(type(row) is not list or len(row) != shape[-1] for row in rows):
+            return None
+    if shape[-1] < _WORTH_PACKING:
+        return None
+    layout = struct.Struct(f"{shape[-1]}{info.dtype.char}")
+    try:
+        return np.frombuffer(b"".join([layout.pack(*row) for row in rows]), info.dtype).reshape(shape)
+    except (struct.error, TypeError):
+        return None
 
 
 def _from_python(value: object, array: NDArray[Any], info: TensorInfo) -> NDArray[Any]:
