@@ -15,7 +15,7 @@ from .ir.trace import Trace
 from .runtime import machine
 from .runtime.build import FIRST_FAULT, NO_MEMORY, Build, Deferral
 from .runtime.driver import GraphOrigin, Variant, obtain
-from .runtime.feeds import check_names, names_text, prepare, shape_text
+from .runtime.feeds import check_names, names_text, prepare, prepare_one, shape_text
 from .runtime.foreign import running
 from .runtime.options import Options
 from .runtime.shim import Outcome
@@ -43,6 +43,7 @@ class Model:
         self._variants: dict[object, Build | Simulator | Deferral] = {}
         self._latest = self._first
         self._call: Callable[[object], Outcome] = _direct_call(self._first)
+        self._plain_names = set() if self._call is _decline else {info.name for info in self._first.inputs}
         self._second_call: Callable[[object], Outcome] = _decline  # of the latest variant that only fixes sizes
 
     @property
@@ -71,6 +72,10 @@ class Model:
         outcome = self._call(feeds)
         if type(outcome) is list:
             return outcome
+        if outcome is None and self._plain_names and type(feeds) is dict and feeds.keys() == self._plain_names:
+            feeds = {info.name: prepare_one(feeds[info.name], info) for info in self._first.inputs}
+            if type(outcome := self._call(feeds)) is list:
+                return outcome
         outcome = self._second_call(feeds)
         if type(outcome) is list:
             return outcome

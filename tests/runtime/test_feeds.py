@@ -16,6 +16,8 @@ from numpy.testing import assert_array_equal
 
 from tileweld import Model, TileweldError
 from tileweld.ir.dtypes import DType
+from tileweld.ir.program import TensorInfo
+from tileweld.runtime.feeds import prepare_one
 
 X = np.arange(24, dtype=np.float32).reshape(6, 4)
 

@@ -74,10 +74,14 @@ def prepare_one(value: object, info: TensorInfo) -> NDArray[Any]:
         )
 
     if array.ndim != len(info.shape):
-        raise TileweldError(f"input {info.name!r} has rank {array.ndim} instead of {len(info.shape)}: {_both(array, info)}")
+        raise TileweldError(
+            f"input {info.name!r} has rank {array.ndim} instead of {len(info.shape)}: {_both(array, info)}"
+        )
     for axis, (size, wanted) in enumerate(zip(array.shape, info.shape, strict=True)):
         if isinstance(wanted, int) and size != wanted:
-            raise TileweldError(f"input {info.name!r} has size {size} instead of {wanted} on axis {axis}: {_both(array, info)}")
+            raise TileweldError(
+                f"input {info.name!r} has size {size} instead of {wanted} on axis {axis}: {_both(array, info)}"
+            )
 
     ready = array.dtype == info.dtype and array.flags.c_contiguous and array.flags.aligned
     if info.updated and not (ready and array.flags.writeable and isinstance(value, np.ndarray)):

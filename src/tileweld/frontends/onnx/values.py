@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import TypeProto, helper
+from onnx import TypeProto
 
 from ...ir.graph import Node
 from ...ir.program import Form, Port, TensorInfo
+from .tensors import type_name
 
 
 @dataclass(frozen=True)
@@ -57,5 +58,5 @@ def type_text(declared: TypeProto) -> str:
     kind = declared.WhichOneof("value") or "value of unknown type"
     if kind != "tensor_type":
         return kind.removesuffix("_type")
-    element = helper.tensor_dtype_to_string(declared.tensor_type.elem_type).removeprefix("TensorProto.").lower()
+    element = type_name(declared.tensor_type.elem_type)
     return f"tensor of type {element}{'' if declared.tensor_type.HasField('shape') else ' and unknown rank'}"
