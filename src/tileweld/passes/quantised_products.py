@@ -131,7 +131,9 @@ class _Rewriter:
             -2:
         ]:
             return None
-        return Integers(codes, zero and self.compact(zero, operand.shape)), self.compact(found.scale, operand.shape)
+        return Integers(codes, self.compact(zero, operand.shape) if zero else None), self.compact(
+            found.scale, operand.shape
+        )
 
     def scaled(self, total: Node, left: Node, right: Node, like: Node) -> Node:
         b = self.b
