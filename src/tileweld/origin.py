@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +24,22 @@ from .targets.cpu.isa import Isa
 if TYPE_CHECKING:
     from .frontends.kinds import Parsed
     from .ir.graph import Graph
+
+_SELDOM = 100_000  # allocations between garbage collections
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Passes keep most of what they make, and looking through it for cycles takes a seventh of their time."""
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < _SELDOM:  # the program, or a compile in another thread, has seen to it
+        yield
+        return
+    gc.set_threshold(_SELDOM)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 class ModelOrigin:
@@ -83,6 +101,7 @@ class ModelOrigin:
                 inputs = carriers(ports.inputs) if ports else parsed.source.inputs
                 return Deferral(needed.names, inputs, parsed.source.outputs, ports)
 
+    @_collecting_seldom()
     def compile(
         self, options: Options, variant: Variant, isa: Isa, trace: Trace, foresee: Callable[[str], None]
     ) -> Program | Deferral:
