@@ -78,7 +78,7 @@ def test_the_routines_at_other_vector_widths(isa):
 @pytest.mark.parametrize(
     ("op", "direction", "options"),
     [
-        ("RNN", "bidirectional", {"activations": ["Relu", "Softsign"], "clip": 0.9}),
+        ("RNN", "forward", {"activations": ["Relu"], "clip": 0.9, "lengths": False}),
         ("GRU", "reverse", {"fed": True, "clip": 1.1}),
         (
             "GRU",

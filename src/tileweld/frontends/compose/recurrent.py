@@ -155,7 +155,7 @@ def _by_routine(name: str, layer: Layer, weights: Tensor, extra: Tensor) -> list
     gates, blocks = layer.cells[0].gates, (hidden + _BLOCK - 1) // _BLOCK
     by_gate = weights.reshape((directions, gates, hidden, hidden))
     padded = weights.wrap(b.pad(by_gate.node, (0,) * 4, (0, 0, blocks * _BLOCK - hidden, 0)))
-    panels = padded.view((directions, blocks, hidden, gates, _BLOCK), lambda d, n, k, g, j: (d, g, n * _BLOCK + j, k))
+    panels = padded.view((directions, blocks, gates, hidden, _BLOCK), lambda d, n, g, k, j: (d, g, n * _BLOCK + j, k))
     lengths = [] if layer.lengths is None else [layer.lengths]
     shapes = [(steps, directions, batch, hidden), *(x.shape for x in layer.states)]
     return routine(

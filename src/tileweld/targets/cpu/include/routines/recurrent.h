@@ -1,7 +1,7 @@
 /* The steps of a recurrent layer in float32. The header that includes this defines GATES and STATES, and then `cell`.
  * sizes: steps, batch, hidden, directions, whether the last direction runs backwards, whether there are lengths
  * buffers: the projected inputs [steps, batch, directions, GATES, hidden], the weights
- *   [directions, blocks, hidden, GATES, BLOCK], the first output [directions, batch, hidden], an operand of the cell,
+ *   [directions, blocks, GATES, hidden, BLOCK], the first output [directions, batch, hidden], an operand of the cell,
  *   [the int32 lengths,] the outputs [steps, directions, batch, hidden], each last state [directions, batch, hidden]
  * Each sum is taken in one order, however the work is tiled and shared. */
 #include "../host.h"
@@ -12,7 +12,8 @@ tw_routine TW_ROUTINE;
 enum {
     BLOCK = 16, /* hidden units whose gates are computed together */
     ROWS = 6,
-    VECTORS = GATES * BLOCK / TW_LANES,
+    PER_GATE = BLOCK / TW_LANES,
+    VECTORS = GATES * PER_GATE,
     SUMS = TW_LANES == 16 ? 24 : 12, /* that stay in registers */
     /* Multiplications that are worth a thread: in a whole layer, and in a step, after which threads have to meet. */
     LEAST_LAYER = 1 << 17,
@@ -34,11 +35,11 @@ typedef struct {
     int64_t state; /* its offset in the states */
 } row;
 
-/* Gives `count` outputs from `unit` on. A gate's recurrent products are BLOCK / TW_LANES vectors after the last's. */
+/* Gives `count` outputs from `unit` on. A gate's recurrent products are PER_GATE vectors after the last's. */
 TW_INLINE vf32 cell(const job *j, const row *r, int64_t direction, int64_t unit, int64_t count, const vf32 *products);
 
 TW_INLINE vf32 sigmoid(vf32 x) { return 1 / (1 + tw_exp_f32(-x)); }
-TW_INLINE vf32 product_of(const vf32 *products, int gate) { return products[gate * (BLOCK / TW_LANES)]; }
+TW_INLINE vf32 product_of(const vf32 *products, int gate) { return products[gate * PER_GATE]; }
 
 TW_INLINE vf32 given_to(const job *j, const row *r, int gate, int64_t unit, int64_t count) {
     return tw_load_part_f32(r->given + gate * j->hidden + unit, count);
@@ -49,20 +50,25 @@ TW_INLINE vf32 given_to(const job *j, const row *r, int gate, int64_t unit, int6
 #define WIDTH(rows) (FITS(rows, 8) ? 8 : FITS(rows, 6) ? 6 : FITS(rows, 4) ? 4 : FITS(rows, 3) ? 3 : 2)
 #define UNROLLED _Pragma("GCC unroll 8")
 
-#define DEFINE_TILE(rows)                                                                                  \
-    static void tile##rows(const row *r, const float *panel, int64_t depth, vf32 products[][VECTORS]) {    \
-        enum { WIDE = WIDTH(rows) };                                                                       \
-        for (int first = 0; first < VECTORS; first += WIDE) {                                              \
-            vf32 sums[rows][WIDE];                                                                         \
-            UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int v = 0; v < WIDE; v++)                \
-                sums[i][v] = tw_splat_f32(0);                                                              \
-            const float *w = panel + first * TW_LANES;                                                     \
-            for (int64_t k = 0; k < depth; k++, w += GATES * BLOCK)                                        \
-                UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int v = 0; v < WIDE; v++)            \
-                    sums[i][v] += r[i].before[k] * tw_load_f32(w + v * TW_LANES);                          \
-            UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int v = 0; v < WIDE; v++)                \
-                products[i][first + v] = sums[i][v];                                                       \
-        }                                                                                                  \
+/* A tall tile has the time to prefetch the next panel, which is `ahead` bytes away. */
+#define DEFINE_TILE(rows)                                                                                              \
+    static void tile##rows(const row *r, const float *panel, int64_t depth, int64_t ahead, vf32 products[][VECTORS]) { \
+        enum { WIDE = WIDTH(rows) };                                                                                   \
+        for (int first = 0; first < VECTORS; first += WIDE) {                                                          \
+            vf32 sums[rows][WIDE];                                                                                     \
+            const float *w[WIDE];                                                                                      \
+            UNROLLED for (int v = 0; v < WIDE; v++) {                                                                  \
+                w[v] = panel + (first + v) / PER_GATE * depth * BLOCK + (first + v) % PER_GATE * TW_LANES;             \
+                UNROLLED for (int i = 0; i < rows; i++) sums[i][v] = tw_splat_f32(0);                                  \
+            }                                                                                                          \
+            for (int64_t k = 0; k < depth; k++) {                                                                      \
+                if (rows > 3) __builtin_prefetch((const void *)((uintptr_t)(w[0] + k * BLOCK) + ahead), 0, 2);         \
+                UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int v = 0; v < WIDE; v++)                        \
+                    sums[i][v] += r[i].before[k] * tw_load_f32(w[v] + k * BLOCK);                                      \
+            }                                                                                                          \
+            UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int v = 0; v < WIDE; v++)                            \
+                products[i][first + v] = sums[i][v];                                                                   \
+        }                                                                                                              \
     }
 DEFINE_TILE(1)
 DEFINE_TILE(2)
@@ -72,16 +78,17 @@ DEFINE_TILE(5)
 DEFINE_TILE(6)
 static __typeof__(tile1) *const tiles[ROWS] = {tile1, tile2, tile3, tile4, tile5, tile6};
 
-static void finish(const job *j, const row *rows, int count, int64_t direction, int64_t block) {
+static void finish(const job *j, const row *rows, int count, int64_t direction, int64_t block, int64_t next) {
     vf32 products[ROWS][VECTORS];
     const float *panel = j->weights + (direction * j->blocks + block) * j->hidden * GATES * BLOCK;
-    tiles[count - 1](rows, panel, j->hidden, products);
+    tiles[count - 1](rows, panel, j->hidden, next * j->hidden * GATES * BLOCK * (int64_t)sizeof(float), products);
     for (int i = 0; i < count; i++)
-        for (int v = 0; v < BLOCK / TW_LANES; v++) {
+        for (int v = 0; v < PER_GATE; v++) {
             const int64_t unit = block * BLOCK + v * TW_LANES, left = j->hidden - unit;
             float *after = rows[i].after + unit;
             if (left >= TW_LANES) tw_store_f32(after, cell(j, rows + i, direction, unit, TW_LANES, products[i] + v));
-            else if (left > 0) tw_store_part_f32(after, cell(j, rows + i, direction, unit, left, products[i] + v), left);
+            else if (left > 0)
+                tw_store_part_f32(after, cell(j, rows + i, direction, unit, left, products[i] + v), left);
         }
 }
 
@@ -90,12 +97,13 @@ TW_INLINE int is_backwards(const job *j, int64_t direction) { return j->backward
 
 /* One step of sequences [first, last), for the blocks [low, high). Odd turns take the blocks in reverse, and so begin
  * with the weights that the cache still holds. */
-static void step(const job *j, int64_t turn, int64_t direction, int64_t first, int64_t last, int64_t low, int64_t high) {
+static void step(const job *j, int64_t turn, int64_t direction, int64_t first, int64_t last, int64_t low,
+                 int64_t high) {
     const int64_t hidden = j->hidden, stride = j->directions * j->batch * hidden;
     const int backwards = is_backwards(j, direction);
     const int64_t time = backwards ? j->steps - 1 - turn : turn;
     for (int64_t n = low; n < high; n++) {
-        const int64_t block = turn % 2 ? low + high - 1 - n : n;
+        const int64_t block = turn % 2 ? low + high - 1 - n : n, next = turn % 2 ? -1 : 1;
         row rows[ROWS];
         int count = 0;
         for (int64_t sequence = first; sequence < last; sequence++) {
@@ -105,12 +113,13 @@ static void step(const job *j, int64_t turn, int64_t direction, int64_t first, i
                 __builtin_memset(after + block * BLOCK, 0, tw_least(BLOCK, hidden - block * BLOCK) * sizeof(float));
                 continue;
             }
-            const float *given = j->projected + ((time * j->batch + sequence) * j->directions + direction) * GATES * hidden;
+            const int64_t given = ((time * j->batch + sequence) * j->directions + direction) * GATES * hidden;
             const int starts = time == (backwards ? length - 1 : 0);
-            rows[count++] = (row){given, starts ? j->first + state : after + (backwards ? stride : -stride), after, state};
-            if (count == ROWS) finish(j, rows, count, direction, block), count = 0;
+            const float *before = starts ? j->first + state : after + (backwards ? stride : -stride);
+            rows[count++] = (row){j->projected + given, before, after, state};
+            if (count == ROWS) finish(j, rows, count, direction, block, next), count = 0;
         }
-        if (count) finish(j, rows, count, direction, block);
+        if (count) finish(j, rows, count, direction, block, next);
     }
 }
 
