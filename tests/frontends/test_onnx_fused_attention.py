@@ -33,6 +33,19 @@ def test_attention_with_every_kind_of_mask():
     s.check(by_onnxruntime, feeds(1, 1, 0))
 
 
+def test_the_masks_that_onnx_runtime_takes_only_on_a_gpu():
+    def attend(*masks):
+        s = Sketch()
+        for mask in masks:
+            operands = normal(2, 3, 6), normal(6, 24), normal(24), mask, normal(2, 2, 2, 1, 4)
+            s.output(MS + "Attention", *operands, num_heads=2, count=2)
+        return s
+
+    largest, lengths = np.random.default_rng(0).integers(0, 2, (2, 1, 6, 6), np.int32), np.int32([4, 2])
+    plain = attend(largest[:, 0, 1:4, :4], lengths)
+    attend(largest, np.int32([4, 2, 0, 3, 6, 0, 4, 8])).check(lambda *_: by_onnxruntime(plain.model(), {}))
+
+
 def test_multi_head_attention():
     s, op, bias = Sketch(), MS + "MultiHeadAttention", normal(24)
     q, k, v = (s.input(normal(2, 3, 8, seed=n)) for n in range(3))

@@ -101,3 +101,12 @@ def test_bit_casts_keep_every_pattern():
     s.output("BitCast", x, to=TensorProto.DOUBLE)
     with pytest.raises(tileweld.TileweldError, match="32 bits as a type of 64"):
         s.run()
+
+
+def test_packed_blocks_with_a_scale_for_each_group():
+    s, rng = Sketch(29), np.random.default_rng(0)
+    for name, size in {"q2_k": 84, "q3_k": 110, "q4_k": 144, "q5_k": 176, "q6_k": 210}.items():
+        blocks = rng.integers(0, 256, 4 * size, np.uint8)
+        x = s.input(blocks) if name == "q4_k" else blocks  # a constant takes the same formula, and needs no kernel
+        s.output("DequantizePacked", x, format=f"gguf:{name}", shape=[2, 512])
+    s.check(by_reference, rtol=1e-6, atol=0)

@@ -31,6 +31,7 @@ def as_heads(op: Operation, x: Tensor, heads: int) -> Tensor:
 def _visible(op: Operation, mask: Tensor, scores: Tensor) -> Tensor:
     batch, _, length, total = scores.shape
     if mask.rank == 4:  # for the longest sequence, of which this is a corner
+        op.builder.require_at_most(length, total, "such a mask needs no more queries than keys. Use one of rank 3.")
         for size in mask.shape[2:]:
             op.builder.require_at_most(total, size, "it has {left} keys, but its mask only {right}. Shorten the input.")
         return mask.slice(2, total - length, length).slice(3, 0, total) > 0

@@ -118,7 +118,8 @@ def _group_query_attention(op: Operation) -> list[Tensor]:
             positions = given_positions if op.has_input(16) else first_prompt.select(steps, given_positions)
         query, key = (_rotate(op, x, 7, positions, interleaved) for x in (query, key))
     else:
-        op.optional(7), op.optional(8)
+        for unused_table in 7, 8:
+            op.optional(unused_table)
     checked = (end > 0).select(start, -1)
     keys, values = (_present(op, at, x.cast(dtype), checked, count, total) for at, x in ((3, key), (4, value)))
     group = op.divided(heads, keys.shape[1])
