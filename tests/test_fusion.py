@@ -169,3 +169,16 @@ def test_softmax_of_a_huge_product_is_finite():
     outputs = subgraphs.softmax(s)
     (got,) = tileweld.compile(s.model(outputs)).run({"t0": np.float32([[1.2345678e20, 3e19, -7e19]])})
     np.testing.assert_array_equal(got, [[1, 0, 0]])
+
+
+def test_a_choice_that_an_index_settles_is_not_moved_twice():
+    """Row 0 of a stack is its first part. The load left of the choice has new axes with the old ones' names."""
+    s = Sketch()
+    x = s.input((2, 5))
+    parts = [
+        s.op("Unsqueeze", [y, s.constant([0])], lambda y, _: y[None], (1, 2, 5))
+        for y in (x, s.op("Neg", [x], np.negative))
+    ]
+    stack = s.op("Concat", parts, lambda *parts: np.concatenate(parts), (2, 2, 5), axis=0)
+    row = s.op("Gather", [stack, s.constant(0)], lambda y, _: y[0], (2, 5))
+    s.check([s.op("Abs", [row], np.abs)])

@@ -263,7 +263,9 @@ def rewrite(roots: Iterable[Value], rule: Callable[[Value], Value]) -> list[Valu
     new: dict[Value, Value] = {}
     for value in walk(roots):
         inputs = tuple(new[x] for x in value.inputs)
-        new[value] = rule(value if inputs == value.inputs else remake(value, inputs=inputs))
+        remade = value if inputs == value.inputs else remake(value, inputs=inputs)
+        # If it has simplified away, what is left is made of results of the rule, which must not apply twice.
+        new[value] = rule(remade) if remade.inputs == inputs else remade
     return [new[root] for root in roots]
 
 
