@@ -26,14 +26,14 @@ def test_grid_sample():
 def test_regions():
     s = Sketch(16)
     boxes = np.float32([[0, 0, 17, 13], [3.2, 1.5, 9.1, 30], [-6, 4, 2, 4.5], [5, 5, 5, 5], [30, 30, 40, 40]])
-    x, regions = s.input(normal(2, 3, 8, 9), ["n", 3, "h", "w"]), s.input(boxes, ["r", 4])
+    x, regions = s.input(normal(2, 3, 30, 33), ["n", "c", "h", "w"]), s.input(boxes, ["r", 4])
     images = s.input(np.array([0, 1, 1, 0, 1]), ["r"])
-    common = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
+    common = {"output_height": 9, "output_width": 10, "spatial_scale": 2.0}
     s.output("RoiAlign", x, regions, images, **common)
     s.output("RoiAlign", x, regions, images, mode="max", **common)
     s.output("RoiAlign", x, regions, images, sampling_ratio=2, coordinate_transformation_mode="output_half_pixel")
     numbered = s.step("Concat", s.step("Unsqueeze", s.step("Cast", images, to=1), [1]), regions, axis=1)
-    s.output("MaxRoiPool", x, numbered, pooled_shape=[2, 3], spatial_scale=0.5)
+    s.output("MaxRoiPool", x, numbered, pooled_shape=[9, 10], spatial_scale=2.0)
     s.check(by_onnxruntime, {x: normal(1, 3, 20, 5), regions: boxes[1:2], images: np.array([0])})
     assert [y.shape[0] for y in tileweld.compile(s.model()).run({**s.feeds, regions: boxes[:0], images: []})] == [0] * 4
 

@@ -9,7 +9,7 @@ import tileweld
 
 def test_transforms_of_fixed_lengths():
     s = Sketch(20)
-    real, pairs = s.input(normal(3, 20, 7, 1), ["n", 20, 7, 1]), s.input(normal(3, 20, 7, 2), ["n", 20, 7, 2])
+    real, pairs = s.input(normal(3, 20, 11, 1), ["n", 20, 11, 1]), s.input(normal(3, 20, 11, 2), ["n", 20, 11, 2])
     s.output("DFT", real, onesided=1)
     s.output("DFT", real, 24, 1, inverse=1)
     s.output("DFT", pairs, 5)

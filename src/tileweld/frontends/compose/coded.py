@@ -19,8 +19,13 @@ def is_integer(dtype: np.dtype[Any]) -> bool:
     return "int" in dtype.name
 
 
+def _info(dtype: np.dtype[Any]) -> Any:
+    describe: Any = ml_dtypes.iinfo if is_integer(dtype) else ml_dtypes.finfo
+    return describe(dtype)
+
+
 def bits_of(dtype: np.dtype[Any]) -> int:
-    return int((ml_dtypes.iinfo(dtype) if is_integer(dtype) else ml_dtypes.finfo(dtype)).bits)
+    return int(_info(dtype).bits)
 
 
 def decode(codes: Tensor, dtype: np.dtype[Any]) -> Tensor:
@@ -31,7 +36,7 @@ def decode(codes: Tensor, dtype: np.dtype[Any]) -> Tensor:
         return codes.wrap(codes.builder.constant(values)).take(codes, 0)
     if dtype.name.startswith("u"):
         return codes
-    sign = 2 ** (bits - 1)
+    sign = 1 << bits - 1
     return codes.cast(DType.I8).apply(ops.XOR, sign) - sign
 
 
@@ -44,7 +49,7 @@ def encode(x: Tensor, dtype: np.dtype[Any], saturate: bool = True, rounding: str
     if is_integer(dtype):
         whole = x.cast(DType.I32) if x.dtype.is_float else x
         return whole.cast(DType.U8).apply(ops.AND, 2 ** bits_of(dtype) - 1)
-    info = ml_dtypes.finfo(dtype)
+    info = _info(dtype)
     if info.nmant == 0:
         return _encode_exponent(x.cast(DType.F64), saturate, rounding)
 

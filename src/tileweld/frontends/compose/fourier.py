@@ -33,8 +33,8 @@ def inverse_real_dft(x: Tensor, length: Size) -> Tensor:
         k = np.arange(length // 2 + 1).reshape(-1, 1, 1, 1)
         return _times(x, _basis(length, True)[: k.size, :, :, :1] * np.where(2 * k % length == 0, 1, 2) / length)
     # The missing bins are the conjugates of these, so each doubles the real part of its partner's term.
-    k = x.positions(axis)
-    single = k.equals(0) | (2 * k).equals(x.wrap(x.builder.scalar(length)))
+    places = x.positions(axis)
+    single = places.equals(0) | (2 * places).equals(x.wrap(x.builder.scalar(length)))
     return _fast(_grown(single.select(x, x + x), axis, length), True).slice(axis + 1, 0, 1)
 
 

@@ -20,7 +20,7 @@ _CUBIC_SLOPE = -0.75
 class Tap(NamedTuple):
     """One of the elements that an interpolation reads along one axis."""
 
-    index: Tensor  # always in range
+    element: Tensor  # its index, always in range
     weight: Tensor | None = None
     inside: Tensor | None = None  # where it is false, the element counts as 0
 
@@ -68,7 +68,7 @@ def terms(
     """Each element that is read, times its weight. `outer` indexes x's first axes, and the taps index the rest."""
 
     def term(chosen: Sequence[Tap]) -> Tensor:
-        value = x.gather(shape, lambda *i: (*outer(*i), *(tap.index for tap in chosen)))
+        value = x.gather(shape, lambda *i: (*outer(*i), *(tap.element for tap in chosen)))
         if weights := [tap.weight for tap in chosen if tap.weight]:
             value *= reduce(operator.mul, weights)
         inside = [tap.inside for tap in chosen if tap.inside]
