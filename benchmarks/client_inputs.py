@@ -28,7 +28,8 @@ def files_to_type() -> list[bytes]:
     with zipfile.ZipFile(archive, "w") as file:
         file.writestr(zipfile.ZipInfo("notes.txt"), "\n".join(SENTENCES))
     texts = [
-        Path(__file__).read_text(),
+        "import sys\n\n"
+        + "".join(f"\ndef say_{n}(out):\n    print({x!r}, file=out)\n" for n, x in enumerate(SENTENCES)),
         json.dumps(rows, indent=2),
         "id,text\n" + "".join(f'{row["id"]},"{row["text"]}"\n' for row in rows),
         "<!DOCTYPE html><html><body>" + "".join(f"<p>{text}</p>\n" for text in SENTENCES) + "</body></html>",

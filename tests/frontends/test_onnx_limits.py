@@ -70,8 +70,9 @@ def test_models_at_the_limits_run():
         (lambda: growing_loops(20), "built over 256 times"),
         (lambda: model("y = Neg(x)", signature=f"(float[{'1,' * 32}2] x) => (float y)"), "32 axes"),
         (lambda: model(f"a = Constant <value_ints = {list(range(32))}> () y = Unsqueeze(x, a)"), "32 axes"),
+        (lambda: model(f"s = Constant <value_ints = [{2**40}, {2**40}]> () y = ConstantOfShape(s)"), "56 elements"),
     ],
-    ids=["nesting", "nodes", "rebuilds", "input's rank", "result's rank"],
+    ids=["nesting", "nodes", "rebuilds", "input's rank", "result's rank", "elements"],
 )
 def test_a_model_past_a_limit_is_refused_and_does_not_fall_back(make, words):
     with pytest.raises(LimitError, match=words):

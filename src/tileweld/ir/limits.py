@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 MOST_AXES = 32  # NumPy's limit is 64, and a translation may double the rank
+MOST_CELLS = 1 << 56  # the product of a tensor's fixed sizes, so that its offsets in bytes fit 64 bits
 MOST_NODES = 250_000  # after inlining: a few nested functions can stand for any number
 MOST_NESTING = 64  # of subgraphs and functions together; protobuf itself reads about 30 nested subgraphs
 # Of one body. A loop's is built again when it changes the size of a carried tensor, and nested loops multiply that.

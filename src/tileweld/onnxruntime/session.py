@@ -76,7 +76,7 @@ class InferenceSession:
             raise Fail("the run did not start, since its options have `terminate` set")
         picked = self._pick(output_names) if output_names and output_names != self._output_names else None
         try:
-            outputs = self._direct.run(input_feed) if self._direct else None
+            outputs = model.run(input_feed) if (model := self._direct) else None
         except TileweldError as error:
             outputs = self._run_adapted(input_feed, error)
         if outputs is None:

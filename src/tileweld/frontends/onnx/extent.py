@@ -1,12 +1,21 @@
-"""Counts what a model's functions and subgraphs stand for, so that a model past the limits is refused at once."""
+"""Refuses a model past the limits. What its functions and subgraphs stand for is counted before any is translated."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 
 from ...errors import LimitError
-from ...ir.limits import MOST_NESTING, MOST_NODES
+from ...ir.limits import MOST_AXES, MOST_CELLS, MOST_NESTING, MOST_NODES
 from .source import Body, Function, FunctionName
+
+
+def require_addressable(shape: Sequence[object], subject: object) -> None:
+    if len(shape) > MOST_AXES or math.prod(abs(size) or 1 for size in shape if isinstance(size, int)) > MOST_CELLS:
+        raise LimitError(
+            f"{subject}: its result has the shape [{', '.join(map(str, shape))}], past tileweld's limits of "
+            f"{MOST_AXES} axes and 2^{MOST_CELLS.bit_length() - 1} elements. Check its attributes and operands."
+        )
 
 
 def require_few_nodes(count: int) -> None:

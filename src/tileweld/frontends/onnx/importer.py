@@ -12,13 +12,13 @@ from onnx import NodeProto, TypeProto
 from ...errors import LimitError, TileweldError, UnsupportedError
 from ...ir.builder import Builder
 from ...ir.graph import Graph, Origin
-from ...ir.limits import MOST_AXES, MOST_REBUILDS
+from ...ir.limits import MOST_REBUILDS
 from ...ir.ops import Array
 from ...ir.program import Form, Ports, carriers
 from ..compose.tensor import Tensor
 from ..signature import Shapes, declare_inputs
 from .expansions import expansion, has_expansion
-from .extent import require_few_nodes, require_shallow
+from .extent import require_addressable, require_few_nodes, require_shallow
 from .fallback import fall_back, node_of, type_of
 from .operation import FIX, Operation
 from .ports import input_value
@@ -183,8 +183,8 @@ class _Importer:
             raise
         op.finish()
         results = [x.node if isinstance(x, Tensor) else x for x in (made if isinstance(made, Sequence) else [made])]
-        if any(node.rank > MOST_AXES for x in results if x for node in parts_of(x)):
-            raise LimitError(f"{call}: its result has over {MOST_AXES} axes, which is tileweld's limit. Merge some.")
+        for node in (part for x in results if x for part in parts_of(x)):
+            require_addressable(node.shape, call)
         return [x if x is None or isinstance(x, Composite) else tensors.simplified(x) for x in results]
 
     def _tensors_of(self, b: Builder) -> ShapeTensors:

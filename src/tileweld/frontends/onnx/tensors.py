@@ -171,7 +171,7 @@ def _bits(code: int) -> int:
         return 8 * DTYPES[code].bytes
     if code in CODED:
         return int(re.findall(r"\d", CODED[code].name)[0])
-    return {TensorProto.COMPLEX64: 64, TensorProto.COMPLEX128: 128}.get(code, 0)
+    return 64 if code == TensorProto.COMPLEX64 else 128 if code == TensorProto.COMPLEX128 else 0
 
 
 def _unpacked(packed: Array, bits: int) -> Array:
