@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from client_programs import PROGRAMS, Outcome, outcome_of  # first, since it sets the environment
+from client_programs import PROGRAMS, outcome_of  # first, since it sets the environment
 
 # isort: split
 import numpy as np
@@ -31,19 +31,19 @@ ROUND_S = 0.2
 CALLS_TIMED = 2  # of each model
 
 
-def check(name: str) -> Outcome | None:
-    """ONNX Runtime's outcome, if tileweld's agrees with it."""
+def check(name: str) -> tuple[bool, list[dict[str, Any]]]:
+    """Whether the engines agree, and the calls to time if both ran."""
     try:
         want, got = outcome_of("onnxruntime", name), outcome_of("tileweld", name)
     except RuntimeError as error:
         print(f"{name}: FAILED {error}", flush=True)
-        return None
+        return False, []
     verdicts = [compare(x, y) for x, y in zip(got.answers, want.answers, strict=True)]
     agrees = all(same for same, _ in verdicts)
     print(
         f"{name}: {'agrees' if agrees else 'DIFFERS'}", *(f"  {words}" for _, words in verdicts), sep="\n", flush=True
     )
-    return want if agrees else None
+    return agrees, want.calls
 
 
 def race(runs: Sequence[Callable[[], object]], rounds: int) -> list[float]:
@@ -95,8 +95,8 @@ def main() -> int:
     if arguments.rounds > 0:
         print("\n| Client | Model | Input | Threads | ONNX Runtime, ms | tileweld, ms | Speed-up |")
         print("|---|---|---|--:|--:|--:|--:|")
-        for name, outcome in outcomes.items():
-            for model, shape, threads, theirs, ours in timings(outcome.calls if outcome else (), arguments.rounds):
+        for name, (_, calls) in outcomes.items():
+            for model, shape, threads, theirs, ours in timings(calls, arguments.rounds):
                 speedups[f"{name}, {model}"].append(theirs / ours)
                 cells = name, model, shape, threads, f"{theirs * 1e3:.4g}", f"{ours * 1e3:.4g}", f"{theirs / ours:.2f}"
                 print("|", " | ".join(map(str, cells)), "|", flush=True)
@@ -104,7 +104,7 @@ def main() -> int:
         mean = statistics.geometric_mean(map(statistics.geometric_mean, speedups.values()))
         worst, model = min((min(values), model) for model, values in speedups.items())
         print(f"\nGeometric mean of {len(speedups)} models: {mean:.2f}. Worst call: {worst:.2f} ({model}).")
-    if failed := [name for name, outcome in outcomes.items() if outcome is None]:
+    if failed := [name for name, (agrees, _) in outcomes.items() if not agrees]:
         print(f"\nFailed: {', '.join(failed)}")
     return 1 if failed else 0
 
