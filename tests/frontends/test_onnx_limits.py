@@ -79,6 +79,12 @@ def test_a_model_past_a_limit_is_refused_and_does_not_fall_back(make, words):
         tileweld.compile(make())
 
 
+def test_the_limit_on_elements_holds_inside_an_op():
+    signature = "(float[1, 1, 4, 4] x, float[3, 4] boxes, int64[3] images) => (float y)"
+    with pytest.raises(LimitError, match=r"RoiAlign.*56 elements"):
+        tileweld.compile(model(f"y = RoiAlign <sampling_ratio = {2**62}> (x, boxes, images)", signature=signature))
+
+
 def test_subgraphs_too_deep_for_protobuf_are_not_called_corrupt():
     deep = model("y = Neg(x)")
     graph = deep.graph

@@ -10,7 +10,7 @@ import numpy as np
 from . import ops
 from .dtypes import HALVES, DType
 from .graph import Concat, Constant, Gather, Iota, Node, Pointwise, Reduce, View, axes_of, flat_index
-from .limits import MOST_FOLDED_BYTES, MOST_GROWN_ELEMENTS
+from .limits import MOST_CELLS, MOST_FOLDED_BYTES, MOST_GROWN_ELEMENTS
 from .ops import Array
 from .sizes import Atom, Axis, Expr, Extreme, Size, constant_term, stride, symbols, terms_of, total
 
@@ -80,6 +80,8 @@ def fold(node: Node, operands: list[Array], room: int = MOST_FOLDED_BYTES) -> Ar
     if any(symbols(e) for e in expressions if isinstance(e, Expr)):
         return None
     shape = tuple(size for size in node.shape if isinstance(size, int))
+    if np.prod([size or 1 for size in shape], dtype=float) > MOST_CELLS:
+        return None  # NumPy could not even make a view of it
     if 0 in shape:
         return np.zeros(shape, node.dtype.numpy)
     if isinstance(node, View) and (view := _as_basic_index(node, operands[0], shape)) is not None:

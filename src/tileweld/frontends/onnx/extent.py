@@ -6,16 +6,25 @@ import math
 from collections.abc import Mapping, Sequence
 
 from ...errors import LimitError
+from ...ir.graph import Call, Graph
 from ...ir.limits import MOST_AXES, MOST_CELLS, MOST_NESTING, MOST_NODES
 from .source import Body, Function, FunctionName
 
 
-def require_addressable(shape: Sequence[object], subject: object) -> None:
-    if len(shape) > MOST_AXES or math.prod(abs(size) or 1 for size in shape if isinstance(size, int)) > MOST_CELLS:
+def require_addressable(shape: Sequence[object], subject: object, most_axes: int = MOST_AXES) -> None:
+    if len(shape) > most_axes or math.prod(abs(size) or 1 for size in shape if isinstance(size, int)) > MOST_CELLS:
         raise LimitError(
-            f"{subject}: its result has the shape [{', '.join(map(str, shape))}], past tileweld's limits of "
+            f"{subject}: it needs a tensor of the shape [{', '.join(map(str, shape))}], past tileweld's limits of "
             f"{MOST_AXES} axes and 2^{MOST_CELLS.bit_length() - 1} elements. Check its attributes and operands."
         )
+
+
+def require_all_addressable(graph: Graph) -> None:
+    """Also the tensors inside a translation, which may have any rank."""
+    for node in graph.nodes:
+        require_addressable(node.shape, node.origin or "The model", node.rank)
+        for child in node.children if isinstance(node, Call) else ():
+            require_all_addressable(child)
 
 
 def require_few_nodes(count: int) -> None:

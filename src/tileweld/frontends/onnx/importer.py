@@ -18,7 +18,7 @@ from ...ir.program import Form, Ports, carriers
 from ..compose.tensor import Tensor
 from ..signature import Shapes, declare_inputs
 from .expansions import expansion, has_expansion
-from .extent import require_addressable, require_few_nodes, require_shallow
+from .extent import require_addressable, require_all_addressable, require_few_nodes, require_shallow
 from .fallback import fall_back, node_of, type_of
 from .operation import FIX, Operation
 from .ports import input_value
@@ -67,7 +67,9 @@ def to_graph(
             )
         outputs += [(name, part) for part in parts_of(value)]
         output_ports.append(replace(port, info=replace(port.info, shape=declared.info.shape)))
-    return replace(builder.finish(outputs), ports=Ports(ports.inputs, tuple(output_ports), ports.defaults))
+    graph = builder.finish(outputs)
+    require_all_addressable(graph)
+    return replace(graph, ports=Ports(ports.inputs, tuple(output_ports), ports.defaults))
 
 
 @dataclass(frozen=True)
