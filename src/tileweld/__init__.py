@@ -12,6 +12,7 @@ from .errors import TileweldError, UnsupportedError
 from .model import Model
 
 if TYPE_CHECKING:
+    from .jitting import jit
     from .onnxruntime.session import InferenceSession
     from .onnxruntime.takeover import replace_onnxruntime
 
@@ -23,10 +24,11 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "compile",
+    "jit",
     "replace_onnxruntime",
 ]
 
-_LAZY = {"InferenceSession": ".onnxruntime.session", "replace_onnxruntime": ".onnxruntime.takeover"}
+_LAZY = {"jit": ".jitting", "InferenceSession": ".onnxruntime.session", "replace_onnxruntime": ".onnxruntime.takeover"}
 
 
 def __getattr__(name: str) -> Any:

@@ -161,14 +161,14 @@ class Model:
             self._variants.pop(stale, None)
         return build
 
-    def _obtain(self, variant: Variant) -> Build | Simulator | Deferral:
-        trace = Trace(self._on_stage)
+    def _obtain(self, variant: Variant, origin: GraphOrigin | None = None) -> Build | Simulator | Deferral:
+        origin, trace = origin or self._origin, Trace(self._on_stage)
         try:
             if self._options.chip:
                 from .chip_compiler import simulator_for  # a start on the CPU needs none of it
 
-                return simulator_for(self._origin, self._options, variant, trace)
-            build = obtain(self._origin, self._options, variant, self._isa, self._machine, trace)
+                return simulator_for(origin, self._options, variant, trace)
+            build = obtain(origin, self._options, variant, self._isa, self._machine, trace)
         except MemoryError as error:
             raise TileweldError(f"not enough memory to compile the model: {error}") from error
         if isinstance(build, Build) and (new := [op for op in build.foreign if op not in self._warned]):

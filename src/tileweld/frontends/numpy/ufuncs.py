@@ -1,0 +1,196 @@
+"""NumPy's ufuncs. NumPy itself says in which types each is computed."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...ir import ops
+from ...ir.dtypes import DType
+from ..compose import binary, elementwise
+from ..compose.tensor import Tensor
+from .array import FUNCTIONS, PROTOCOLS, Array, as_array
+from .recording import Recording
+
+
+def _primitive(op: ops.Op) -> Callable[..., Tensor]:
+    return lambda x, *others: x.apply(op, *others)
+
+
+def _rounding(op: ops.Op) -> Callable[[Tensor], Tensor]:
+    return lambda x: x.apply(op) if x.dtype.is_float else x
+
+
+def _truth(x: Tensor) -> Tensor:
+    return x.cast(DType.BOOL)
+
+
+def _cube_root(x: Tensor) -> Tensor:
+    root = abs(x).apply(ops.POW, 1 / 3)
+    polished = root - (root - abs(x) / (root * root)) / 3  # since 1 / 3 is rounded
+    return binary.copy_sign(polished.equals(polished).select(polished, root), x)
+
+
+def _logarithm(base: float, x: Tensor) -> Tensor:
+    """Exact at the powers of its base, since a floor or a cast often follows."""
+    near = elementwise.log(x) * (1 / math.log(base))
+    whole = near.apply(ops.RINT)
+    return x.constant(base).apply(ops.POW, whole).equals(x).select(whole, near)
+
+
+def _is_infinite(x: Tensor) -> Tensor:
+    return abs(x).equals(math.inf) if x.dtype.is_float else x.differs(x)
+
+
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "equal": Tensor.equals,
+    "not_equal": Tensor.differs,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
+_UFUNCS: dict[str, Callable[..., Tensor]] = {
+    **_COMPARISONS,
+    **{name: _primitive(getattr(ops, name.upper())) for name in ("sqrt", "exp", "expm1", "log", "log1p", "tanh")},
+    **{name: _primitive(getattr(ops, name.upper())) for name in ("sin", "cos", "erf", "add")},
+    **{name: _rounding(getattr(ops, name.upper())) for name in ("floor", "ceil", "trunc", "rint")},
+    **{name: getattr(elementwise, name) for name in ("tan", "sinh", "cosh")},
+    **{f"arc{name}": getattr(elementwise, f"a{name}") for name in ("sin", "cos", "sinh", "cosh", "tanh")},
+    **dict.fromkeys(("absolute", "fabs"), operator.abs),
+    **dict.fromkeys(("positive", "conjugate"), lambda x: x),
+    **dict.fromkeys(("power", "float_power"), elementwise.power),
+    **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
+    "arctan": _primitive(ops.ATAN),
+    "arctan2": binary.atan2,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "cbrt": _cube_root,
+    "clip": elementwise.clip,
+    "copysign": binary.copy_sign,
+    "divide": operator.truediv,
+    "exp2": lambda x: x.constant(2).apply(ops.POW, x),
+    "expit": elementwise.sigmoid,
+    "floor_divide": binary.floor_divide,
+    "fmax": partial(binary.ignoring_nan, ops.MAX),
+    "fmin": partial(binary.ignoring_nan, ops.MIN),
+    "fmod": _primitive(ops.REM),
+    "heaviside": lambda x, at_zero: x.equals(0).select(at_zero, elementwise.sign(x).at_least(0)),
+    "hypot": binary.hypot,
+    "invert": operator.invert,
+    "isfinite": lambda x: x.equals(x) & ~_is_infinite(x),
+    "isinf": _is_infinite,
+    "isnan": lambda x: x.differs(x),
+    "left_shift": _primitive(ops.SHL),
+    "log10": partial(_logarithm, 10),
+    "log2": partial(_logarithm, 2),
+    "logaddexp": binary.log_add_exp,
+    "logical_and": lambda a, b: _truth(a) & _truth(b),
+    "logical_not": lambda x: ~_truth(x),
+    "logical_or": lambda a, b: _truth(a) | _truth(b),
+    "logical_xor": lambda a, b: _truth(a) ^ _truth(b),
+    "matmul": operator.matmul,
+    "maximum": Tensor.at_least,
+    "minimum": Tensor.at_most,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "reciprocal": lambda x: 1 / x,
+    "remainder": elementwise.floor_mod,
+    "right_shift": _primitive(ops.SHR),
+    "sign": elementwise.sign,
+    "signbit": binary.sign_bit,
+    "square": lambda x: x * x,
+    "subtract": operator.sub,
+    "vecdot": lambda a, b: (product := a * b).sum([product.rank - 1]).squeeze([product.rank - 1]),
+}
+_ON_BITS = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
+_REDUCERS = {
+    "add": "sum",
+    "multiply": "prod",
+    "maximum": "max",
+    "minimum": "min",
+    "logical_and": "all",
+    "logical_or": "any",
+}
+
+
+def kind_of(x: Array) -> Any:
+    """As NumPy's rules of promotion take it."""
+    return {"i": int, "f": float}.get(x.dtype.kind, x.dtype) if x.weak else x.dtype
+
+
+def converted(x: Array, dtype: Any) -> Tensor:
+    """A Python integer has to fit."""
+    target, tensor = x.recording.dtype(dtype), x.tensor
+    if x.weak and tensor.dtype.is_integer and target.is_integer and tensor.dtype is not target:
+        low, high = max(target.lowest, tensor.dtype.lowest), min(target.highest, tensor.dtype.highest)
+        x.recording.forbid(
+            (tensor < low) | (tensor > high), f"a Python integer does not fit {target.numpy}. Cast the array."
+        )
+    return tensor.cast(target)
+
+
+def _compare_integers(name: str, a: Tensor, b: Tensor) -> Tensor:
+    """Of any two types. No type holds both an int64 and a uint64."""
+    compare = _COMPARISONS[name]
+    if DType.U64 not in (a.dtype, b.dtype):
+        return compare(a.cast(DType.I64), b.cast(DType.I64))  # type: ignore[no-any-return]
+    first, second = ((x < 0).cast(DType.I32) for x in (a, b))
+    return first.equals(second).select(compare(a.cast(DType.U64), b.cast(DType.U64)), compare(second, first))
+
+
+def _call(recording: Recording, ufunc: np.ufunc, arrays: Sequence[Array], dtype: Any, out: Array | None) -> Tensor:
+    name, tensors = ufunc.__name__, [x.tensor for x in arrays]
+    if name in _COMPARISONS and all(x.dtype.is_integer for x in tensors) and tensors[0].dtype is not tensors[1].dtype:
+        return _compare_integers(name, *tensors)
+    signature = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
+    kinds = [x.dtype if all(x.weak for x in arrays) else kind_of(x) for x in arrays]
+    *types, result = ufunc.resolve_dtypes((*kinds, out.dtype if out is not None else None), **signature)
+    operands = [converted(x, own).widened() for x, own in zip(arrays, types, strict=True)]
+    if name not in _ON_BITS and not name.startswith("logical"):
+        operands = [x.cast(DType.I32) if x.dtype is DType.BOOL else x for x in operands]
+    if name == "power" and operands[1].dtype.is_signed and (tensors[1].uniform_value() or -1) < 0:
+        recording.forbid(operands[1] < 0, "an integer cannot have a negative power. Cast it to a float.")
+    return _UFUNCS[name](*operands).cast(recording.dtype(result))
+
+
+def _apply(recording: Recording, ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    name = ufunc.__name__
+    recording.step(name)
+    if method == "reduce" and name in _REDUCERS:
+        return getattr(np, _REDUCERS[name])(inputs[0], **{"axis": 0} | keywords)
+    if method == "accumulate" and name in ("add", "multiply", "maximum", "minimum"):
+        return FUNCTIONS["accumulate"](recording, _REDUCERS[name], inputs[0], **keywords)
+    (out,), mask, dtype = keywords.pop("out", (None,))[:1], keywords.pop("where", True), keywords.pop("dtype", None)
+    if name not in _UFUNCS or method not in ("__call__", "outer") or keywords:
+        called = name if method == "__call__" else f"{name}.{method}"
+        return PROTOCOLS["untraceable"](
+            recording, called, getattr(ufunc, method), inputs, keywords, out is None and mask is True and dtype is None
+        )
+    if out is not None and not isinstance(out, Array):
+        recording.refuse("a traced value cannot be written to an array from outside", "Pass that as an argument.")
+    if mask is not True and out is None:
+        recording.refuse("`where` without `out` leaves elements undefined", "Write np.where(condition, a, b).")
+    arrays = [as_array(recording, x) for x in inputs]
+    if method == "outer":
+        first, second = (x.tensor for x in arrays)
+        arrays = [Array(recording, first.unsqueeze(range(first.rank, first.rank + second.rank))), arrays[1].copy()]
+    try:
+        result = _call(recording, ufunc, arrays, dtype, out)
+    except TypeError as error:
+        recording.builder.fail(f"{error}. Change the types with .astype().")
+    if out is None:
+        return Array(recording, result)
+    result = result.cast(out.tensor.dtype)
+    out.assign(result if mask is True else _truth(as_array(recording, mask).tensor).select(result, out.tensor))
+    return out
+
+
+PROTOCOLS["ufunc"] = _apply
