@@ -224,6 +224,11 @@ class Builder:
         self._parameters.append(Parameter(name, dtype, tuple(dims)))
         return Input(dtype, tuple(dims), (), None, len(self._parameters) - 1)
 
+    def unchecked_input(self, name: str, dtype: DType, shape: Sequence[Size]) -> Node:
+        """Its caller passes only an address, and vouches for the shape, which is in the sizes of other inputs."""
+        self._parameters.append(Parameter(name, dtype, ()))
+        return Input(dtype, tuple(shape), (), None, len(self._parameters) - 1)
+
     def constant(self, value: Array | float, dtype: DType | None = None) -> Node:
         array = np.asarray(value) if dtype is None else convert(np.asarray(value), dtype)
         if (found := DType.of(array.dtype)) is None:

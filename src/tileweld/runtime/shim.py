@@ -31,6 +31,7 @@ class Shim(NamedTuple):
     bind: Callable[..., Callable[[object], Outcome]]
     allocate: Callable[[int, np.dtype[np.uint8]], NDArray[np.uint8]]
     after_fork: Callable[[], None]
+    by_address: Callable[[object, int, int, int], None]
 
 
 # Threads that race to load it all take the first. A lock could be left held by a fork.

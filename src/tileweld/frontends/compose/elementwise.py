@@ -30,6 +30,22 @@ def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
     return x.at_least(low).at_most(high)
 
 
+def logarithm(base: float, x: Tensor) -> Tensor:
+    """Exact at the powers of its base, since a floor or a cast often follows."""
+    near = log(x) * (1 / math.log(base))
+    whole = near.apply(ops.RINT)
+    return x.constant(base).apply(ops.POW, whole).equals(x).select(whole, near)
+
+
+def is_infinite(x: Tensor) -> Tensor:
+    return abs(x).equals(math.inf) if x.dtype.is_float else x.differs(x)
+
+
+def rounded(how: ops.Op, x: Tensor) -> Tensor:
+    """Of any number."""
+    return x.apply(how) if x.dtype.is_float else x
+
+
 def largest_finite(dtype: DType) -> float:
     return float(np.finfo(dtype.numpy).max)
 

@@ -19,6 +19,8 @@ from .scans import scan
 from .sorting import search_sorted
 from .tensor import Tensor
 
+Words = tuple[Tensor, Tensor]
+
 _ROUNDS = 13
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
@@ -47,7 +49,12 @@ def random_bits(b: Builder, shape: Sequence[Size], seed: int | None) -> tuple[Te
 
 def uniform(b: Builder, shape: Sequence[Size], dtype: DType, seed: int | None) -> Tensor:
     """In [0, 1). The result is float64 if that is the type, and else float32."""
-    first, second = random_bits(b, shape, seed)
+    return fraction(random_bits(b, shape, seed), dtype)
+
+
+def fraction(words: Words, dtype: DType) -> Tensor:
+    """`uniform`, from its bits."""
+    first, second = words
     if dtype is not DType.F64:
         return _fraction(first, 24, DType.F32)
     return _fraction(first, 26, dtype) + _fraction(second, 27, dtype) * 2.0**-26

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from ...ir import ops, windows
+from ...ir.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.graph import flat_index, strides_of
 from ...ir.sizes import Size, ceil_div, maximum, minimum, product
@@ -65,6 +66,13 @@ def pool(reduction: ops.Reduction, x: Tensor, slides: Sequence[Slide]) -> Tensor
 def average_pool(x: Tensor, slides: Sequence[Slide], count_padding: bool) -> Tensor:
     """What overhangs the padding is never counted."""
     total = pool(ops.SUM, x, slides)
+    return total / cells_counted(x.builder, slides, x.shape[2:], total.shape[2:], count_padding).cast(x.dtype)
+
+
+def cells_counted(
+    b: Builder, slides: Sequence[Slide], space: Sequence[Size], counts: Sequence[Size], count_padding: bool
+) -> Tensor:
+    """What an average divides by, for each of so many windows."""
 
     def cells(slide: Slide, extent: Size, position: Size) -> Size:
         start = position * slide.stride - slide.before
@@ -74,12 +82,11 @@ def average_pool(x: Tensor, slides: Sequence[Slide], count_padding: bool) -> Ten
         first, stop = (ceil_div(bound - start, slide.dilation) for bound in (low, high))
         return maximum(minimum(stop, slide.taps) - maximum(first, 0), 0)
 
-    count = x.builder.iota(total.shape[2:], lambda *i: product(map(cells, slides, x.shape[2:], i)), DType.I32)
-    return total / x.wrap(count).cast(x.dtype)
+    return Tensor(b, b.iota(counts, lambda *i: product(map(cells, slides, space, i)), DType.I32))
 
 
-def max_pool_positions(x: Tensor, largest: Tensor, slides: Sequence[Slide], column_major: bool) -> Tensor:
-    """For each result of a max pool, the position in the flattened x of the first element that gave it."""
+def positions_in_plane(x: Tensor, largest: Tensor, slides: Sequence[Slide]) -> Tensor:
+    """For each result of a max pool, the position in its flattened channel of the first element that gave it."""
     _, _, before, after = geometry_of(slides)
     space, count, nowhere = x.shape[2:], len(slides), DType.I64.highest
     shape = (*largest.shape, *(slide.taps for slide in slides))
@@ -94,7 +101,12 @@ def max_pool_positions(x: Tensor, largest: Tensor, slides: Sequence[Slide], colu
     values, axes = taps(x, 0), range(x.rank, x.rank + count)
     found = values.equals(largest.unsqueeze(axes)) | values.differs(values)
     in_plane = x.wrap(x.builder.iota(x.shape, lambda *i: flat_index(i[2:], space)))
-    first = found.select(taps(in_plane, nowhere), nowhere).reduce(ops.MINIMUM, axes).squeeze(axes)
+    return found.select(taps(in_plane, nowhere), nowhere).reduce(ops.MINIMUM, axes).squeeze(axes)
+
+
+def max_pool_positions(x: Tensor, largest: Tensor, slides: Sequence[Slide], column_major: bool) -> Tensor:
+    """The same, as positions in the flattened x."""
+    first, space, count = positions_in_plane(x, largest, slides), x.shape[2:], len(slides)
 
     def scalar(size: Size) -> Tensor:
         return x.wrap(x.builder.scalar(size))

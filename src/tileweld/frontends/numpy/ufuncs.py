@@ -22,10 +22,6 @@ def _primitive(op: ops.Op) -> Callable[..., Tensor]:
     return lambda x, *others: x.apply(op, *others)
 
 
-def _rounding(op: ops.Op) -> Callable[[Tensor], Tensor]:
-    return lambda x: x.apply(op) if x.dtype.is_float else x
-
-
 def _truth(x: Tensor) -> Tensor:
     return x.cast(DType.BOOL)
 
@@ -34,17 +30,6 @@ def _cube_root(x: Tensor) -> Tensor:
     root = abs(x).apply(ops.POW, 1 / 3)
     polished = root - (root - abs(x) / (root * root)) / 3  # since 1 / 3 is rounded
     return binary.copy_sign(polished.equals(polished).select(polished, root), x)
-
-
-def _logarithm(base: float, x: Tensor) -> Tensor:
-    """Exact at the powers of its base, since a floor or a cast often follows."""
-    near = elementwise.log(x) * (1 / math.log(base))
-    whole = near.apply(ops.RINT)
-    return x.constant(base).apply(ops.POW, whole).equals(x).select(whole, near)
-
-
-def _is_infinite(x: Tensor) -> Tensor:
-    return abs(x).equals(math.inf) if x.dtype.is_float else x.differs(x)
 
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -59,7 +44,7 @@ _UFUNCS: dict[str, Callable[..., Tensor]] = {
     **_COMPARISONS,
     **{name: _primitive(getattr(ops, name.upper())) for name in ("sqrt", "exp", "expm1", "log", "log1p", "tanh")},
     **{name: _primitive(getattr(ops, name.upper())) for name in ("sin", "cos", "erf", "add")},
-    **{name: _rounding(getattr(ops, name.upper())) for name in ("floor", "ceil", "trunc", "rint")},
+    **{name: partial(elementwise.rounded, getattr(ops, name.upper())) for name in ("floor", "ceil", "trunc", "rint")},
     **{name: getattr(elementwise, name) for name in ("tan", "sinh", "cosh")},
     **{f"arc{name}": getattr(elementwise, f"a{name}") for name in ("sin", "cos", "sinh", "cosh", "tanh")},
     **dict.fromkeys(("absolute", "fabs"), operator.abs),
@@ -85,12 +70,12 @@ _UFUNCS: dict[str, Callable[..., Tensor]] = {
     "heaviside": lambda x, at_zero: x.equals(0).select(at_zero, elementwise.sign(x).at_least(0)),
     "hypot": binary.hypot,
     "invert": operator.invert,
-    "isfinite": lambda x: x.equals(x) & ~_is_infinite(x),
-    "isinf": _is_infinite,
+    "isfinite": lambda x: x.equals(x) & ~elementwise.is_infinite(x),
+    "isinf": elementwise.is_infinite,
     "isnan": lambda x: x.differs(x),
     "left_shift": _primitive(ops.SHL),
-    "log10": partial(_logarithm, 10),
-    "log2": partial(_logarithm, 2),
+    "log10": partial(elementwise.logarithm, 10),
+    "log2": partial(elementwise.logarithm, 2),
     "logaddexp": binary.log_add_exp,
     "logical_and": lambda a, b: _truth(a) & _truth(b),
     "logical_not": lambda x: ~_truth(x),

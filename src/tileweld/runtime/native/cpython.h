@@ -16,11 +16,12 @@ typedef struct {
 enum { METH_VARARGS = 1, METH_NOARGS = 4, METH_O = 8 };
 
 #pragma GCC visibility push(default)
-extern PyObject PyDict_Type, _Py_NoneStruct, *PyExc_OSError;
+extern PyObject PyDict_Type, PyTuple_Type, _Py_NoneStruct, *PyExc_OSError;
 void Py_IncRef(PyObject *);
 void Py_DecRef(PyObject *); /* takes NULL too */
 PyObject *Py_BuildValue(const char *format, ...);
 int PyArg_ParseTuple(PyObject *, const char *format, ...);
+PyObject *PyCFunction_GetSelf(PyObject *);
 PyObject *PyCFunction_NewEx(PyMethodDef *, PyObject *self, PyObject *module);
 PyObject *PyCapsule_New(void *pointer, const char *name, void (*destructor)(PyObject *));
 void *PyCapsule_GetPointer(PyObject *, const char *name);

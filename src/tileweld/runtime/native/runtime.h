@@ -18,6 +18,7 @@ void tw_close(tw_session *session);
 typedef struct tw_runner {
     int64_t (*ask)(void *state, int64_t kernel, tw_foreign *request);
     void *state;
+    int64_t threads; /* if not 0, the run has this many, and borrows them from OpenMP if it can */
 } tw_runner;
 
 /* Returns a status of abi.h. On TW_OK, `outputs` holds blocks for the caller to tw_give back, and `shapes` their
@@ -35,6 +36,13 @@ void tw_parallel(tw_task task, const void *job, int64_t count, int64_t threads);
 void tw_pool_enter(void);
 void tw_pool_leave(void);
 void tw_pool_after_fork(void);
+
+/* openmp.c: the threads of a host program that has a pool of its own, which ours would compete with. */
+
+/* Takes the addresses of GOMP_parallel, omp_get_thread_num and omp_get_max_threads. */
+void tw_use_openmp(void *parallel, void *thread_number, void *most_threads);
+/* tw_parallel on those threads; on ours if there are none. */
+void tw_parallel_openmp(tw_task task, const void *job, int64_t count, int64_t threads);
 
 /* memory.c: blocks aligned to TW_LINE, the large ones on huge pages. NULL if there is not enough memory. */
 

@@ -117,7 +117,7 @@ static context *take_context(tw_session *session) {
     if (!c) return NULL;
     c->session = session;
     c->call = (tw_call){.weights = session->weights, .machine = session->machine, .plan = c->plan,
-                        .block = get_block, .output = get_output, .parallel = tw_parallel, .outside = ask_outside,
+                        .block = get_block, .output = get_output, .outside = ask_outside,
                         .draw = draw};
     return c;
 }
@@ -162,6 +162,8 @@ int64_t tw_run(tw_session *session, const void *const *inputs, const int64_t *di
     }
     for (int64_t i = 0; i < session->outputs; i++) outputs[i] = NULL;
     c->outputs = outputs, c->shapes = shapes, c->output_bytes = 0, c->runner = runner, c->polled = 0;
+    c->call.machine.threads = runner.threads ? runner.threads : session->machine.threads;
+    c->call.parallel = runner.threads ? tw_parallel_openmp : tw_parallel;
     c->call.inputs = inputs, c->call.dims = dims, c->call.detail[0] = c->call.detail[1] = 0;
 
     tw_pool_enter();

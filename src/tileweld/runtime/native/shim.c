@@ -25,6 +25,7 @@ typedef struct {
     PyObject *foreign;   /* computes the ops that have no kernel */
     void *library;
     tw_session *session;
+    bool by_address;
     int64_t inputs, outputs, input_dims, output_dims;
     int64_t *fixed; /* the sizes of all inputs, one after another; negative where any will do */
     port ports[];   /* the inputs, then the outputs */
@@ -124,10 +125,23 @@ static int64_t ask_python(void *state, int64_t kernel, tw_foreign *request) {
     return failed ? TW_STOPPED : TW_OK;
 }
 
-/* call(feeds): the list of outputs; or (status, left, right) if the run failed; or None if it could not start. */
+static int64_t read_addresses(const binding *b, PyObject *numbers, PyObject **held, const void **data, int64_t *dims) {
+    for (int64_t i = 0; i < b->inputs; i++) {
+        held[i] = NULL;
+        data[i] = (const void *)(intptr_t)PyLong_AsLongLong(PyTuple_GetItem(numbers, 1 + i));
+    }
+    for (int64_t i = 0; i < b->input_dims; i++) dims[i] = PyLong_AsLongLong(PyTuple_GetItem(numbers, 1 + b->inputs + i));
+    return b->inputs;
+}
+
+/* call(feeds): the list of outputs; or (status, left, right) if the run failed; or None if it could not start.
+ * A binding that is `by_address` takes a tuple instead, which is not checked: (threads, addresses..., sizes...). */
 static PyObject *call(PyObject *self, PyObject *feeds) {
     const binding *b = PyCapsule_GetPointer(self, NULL);
-    if (fields(feeds)->type != &PyDict_Type || PyDict_Size(feeds) != b->inputs) return none();
+    if (fields(feeds)->type != (b->by_address ? &PyTuple_Type : &PyDict_Type)) return none();
+    if (b->by_address ? PyTuple_Size(feeds) != 1 + b->inputs + b->input_dims : PyDict_Size(feeds) != b->inputs)
+        return none();
+    const int64_t threads = b->by_address ? PyLong_AsLongLong(PyTuple_GetItem(feeds, 0)) : 0;
 
     void *stack_pointers[STACK_WORDS];
     int64_t stack_sizes[STACK_WORDS];
@@ -139,10 +153,11 @@ static PyObject *call(PyObject *self, PyObject *feeds) {
         PyObject **held = (PyObject **)pointers;
         const void **inputs = (const void **)pointers + b->inputs;
         void **outputs = pointers + 2 * b->inputs;
-        int64_t ready = hold_inputs(b, feeds, held, inputs, sizes), *shapes = sizes + b->input_dims, detail[2];
+        int64_t ready = (b->by_address ? read_addresses : hold_inputs)(b, feeds, held, inputs, sizes);
+        int64_t *shapes = sizes + b->input_dims, detail[2];
         if (ready == b->inputs) {
             suspension paused = {b->foreign, PyEval_SaveThread()};
-            const tw_runner runner = {ask_python, &paused};
+            const tw_runner runner = {ask_python, &paused, threads};
             const int64_t status = tw_run(b->session, inputs, sizes, outputs, shapes, detail, runner);
             PyEval_RestoreThread(paused.thread);
             if (status == TW_OK) result = list_outputs(b, outputs, shapes);
@@ -221,6 +236,17 @@ static PyObject *bind(PyObject *self, PyObject *arguments) {
     return result;
 }
 
+/* by_address(call, GOMP_parallel, omp_get_thread_num, omp_get_max_threads): those three are addresses, or 0. */
+static PyObject *by_address(PyObject *self, PyObject *arguments) {
+    PyObject *function;
+    Py_ssize_t parallel, number, most;
+    (void)self;
+    if (!PyArg_ParseTuple(arguments, "Onnn", &function, &parallel, &number, &most)) return NULL;
+    ((binding *)PyCapsule_GetPointer(PyCFunction_GetSelf(function), NULL))->by_address = true;
+    tw_use_openmp((void *)parallel, (void *)number, (void *)most);
+    return none();
+}
+
 /* allocate(bytes, uint8): an array of bytes for weights, aligned, and on huge pages if it is large. */
 static PyObject *allocate(PyObject *self, PyObject *arguments) {
     int64_t bytes;
@@ -237,18 +263,20 @@ static PyObject *after_fork(PyObject *self, PyObject *nothing) {
     return none();
 }
 
-/* The one function that ctypes calls. Returns (bind, allocate, after_fork), or None if NumPy's ABI is another. */
+/* The one function that ctypes calls. Returns the methods below, or None if NumPy's ABI is another. */
 __attribute__((visibility("default"))) PyObject *tw_shim(PyObject *numpy_table, Py_ssize_t object_bytes) {
     static PyMethodDef methods[] = {
         {"bind", bind, METH_VARARGS, NULL},
         {"allocate", allocate, METH_VARARGS, NULL},
         {"after_fork", after_fork, METH_NOARGS, NULL},
+        {"by_address", by_address, METH_VARARGS, NULL},
     };
     void **table = PyCapsule_GetPointer(numpy_table, NULL);
     if (!table) return NULL;
     if (((unsigned (*)(void))table[NPY_ABI_VERSION])() >> 24 != 2) return none();
     numpy = (numpy_api){table[NPY_ARRAY_TYPE], table[NPY_NEW_FROM_DESCR], table[NPY_EQUIV_TYPES], table[NPY_SET_BASE]};
     type_offset = object_bytes - (Py_ssize_t)sizeof(PyObject *);
-    return Py_BuildValue("(NNN)", PyCFunction_NewEx(&methods[0], NULL, NULL),
-                         PyCFunction_NewEx(&methods[1], NULL, NULL), PyCFunction_NewEx(&methods[2], NULL, NULL));
+    return Py_BuildValue("(NNNN)", PyCFunction_NewEx(&methods[0], NULL, NULL),
+                         PyCFunction_NewEx(&methods[1], NULL, NULL), PyCFunction_NewEx(&methods[2], NULL, NULL),
+                         PyCFunction_NewEx(&methods[3], NULL, NULL));
 }

@@ -1,0 +1,180 @@
+"""ATen's reductions, scans, sorts and products. A result with the right elements is reshaped by the importer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from ...ir import ops
+from ...ir.dtypes import DType
+from ...ir.sizes import Size, product
+from ..compose import elementwise, movement, scans, sorting, statistics
+from ..compose.tensor import Tensor
+from .context import TRANSLATORS, Context, axes_of, axis_of, computed, translates
+
+
+def _dims(c: Context, x: Tensor, rest: Sequence[Any]) -> list[int]:
+    return axes_of(rest[0] if rest and (isinstance(rest[0], int | list | tuple) or rest[0] is None) else None, x.rank)
+
+
+def _total(reduction: ops.Reduction, c: Context, x: Tensor, *rest: Any) -> Tensor:
+    return c.operand(x.cast(c.dtype)).reduce(reduction, _dims(c, x, rest)).reshape(c.shape)
+
+
+def _truth(reduction: ops.Reduction, c: Context, x: Tensor, *rest: Any) -> Tensor:
+    axes = [] if rest and rest[0] in ([], ()) else _dims(c, x, rest)
+    return x.cast(DType.BOOL).reduce(reduction, axes).reshape(c.shape)
+
+
+@translates("mean")
+def _mean(c: Context, x: Tensor, *rest: Any) -> Tensor:
+    return statistics.mean(c.operand(x), _dims(c, x, rest)).reshape(c.shape)
+
+
+def _position(c: Context, extreme: ops.Reduction, x: Tensor, dim: int | None) -> Tensor:
+    x = c.operand(x, x.dtype)
+    x = x.reshape([product(x.shape)]) if dim is None or not x.rank else x
+    return statistics.arg_extreme(x, axis_of(dim or 0, x.rank), extreme).reshape(c.shape)
+
+
+def _extreme(extreme: ops.Reduction, c: Context, x: Tensor, *rest: Any) -> Any:
+    if c.overload == "other":
+        return c.operand(x).apply(extreme.combine, c.operand(rest[0]))
+    return (_total(extreme, c, x, *rest), _position(c, extreme, x, rest[0])) if rest else _total(extreme, c, x)
+
+
+@translates("var_mean")
+def _moments(c: Context, x: Tensor, dims: Any = None, correction: Any = None, keep: bool = False) -> list[Tensor]:
+    if c.overload == "default" and not c.node.target.name().startswith("prims"):  # type: ignore[union-attr]
+        dims, correction = None, dims
+    x, axes = c.operand(x), axes_of(dims, x.rank)
+    centre = statistics.mean(x, axes)
+    count = c.operand(product(x.shape[axis] for axis in axes)) - c.operand(1 if correction is None else correction)
+    return [(((x - centre) * (x - centre)).sum(axes) / count.at_least(0)).reshape(c.shape), centre.reshape(c.shape)]
+
+
+@translates("native_layer_norm")
+def _layer_norm(
+    c: Context, x: Tensor, shape: Sequence[Size], scale: Tensor | None, shift: Tensor | None, epsilon: Any
+) -> list[Tensor]:
+    centre, centred, variance = statistics.moments(c.operand(x), range(x.rank - len(shape), x.rank))
+    inverse = 1 / elementwise.sqrt(variance + c.operand(epsilon))
+    y = centred * inverse if scale is None else centred * inverse * c.operand(scale)
+    return [y if shift is None else y + c.operand(shift), centre, inverse]
+
+
+def _running(reduction: ops.Reduction, c: Context, x: Tensor, dim: int, *_: Any) -> Tensor:
+    return scans.scan(reduction, c.operand(x.cast(c.dtype)), dim % x.rank) if x.rank else x
+
+
+def _sorted(c: Context, x: Tensor, dim: int, descending: bool, k: Size | None = None) -> Sequence[Tensor]:
+    return sorting.sort(c.operand(x), dim % x.rank, descending, k) if x.rank else (x, c.tensor(0, DType.I64))
+
+
+def _multiply(c: Context, a: Tensor, b: Tensor) -> Tensor:
+    return c.operand(a) @ c.operand(b)
+
+
+@translates("addmm", "baddbmm")
+def _add_product(c: Context, bias: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
+    result = _multiply(c, a, b) if alpha == 1 else _multiply(c, a, b) * c.operand(alpha)
+    return result if beta == 0 else result + (c.operand(bias) if beta == 1 else c.operand(bias) * c.operand(beta))
+
+
+@translates("_cdist_forward")
+def _distances(c: Context, a: Tensor, b: Tensor, p: float, mode: Any) -> Tensor:
+    gaps = abs(c.operand(a).unsqueeze([a.rank - 1]) - c.operand(b).unsqueeze([b.rank - 2]))
+    last = [gaps.rank - 1]
+    if p in (0, math.inf):
+        return (gaps.max(last).at_least(0) if p else gaps.differs(0).cast(gaps.dtype).sum(last)).reshape(c.shape)
+    return statistics.norm(gaps, last, p).reshape(c.shape)
+
+
+TRANSLATORS.update(
+    {
+        **dict.fromkeys(("sum", "prims.sum"), partial(_total, ops.SUM)),
+        **dict.fromkeys(("prod", "prims.prod"), partial(_total, ops.PRODUCT)),
+        **dict.fromkeys(("var", "prims.var"), lambda *arguments: _moments(*arguments)[0]),
+        **dict.fromkeys(("mm", "bmm"), _multiply),
+        "amax": partial(_total, ops.MAXIMUM),
+        "amin": partial(_total, ops.MINIMUM),
+        "max": partial(_extreme, ops.MAXIMUM),
+        "min": partial(_extreme, ops.MINIMUM),
+        "any": partial(_truth, ops.ANY),
+        "all": partial(_truth, ops.EVERY),
+        "argmax": lambda c, x, dim, keep: _position(c, ops.MAXIMUM, x, dim),
+        "argmin": lambda c, x, dim, keep: _position(c, ops.MINIMUM, x, dim),
+        "cumsum": partial(_running, ops.SUM),
+        "cumprod": partial(_running, ops.PRODUCT),
+        "logcumsumexp": lambda c, x, dim: scans.log_cumsum_exp(x, dim % x.rank) if x.rank else x,
+        "sort": lambda c, x, *rest: _sorted(c, x, *rest[-2:]),
+        "topk": lambda c, x, k, dim, largest, ordered: _sorted(c, x, dim, largest, k),
+        "_softmax": lambda c, x, dim, _: statistics.softmax(c.operand(x), axes_of(dim, x.rank)),
+        "_log_softmax": lambda c, x, dim, _: statistics.log_softmax(c.operand(x), axes_of(dim, x.rank)),
+    }
+)
+
+
+# Attention
+
+
+def _per_query_head(x: Tensor, query: Tensor) -> Tensor:
+    heads = query.shape[1]
+    return x.widened() if x.shape[1] == heads else movement.repeat_each(x.widened(), 1, heads // x.shape[1], heads)
+
+
+def _swapped(x: Tensor) -> Tensor:
+    return x.transpose([0, 1, 3, 2])
+
+
+def _scores(c: Context, q: Tensor, k: Tensor, causal: bool, mask: Tensor | None, scale: Any) -> tuple[Tensor, Tensor]:
+    factor = 1 / elementwise.sqrt(c.operand(q.shape[-1])) if scale is None else c.operand(scale)
+    scores = (q.widened() @ _swapped(_per_query_head(k, q))) * factor
+    scores = scores if mask is None else scores + mask.cast(computed(c.dtype))
+    return (scores.positions(3) <= scores.positions(2)).select(scores, -math.inf) if causal else scores, factor
+
+
+@translates("_scaled_dot_product_flash_attention_for_cpu")
+def _attention(
+    c: Context, q: Tensor, k: Tensor, v: Tensor, dropout: float, causal: bool, mask: Tensor | None, scale: Any
+) -> list[Tensor]:
+    """A row that is wholly masked gives zeros."""
+    if dropout:
+        c.unsupported("dropout inside it")
+    scores, _ = _scores(c, q, k, causal, mask, scale)
+    peak = scores.max([3])
+    peak = peak.equals(-math.inf).select(0, peak)
+    weights = (scores - peak).apply(ops.EXP_NONPOSITIVE if scores.dtype is DType.F32 else ops.EXP)
+    total = weights.sum([3])
+    total = total.equals(0).select(1, total)
+    return [(weights * (1 / total)) @ _per_query_head(v, q), (elementwise.log(total) + peak).squeeze([3])]
+
+
+@translates("_scaled_dot_product_flash_attention_for_cpu_backward")
+def _attention_backward(
+    c: Context,
+    grad: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    log_total: Tensor,
+    dropout: float,
+    causal: bool,
+    mask: Tensor | None,
+    scale: Any,
+) -> list[Tensor]:
+    (scores, factor), grad = _scores(c, q, k, causal, mask, scale), grad.widened()
+    weights = elementwise.exp(scores - log_total.unsqueeze([3]))
+    by_score = weights * (grad @ _swapped(_per_query_head(v, q)) - (grad * out.widened()).sum([3])) * factor
+
+    def per_key_head(x: Tensor) -> Tensor:
+        return x.reshape([x.shape[0], k.shape[1], q.shape[1] // k.shape[1], *x.shape[2:]]).sum([2]).squeeze([2])
+
+    return [
+        by_score @ _per_query_head(k, q),
+        per_key_head(_swapped(by_score) @ q.widened()),
+        per_key_head(_swapped(weights) @ grad),
+    ]
