@@ -61,16 +61,17 @@ class Jitted:
             )
         self._compiled: dict[object, _Compiled] = {}
         # For calls with nothing but arrays and numbers by position: by their types, the names and what to run.
-        self._shortcuts: dict[object, tuple[tuple[str, ...], dict[str, Any], _Compiled]] = {}
+        self._shortcuts: dict[object, tuple[tuple[str, ...], dict[str, Any], tuple[_Compiled, ...]]] = {}
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        key = None if keywords else tuple([(x.dtype, x.ndim) if type(x) is np.ndarray else type(x) for x in arguments])
+        key = None if keywords else tuple(map(type, arguments))
         if shortcut := self._shortcuts.get(key):
-            names, defaults, compiled = shortcut
+            names, defaults, candidates = shortcut
             feeds = dict(zip(names, map(np.asarray, arguments)), **defaults)  # noqa: B905
-            for native, rebuild in compiled.ready:
-                if type(outcome := native(feeds)) is list:
-                    return rebuild(iter(outcome))
+            for compiled in candidates:
+                for native, rebuild in compiled.ready:  # each declines other dtypes and ranks than its own
+                    if type(outcome := native(feeds)) is list:
+                        return rebuild(iter(outcome))
         if (array := sys.modules.get("tileweld.frontends.numpy.array")) and (
             traced := next((x for x in (*arguments, *keywords.values()) if isinstance(x, array.Array)), None)
         ) is not None:
@@ -83,7 +84,8 @@ class Jitted:
         names = tuple(call.samples)[: len(arguments)]
         if key is not None and len(names) == len(arguments) and call.leads_with(names):
             defaults = {name: np.asarray(x) for name, x in call.samples.items() if name not in names}
-            self._shortcuts[key] = names, defaults, compiled
+            others = (each for each in (shortcut[2] if shortcut else ()) if each is not compiled)
+            self._shortcuts[key] = names, defaults, (compiled, *others)
         return result
 
     def explain(self, *arguments: Any, **keywords: Any) -> str:
@@ -116,7 +118,7 @@ class _Call:
         self._bound = bound = signature.bind(*arguments, **keywords)
         bound.apply_defaults()
         self.samples: dict[str, Any] = {}
-        key = []
+        key: list[tuple[str, object]] = []
         for name, value, is_static in self._each(static):
             if not is_static and isinstance(value, list):
                 value = np.asarray(value)
@@ -148,7 +150,7 @@ class _Call:
         return tuple(name for name, _ in self.key[: len(names)]) == names
 
     def invoke(self, function: Callable[..., Any], arrays: Mapping[str, Any]) -> Any:
-        bound = inspect.BoundArguments(self._bound.signature, dict(self._bound.arguments))  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self._bound.signature, dict(self._bound.arguments))
         for name, value in self._bound.arguments.items():
             kind = bound.signature.parameters[name].kind
             if kind is inspect.Parameter.VAR_POSITIONAL:

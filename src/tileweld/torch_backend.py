@@ -42,7 +42,7 @@ def backend(
         freeze = config.freezing and not torch.is_grad_enabled()
 
     def inference(graph: GraphModule, _: Any) -> _Compiled:
-        fixed = torch._guards.TracingContext.get().fw_metadata.static_input_indices if freeze else ()  # type: ignore[union-attr]
+        fixed = torch._guards.TracingContext.get().fw_metadata.static_input_indices if freeze else ()
         return _Compiled(graph, settings, frozen=fixed)
 
     return aot_autograd(
@@ -107,7 +107,7 @@ def _in_parts(module: GraphModule, refused: Collection[torch.fx.Node], options: 
     for name, child in list(split.named_children()):
         if isinstance(child, GraphModule) and name.startswith("submod_") and int(name.rpartition("_")[2]) % 2 == 0:
             single = not isinstance(child.graph.output_node().args[0], Sequence)
-            child.forward = _unboxed(_build(child, options, False, {}), single)  # type: ignore[method-assign]
+            child.forward = _unboxed(_build(child, options, False, {}), single)
     return split
 
 

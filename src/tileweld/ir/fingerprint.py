@@ -23,7 +23,7 @@ def fingerprint(graph: Graph) -> str:
         if isinstance(item, Expr):
             return item.key
         if isinstance(item, np.ndarray):
-            return item.shape, hashlib.sha256(np.ascontiguousarray(item).reshape(-1).view(np.uint8)).hexdigest()
+            return item.shape, hashlib.sha256(np.ascontiguousarray(item).reshape(-1).view(np.uint8).data).hexdigest()
         if isinstance(item, tuple):
             return tuple(map(plain, item))
         return parts(item) if is_dataclass(item) and not isinstance(item, Op | Reduction) else repr(item)

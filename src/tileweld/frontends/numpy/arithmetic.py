@@ -125,7 +125,7 @@ def _sorted(part: int, r: Recording, a: Array, axis: int | None = -1, kind: Any 
 
 
 @translates("linalg.norm")
-def _norm(r: Recording, x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def _norm(r: Recording, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = x if x.dtype.kind == "f" else x.astype(float)
     if ord is None or ord == ("fro" if len(axes_of(axis, x.ndim)) == 2 else 2):
         return np.sqrt(np.sum(x * x, axis, keepdims=keepdims))
@@ -181,7 +181,7 @@ def _clip(r: Recording, a: Any, a_min: Any = None, a_max: Any = None, *, min: An
 
 
 @translates("round", "around")
-def _round(r: Recording, a: Array, decimals: int = 0) -> Any:
+def _round(r: Recording, a: Any, decimals: int = 0) -> Any:
     if a.dtype.kind in "iu" and decimals >= 0:
         return a.copy()
     if decimals == 0:
@@ -191,7 +191,7 @@ def _round(r: Recording, a: Array, decimals: int = 0) -> Any:
 
 
 @translates("nan_to_num")
-def _nan_to_num(r: Recording, x: Array, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def _nan_to_num(r: Recording, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     if x.dtype.kind != "f":
         return x.copy()
     most = float(np.finfo(x.dtype).max)
@@ -214,7 +214,7 @@ def _einsum(r: Recording, subscripts: Any, *operands: Any, optimize: Any = False
         r.refuse("jit takes only a string of subscripts", "Write it as in np.einsum('ij,jk->ik', a, b).")
     tensors = promoted(r, operands, weak=False)
     result = einsum(subscripts, list(map(_numeric, tensors))).cast(tensors[0].dtype)
-    return operands[0].viewed(lambda _: result, None, sure=False) if len(operands) == 1 else Array(r, result)  # type: ignore[no-any-return]
+    return operands[0].viewed(lambda _: result, None, sure=False) if len(operands) == 1 else Array(r, result)
 
 
 @translates("tensordot")
@@ -236,7 +236,7 @@ def _tensordot(r: Recording, a: Any, b: Any, axes: Any = 2) -> Array:
 @translates("dot")
 def _dot(r: Recording, a: Any, b: Any) -> Any:
     x, y = as_array(r, a).copy(), as_array(r, b).copy()
-    return _tensordot(r, x, y, (-1, max(y.ndim - 2, 0))) if x.ndim and y.ndim else x * y
+    return _tensordot(r, x, y, (-1, max(y.ndim - 2, 0))) if x.ndim and y.ndim else np.multiply(x, y)
 
 
 @translates("cross")

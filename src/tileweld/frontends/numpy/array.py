@@ -64,9 +64,7 @@ class Array:
     def tensor(self) -> Tensor:
         """Its elements now."""
         if self._lens and (base := self._lens.base.tensor) is not self._seen:
-            if self._lens.read is None:
-                self._may_be_a_copy()
-            self._tensor, self._seen = self._lens.read(base), base
+            self._tensor, self._seen = (self._lens.read or self._may_be_a_copy())(base), base
         return self._tensor
 
     def assign(self, new: Tensor) -> None:
@@ -75,7 +73,9 @@ class Array:
         if self._lens:
             base, read, write = self._lens
             if write is None:
-                self._may_be_a_copy() if read is None else self.recording.refuse("this view is read-only", "Copy it.")
+                if read is None:
+                    self._may_be_a_copy()
+                self.recording.refuse("this view is read-only", "Copy it.")
             base.assign(write(base.tensor, new))
             self._seen = base.tensor
         self._tensor = new

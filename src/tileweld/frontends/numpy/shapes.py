@@ -72,7 +72,7 @@ def _as_array(r: Recording, a: Any, dtype: Any = None) -> Any:
 def _arange(r: Recording, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
     if not any(isinstance(x, Array) for x in (start, stop, step)):
-        return Array(r, r.constant(np.arange(start, stop, step, dtype)))
+        return Array(r, r.constant(np.arange(start, stop, step, dtype=dtype)))
     if any(as_array(r, x).dtype.kind == "f" for x in (start, stop, step)):
         r.refuse("the length of this range of floats depends on rounding", "Write np.linspace, or step * np.arange(n).")
     first, last, step = as_size(start), as_size(stop), operator.index(step)
@@ -86,7 +86,7 @@ def _linspace(r: Recording, start: Any, stop: Any, num: Any = 50, endpoint: bool
     r.builder.require_at_most(0, as_size(num), "it cannot make {right} samples. Check the arguments.")
     counts = _arange(r, num).reshape(-1, *[1] * max(first.ndim, last.ndim))
     steps = Array.of_size(r, maximum(as_size(num) - bool(endpoint), 1))
-    result = counts.astype(first.dtype) * ((last - first) / steps) + first
+    result = counts.astype(first.dtype) * (np.subtract(last, first) / steps) + first
     result = np.where(counts == steps, last, result)
     return (np.floor(result) if np.dtype(dtype).kind in "iu" else result).astype(dtype or result.dtype)
 

@@ -135,7 +135,7 @@ def _call(recording: Recording, ufunc: np.ufunc, arrays: Sequence[Array], dtype:
     name, tensors = ufunc.__name__, [x.tensor for x in arrays]
     if name in _COMPARISONS and all(x.dtype.is_integer for x in tensors) and tensors[0].dtype is not tensors[1].dtype:
         return _compare_integers(name, *tensors)
-    signature = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
+    signature: dict[str, Any] = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
     kinds = [x.dtype if all(x.weak for x in arrays) else kind_of(x) for x in arrays]
     *types, result = ufunc.resolve_dtypes((*kinds, out.dtype if out is not None else None), **signature)
     operands = [converted(x, own).widened() for x, own in zip(arrays, types, strict=True)]

@@ -170,7 +170,8 @@ class _Importer:
     def storage_order(self, example: torch.Tensor) -> list[int] | None:
         """Its axes from the slowest to the fastest, unless it has gaps or overlaps."""
         shape, strides = (list(map(self.sizes.of, sizes)) for sizes in (example.shape, example.stride()))
-        long, found = [axis for axis, size in enumerate(shape) if size != 1], []
+        long = [axis for axis, size in enumerate(shape) if size != 1]
+        found: list[int] = []
         while len(found) < len(long) and 0 not in shape:
             steps = product(shape[axis] for axis in found), product(maximum(shape[axis], 1) for axis in found)
             if (axis := next((a for a in long if a not in found and strides[a] in steps), None)) is None:
@@ -233,14 +234,14 @@ class _Importer:
     def translate(self, node: FxNode, name: str, examples: Sequence[Any]) -> Any:
         b = self.builder
         if node.target is operator.getitem:
-            return self.value(node.args[0])[node.args[1]]  # type: ignore[arg-type]
+            return self.value(node.args[0])[node.args[1]]
         if name not in TRANSLATORS and name != _WRITE:
             raise UnsupportedError(f"{b.origin}: tileweld has no kernel for it.")
-        schema = node.target._schema.arguments  # type: ignore[union-attr]
+        schema = node.target._schema.arguments
         arguments = [*node.args, *(node.kwargs.get(a.name, a.default_value) for a in schema[len(node.args) :])]
         values = torch.fx.node.map_arg(arguments, self.value)
         if name == _WRITE:
-            return self.write(node.args[0], values[0], values[1])  # type: ignore[arg-type]
+            return self.write(node.args[0], values[0], values[1])
         context = Context(b, self.sizes, node, arguments, self)
         made = TRANSLATORS[name](context, *values)
         results = [

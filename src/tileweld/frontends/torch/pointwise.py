@@ -117,7 +117,7 @@ def _divide(c: Context, a: Any, b: Any, rounding: str | None = None) -> Tensor:
     a, b = c.operand(a), c.operand(b)
     if rounding == "floor":
         return binary.floor_divide(a, b)
-    return elementwise.rounded(ops.TRUNC, a / b) if rounding else a / b  # type: ignore[no-any-return]
+    return elementwise.rounded(ops.TRUNC, a / b) if rounding else a / b
 
 
 @translates("round")

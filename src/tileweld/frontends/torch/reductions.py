@@ -47,7 +47,7 @@ def _extreme(extreme: ops.Reduction, c: Context, x: Tensor, *rest: Any) -> Any:
 
 @translates("var_mean")
 def _moments(c: Context, x: Tensor, dims: Any = None, correction: Any = None, keep: bool = False) -> list[Tensor]:
-    if c.overload == "default" and not c.node.target.name().startswith("prims"):  # type: ignore[union-attr]
+    if c.overload == "default" and not c.node.target.name().startswith("prims"):
         dims, correction = None, dims
     x, axes = c.operand(x), axes_of(dims, x.rank)
     centre = statistics.mean(x, axes)
