@@ -190,6 +190,8 @@ class _Importer:
         if offset is None:
             start = self.sizes.of(source.meta["val"].storage_offset() - example.storage_offset())
         elif base in self.arguments:
+            if self.sizes.code(example.storage_offset()) != "0":
+                raise UnsupportedError(f"{b.origin}: it may read what lies around an argument that is a view.")
             start = offset - self.sizes.from_code(f"a{self.arguments[base]}.storage_offset()", 0)
         else:
             start = offset - self.sizes.of(example.storage_offset())
