@@ -19,5 +19,7 @@ def test_training_follows_eager_pytorch(name, monkeypatch):
     assert losses[1][-1] < 0.9 * losses[1][0]
     torch.testing.assert_close(*losses, rtol=1e-4, atol=1e-4)
     torch.testing.assert_close(ours.model.state_dict(), theirs.model.state_dict(), rtol=1e-3, atol=2e-4)
-    assert len(graphs) <= 6  # forward, backward and step; Dynamo retraces convolutions below 16 images, and a first step
+    assert (
+        len(graphs) <= 6
+    )  # forward, backward and step; Dynamo retraces convolutions below 16 images, and a first step
     assert len(graphs[-1].graph.updated) >= 2 * len(list(ours.model.parameters()))
