@@ -2,7 +2,7 @@
 
 python benchmarks/opinfo.py [--samples N] [--part I/N] [NAME ...]
 
-An OpInfo counts if PyTorch can trace its samples and decompose them to Core ATen. It passes if they all agree.
+An OpInfo passes if all its samples agree. Those that PyTorch decomposes to Core ATen are counted apart from the others.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_leaves
 
 import tileweld
 
-PASSED, REFUSED, WRONG, CRASHED, OUTSIDE = "passed", "refused", "wrong", "crashed", "not Core ATen"
+PASSED, REFUSED, WRONG, CRASHED, OUTSIDE = "passed", "refused", "wrong", "crashed", "untraceable"
 # Their values are undefined or random, so only types and shapes are compared.
 UNCOMPARED = ("empty", "new_empty", "rand", "dropout", "bernoulli", "normal", "uniform", "rrelu", "resize")
 
@@ -40,7 +40,7 @@ def samples_of(op, most):
 
 
 def is_core(function, calls):
-    """Whether Dynamo takes it whole, and PyTorch's own decompositions leave nothing but Core ATen."""
+    """Whether PyTorch's own decompositions leave nothing but Core ATen. None if Dynamo makes no whole graph of it."""
 
     class Verdict(Exception):
         pass
@@ -57,20 +57,24 @@ def is_core(function, calls):
         torch.compile(function, backend=backend, fullgraph=True, dynamic=False)(calls)
     except Exception as error:
         cause = getattr(error, "inner_exception", None)
-        return isinstance(cause, Verdict) and cause.args[0]
-    return False  # it has no graph
+        return cause.args[0] if isinstance(cause, Verdict) else None
+    return None
 
 
 def judge(op, most=0):
-    """The outcome and its reason. All the samples are one graph, since a compile costs far more than an op."""
+    """Whether it is Core ATen, the outcome, and its reason. Its samples are one graph, since compiles cost most."""
     calls, name = [(x.input, x.args, x.kwargs) for x in samples_of(op, most)], op.name.rpartition(".")[2]
     target = op.op
 
     def function(calls):
         return [target(first, *arguments, **keywords) for first, arguments, keywords in calls]
 
-    if not is_core(function, calls):
-        return OUTSIDE, ""
+    if (core := is_core(function, calls)) is None:
+        return False, OUTSIDE, ""
+    return core, *compare(function, calls, name)
+
+
+def compare(function, calls, name):
     torch._dynamo.reset()
     try:
         got = torch.compile(function, backend="tileweld", fullgraph=True, dynamic=False, options={"strict": True})(
@@ -102,13 +106,14 @@ def main():
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     first, step = map(int, args.part.split("/"))
-    ops, counts = opinfos(), collections.Counter()
+    ops, counts = opinfos(), {True: collections.Counter(), False: collections.Counter()}
     for name in (args.names or sorted(ops))[first::step]:
-        outcome, reason = judge(ops[name], args.samples)
-        counts[outcome] += 1
+        core, outcome, reason = judge(ops[name], args.samples)
+        counts[core][outcome] += 1
         print(f"{name}: {outcome} {' '.join(reason.split())[:240]}", flush=True)
-    print(dict(counts))
-    return int(counts[WRONG] + counts[CRASHED] > 0 or counts[PASSED] < 4 * counts[REFUSED])
+    print(f"Core ATen: {dict(counts[True])}\nothers: {dict(counts[False])}")
+    both = counts[True] + counts[False]
+    return int(both[WRONG] + both[CRASHED] > 0 or counts[True][PASSED] < 4 * counts[True][REFUSED])
 
 
 if __name__ == "__main__":

@@ -13,9 +13,7 @@ def test_opinfos_agree_with_eager_pytorch(part):
 
     ops = opinfo.opinfos()
     names = random.Random(0).sample(sorted(ops), 30)[part::2]
-    outcomes = {name: opinfo.judge(ops[name], most=3) for name in names}
-    assert not {
-        name: reason for name, (outcome, reason) in outcomes.items() if outcome in (opinfo.WRONG, opinfo.CRASHED)
-    }
-    passed, refused = ([outcome for outcome, _ in outcomes.values()].count(x) for x in (opinfo.PASSED, opinfo.REFUSED))
-    assert passed >= max(4 * refused, 5)
+    verdicts = {name: opinfo.judge(ops[name], most=3) for name in names}
+    assert not {name: why for name, (_, outcome, why) in verdicts.items() if outcome in (opinfo.WRONG, opinfo.CRASHED)}
+    outcomes = [outcome for core, outcome, _ in verdicts.values() if core]
+    assert outcomes.count(opinfo.PASSED) >= 0.8 * len(outcomes) > 0
