@@ -25,7 +25,7 @@ _FURTHER = (
         "aminmax",
     ),
     *("upsample_nearest2d_backward", "reflection_pad1d_backward", "reflection_pad2d_backward", "empty_like", "norm"),
-    *("linalg_vector_norm", "diagonal_scatter", "logaddexp2", "lerp", "permute_copy", "narrow_copy", "bucketize"),
+    *("linalg_vector_norm", "logaddexp2", "lerp", "permute_copy", "narrow_copy"),
 )
 
 
