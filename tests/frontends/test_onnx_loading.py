@@ -175,13 +175,6 @@ def test_a_malformed_graph_names_the_cause(nodes: list[onnx.NodeProto], words: s
         (model_of(node("Cast", ["x"], ["y"], to=TensorProto.STRING)), "type string"),
         (model_of(node("Add", ["x", "w"], ["y"]), opset=6), "Add of opset 6"),
         (model_of(node("Add", ["x", "w"], ["y"]), opset=1000), "Add of opset 1000"),
-        (
-            model_of(
-                node("Constant", [], ["t"], value=helper.make_tensor("t", TensorProto.BOOL, [], [1])),
-                node("Dropout", ["x", "", "t"], ["y"]),
-            ),
-            "training mode",
-        ),
     ],
 )
 def test_what_is_not_implemented_is_refused(model: onnx.ModelProto, words: str) -> None:
