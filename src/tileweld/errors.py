@@ -13,6 +13,10 @@ class LimitError(UnsupportedError):
     """The model is past one of the limits in ir/limits.py. No op goes to the fallback for that."""
 
 
+class Ambiguous(UnsupportedError):
+    """Engines read an op in different ways. It does not go to the fallback, whose reading is just one more."""
+
+
 class CompilerBug(TileweldError):
     """tileweld broke one of its own rules. The model is not at fault."""
 

@@ -42,7 +42,9 @@ def backend(
         freeze = config.freezing and not torch.is_grad_enabled()
 
     def inference(graph: GraphModule, _: Any) -> _Compiled:
-        fixed = torch._guards.TracingContext.get().fw_metadata.static_input_indices if freeze else ()
+        # Dynamo calls an optimiser's gradients static too, so a graph that writes to its arguments is never frozen.
+        reads_only = all(name_of(node.target) != "copy_" for node in graph.graph.nodes)
+        fixed = torch._guards.TracingContext.get().fw_metadata.static_input_indices if freeze and reads_only else ()
         return _Compiled(graph, settings, frozen=fixed)
 
     return aot_autograd(

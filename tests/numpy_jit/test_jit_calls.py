@@ -48,7 +48,7 @@ def test_static_values_and_sizes_steer_python():
     def function(x, times, mode):
         for _ in range(times):
             x = x * 2 if mode == "double" else x + 1
-        return Result(x, list(x)) if x.shape[0] < 3 else {"long": x, "mode": mode}
+        return Result(x, list(x)) if x.shape[0] < 3 else {"long": x, "mode": mode, "very": x.shape[0] > 7}
 
     calls = (
         (normal(5), 2, "double"),

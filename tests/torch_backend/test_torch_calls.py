@@ -121,3 +121,13 @@ def test_kernels_run_on_pytorch_s_own_threads():
         assert count < started == threads()
     finally:
         torch.set_num_threads(before)
+
+
+def test_freezing_leaves_an_optimiser_s_gradients_alone():
+    weight = nn.Parameter(torch.zeros(3))
+    weight.grad = torch.ones(3)
+    step = torch.compile(torch.optim.SGD([weight], lr=1).step, backend="tileweld", options={"freeze": True})
+    step()
+    weight.grad.mul_(2)
+    step()
+    assert weight.tolist() == [-3] * 3

@@ -218,6 +218,8 @@ _ON_SIZES: dict[np.ufunc, Callable[..., Size]] = {
     np.multiply: operator.mul,
     np.negative: operator.neg,
     np.absolute: lambda a: maximum(a, -a),
+}
+_COMPARISONS: dict[np.ufunc, Callable[..., Size]] = {
     np.equal: lambda a, b: is_zero(a - b),
     np.not_equal: lambda a, b: 1 - is_zero(a - b),
     np.less: lambda a, b: is_negative(a - b),
@@ -238,11 +240,11 @@ def _operate(ufunc: np.ufunc, recording: Recording, *operands: Any) -> Any:
         x.symbolic if isinstance(x, Array) else int(x) if isinstance(x, int) and abs(x) < 2**31 else None
         for x in operands
     ]
-    function = _ON_SIZES.get(ufunc) or (_DIVISIONS.get(ufunc) if isinstance(sizes[-1], int) and sizes[-1] > 0 else None)
+    function = (_ON_SIZES | _COMPARISONS).get(ufunc) or (
+        _DIVISIONS.get(ufunc) if isinstance(sizes[-1], int) and sizes[-1] > 0 else None
+    )
     if function and None not in sizes:
-        return Array.of_size(
-            recording, function(*sizes), DType.BOOL if ufunc.types[0][-1] == "?" == ufunc.types[-1][-1] else DType.I64
-        )
+        return Array.of_size(recording, function(*sizes), DType.BOOL if ufunc in _COMPARISONS else DType.I64)
     arrays = [as_array(recording, x) for x in operands]
     if ufunc is np.power and arrays[1].dtype.kind != "f" and not isinstance(operands[1], Array) and operands[1] < 0:
         arrays[1] = as_array(recording, float(operands[1]))

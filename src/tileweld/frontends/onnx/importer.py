@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx import NodeProto, TypeProto
 
-from ...errors import LimitError, TileweldError, UnsupportedError
+from ...errors import Ambiguous, LimitError, TileweldError, UnsupportedError
 from ...ir.builder import Builder
 from ...ir.graph import Graph, Origin
 from ...ir.limits import MOST_REBUILDS
@@ -137,7 +137,7 @@ class _Importer:
                 raise UnsupportedError(f"{origin}: tileweld does not support more than {len(results)} of its outputs.")
             return results
         except UnsupportedError as error:
-            if self._strict or not call.wire or isinstance(error, LimitError):
+            if self._strict or not call.wire or isinstance(error, LimitError | Ambiguous):
                 raise
             b.origin = origin
             captured = (name for value in attributes.values() if isinstance(value, Body) for name in value.captures)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from ...errors import UnsupportedError, ValuesNeeded
+from ...errors import Ambiguous, UnsupportedError, ValuesNeeded
 from ...ir.builder import Builder
 from ...ir.dtypes import ALL, DType
 from ...ir.graph import Input, Node
@@ -49,6 +49,9 @@ class Operation:
 
     def unsupported(self, what: str) -> NoReturn:
         raise UnsupportedError(f"{self.builder.origin}: tileweld does not support {what} yet.")
+
+    def ambiguous(self, what: str) -> NoReturn:
+        raise Ambiguous(f"{self.builder.origin}: tileweld does not support {what}, on which engines disagree.")
 
     def finish(self) -> None:
         if self._unread_operands:

@@ -114,7 +114,7 @@ def _grid(change: _Change, mode: str, region: tuple[Fraction, Fraction]) -> Grid
 
 def _interpolable(op: Operation, x: Tensor) -> Tensor:
     if not x.dtype.is_float:
-        op.unsupported("interpolating integers")  # some engines round the result, and some truncate it
+        op.ambiguous("interpolating integers")  # some engines round the result, and some truncate it
     return x.widened()
 
 
@@ -160,7 +160,7 @@ def _regions(op: Operation, count: int, scaled: bool) -> list[tuple[Fraction, Fr
     _require_count(op, "region's bounds", bounds, 2 * count)
     regions = list(zip(bounds[:count], bounds[count:], strict=True))
     if scaled and any(end - start != 1 for start, end in regions):
-        op.unsupported("a region together with scales")  # the specification and the engines give different sizes
+        op.ambiguous("a region together with scales")  # the specification and the engines give different sizes
     return regions
 
 
@@ -175,7 +175,7 @@ def _upsample(op: Operation) -> Tensor:
         elif change.up == 1 or proves(change.up - change.down):
             y = resize.nearest(y, grid, "floor")
         else:
-            op.unsupported("shrinking by a fraction in nearest mode before opset 11")  # its rounding was left open
+            op.ambiguous("shrinking by a fraction in nearest mode before opset 11")  # its rounding was left open
     return y.cast(x.dtype)
 
 

@@ -71,7 +71,7 @@ def _squeeze(op: Operation) -> Tensor:
     if axes:
         return x.squeeze({op.axis(axis, x.rank) for axis in axes})
     if axes is not None and 1 in x.shape:
-        op.unsupported("an empty list of axes")  # some engines take it for all axes, and others for none
+        op.ambiguous("an empty list of axes")  # some engines take it for all axes, and others for none
     op.ask_for_values()
     for size in x.shape:
         if isinstance(size, Expr):

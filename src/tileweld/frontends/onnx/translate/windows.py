@@ -48,9 +48,9 @@ def slides_of(op: Operation, x: Tensor, window: Sequence[int], round_up: bool = 
     if not round_up:
         return slides
     if mode == "VALID" and any(slide.stride > 1 for slide in slides):
-        op.unsupported("ceil_mode with auto_pad=VALID")  # the specification rounds down, and engines round up
+        op.ambiguous("ceil_mode with auto_pad=VALID")  # the specification rounds down, and engines round up
     if any(isinstance(slide.after, int) and slide.after > slide.span for slide in slides):
-        op.unsupported("ceil_mode with padding that is wider than the window")
+        op.ambiguous("ceil_mode with padding that is wider than the window")
     return [slide.rounded_up(extent) for slide, extent in pairs]
 
 
@@ -90,7 +90,7 @@ def _conv_transpose(op: Operation) -> Tensor:
             full = (extent - 1) * slide.stride + slide.span + extras[axis]
             total = full - (stated[axis] if stated else extent * slide.stride)
             if not stated and not proves(total):
-                op.unsupported("auto_pad with a window that is narrower than its stride")  # engines differ in size
+                op.ambiguous("auto_pad with a window that is narrower than its stride")  # engines differ in size
             problem = f"its output_shape is too large for the input on axis {axis + 2}. Check the input's shape."
             op.builder.require_at_most(1 - slide.stride, total, problem)
             before = (maximum(total, 0) + int(mode != "SAME_UPPER")) // 2
@@ -116,7 +116,7 @@ def _average_pool(op: Operation) -> Tensor:
     slides, count_padding = _pool_slides(op, x), op.flag("count_include_pad")
     # PyTorch and ONNX Runtime leave out what overhangs. PyTorch has no dilations, and there ONNX's own tests count it.
     if count_padding and op.flag("ceil_mode") and any(s.dilation > 1 and not proves(-s.overhang) for s in slides):
-        op.unsupported("dilations together with ceil_mode and count_include_pad")
+        op.ambiguous("dilations together with ceil_mode and count_include_pad")
     return windows.average_pool(x.widened(), slides, count_padding).cast(x.dtype)
 
 
