@@ -60,14 +60,14 @@ class Jitted:
                 f"static names {min(unknown)!r}, and the parameters are {[*self._signature.parameters]}"
             )
         self._compiled: dict[object, _Compiled] = {}
-        # For calls with nothing but arrays and numbers by position: by their types, the names and what to run.
-        self._shortcuts: dict[object, tuple[tuple[str, ...], dict[str, Any], tuple[_Compiled, ...]]] = {}
+        # For calls with nothing but arrays and numbers by position: by their types, their feeder and what to run.
+        self._shortcuts: dict[object, tuple[Callable[..., object], tuple[_Compiled, ...]]] = {}
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         key = None if keywords else tuple(map(type, arguments))
         if shortcut := self._shortcuts.get(key):
-            names, defaults, candidates = shortcut
-            feeds = dict(zip(names, map(np.asarray, arguments)), **defaults)  # noqa: B905
+            feeder, candidates = shortcut
+            feeds = feeder(*arguments)
             for compiled in candidates:
                 for native, rebuild in compiled.ready:  # each declines other dtypes and ranks than its own
                     if type(outcome := native(feeds)) is list:
@@ -83,9 +83,8 @@ class Jitted:
         result = compiled.run(call)
         names = tuple(call.samples)[: len(arguments)]
         if key is not None and len(names) == len(arguments) and call.leads_with(names):
-            defaults = {name: np.asarray(x) for name, x in call.samples.items() if name not in names}
-            others = (each for each in (shortcut[2] if shortcut else ()) if each is not compiled)
-            self._shortcuts[key] = names, defaults, (compiled, *others)
+            feeder, candidates = shortcut or (_feeder(call.samples, key), ())
+            self._shortcuts[key] = feeder, (compiled, *(each for each in candidates if each is not compiled))
         return result
 
     def explain(self, *arguments: Any, **keywords: Any) -> str:
@@ -107,6 +106,21 @@ class Jitted:
         if call.key not in self._compiled:
             self._compiled[call.key] = _Compiled(self._function, call, self._options)
         return self._compiled[call.key]
+
+
+def _feeder(samples: Mapping[str, Any], types: tuple[type, ...]) -> Callable[..., object]:
+    """Makes feeds of arguments of these types, and of the other samples, which are defaults.
+
+    It is generated, since a dict display is several times quicker than any loop.
+    """
+    values = [f"a{n}" if kind is np.ndarray else f"asarray(a{n})" for n, kind in enumerate(types)]
+    values += (f"default{n}" for n in range(len(types), len(samples)))
+    scope: dict[str, Any] = {"asarray": np.asarray}
+    for n, (name, value) in enumerate(samples.items()):
+        scope |= {f"name{n}": name, f"default{n}": np.asarray(value) if n >= len(types) else None}
+    parameters, items = (f"a{n}" for n in range(len(types))), (f"name{n}: {x}" for n, x in enumerate(values))
+    feeder: Callable[..., object] = eval(f"lambda {', '.join(parameters)}: {{{', '.join(items)}}}", scope)
+    return feeder
 
 
 class _Call:
