@@ -1,0 +1,46 @@
+"""The arguments that several commands take, as parent parsers."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TypeAlias
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+def model_arguments() -> argparse.ArgumentParser:
+    model = argparse.ArgumentParser(add_help=False)
+    model.add_argument("model", metavar="MODEL", help="an ONNX file, an AscIR graph or a TBE fusion JSON")
+    model.add_argument("--input", metavar="NAME=FILE.npy", action="extend", nargs="+", default=[], help="an input")
+    keywords = model.add_argument_group("compile options")
+    keywords.add_argument("--target", default="cpu", help="cpu, or a chip such as Ascend910B1 (default: cpu)")
+    keywords.add_argument("--isa", help="avx512, avx2 or portable (default: $TILEWELD_ISA, or this CPU's best)")
+    keywords.add_argument("--threads", type=int, metavar="N", help="the most to use (default: the allowed cores)")
+    keywords.add_argument("--precision", default="exact", help="exact, or bf16 to round weights (default: exact)")
+    keywords.add_argument("--strict", action="store_true", help="refuse any op without a generated kernel")
+    keywords.add_argument("--no-fuse", dest="fuse", action="store_false", help="turn fusion off")
+    return model
+
+
+def chip_arguments() -> argparse.ArgumentParser:
+    chips = argparse.ArgumentParser(add_help=False)
+    keywords = chips.add_argument_group("options for an Ascend chip")
+    keywords.add_argument("--tiling-algorithm", metavar="NAME", help="HighPerf or AxesReorder (default: HighPerf)")
+    keywords.add_argument("--cores", type=int, metavar="N", help="vector cores, in place of the chip's")
+    keywords.add_argument("--ub-bytes", type=int, metavar="N", help="a core's unified buffer, in place of the chip's")
+    return chips
+
+
+def sized_arguments() -> argparse.ArgumentParser:
+    sized = argparse.ArgumentParser(add_help=False, parents=[model_arguments()])
+    sized.add_argument(
+        "--dim", metavar="NAME=SIZE", type=_dim, action="extend", nargs="+", default=[], help="a symbolic size"
+    )
+    return sized
+
+
+def _dim(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected NAME=SIZE, such as batch=8, not {text!r}")
+    return name, int(size)

@@ -1,0 +1,37 @@
+"""`tileweld run`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from contextlib import ExitStack
+
+from ..errors import TileweldError
+from ..runtime.feeds import names_text
+from .arguments import Commands, chip_arguments, model_arguments
+from .files import read_inputs, replacing, write_outputs
+from .shared import array_text, compile_model
+from .terminal import progress
+
+_VALUES_SHOWN = 4
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser("run", parents=[model_arguments(), chip_arguments()], help="run a model on .npy files")
+    parser.add_argument("-o", "--output", metavar="OUT.npz", help="save the outputs, by name")
+    parser.set_defaults(command=run)
+
+
+def run(args: Namespace) -> None:
+    with ExitStack() as stack:
+        file = stack.enter_context(replacing(args.output)) if args.output is not None else None
+        model = compile_model(args)
+        feeds = read_inputs(args.input, model.inputs)
+        if missing := [info.name for info in model.inputs if info.name not in feeds]:
+            raise TileweldError(f"no value was given for {names_text(missing)}; pass each as --input NAME=FILE.npy")
+        with progress("running"):
+            outputs = dict(zip((info.name for info in model.outputs), model.run(feeds), strict=True))
+        if file:
+            write_outputs(file, outputs)
+    for name, array in outputs.items():
+        values = ", ".join(str(value) for value in array.flat[:_VALUES_SHOWN])
+        print(f"{array_text(name, array)} = [{values}{', ...' if array.size > _VALUES_SHOWN else ''}]")

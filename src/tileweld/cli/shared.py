@@ -1,0 +1,74 @@
+"""What several commands do alike."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ..errors import TileweldError
+from ..model import Model
+from ..origin import ModelOrigin
+from ..runtime.feeds import shape_text
+from ..runtime.options import Options
+from .files import read_inputs
+from .samples import Feeds, Sizes, make_up
+from .terminal import printable, progress
+
+
+def options_of(args: Namespace) -> Options:
+    options = Options.checked(
+        target=args.target,
+        tiling_algorithm=args.tiling_algorithm,
+        threads=args.threads,
+        precision=args.precision,
+        strict=args.strict,
+        fuse=args.fuse,
+        isa=args.isa,
+    )
+    if args.cores is None and args.ub_bytes is None:
+        return options
+    if options.chip is None:
+        raise TileweldError("--cores and --ub-bytes change an Ascend chip; name one, as in --target Ascend910B1")
+    return replace(options, chip=options.chip.named(args.target, cores=args.cores, ub_bytes=args.ub_bytes))
+
+
+def compile_model(args: Namespace) -> Model:
+    options = options_of(args)
+    with progress(f"compiling {Path(args.model).name}") as on_stage:
+        return Model(ModelOrigin(args.model), options, on_stage)
+
+
+def feeds_for(model: Model, args: Namespace) -> Feeds:
+    """Feeds that the model accepts. Prints what was assumed."""
+    given = read_inputs(args.input, model.inputs)
+    shapes = shapes_for(model, args, given)
+    with progress("running"):
+        feeds = make_up(model, shapes, given)
+    for info in model.inputs:
+        print(f"input {array_text(info.name, feeds[info.name])}{'' if info.name in given else ', made up'}")
+    return feeds
+
+
+def shapes_for(model: Model, args: Namespace, given: Feeds) -> dict[str, tuple[int, ...]]:
+    """Of every input. Prints the defaults that it took."""
+    sizes = Sizes(model.inputs, dict(args.dim), given)
+    if sizes.defaults:
+        print(f"default sizes: {_sizes_text(sizes.defaults)} (change one with --dim NAME=SIZE)")
+    return sizes.shapes
+
+
+def _sizes_text(sizes: Mapping[str, int]) -> str:
+    return " ".join(f"{printable(name)}={size}" for name, size in sizes.items())
+
+
+def array_text(name: str, array: NDArray[Any]) -> str:
+    return f"{printable(name)}: {array.dtype}{shape_text(array.shape)}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
