@@ -9,9 +9,10 @@ from argparse import Namespace
 
 import numpy as np
 
+from ..measuring.kernels import measure_kernels
 from ..runtime.limits import measure
 from .arguments import Commands, sized_arguments
-from .profile import profile, table
+from .profile import rows_of, table
 from .shared import compile_model, counted, feeds_for
 from .terminal import duration_text, progress
 
@@ -57,5 +58,5 @@ def bench(args: Namespace) -> None:
         with progress("measuring the machine's limits", animated=False):
             limits = measure(build.isa, build.machine)
         with progress(f"profiling for {args.seconds:g} s", animated=False):
-            rows = profile(model, build, feeds, limits, args.seconds)
+            rows = rows_of(build.kernels, measure_kernels(model, build, feeds, args.seconds))
         print(f"limits: {limits}", "", *table(rows, limits), sep="\n")

@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 import textwrap
-import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from ..errors import UnsupportedError
-from ..model import Model
-from ..runtime.build import Build
-from ..runtime.decisions import profiling, solve
+from ..ir.program import Kernel
+from ..measuring.kernels import Cost, kinds_text
 from ..runtime.limits import Limits
-from .samples import Feeds
 from .terminal import duration_text, printable
 
-_FEWEST_RUNS = 3
 _OPS_WIDTH = 48
 
 
@@ -27,36 +19,26 @@ class Row:
     """All the kernels that share their code."""
 
     name: str
-    count: int
+    count: int  # of launches
     seconds: float
     flops: float
     bytes: float
     ops: tuple[str, ...]
 
 
-def profile(model: Model, build: Build, feeds: Feeds, limits: Limits, seconds: float) -> list[Row]:
-    """Each kernel's median time over the runs, slowest first."""
-    if not limits.ticks:
-        raise UnsupportedError("--profile needs the clock of an x86-64 or AArch64 CPU")
-    solutions = solve(build, [np.shape(feeds[info.name]) for info in build.inputs])
-    totals = [np.zeros(len(build.kernels), np.int64)]
-    deadline = time.perf_counter() + seconds
-    with profiling(build) as ticks:
-        while len(totals) <= _FEWEST_RUNS or time.perf_counter() < deadline:
-            model.run(feeds)
-            totals.append(np.array(ticks, np.int64))
-    medians = np.median(np.diff(totals, axis=0), axis=0) / limits.ticks
-    equals: dict[str, list[int]] = {}
-    for position, kernel in enumerate(build.kernels):
-        equals.setdefault(kernel.source, []).append(position)
+def rows_of(kernels: Sequence[Kernel], costs: Sequence[Cost]) -> list[Row]:
+    """Slowest first."""
+    equals: dict[str, list[tuple[Kernel, Cost]]] = {}
+    for kernel, cost in zip(kernels, costs, strict=True):
+        equals.setdefault(kernel.source or kernel.name, []).append((kernel, cost))  # foreign ops have no code
     rows = (
         Row(
-            build.kernels[group[0]].name,
-            len(group),
-            float(medians[group].sum()),
-            sum(solutions[position].flops for position in group),
-            sum(solutions[position].bytes for position in group),
-            build.kernels[group[0]].ops,
+            group[0][0].name,
+            sum(cost.launches for _, cost in group),
+            sum(cost.seconds for _, cost in group),
+            sum(cost.flops for _, cost in group),
+            sum(cost.bytes for _, cost in group),
+            group[0][0].ops,
         )
         for group in equals.values()
     )
@@ -88,14 +70,12 @@ def _cells(row: Row, total: float, limits: Limits) -> tuple[str, ...]:
             return "-", "-"
         return f"{amount / row.seconds / 1e9:.1f}", f"{amount / row.seconds / limit:.0%}"
 
-    kinds = Counter(printable(op.partition(" ")[0]) for op in row.ops)
-    ops = ", ".join(kind if count == 1 else f"{kind} x{count}" for kind, count in kinds.items())
     return (
         row.name,
         str(row.count),
         duration_text(row.seconds),
         f"{row.seconds / total:.1%}" if total else "-",
         *rate(row.flops, limits.flops),
-        *rate(row.bytes, max(limits.read, limits.copy)),
-        textwrap.shorten(ops, _OPS_WIDTH, placeholder=" ..."),
+        *rate(row.bytes, limits.bandwidth),
+        textwrap.shorten(printable(kinds_text(row.ops)), _OPS_WIDTH, placeholder=" ..."),
     )

@@ -2,21 +2,41 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    """Its times are those of `time.perf_counter`."""
+
+    name: str
+    start: float
+    end: float
+    thread: int
 
 
 @dataclass
 class Trace:
     on_stage: Callable[[str], None] | None = None  # told as each stage starts
     seconds: dict[str, float] = field(default_factory=dict)
+    spans: list[Span] = field(default_factory=list)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         if self.on_stage:
             self.on_stage(name)
         start = time.perf_counter()
-        yield
+        with self.span(name):
+            yield
         self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - start
+
+    @contextmanager
+    def span(self, name: str) -> Iterator[None]:
+        """For work on any thread, which may overlap the stages and so does not count as one."""
+        start = time.perf_counter()
+        yield
+        self.spans.append(Span(name, start, time.perf_counter(), threading.get_ident()))

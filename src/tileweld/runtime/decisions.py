@@ -45,8 +45,13 @@ class _Hooks(ctypes.Structure):
         ("tiled", _Tiled),
         ("ranked", _Ranked),
         ("chosen", _Chosen),
-        ("profile", POINTER(c_int64)),
         ("solution", c_int64),
+        ("ticks", CFUNCTYPE(c_int64)),
+        ("tallies", c_void_p),
+        ("pending", c_double * 4),
+        ("spans", c_void_p),
+        ("most_spans", c_int64),
+        ("span_count", c_int64),
     )
 
 
@@ -121,15 +126,10 @@ def observing(
 
 
 @contextmanager
-def profiling(build: Build) -> Iterator[ctypes.Array[c_int64]]:
-    """Yields a counter for each kernel, to which runs add the ticks that it takes. No run may outlast the block."""
-    hooks, ticks = _hooks(build), (c_int64 * len(build.kernels))()
+def hooked(build: Build) -> Iterator[_Hooks]:
+    """The build's observer, which no other thread changes meanwhile."""
     with _LOCK:
-        hooks.profile = ticks
-        try:
-            yield ticks
-        finally:
-            hooks.profile = None
+        yield _hooks(build)
 
 
 def solve(build: Build, shapes: Sequence[Sequence[int]]) -> list[Solution]:

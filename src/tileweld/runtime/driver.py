@@ -91,7 +91,7 @@ def obtain(
     from .workshop import Workshop  # a warm start needs nothing that it imports
 
     with ExitStack() as stack:
-        workshop = stack.enter_context(Workshop(cache, require_compiler(), isa))
+        workshop = stack.enter_context(Workshop(cache, require_compiler(), isa, trace))
         key = key_of(identity or origin.identify(cache, trace))
         stack.enter_context(cache.turn(key))
         for _ in range(_ATTEMPTS):

@@ -60,11 +60,9 @@ static int64_t run(tw_call *call) {
         [MULTIPLY] = multiply, [WRITE] = write_memory, [READ] = read_memory, [COPY] = copy_memory};
     const int64_t *request = call->inputs[0], loop = request[0], share = request[1], threads = call->machine.threads;
     const int64_t bytes = loop == MULTIPLY ? 0 : threads * share * sizeof(float);
-    int64_t *ticks = call->output(call, 0, (const int64_t[]){1}, sizeof *ticks);
     const probe job = {call->block(call, 0, bytes, 0), share};
-    if (!ticks || !job.memory) return tw_fail(call, TW_NO_MEMORY, bytes, 0);
+    if (!job.memory) return tw_fail(call, TW_NO_MEMORY, bytes, 0);
     call->parallel(loops[loop], &job, threads, threads);
-    *ticks = tw_ticks();
     return TW_OK;
 }
 

@@ -40,7 +40,11 @@ class Limits:
     read: float  # bytes from memory
     write: float  # bytes to memory, with streaming stores
     copy: float  # bytes both ways, when as many are read as are written
-    ticks: float  # of `tw_ticks`
+
+    @property
+    def bandwidth(self) -> float:
+        """The most that a kernel's traffic with memory can reach."""
+        return max(self.read, self.copy)
 
     def __str__(self) -> str:
         rates = f"{self.read / 1e9:.1f} GB/s read, {self.write / 1e9:.1f} written, {self.copy / 1e9:.1f} copied"
@@ -59,9 +63,9 @@ class _Probe:
     def compile(
         self, options: Options, variant: Variant, isa: Isa, trace: Trace, foresee: Callable[[str], None]
     ) -> Program:
-        request, ticks = TensorInfo("request", np.dtype(np.int64), (2,)), TensorInfo("ticks", np.dtype(np.int64), (1,))
+        request = TensorInfo("request", np.dtype(np.int64), (2,))
         source = Path(__file__).with_suffix(".c").read_text(encoding="utf-8")
-        return Program((request,), (ticks,), (), (), (), (source,), (), 0)
+        return Program((request,), (), (), (), (), (source,), (), 0)
 
 
 def measure(isa: Isa, machine: Machine, seconds: float = 0.5) -> Limits:
@@ -71,20 +75,17 @@ def measure(isa: Isa, machine: Machine, seconds: float = 0.5) -> Limits:
     grains = min(max(_LEAST_BYTES, 8 * machine.l3), _MOST_BYTES) // (machine.threads * _GRAIN_BYTES) | 1
     size = machine.threads * grains * _GRAIN_BYTES
 
-    def run(loop: _Loop, share: int) -> int:
-        outcome = call({"request": np.array([loop, share], np.int64)})
-        if not isinstance(outcome, list):
+    def run(loop: _Loop, share: int) -> None:
+        if not isinstance(call({"request": np.array([loop, share], np.int64)}), list):
             raise TileweldError(f"not enough memory to measure its bandwidth, which takes {size:,} bytes")
-        return int(outcome[0][0])
 
     times: dict[_Loop, list[float]] = {loop: [] for loop in _Loop}
-    first_tick, start = run(_Loop.MULTIPLY, 0), time.perf_counter()
+    start = time.perf_counter()
     while len(times[_Loop.COPY]) < _FEWEST_ROUNDS or time.perf_counter() < start + seconds:
         for loop in (*_Loop, *[_Loop.MULTIPLY] * 3):
             before = time.perf_counter()
             run(loop, _STEPS if loop is _Loop.MULTIPLY else grains * _GRAIN_BYTES // 4)
             times[loop].append(time.perf_counter() - before)
-    ticks = (run(_Loop.MULTIPLY, 0) - first_tick) / (time.perf_counter() - start)
     flops = machine.threads * _STEPS * _FLOPS_A_LANE * isa.lanes / min(times[_Loop.MULTIPLY])
     read, write, copy = (size / min(times[loop]) for loop in (_Loop.READ, _Loop.WRITE, _Loop.COPY))
-    return Limits(flops, read, write, copy, ticks)
+    return Limits(flops, read, write, copy)

@@ -41,8 +41,8 @@ def batches(units: Sequence[str], cores: int) -> list[str]:
 class Workshop:
     """Leaving its `with` block stops all work and deletes what is unfinished."""
 
-    def __init__(self, cache: Cache, compiler: Compiler, isa: Isa) -> None:
-        self._cache, self._compiler, self._isa = cache, compiler, isa
+    def __init__(self, cache: Cache, compiler: Compiler, isa: Isa, trace: Trace | None = None) -> None:
+        self._cache, self._compiler, self._isa, self._trace = cache, compiler, isa, trace or Trace()
         self._support: dict[str, Future[Path]] = {}
 
     def __enter__(self) -> Self:
@@ -122,8 +122,10 @@ class Workshop:
     def _compile(self, source: Path, flags: Sequence[str]) -> Path:
         output = self._folder / f"{source.stem}.o"
         command = self._compiler.compile_command(source, output, (*self._workarounds.result(), *flags))
-        self._jobs.run(command, self._folder)
+        with self._trace.span(f"compile {source.name}"):
+            self._jobs.run(command, self._folder)
         return output
 
     def _link(self, objects: Sequence[Path], output: Path) -> None:
-        self._jobs.run(self._compiler.link_command(objects, output), self._folder)
+        with self._trace.span(f"link {output.name}"):
+            self._jobs.run(self._compiler.link_command(objects, output), self._folder)

@@ -1,7 +1,7 @@
 /* Solves a phase's tiling model for the sizes of a call, and launches it. Times are in cycles. */
 #include "tiling.h"
 
-tw_hooks tw_observer;
+tw_hooks tw_observer = {.ticks = tw_ticks};
 
 /* Rates of a recent x86 core, in cycles for an instruction and bytes for a cycle. The model ranks choices; it
  * predicts only roughly. benchmarks/sweep.py measures how well it ranks. */
@@ -173,12 +173,40 @@ void tw_choose(const tw_option *options, int64_t count, tw_choice *choice) {
     *choice = (tw_choice){best, options[best].workspace, options[best].workspace + options[best].scratch};
 }
 
+static void log_span(tw_span span) {
+    const int64_t position = __atomic_fetch_add(&tw_observer.span_count, 1, __ATOMIC_RELAXED);
+    if (position < tw_observer.most_spans) tw_observer.spans[position] = span;
+}
+
+typedef struct {
+    tw_task task;
+    const void *job;
+} logged_job;
+
+static void do_logged(const void *job, int64_t first, int64_t last, int64_t worker) {
+    const logged_job *inner = job;
+    const int64_t start = tw_ticks();
+    inner->task(inner->job, first, last, worker);
+    log_span((tw_span){TW_CHUNK, worker, start, tw_ticks(), last - first});
+}
+
+void tw_spread(tw_call *call, tw_task task, const void *job, int64_t count, int64_t threads) {
+    if (!tw_observer.spans) {
+        call->parallel(task, job, count, threads);
+        return;
+    }
+    const int64_t start = tw_ticks();
+    call->parallel(do_logged, &(const logged_job){task, job}, count, threads);
+    log_span((tw_span){TW_FORK, 0, start, tw_ticks(), count});
+}
+
 int64_t tw_launch(tw_call *call, const tw_phase *phase, const tw_tiling *tiling, const int64_t *sizes,
                   void *const *buffers, char *scratch) {
     int64_t fault = 0;
     const tw_job job = {sizes, buffers, tiling, scratch, &fault, call->detail};
+    if (tw_observer.tallies) tw_observer.pending.flops += tiling->flops, tw_observer.pending.bytes += tiling->bytes;
     if (tiling->threads > 1 && tiling->tiles > 1)
-        call->parallel(phase->task, &job, tiling->tiles, tiling->threads);
+        tw_spread(call, phase->task, &job, tiling->tiles, tiling->threads);
     else if (tiling->tiles)
         phase->task(&job, 0, tiling->tiles, 0);
     return fault;
@@ -191,10 +219,15 @@ void tw_raise(const tw_job *job, int64_t fault, int64_t left, int64_t right) {
 }
 
 void tw_account(int64_t kernel, int64_t *since) {
-    int64_t *profile = tw_observer.profile;
-    if (!profile) return;
-    int64_t now = tw_ticks();
-    if (kernel >= 0) profile[kernel] += now - *since;
+    if (!tw_observer.tallies) return;
+    const int64_t now = tw_ticks();
+    if (kernel >= 0) {
+        tw_tally *const tally = &tw_observer.tallies[kernel];
+        tally->ticks += (double)(now - *since), tally->launches += 1;
+        tally->flops += tw_observer.pending.flops, tally->bytes += tw_observer.pending.bytes;
+        if (tw_observer.spans) log_span((tw_span){TW_KERNEL, kernel, *since, now, 0});
+    }
+    tw_observer.pending = (tw_tally){0, 0, 0, 0};
     *since = now;
 }
 

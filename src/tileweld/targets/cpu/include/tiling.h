@@ -64,15 +64,30 @@ typedef struct tw_job {
     int64_t *fault, *detail;
 } tw_job;
 
+/* What a kernel has taken and done so far. */
+typedef struct tw_tally {
+    double ticks, launches, flops, bytes;
+} tw_tally;
+
+/* A stretch of a run, logged as it ends: a worker's chunk of items, the fork around such chunks, or a whole kernel. */
+enum { TW_CHUNK, TW_FORK, TW_KERNEL };
+typedef struct tw_span {
+    int64_t kind, number; /* of the worker, or of the kernel */
+    int64_t start, end, items;
+} tw_span;
+
 /* For `explain` and the sweep in the benchmarks: they watch each decision, and the sweep overrules it. A new
- * epoch makes every plan stale. */
+ * epoch makes every plan stale. `bench` tallies kernels and logs spans, in one call at a time. */
 typedef struct tw_hooks {
     int64_t epoch;
     void (*tiled)(int64_t loops, const tw_range *ranges, tw_tiling *tiling);
     void (*ranked)(int64_t count, tw_option *options);
     void (*chosen)(int64_t count, const tw_option *options, int64_t *schedule);
-    int64_t *profile; /* if not NULL, each kernel adds the ticks that it takes at its position */
     int64_t solution; /* the number of the one that is being made */
+    int64_t (*ticks)(void);
+    tw_tally *tallies, pending; /* if not NULL, one for each kernel; and what the kernel that is running has done */
+    tw_span *spans;             /* if not NULL, and there are tallies, a log with room for `most_spans` */
+    int64_t most_spans, span_count; /* the count includes those that found no room */
 } tw_hooks;
 TW_EXPORT extern tw_hooks tw_observer;
 
@@ -95,6 +110,9 @@ void tw_account(int64_t kernel, int64_t *since);
 void tw_rank(tw_option *options, int64_t count);
 void tw_solve(const tw_phase *phase, const int64_t *sizes, const tw_machine *machine, tw_tiling *tiling, tw_option *option);
 void tw_choose(const tw_option *options, int64_t count, tw_choice *choice);
+
+/* Does what `call->parallel` does, where an observer can see it. */
+void tw_spread(tw_call *call, tw_task task, const void *job, int64_t count, int64_t threads);
 
 /* Returns 0, or 1 plus the number of the fault that a tile raised. */
 int64_t tw_launch(tw_call *call, const tw_phase *phase, const tw_tiling *tiling, const int64_t *sizes,

@@ -149,11 +149,11 @@ static void run_steps(tw_call *call, job *j) {
     if (by_units > by_batch) {
         j->parts = by_units;
         for (j->turn = 0; j->turn < j->steps; j->turn++)
-            call->parallel(one_step, j, j->directions * j->parts, call->machine.threads);
+            tw_spread(call, one_step, j, j->directions * j->parts, call->machine.threads);
     } else {
         j->parts = by_batch;
         const int is_small = (double)products * (double)j->steps < LEAST_LAYER;
-        call->parallel(whole_sequences, j, j->directions * j->parts, is_small ? 1 : call->machine.threads);
+        tw_spread(call, whole_sequences, j, j->directions * j->parts, is_small ? 1 : call->machine.threads);
     }
 }
 

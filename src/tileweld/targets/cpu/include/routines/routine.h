@@ -36,7 +36,7 @@ enum { MOST_WORKERS = 64 };
 static inline void share(tw_call *call, tw_task task, const void *job, int64_t items, int64_t elements) {
     const int64_t most = tw_least(call->machine.threads, MOST_WORKERS);
     const int64_t threads = tw_least(tw_least(most, items), elements / WORTH_A_THREAD);
-    if (threads > 1) call->parallel(task, job, items, threads);
+    if (threads > 1) tw_spread(call, task, job, items, threads);
     else if (items) task(job, 0, items, 0);
 }
 
