@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
+import platform
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from ...errors import TileweldError
@@ -17,33 +19,51 @@ class Isa:
     lanes: int  # of every vector, whatever its type
     registers: int  # that each hold one vector of float32
     flags: tuple[str, ...]  # for gcc and clang alike
+    architecture: str | None = None  # as `uname -m` spells it; None if the source builds for any
+    base_features: tuple[str, ...] = ()
     # These are set by `at_precision` alone.
     vnni: bool = False  # `vpdpbusd` multiplies bytes
     bf16_weights: bool = False  # constant operands of matrix products are rounded to bf16
     bf16_dot: bool = False  # and are multiplied by `vdpbf16ps`, or its emulation, which rounds the other operand too
 
     @property
+    def features(self) -> tuple[str, ...]:
+        """All that its code needs of a CPU."""
+        extras = (_VNNI.get(self.name) if self.vnni else None, _BF16_DOT.get(self.name) if self.bf16_dot else None)
+        return (*self.base_features, *filter(None, extras))
+
+    @property
     def exact_quads(self) -> bool:
         """Whether its dot product of four bytes is right for any bytes. x86's older one saturates."""
         return self.vnni or self.name not in _VNNI
 
+    @property
+    def is_neon(self) -> bool:
+        return "asimd" in self.base_features
 
-# Features are spelled as Linux and both compilers spell them. -march is no use: gcc 12 takes a Zen 5 for a Zen 3.
+
+# Features are spelled as Linux spells them, and on x86 as both compilers do. -march is no use: gcc 12 takes a Zen 5
+# for a Zen 3, and zig refuses Arm's names.
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")
-_FEATURES = {"avx512": _AVX512, "avx2": _AVX2}
 _VNNI = {"avx512": "avx512_vnni", "avx2": "avx_vnni"}
+_BF16_DOT = {"avx512": "avx512_bf16"}
+_AT_HWCAP, _HWCAP_BITS = 16, {"asimd": 1, "asimddp": 20}
 
 
-def _enable(features: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(f"-m{feature}" for feature in features)
+def _x86(name: str, lanes: int, registers: int, features: tuple[str, ...], *flags: str) -> Isa:
+    enabled = (f"-m{feature}" for feature in features)
+    return Isa(name, lanes, registers, (*enabled, *flags, f"-DTW_LANES={lanes}"), "x86_64", features)
 
 
 ISAS: dict[str, Isa] = {
     isa.name: isa
     for isa in (
-        Isa("avx512", 16, 32, (*_enable(_AVX512), "-mprefer-vector-width=512", "-DTW_AVX512", "-DTW_LANES=16")),
-        Isa("avx2", 8, 16, (*_enable(_AVX2), "-DTW_AVX2", "-DTW_LANES=8")),
+        _x86("avx512", 16, 32, _AVX512, "-mprefer-vector-width=512", "-DTW_AVX512"),
+        _x86("avx2", 8, 16, _AVX2, "-DTW_AVX2"),
+        # The two differ only in how they multiply bytes.
+        Isa("neon-dot", 4, 32, ("-DTW_NEON", "-DTW_NEON_DOT", "-DTW_LANES=4"), "aarch64", ("asimd", "asimddp")),
+        Isa("neon", 4, 32, ("-DTW_NEON", "-DTW_LANES=4"), "aarch64", ("asimd",)),
         Isa("portable", 4, 16, ("-DTW_LANES=4",)),
         # Slow everywhere. It exists so that any machine can test the schedules that AVX-512 gets.
         Isa("portable16", 16, 32, ("-DTW_LANES=16",)),
@@ -53,6 +73,8 @@ ISAS: dict[str, Isa] = {
 
 def _cpu_features() -> frozenset[str]:
     """The kernel's list, which leaves out what it has not enabled. Empty on other systems and other CPUs."""
+    if platform.machine() == "aarch64":
+        return _arm_features()
     try:
         with open("/proc/cpuinfo", encoding="ascii", errors="replace") as lines:
             # The file is made as it is read, so stopping at the first core matters on a large machine.
@@ -61,20 +83,43 @@ def _cpu_features() -> frozenset[str]:
         return frozenset()
 
 
+def _arm_features() -> frozenset[str]:
+    """From the word that the kernel hands each process. Under an emulator, /proc/cpuinfo may be the host's."""
+    import ctypes
+
+    getauxval = ctypes.CDLL(None).getauxval
+    getauxval.restype = ctypes.c_ulong
+    word = getauxval(ctypes.c_ulong(_AT_HWCAP))
+    return frozenset(feature for feature, bit in _HWCAP_BITS.items() if word >> bit & 1)
+
+
+def lacking(features: Iterable[str]) -> tuple[str, ...]:
+    """Those of the features that this CPU does not have. No two architectures share one."""
+    present = _cpu_features()
+    return tuple(feature for feature in features if feature not in present)
+
+
 @functools.cache
 def runnable() -> tuple[Isa, ...]:
     """The instruction sets that this CPU runs, best first."""
     features = _cpu_features()
-    return tuple(isa for isa in ISAS.values() if features.issuperset(_FEATURES.get(isa.name, ())))
+    return tuple(isa for isa in ISAS.values() if features.issuperset(isa.features))
 
 
-def at_precision(isa: Isa, precision: str) -> Isa:
-    """The instruction set with the shortcuts that this precision allows and this CPU has."""
-    isa = replace(isa, vnni=_VNNI.get(isa.name) in _cpu_features())
+def at_precision(isa: Isa, precision: str, features: Collection[str] | None = None) -> Isa:
+    """The instruction set with the shortcuts that this precision allows and this CPU has, or one with `features`."""
+    features = _cpu_features() if features is None else features
+    isa = replace(isa, vnni=_VNNI.get(isa.name) in features)
     if precision == "exact":
         return isa
-    dot = isa.name == "portable16" or (isa.name == "avx512" and "avx512_bf16" in _cpu_features())
-    return replace(isa, bf16_weights=True, bf16_dot=dot)
+    return replace(isa, bf16_weights=True, bf16_dot=isa.name == "portable16" or _BF16_DOT.get(isa.name) in features)
+
+
+def named(name: str, precision: str = "exact") -> Isa:
+    """The instruction set for code that leaves this machine. It need not run here, and has no extras of this CPU."""
+    if name not in ISAS:
+        raise TileweldError(f"there is no instruction set named {name!r}; set isa to one of {', '.join(ISAS)}")
+    return at_precision(ISAS[name], precision, ())
 
 
 def choose(name: str | None) -> Isa:
