@@ -97,6 +97,16 @@ def fold(node: Node, operands: list[Array], room: int = MOST_FOLDED_BYTES) -> Ar
         return None
     if count > _MOST_NEW_ELEMENTS and count * node.dtype.bytes > room:
         return None
+    return _whole(node, operands, shape)
+
+
+def compute(node: Node, operands: list[Array], shape: tuple[int, ...]) -> Array | None:
+    """As `fold`, whatever it costs. The node has no symbols, and is of a kind that folds."""
+    view = _as_basic_index(node, operands[0], shape) if isinstance(node, View) else None
+    return _whole(node, operands, shape) if view is None else view
+
+
+def _whole(node: Node, operands: list[Array], shape: tuple[int, ...]) -> Array | None:
     with np.errstate(all="ignore"):
         value = _compute(node, operands, shape)
     return None if value is None else np.broadcast_to(convert(value, node.dtype), shape)

@@ -6,7 +6,7 @@ Nothing broadcasts implicitly. An index expression in a node is written in that 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -287,6 +287,8 @@ class Graph:
     equalities: tuple[tuple[Atom, Size], ...] = ()  # follow from the guards; `unify` applies them, in order
     tilings: tuple[GivenTiling, ...] = ()  # the alternatives, if the model comes already scheduled
     ports: Ports | None = None  # how its parameters and results carry the user's values, if a frontend says
+    # The model's own tensors, if `check` asks. They steer no pass, so one may be a view that no output needs.
+    named: tuple[tuple[str, Node], ...] = ()
     nodes: tuple[Node, ...] = field(init=False)  # those that the outputs need, producers first
 
     def __post_init__(self) -> None:
@@ -301,6 +303,20 @@ class Graph:
     def updated(self) -> tuple[int, ...]:
         """The positions of the parameters that it writes."""
         return tuple(node.position for _, node in self.outputs if isinstance(node, Update))
+
+    def rewritten(self, new: Mapping[Node, Node], **changes: Any) -> Graph:
+        """After a pass that has made, for each node, one with the same value."""
+        known, named = dict(new) if self.named else {}, []
+        for name, node in self.named:
+            chain = [node]
+            while chain[-1] not in known and len(chain[-1].inputs) == 1:
+                chain.append(chain[-1].inputs[0])
+            if chain.pop() in known:
+                for step in reversed(chain):
+                    known[step] = replace(step, inputs=(known[step.inputs[0]],))
+                named.append((name, known[node]))
+        outputs = tuple((name, new[node]) for name, node in self.outputs)
+        return replace(self, outputs=outputs, named=tuple(named), **changes)
 
     def label(self, size: Size) -> int | str:
         """A size in the user's names."""

@@ -143,6 +143,7 @@ class Lowered:
     faults: tuple[str, ...]  # the message for each `Checked.fault`
     updates: Mapping[Buffer, int]  # buffers with the role of outputs, and the inputs whose new values they hold
     nodes: Mapping[Buffer, Node]  # what each holds, though maybe in another order, and without what merely repeats
+    orders: Mapping[Buffer, tuple[Axis, ...]]  # that order, in the node's axes, unless it is row-major
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.stages))

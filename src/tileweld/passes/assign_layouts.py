@@ -31,7 +31,8 @@ def assign_layouts(graph: Graph, target: Target) -> Graph:
     assignment = _Assignment(target)
     for node in graph.nodes:
         assignment.place(node)
-    return replace(graph, outputs=tuple((name, assignment.form(node, Layout.PLAIN)) for name, node in graph.outputs))
+    asked = [*(node for _, node in graph.outputs), *(graph.nodes if graph.named else ())]
+    return graph.rewritten({node: assignment.form(node, Layout.PLAIN) for node in asked})
 
 
 class _Assignment:

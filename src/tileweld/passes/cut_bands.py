@@ -38,7 +38,7 @@ def cut_bands(graph: Graph, target: Target) -> Graph:
         ):
             node = _in_bands(node, chain, rows)
         new[old], uses[node] = node, uses[old]
-    return replace(graph, outputs=tuple((name, new[node]) for name, node in graph.outputs))
+    return graph.rewritten(new)
 
 
 def _span(node: Conv, axis: int, outputs: int) -> int:

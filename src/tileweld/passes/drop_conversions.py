@@ -34,7 +34,7 @@ def drop_conversions(graph: Graph, target: Target) -> Graph:
             node = rule(node) or node
         new[old] = node
         rules.uses[node] += rules.uses[old]
-    return replace(graph, outputs=tuple((name, new[node]) for name, node in graph.outputs))
+    return graph.rewritten(new)
 
 
 def holds_exactly(wide: DType, narrow: DType) -> bool:

@@ -32,7 +32,7 @@ def expand_windows(graph: Graph, target: Target) -> Graph:
         new[old] = (
             _pool(b, node) if isinstance(node, Pool) else _conv(b, node, target) if isinstance(node, Conv) else node
         )
-    return replace(graph, outputs=tuple((name, new[node]) for name, node in graph.outputs))
+    return graph.rewritten(new)
 
 
 def windows(x: Node, node: Windowed, fill: float = 0) -> Node:

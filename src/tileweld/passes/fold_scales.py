@@ -32,7 +32,7 @@ def fold_scales(graph: Graph, target: Target) -> Graph:
                     node = scaled
                     break
         new[old], uses[node] = node, uses[old]
-    return replace(graph, outputs=tuple((name, new[node]) for name, node in graph.outputs))
+    return graph.rewritten(new)
 
 
 def _per_channel(node: Node) -> ops.Array | None:

@@ -29,7 +29,7 @@ def look_up_rows(graph: Graph, target: Target) -> Graph:
         sides = _equality(node.inputs[0]) if isinstance(node, MatMul) else None
         found = sides and (_gathered(node, *sides, folder) or _gathered(node, *sides[::-1], folder))
         new[old] = found or node
-    return replace(graph, outputs=tuple((name, new[node]) for name, node in graph.outputs))
+    return graph.rewritten(new)
 
 
 def _equality(node: Node) -> tuple[Node, Node] | None:

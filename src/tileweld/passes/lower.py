@@ -106,6 +106,7 @@ class _Lowering:
         self.count = 0
         self.outputs: dict[Node, list[Buffer]] = {}
         self.nodes: dict[Buffer, Node] = {}
+        self.orders: dict[Buffer, tuple[Axis, ...]] = {}
         self.results = [self.output(node) for _, node in graph.results]
         self.updates = {self.output(x.inputs[0]): x.position for _, x in graph.outputs if isinstance(x, Update)}
         self.invoked = {node for node in graph.nodes if isinstance(node, Call) or target.library(node)}
@@ -140,7 +141,9 @@ class _Lowering:
             if node in shared and not shared[node].in_one_stage and (load := _plain_load(self.terms[node].value)):
                 self.kept.add(load.buffer)
         stages, results, faults = tuple(self.live_stages()), tuple(self.results), tuple(self.faults)
-        return Lowered(stages, self.inputs, results, self.constants.makers, faults, self.updates, self.nodes)
+        return Lowered(
+            stages, self.inputs, results, self.constants.makers, faults, self.updates, self.nodes, self.orders
+        )
 
     def may_recompute(self, value: Value, sharing: Sharing) -> bool:
         if any(load.buffer in self.products for load in values.loads(value)):
@@ -230,6 +233,7 @@ class _Lowering:
     def stage(self, node: Node, term: _Term, axes: tuple[Axis, ...]) -> Load:
         buffer, offset = self.buffer(node, term.value.dtype, volume(axes)), flat_index(axes, [a.extent for a in axes])
         self.stages.append(Stage(buffer, offset, term.value, axes, origins=term.origins))
+        self.orders[buffer] = axes
         load = values.load(buffer, offset)
         assert isinstance(load, Load)
         return load

@@ -79,7 +79,7 @@ def quantised_products(graph: Graph, target: Target) -> Graph:
         elif isinstance(node, Conv) and node.layout is Layout.PLAIN:
             node = rewriter.integer_conv(node) or node
         new[old] = node
-    return replace(graph, outputs=tuple((name, new[node]) for name, node in graph.outputs))
+    return graph.rewritten(new)
 
 
 def _dequantised(operand: Node, through_halves: bool = False) -> _Dequantised | None:

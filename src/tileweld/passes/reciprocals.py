@@ -44,7 +44,7 @@ def reciprocals(graph: Graph, target: Target) -> Graph:
                         node, op=ops.MUL, inputs=(x, replace(spread, inputs=(_reciprocal(divisor, node),)))
                     )
                     floors[new[old]] = floors[node]
-    return replace(graph, outputs=tuple((name, new[node]) for name, node in graph.outputs))
+    return graph.rewritten(new)
 
 
 def _reciprocal(x: Node, like: Node) -> Node:

@@ -39,7 +39,7 @@ def simplify(graph: Graph, target: Target) -> Graph:
         for rule in _RULES:
             node = rule(node) or node
         new[old] = merged(node)
-    return replace(graph, outputs=tuple((name, new[node]) for name, node in graph.outputs))
+    return graph.rewritten(new)
 
 
 def _identity(node: Node) -> Any:

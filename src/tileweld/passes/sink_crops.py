@@ -39,7 +39,7 @@ def sink_crops(graph: Graph, target: Target) -> Graph:
             whole[old] = replace(node, shape=shape, inputs=inputs)
             if old not in staying:
                 new[old] = View(node.dtype, node.shape, (copy(whole[old]),), node.origin, axes_of(node.shape))
-    return replace(graph, outputs=tuple((name, new[node]) for name, node in graph.outputs))
+    return graph.rewritten(new)
 
 
 def _cheaper_again(graph: Graph, sinks: dict[Node, list[Node]]) -> set[Node]:

@@ -32,4 +32,4 @@ def unify(graph: Graph, target: Target) -> Graph:
                 for dtype, shape in node.results
             )
         new[node] = replace(node, shape=resolve(node.shape), inputs=tuple(new[x] for x in node.inputs), **attributes)
-    return replace(graph, outputs=tuple((name, new[node]) for name, node in graph.outputs), equalities=())
+    return graph.rewritten(new, equalities=())

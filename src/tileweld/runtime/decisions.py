@@ -37,6 +37,8 @@ class Option(ctypes.Structure):
 _Tiled = CFUNCTYPE(None, c_int64, POINTER(Range), POINTER(Tiling))
 _Ranked = CFUNCTYPE(None, c_int64, POINTER(Option))
 _Chosen = CFUNCTYPE(None, c_int64, POINTER(Option), POINTER(c_int64))
+Wrote = CFUNCTYPE(None, POINTER(c_int64), POINTER(c_void_p))
+Finished = CFUNCTYPE(None, c_int64)
 
 
 class _Hooks(ctypes.Structure):
@@ -52,6 +54,8 @@ class _Hooks(ctypes.Structure):
         ("spans", c_void_p),
         ("most_spans", c_int64),
         ("span_count", c_int64),
+        ("wrote", Wrote),
+        ("finished", Finished),
     )
 
 

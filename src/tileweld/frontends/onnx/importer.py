@@ -11,7 +11,7 @@ from onnx import NodeProto, TypeProto
 
 from ...errors import Ambiguous, LimitError, TileweldError, UnsupportedError
 from ...ir.builder import Builder
-from ...ir.graph import Graph, Origin
+from ...ir.graph import Graph, Node, Origin
 from ...ir.limits import MOST_REBUILDS
 from ...ir.ops import Array
 from ...ir.program import Form, Ports, carriers
@@ -38,11 +38,12 @@ def to_graph(
     given: Collection[str] = (),
     careful: bool = False,
     strict: bool = True,
+    named: bool = False,
 ) -> Graph:
     """`shapes` is the user's keyword. `fixed` pins sizes, by input position and axis. `values` pins whole inputs.
 
     `given` names the inputs that are fed although they have an initializer. `careful` is the builder's. Unless it is
-    `strict`, an op with no translation becomes a foreign one.
+    `strict`, an op with no translation becomes a foreign one. `named` fills in the graph's field of that name.
     Raises ValuesNeeded if a shape depends on small inputs that are not in `values`.
     """
     require_supported(source, strict)
@@ -56,7 +57,8 @@ def to_graph(
         for port in ports.inputs
     }
     importer = _Importer(source, ShapeTensors(builder, [info.name for info in infos]), strict)
-    results = importer.run(source.body, _Scope(builder, inputs, None, source.opsets, {}, 0))
+    scope = _Scope(builder, inputs, None, source.opsets, {}, 0)
+    results = importer.run(source.body, scope)
     outputs, output_ports = [], []
     for declared, value in zip(ports.outputs, results, strict=True):
         assert value is not None
@@ -69,7 +71,8 @@ def to_graph(
         output_ports.append(replace(port, info=replace(port.info, shape=declared.info.shape)))
     graph = builder.finish(outputs)
     require_all_addressable(graph)
-    return replace(graph, ports=Ports(ports.inputs, tuple(output_ports), ports.defaults))
+    tensors = tuple((name, x) for name, x in scope.values.items() if name and isinstance(x, Node)) if named else ()
+    return replace(graph, ports=Ports(ports.inputs, tuple(output_ports), ports.defaults), named=tensors)
 
 
 @dataclass(frozen=True)

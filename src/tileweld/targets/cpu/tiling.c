@@ -219,6 +219,7 @@ void tw_raise(const tw_job *job, int64_t fault, int64_t left, int64_t right) {
 }
 
 void tw_account(int64_t kernel, int64_t *since) {
+    if (tw_observer.finished) tw_observer.finished(kernel);
     if (!tw_observer.tallies) return;
     const int64_t now = tw_ticks();
     if (kernel >= 0) {

@@ -65,6 +65,8 @@ class Simulator:
         self.outputs: tuple[TensorInfo, ...] = outputs_of(program.plan.graph)
         self.ports = program.plan.graph.ports
         self.constant = cache(lambda plan, buffer: np.ascontiguousarray(plan.lowered.constants[buffer]()))
+        # For `check`: it is shown each step of any call as it ends, with its memory and the sizes.
+        self.watcher: Callable[[NamedStep, Mapping[Buffer, Stored], Values], None] | None = None
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -138,6 +140,8 @@ class _Host:
                         memory[buffer] = Stored(
                             names.get(buffer, buffer.name), np.array(array, order="C"), written=True
                         )
+                if self.simulator.watcher:
+                    self.simulator.watcher(named, memory, sizes)
                 for buffer in step.reads + step.writes:
                     if buffer.role is Role.TEMPORARY and last_use[buffer] is step:
                         memory.pop(buffer, None)
