@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .errors import CompilerBug, TileweldError, UnsupportedError
 from .ir.program import Fault, Form, Kernel, TensorInfo
-from .ir.trace import Trace
+from .ir.trace import BUILD, Trace
 from .runtime import machine
 from .runtime.build import FIRST_FAULT, NO_MEMORY, Build, Deferral
 from .runtime.driver import GraphOrigin, Variant, obtain
@@ -168,7 +168,8 @@ class Model:
                 from .chip_compiler import simulator_for  # a start on the CPU needs none of it
 
                 return simulator_for(origin, self._options, variant, trace)
-            build = obtain(origin, self._options, variant, self._isa, self._machine, trace)
+            with trace.span(BUILD):
+                build = obtain(origin, self._options, variant, self._isa, self._machine, trace)
         except MemoryError as error:
             raise TileweldError(f"not enough memory to compile the model: {error}") from error
         if isinstance(build, Build) and (new := [op for op in build.foreign if op not in self._warned]):

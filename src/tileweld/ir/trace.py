@@ -6,8 +6,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+BUILD = "build"  # names the span around all that it takes to get one build, compiled or not
 
 
 class Span(NamedTuple):
@@ -19,11 +22,25 @@ class Span(NamedTuple):
     thread: int
 
 
+_collected: ContextVar[list[Span]] = ContextVar("collected")
+
+
+@contextmanager
+def collecting() -> Iterator[list[Span]]:
+    """Yields a list that gets the spans of every compile that the block starts."""
+    spans: list[Span] = []
+    token = _collected.set(spans)
+    try:
+        yield spans
+    finally:
+        _collected.reset(token)
+
+
 @dataclass
 class Trace:
     on_stage: Callable[[str], None] | None = None  # told as each stage starts
     seconds: dict[str, float] = field(default_factory=dict)
-    spans: list[Span] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=lambda: _collected.get([]))
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
