@@ -37,7 +37,7 @@ class Option(ctypes.Structure):
 _Tiled = CFUNCTYPE(None, c_int64, POINTER(Range), POINTER(Tiling))
 _Ranked = CFUNCTYPE(None, c_int64, POINTER(Option))
 _Chosen = CFUNCTYPE(None, c_int64, POINTER(Option), POINTER(c_int64))
-Wrote = CFUNCTYPE(None, POINTER(c_int64), POINTER(c_void_p))
+Wrote = CFUNCTYPE(None, POINTER(c_int64), c_int64, POINTER(c_void_p), c_int64)
 Finished = CFUNCTYPE(None, c_int64)
 
 

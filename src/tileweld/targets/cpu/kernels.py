@@ -104,5 +104,6 @@ def print_kernel(name: str, kernel: ScheduledKernel, phase_name: Callable[[Tiled
         for number, schedule in enumerate(kernel.schedules):
             with out.block(f"if (choice->schedule == {number}) {comment(schedule.name)}"):
                 run(number, schedule)
-        out("if (tw_observer.wrote) tw_observer.wrote(sizes, buffers);", "return 0;")
+        shown = f"sizes, {len(signature.sizes)}, buffers, {len(signature.buffers)}"
+        out(f"if (tw_observer.wrote) tw_observer.wrote({shown});", "return 0;")
     return str(out)

@@ -89,7 +89,7 @@ typedef struct tw_hooks {
     tw_span *spans;             /* if not NULL, and there are tallies, a log with room for `most_spans` */
     int64_t most_spans, span_count; /* the count includes those that found no room */
     /* For `check`: a fused kernel shows its arguments as it ends, and then any kernel tells its number. */
-    void (*wrote)(const int64_t *sizes, void *const *buffers);
+    void (*wrote)(const int64_t *sizes, int64_t size_count, void *const *buffers, int64_t buffer_count);
     void (*finished)(int64_t kernel);
 } tw_hooks;
 TW_EXPORT extern tw_hooks tw_observer;
