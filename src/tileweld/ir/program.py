@@ -148,3 +148,4 @@ class Program:
     panel_bytes: int = 0  # the part of the weights that matrix products read, all of it in every run
     ports: Ports | None = None
     foreign: Mapping[int, str] = field(default_factory=dict)  # the recipe of each kernel that is a foreign op
+    operand_types: tuple[str, ...] = ()  # of the right-hand sides of its matrix products, as NumPy names them

@@ -27,6 +27,7 @@ _LOOKALIKES = {
     b"<": "is an HTML or XML page, not a model. Download the file itself, not the page about it.",
     b"PK\x03\x04": "is a zip archive, perhaps a PyTorch checkpoint. Unpack it, or export the model to ONNX.",
     b"\x1f\x8b": "is compressed with gzip. Unpack it first.",
+    b"\x89TWM": "is a saved model, which holds native code. If you trust it, use tileweld.load, or name it NAME.twm.",
 }
 
 

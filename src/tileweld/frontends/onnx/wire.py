@@ -5,6 +5,7 @@ Through protobuf each weight is copied three times: from the file, into the mess
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import BinaryIO
 
 # The key of an entry in a tensor's `external_data`, whose value is the position of its raw data among the weights.
@@ -30,8 +31,8 @@ class Malformed(Exception):
     """The bytes are not a protobuf message."""
 
 
-def split_weights(file: BinaryIO, size: int) -> tuple[bytes, list[bytes]]:
-    """The model without the raw data of its large tensors, wherever they are, and that data."""
+def split_weights(file: BinaryIO, size: int, take: Callable[[int], bytes] | None = None) -> tuple[bytes, list[bytes]]:
+    """The model without the raw data of its large tensors, wherever they are, and that data, as `take` reads it."""
     weights: list[bytes] = []
 
     def varint() -> int:
@@ -61,7 +62,7 @@ def split_weights(file: BinaryIO, size: int) -> tuple[bytes, list[bytes]]:
                 pieces += _field(
                     _EXTERNAL_DATA, b"".join([*_field(1, TAKEN.encode()), *_field(2, b"%d" % len(weights))])
                 )
-                weights.append(file.read(length))
+                weights.append((take or file.read)(length))
             elif number in _HOLDERS[holder] and length >= _WORTH_TAKING and depth < _DEEPEST:
                 pieces += _field(number, message(file.tell() + length, _HOLDERS[holder][number], depth + 1))
             else:

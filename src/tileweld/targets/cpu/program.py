@@ -68,6 +68,7 @@ def assemble(root: Plan, isa: Isa) -> Program:
         panel_bytes=sum(w.bytes for (_, b), w in zip(offsets, weights, strict=True) if b.role is Role.PANELS),
         ports=root.graph.ports,
         foreign=foreign,
+        operand_types=tuple(sorted({product.b.dtype.numpy.name for product in products})),
     )
 
 
