@@ -57,6 +57,9 @@ class Records:
         """With those that found no room."""
         return int(self._hooks.span_count)
 
+    def forget_spans(self) -> None:
+        self._hooks.span_count = 0
+
 
 @contextmanager
 def recording(build: Build, most_spans: int = 0) -> Iterator[Records]:
