@@ -11,6 +11,7 @@ from .shape import register_tile
 
 _WORD = 4  # bytes
 _LARGEST_PAIR = np.iinfo(np.int16).max // 255  # the sum of two weights of one sign that no bytes make saturate
+_NEON_OFFSET = 128  # OFFSET in contract_bytes.h
 
 
 def byte_column(k: int) -> int:
@@ -40,6 +41,8 @@ def pack_bytes(b: NDArray[Any], isa: Isa) -> NDArray[Any]:
     columns, rows = register_tile(isa).columns, byte_column(b.shape[-2]) - _WORD
     weights = _cut(b, rows, columns)
     codes, lead = weights.view(np.uint8), weights.shape[:-2]
+    if isa.is_neon:
+        codes = codes ^ np.uint8(_NEON_OFFSET)
     panels = np.zeros((*lead, (_WORD + rows) * columns), np.uint8)
     panels[..., _WORD * columns :] = _in_words(codes, 8, np.uint32).view(np.uint8).reshape(*lead, rows * columns)
     if not isa.exact_quads:

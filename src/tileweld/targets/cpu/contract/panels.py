@@ -43,7 +43,7 @@ def pack(b: NDArray[Any], isa: Isa, storage: DType = DType.F32) -> NDArray[Any]:
 
     So the panel that starts at column j starts at element j * K of its matrix. In bf16, each two vectors of a
     panel's row are interleaved, which makes them cheaper to widen. For dot instructions each two rows are interleaved
-    instead, which leaves only the last of an odd K to be widened.
+    instead, which leaves only the last of an odd K to be widened. NEON needs neither.
     """
     columns = register_tile(isa).columns
     *batch, k, n = b.shape
@@ -53,7 +53,7 @@ def pack(b: NDArray[Any], isa: Isa, storage: DType = DType.F32) -> NDArray[Any]:
     if rest:
         panels[..., whole, :, :rest] = b[..., n - rest :]
         panels[..., whole, :, rest:] = 0
-    if storage is DType.BF16:
+    if storage is DType.BF16 and not isa.is_neon:
         paired = k - k % 2 if isa.bf16_dot else 0
         _interleave(panels[..., :paired, :], columns)
         _interleave(panels[..., paired:, :], isa.lanes)

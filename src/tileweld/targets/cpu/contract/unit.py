@@ -1,7 +1,7 @@
 """Prints the register tiles of an ISA, as a C unit that defines what `contract.h` declares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from ....ir.dtypes import DType
@@ -30,18 +30,21 @@ _EACH_ROW_OF_B = "for (; p < k; p++, b += s->b_row)"
 
 @dataclass(frozen=True)
 class _Elements:
-    """What one step along k multiplies. The names are those of `contract_tile.h`."""
+    """What one step along k multiplies. The names are those of `contract_<header>.h`."""
 
     a: str
     b: str
     b_bytes: int
-    splat: str
+    splat: str | None  # None if `add` takes one lane of a vector of A, and so needs no broadcast
     add: str
+    header: str = "tile"
 
 
 _PAIRS = _Elements("pair", "pair", 4, "splat_pair", "add_pair_products")
-_QUADS = _Elements("pair", "pair", 4, "splat_pair", "add_quad_products")
-_DUOS = _Elements("pair", "duo", 2, "splat_pair", "add_duo_products")
+_QUADS = _Elements("pair", "pair", 4, "splat_pair", "add_quad_products", "integer_tile")
+_DUOS = _Elements("pair", "duo", 2, "splat_pair", "add_duo_products", "integer_tile")
+_LANE_QUADS = replace(_QUADS, splat=None, add="add_lane_quad_products")
+_SPLIT_QUADS = replace(_QUADS, b="split_quad", splat="splat_split_quad")
 
 
 def packed_routine(storage: DType) -> str:
@@ -68,16 +71,18 @@ def contract_unit(isa: Isa, storage: DType = DType.F32) -> str:
         # An assembler takes the instruction for AVX-512's unless it is told otherwise.
         vnni = [f'#define TW_VNNI "{"%{vex%} " if isa.lanes < 16 else ""}"'] if isa.vnni else []
         settings = [f"#define EXACT_QUADS {int(isa.exact_quads)}", *vnni]
-        return _unit(isa, _QUADS, "tw_multiply_quads", ["bytes"], settings)
+        quads = _LANE_QUADS if "asimddp" in isa.features else _SPLIT_QUADS if isa.is_neon else _QUADS
+        return _unit(isa, quads, "tw_multiply_quads", ["bytes"], settings)
     if storage is DType.U8:
-        return _unit(isa, _widened(DType.F32), name, ["blocks"])
+        return _unit(isa, _widened(DType.F32, isa), name, ["blocks"])
     if isa.bf16_dot and storage is DType.BF16:
         return _unit(isa, _PAIRS, name, ["pairs"])
-    return _unit(isa, _widened(storage), name, ["packed", "strided"] if storage is DType.F32 else ["packed"])
+    return _unit(isa, _widened(storage, isa), name, ["packed", "strided"] if storage is DType.F32 else ["packed"])
 
 
-def _widened(storage: DType) -> _Elements:
-    return _Elements("f32", str(storage), storage.bytes, "tw_splat_f32", "add_product")
+def _widened(storage: DType, isa: Isa) -> _Elements:
+    splat, add = (None, "add_lane_product") if isa.is_neon else ("tw_splat_f32", "add_product")
+    return _Elements("f32", str(storage), storage.bytes, splat, add)
 
 
 def _unit(isa: Isa, elements: _Elements, name: str, loops: Sequence[str], settings: Sequence[str] = ()) -> str:
@@ -94,7 +99,7 @@ def _unit(isa: Isa, elements: _Elements, name: str, loops: Sequence[str], settin
         f"#define FACTOR tw_{elements.a}",
         f"#define WEIGHT tw_{elements.b}",
         *settings,
-        f'#include "contract_{"integer_" if elements in (_QUADS, _DUOS) else ""}tile.h"',
+        f'#include "contract_{elements.header}.h"',
     ]
     for rows, width in product(heights, widths):
         # Every product of more than a few rows is mostly made of two tiles, so only they repay a second loop.
@@ -150,16 +155,20 @@ def _unrolled_loop(tile: _Tile) -> list[str]:
     A core to itself has instructions to spare. One that is shared with another hardware thread does not: on Zen 3
     this loop is then about 10% faster.
     """
-    steps = max(2, _UNROLLED_VECTORS // tile.vectors)
+    steps = max(2, _UNROLLED_VECTORS // tile.vectors) if tile.elements.splat else tile.lanes
     body = ["prefetch(ahead), ahead += 2 * ahead_step;"] * -(-tile.lines_of_b(steps) // 2)
-    for step in range(steps):
-        body += _block("", _step(tile, step))
+    if tile.elements.splat:
+        body += [line for step in range(steps) for line in _block("", _step(tile, step))]
+    else:
+        body += _steps_by_lane(tile, steps)
     loop = _block(f"for (; p < k - {steps - 1}; p += {steps}, b += {steps} * TILE_COLUMNS)", body)
     return _block("if (s->unrolls)", loop)
 
 
 def _step(tile: _Tile, offset: int) -> list[str]:
     """Adds in row `p + offset` of B."""
+    if tile.elements.splat is None:
+        return _steps_by_lane(tile, 1)
     b, p = (f"b + {offset} * TILE_COLUMNS", f"p + {offset}") if offset else ("b", "p")
     vectors, splat, add = range(tile.vectors), tile.elements.splat, tile.elements.add
     return [
@@ -171,15 +180,33 @@ def _step(tile: _Tile, offset: int) -> list[str]:
     ]
 
 
+def _steps_by_lane(tile: _Tile, steps: int, places: Sequence[str] = ()) -> list[str]:
+    """Adds in one row of B, or as many as a vector has lanes. Each row of A has a register, and B has only one.
+
+    `places` are the arguments that load each vector of a row of B, where those are not all in one panel.
+    """
+    rows, held = range(tile.rows), "vf32" if steps > 1 else "float"
+    lines = [f"const {held} x{i} = TW_AT({held}, a{i} + p);" for i in rows] + ["vf32 y;"]
+    for step, j in product(range(steps), range(tile.vectors)):
+        place = places[j] if places else f"b + {step} * TILE_COLUMNS, {j}"
+        lines.append(f"y = panel_{tile.elements.b}({place});")
+        lines.append("    " + ", ".join(f"{tile.elements.add}(c{i}_{j}, x{i}, {step}, y)" for i in rows) + ";")
+    return lines
+
+
 def _flat_tile(tile: _Tile, panel_vectors: int) -> list[str]:
     """The function of a `flat_tile`; see `contract_tile.h`."""
-    rows = range(tile.rows)
-    # A flat tile waits for memory, so where C has an operator the compiler may order it as it likes.
-    add = "{sum} += {a} * y" if tile.elements.a == "f32" else tile.elements.add + "(&{sum}, splat_pair({a}), y)"
-    step = ["vf32 y;"]
-    for j in range(tile.vectors):
-        load = f"y = panel_{tile.elements.b}(b + {j // panel_vectors} * b_panel, {j % panel_vectors})"
-        step.append(", ".join([load, *(add.format(sum=f"c{i}_{j}", a=f"a{i}[p]") for i in rows)]) + ";")
+    elements = tile.elements
+    places = [f"b + {j // panel_vectors} * b_panel, {j % panel_vectors}" for j in range(tile.vectors)]
+    if elements.splat is None:
+        step = _steps_by_lane(tile, 1, places)
+    else:
+        # A flat tile waits for memory, so where C has an operator the compiler may order it as it likes.
+        add = "{sum} += {a} * y" if elements.a == "f32" else f"{elements.add}(&{{sum}}, {elements.splat}({{a}}), y)"
+        step = ["vf32 y;"]
+        for j, place in enumerate(places):
+            sums = (add.format(sum=f"c{i}_{j}", a=f"a{i}[p]") for i in range(tile.rows))
+            step.append(", ".join([f"y = panel_{elements.b}({place})", *sums]) + ";")
     head = f"static void flat_{tile.rows}(const strip *s, int64_t b_panel, const factor *a, float *c)"
     return _block(head, _accumulate(tile, _block(_EACH_ROW_OF_B, step)))
 

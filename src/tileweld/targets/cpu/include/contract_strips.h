@@ -57,7 +57,7 @@ static inline void multiply_block(strip s, int64_t m, int64_t n, int64_t b_panel
     }
 }
 
-COMPILED_ONCE void clear(int64_t m, int64_t n, float *c, int64_t c_row) {
+TW_OUTLINE void clear(int64_t m, int64_t n, float *c, int64_t c_row) {
     for (int64_t j = 0; j < n; j += TW_LANES)
         for (int64_t i = 0; i < m; i++) tw_store_f32(c + i * c_row + j, (vf32){0});
 }

@@ -11,6 +11,7 @@
 
 /* Neighbours along k, the earliest lowest: a word of two bf16 or of small integers, and two bytes. */
 typedef uint32_t __attribute__((may_alias)) tw_pair;
+typedef tw_pair tw_split_quad;
 typedef uint16_t __attribute__((may_alias)) tw_duo;
 
 typedef FACTOR factor;
@@ -42,10 +43,15 @@ typedef struct flat_tile {
 static inline vf32 panel_f32(const float *row, int j) { return tw_load_f32(row + j * TW_LANES); }
 static inline vf32 panel_f16(const tw_f16 *row, int j) { return tw_load_f16(row + j * TW_LANES); }
 
-/* `pack` interleaves each two vectors of bf16, so that widening either is one shift or one mask. */
+/* `pack` interleaves each two vectors of bf16, so that widening either is one shift or one mask. NEON has no register
+ * left for the mask, and widens plain ones in one instruction. */
 static inline vf32 panel_bf16(const tw_bf16 *row, int j) {
+#ifdef TW_NEON
+    return TW_ASM1(vf32, "shll %0.4s, %1.4h, #16", TW_AT(double, row + j * TW_LANES));
+#else
     vu32 pair = tw_load_u32((const uint32_t *)(row + j / 2 * 2 * TW_LANES));
     return (vf32)(j % 2 ? pair & 0xffff0000 : pair << 16);
+#endif
 }
 
 /* Pairs pass through the tiles as the bits of a vf32. */
@@ -61,6 +67,13 @@ static inline __attribute__((always_inline)) void add_product(vf32 *sum, vf32 x,
     *sum += x * y;
 #endif
 }
+
+/* NEON multiplies by one lane of a register, which holds either a vector or a lone float. So one load of A serves four
+ * rows of B, and none needs a broadcast, which would take a turn in the pipes that multiply. */
+#ifdef TW_NEON
+#define add_lane_product(sum, x, lane, y)                                                      \
+    ({ __asm__ volatile("fmla %0.4s, %1.4s, %2.s[" #lane "]" : "+w"(sum) : "w"(y), "w"(x)); })
+#endif
 
 /* Adds the product of the high halves of each lane, and then that of the low halves. The instruction, unlike its
  * emulation, takes subnormal numbers for zero. Only a unit for a CPU that has it calls this. */

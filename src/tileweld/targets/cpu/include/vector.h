@@ -36,6 +36,8 @@
 #include "vector_avx512.h"
 #elif defined(TW_AVX2)
 #include "vector_avx2.h"
+#elif defined(TW_NEON)
+#include "vector_neon.h"
 #else
 #include "vector_portable.h"
 #endif

@@ -64,22 +64,7 @@ TW_INLINE void tw_write_part32(void *p, vu32 x, int n) {
     if (n & 1) TW_AT(float, TW_OFFSET(p, 4 * (n & 6))) = ((tw_quad)rest)[0];
 }
 
-/* There are no masked moves of bytes. Two pieces that may overlap cover any count up to 8. */
-TW_INLINE uint64_t tw_read_bytes(const void *p, int n) {
-    if (n >= 4) return TW_AT(uint32_t, p) | (uint64_t)TW_AT(uint32_t, TW_OFFSET(p, n - 4)) << 8 * (n - 4);
-    if (n >= 2) return TW_AT(uint16_t, p) | (uint64_t)TW_AT(uint8_t, TW_OFFSET(p, n - 1)) << 8 * (n - 1);
-    return n ? TW_AT(uint8_t, p) : 0;
-}
-
-TW_INLINE void tw_write_bytes(void *p, uint64_t x, int n) {
-    if (n >= 4) {
-        TW_AT(uint32_t, p) = (uint32_t)x;
-        TW_AT(uint32_t, TW_OFFSET(p, n - 4)) = (uint32_t)(x >> 8 * (n - 4));
-    } else if (n) {
-        if (n >= 2) TW_AT(uint16_t, p) = (uint16_t)x;
-        TW_AT(uint8_t, TW_OFFSET(p, n - 1)) = (uint8_t)(x >> 8 * (n - 1));
-    }
-}
+#include "vector_by_lane.h"
 
 TW_INLINE vu32 tw_read_part8(const void *p, int n) { return tw_widen8((tw_quad)(tw_words){tw_read_bytes(p, n), 0}); }
 TW_INLINE void tw_write_part8(void *p, vu32 x, int n) { tw_write_bytes(p, tw_narrow8(x), n); }
@@ -94,8 +79,6 @@ TW_INLINE void tw_write_part16(void *p, vu32 x, int n) {
     if (n > 4) TW_AT(uint64_t, p) = words[0];
     tw_write_bytes(TW_OFFSET(p, n > 4 ? 8 : 0), n > 4 ? words[1] : words[0], n > 4 ? 2 * n - 8 : 2 * n);
 }
-
-#include "vector_by_lane.h"
 
 TW_INLINE vu32 tw_read_if8(const void *p, vbool m) {
     return tw_mask_bits(m) == 0xff ? tw_read8(p) : tw_read_each8(p, tw_iota_i64(), m);

@@ -1,8 +1,6 @@
 /* Plain vector extensions, for any little-endian 64-bit CPU. Each function does what its namesake in
  * vector_x86.h and vector_avx2.h does. */
 
-#define TW_FOR_LANES(l, count) for (int l = 0; l < (count); l++)
-
 /* gcc compares a vector that is wider than a register one lane at a time, so wide ones go by quads. */
 #if TW_LANES == 4
 #define TW_COMPARE(a, op, b) (a op b)
@@ -88,25 +86,9 @@ TW_INLINE vi32 tw_cast_f64_i32(vf64 x) {
     return (vi32)tw_unzip((vf32)(tw_trunc_hf64(x.low) + 0x1.8p52), (vf32)(tw_trunc_hf64(x.high) + 0x1.8p52), 0);
 }
 
-#include "vector_by_lane.h"
-TW_DEFINE_READ_EACH(32)
-#define tw_read_at32 tw_read_each32
+#include "vector_plain_memory.h"
 
-TW_OUTLINE vhu64 tw_read_at_half(const void *p, vhi64 offsets, vhbool m) {
-    vhu64 r = {0};
-    TW_FOR_LANES(l, TW_HALF) if (m[l]) r[l] = TW_AT(uint64_t, TW_OFFSET(p, 8 * offsets[l]));
-    return r;
-}
-
-TW_INLINE vhu64 tw_read_if_half(const void *p, vhbool m) { return tw_read_at_half(p, tw_iota_i64().low, m); }
-
-/* The loops follow a mask, not a count, or the compiler would turn them into calls of memcpy. */
 #define TW_DEFINE_PARTS(bits)                                                                                     \
-    TW_OUTLINE vu32 tw_read_lanes##bits(const void *p, unsigned lanes) {                                          \
-        vu32 r = {0};                                                                                             \
-        TW_FOR_LANES(l, TW_LANES) if (lanes >> l & 1) r[l] = TW_AT(uint##bits##_t, TW_OFFSET(p, l * (bits / 8))); \
-        return r;                                                                                                 \
-    }                                                                                                             \
     TW_OUTLINE void tw_write_lanes##bits(void *p, vu32 x, unsigned lanes) {                                       \
         TW_FOR_LANES(l, TW_LANES) if (lanes >> l & 1) TW_AT(uint##bits##_t, TW_OFFSET(p, l * (bits / 8))) = x[l]; \
     }                                                                                                             \
@@ -116,6 +98,7 @@ TW_INLINE vhu64 tw_read_if_half(const void *p, vhbool m) { return tw_read_at_hal
 TW_DEFINE_PARTS(8)
 TW_DEFINE_PARTS(16)
 TW_DEFINE_PARTS(32)
+#define tw_read_at32 tw_read_each32
 
 typedef uint8_t tw_packed8 TW_VECTOR(TW_LANES);
 typedef uint16_t tw_packed16 TW_VECTOR(2 * TW_LANES);
@@ -123,11 +106,6 @@ TW_INLINE vu32 tw_read8(const void *p) { return __builtin_convertvector(TW_AT(tw
 TW_INLINE vu32 tw_read16(const void *p) { return __builtin_convertvector(TW_AT(tw_packed16, p), vu32); }
 TW_INLINE void tw_write8(void *p, vu32 x) { TW_AT(tw_packed8, p) = __builtin_convertvector(x, tw_packed8); }
 TW_INLINE void tw_write16(void *p, vu32 x) { TW_AT(tw_packed16, p) = __builtin_convertvector(x, tw_packed16); }
-
-#define tw_write_past_cache8 tw_write8
-#define tw_write_past_cache16 tw_write16
-#define tw_write_past_cache32 tw_write32
-TW_INLINE void tw_fence(void) {}
 
 /* A subnormal is built as a normal number and then has its leading 1 subtracted, so no operand is subnormal. */
 TW_INLINE vf32 tw_decode_f16(vu32 bits) {
@@ -151,16 +129,3 @@ TW_INLINE vu32 tw_encode_f16(vf32 x) {
 TW_INLINE vf32 tw_load_f16(const tw_f16 *p) { return tw_decode_f16(tw_read16(p)); }
 TW_INLINE void tw_store_f16(tw_f16 *p, vf32 x) { tw_write16(p, tw_encode_f16(x)); }
 TW_INLINE vf32 tw_round_f16(vf32 x) { return tw_decode_f16(tw_encode_f16(x)); }
-
-typedef union { vf32 whole; tw_quad quads[TW_LANES / 4]; } tw_quads;
-
-TW_INLINE vf32 tw_read_quads(const void *p, int64_t step) {
-    tw_quads r;
-    TW_FOR_LANES(k, TW_LANES / 4) r.quads[k] = TW_AT(tw_quad, TW_OFFSET(p, k * step));
-    return r.whole;
-}
-
-TW_INLINE void tw_write_quads(void *p, int64_t step, vf32 x) {
-    tw_quads pieces = {x};
-    TW_FOR_LANES(k, TW_LANES / 4) TW_AT(tw_quad, TW_OFFSET(p, k * step)) = pieces.quads[k];
-}

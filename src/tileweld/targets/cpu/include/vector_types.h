@@ -52,6 +52,7 @@ typedef struct { vhu64 low, high; } vu64;
 #else
 #error "TW_LANES must be 4, 8 or 16; build with the flags of one of the instruction sets in isa.py"
 #endif
+#define TW_FOR_LANES(l, count) for (int l = 0; l < (count); l++)
 #define TW_SAME(l, x) x
 #define TW_PLUS(l, x) (l + x)
 #define TW_LANE_OF(l, x) x[l]
