@@ -1,4 +1,4 @@
-"""The matmul routines against NumPy in float64, on every ISA that this CPU runs."""
+"""The matmul routines against NumPy in float64, on every ISA that this CPU runs, and on NEON under qemu."""
 
 import ctypes
 import dataclasses
@@ -11,24 +11,30 @@ import re
 import subprocess
 import sys
 
+import aarch64
 import numpy as np
 import pytest
+from numpy.lib.array_utils import byte_bounds
+from programs import require
+from vector.vector_driver import Driver
 
 from tileweld.ir.dtypes import DType
-from tileweld.runtime.toolchain import FLAGS, INCLUDE, require_compiler
+from tileweld.runtime.toolchain import FLAGS, GCC_FLAGS, INCLUDE, require_compiler
 from tileweld.targets.cpu.contract import (
     RegisterTile,
     contract_unit,
     narrowest_storage,
     pack,
+    pack_bytes,
     packed_elements,
     packed_routine,
     register_tile,
+    strided_routine,
 )
 from tileweld.targets.cpu.isa import ISAS, at_precision, runnable
 
 STORAGES = [DType.F32, DType.F16, DType.BF16]
-UNTOUCHED = np.float32(-12345)
+UNTOUCHED = -12345
 
 ROWS = [0, 1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 16, 24, 25, 37]
 DEPTHS = [0, 1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33, 255, 256, 257, 511, 512, 513, 1025]
@@ -44,23 +50,31 @@ class Fenced:
         self.bytes = memory[mmap.PAGESIZE : -mmap.PAGESIZE]
 
     def place(self, values, strides, *, at_end):
-        """A copy of `values` against one of the fences. The gaps between its elements hold NaN."""
+        """A copy of `values` against one of the fences. The gaps between its elements hold NaN, or 99."""
         memory, size = self.bytes.view(values.dtype), values.itemsize
         reaches = [(extent - 1) * stride for extent, stride in zip(values.shape, strides, strict=True)]
         span = sum(map(abs, reaches)) + 1 if values.size else 0
         memory = memory[len(memory) - span :] if at_end else memory[:span]
-        memory[:] = np.nan
+        memory[:] = 99 if values.dtype.kind in "iu" else np.nan
         first = -sum(reach for reach in reaches if reach < 0) if values.size else 0
         view = np.ndarray(values.shape, values.dtype, memory.view(np.uint8), first * size, [s * size for s in strides])
         view[...] = values
         return view
 
 
-def build(folder, isa, sources, *flags):
+def build(folder, isa, sources, *flags, compiler=None):
     for name, source in sources.items():
         (folder / name).write_text(source)
     warnings = ["-Wall", "-Wextra", "-Werror"]
-    command = [*require_compiler().command, *warnings, *FLAGS, *isa.flags, f"-I{INCLUDE}", *flags, *sources]
+    command = [
+        *(compiler or require_compiler().command),
+        *warnings,
+        *FLAGS,
+        *isa.flags,
+        f"-I{INCLUDE}",
+        *flags,
+        *sources,
+    ]
     subprocess.run([*command, "-o", "built"], cwd=folder, check=True)
     return folder / "built"
 
@@ -74,28 +88,62 @@ class Routines:
         self.isa, self.library = isa, ctypes.CDLL(str(build(folder, isa, units, "-shared", "-fvisibility=default")))
         self.a, self.b, self.c = Fenced(), Fenced(), Fenced()
 
+    def call(self, name, *arguments, at_end=True):
+        self.library[name](*(ctypes.c_int64(x.ctypes.data if isinstance(x, np.ndarray) else x) for x in arguments))
+
     def multiply(self, layout, a, b, *, at_end=True, storage=DType.F32):
         """`a @ b`, with B held as `layout` says. Checks that nothing but C and its padding is written."""
         (m, k), n = a.shape, b.shape[1]
-        a_row = k + 3
+        a_row, result = (k + 4, np.int32) if storage is DType.I8 else (k + 3, np.float32)
         if layout == "packed":
-            panels = self.b.place(pack(b, self.isa, storage).reshape(-1), [1], at_end=at_end)
-            function, operand = self.library[packed_routine(storage)], [panels]
+            panels = pack_bytes(b, self.isa) if storage is DType.I8 else pack(b, self.isa, storage)
+            name, operand = packed_routine(storage), [self.b.place(panels.reshape(-1), [1], at_end=at_end)]
         else:
             strides = {"rows": [n + 1, 1], "columns": [1, k + 1], "scattered": [-2, 2 * k + 1]}[layout]
-            function, operand = self.library.tw_contract, [self.b.place(b, strides, at_end=at_end), *strides]
+            name, operand = strided_routine(storage), [self.b.place(b, strides, at_end=at_end), *strides]
         padded = -(-n // self.isa.lanes) * self.isa.lanes
         c_row = padded + self.isa.lanes
-        c = self.c.place(np.full((m + 1, c_row), UNTOUCHED), [c_row, 1], at_end=False)
-        arguments = [m, n, k, self.a.place(a, [a_row, 1], at_end=at_end), a_row, *operand, c, c_row]
-        function(*(ctypes.c_int64(x.ctypes.data if isinstance(x, np.ndarray) else x) for x in arguments))
+        c = self.c.place(np.full((m + 1, c_row), UNTOUCHED, result), [c_row, 1], at_end=False)
+        self.call(name, m, n, k, self.a.place(a, [a_row, 1], at_end=at_end), a_row, *operand, c, c_row, at_end=at_end)
         assert (c[m:] == UNTOUCHED).all() and (c[:, padded:] == UNTOUCHED).all(), (m, n, k)
         return c[:m, :n].copy()
 
 
-@pytest.fixture(scope="module", params=runnable(), ids=lambda isa: isa.name)
+class EmulatedRoutines(Routines):
+    """The same under qemu. Operands are copied to the other process, which has fences of its own."""
+
+    def __init__(self, isa, folder, storages, compiler):
+        self.isa, self.storages = isa, storages
+        units = {f"{storage}.c": contract_unit(isa, storage) for storage in storages}
+        linked = build(folder, isa, units, "-r", "-nostdlib", compiler=compiler)
+        # The arguments are in w, and those that are pointers count bytes from the start of their arrays.
+        head = "const int64_t *v = w; {}(v[0], v[1], v[2], y + v[3], v[4], z + v[5], "
+        packed, strided = head + "x + v[6], v[7]);", head + "v[6], v[7], x + v[8], v[9]);"
+        bodies = {name: packed.format(name) for name in map(packed_routine, storages)}
+        bodies[strided_routine(storages[0])] = strided.format(strided_routine(storages[0]))
+        self.driver = Driver(compiler, isa, folder, names=tuple(bodies), bodies=bodies, objects=[linked])
+        self.a, self.b, self.c = Fenced(), Fenced(), Fenced()
+
+    def call(self, name, *arguments, at_end=True):
+        spans, numbers = [], []
+        for x in arguments:
+            if isinstance(x, np.ndarray):
+                low, high = byte_bounds(x) if x.size else (x.ctypes.data,) * 2
+                spans.append(np.frombuffer((ctypes.c_uint8 * (high - low)).from_address(low), np.uint8))
+            numbers.append(x.ctypes.data - low if isinstance(x, np.ndarray) else x)
+        a, b, c = spans
+        c[:] = self.driver.call(name, c, a, b, np.array(numbers, np.int64), guard_in_front=not at_end)[0]
+
+
+@pytest.fixture(scope="module", params=[*(isa.name for isa in runnable()), "neon-qemu"])
 def routines(request, tmp_path_factory):
-    return Routines(request.param, tmp_path_factory.mktemp("contract"))
+    folder = tmp_path_factory.mktemp("contract")
+    if request.param in ISAS:
+        yield Routines(ISAS[request.param], folder)
+    else:
+        routines = EmulatedRoutines(ISAS["neon"], folder, STORAGES, [*aarch64.gcc(), *GCC_FLAGS])
+        yield routines
+        routines.driver.close()
 
 
 @pytest.fixture(params=["packed", "rows", "columns", "scattered"])
@@ -210,6 +258,35 @@ def test_dot_instructions_assemble_and_no_vector_is_spilled(name, storage, instr
     ]
 
 
+@pytest.mark.parametrize(("name", "compiler"), [("neon", aarch64.clang), ("neon-dot", aarch64.gcc)])
+def test_neon_multiplies_any_bytes_exactly(name, compiler, tmp_path):
+    routines = EmulatedRoutines(ISAS[name], tmp_path, [DType.I8], compiler())
+    edges = itertools.product([0, 1, 2, 3, 4, 5, 6, 11, 49], [0, 1, 4, 7, 12, 16, 17, 67], [20])
+    depths = itertools.product([1, 11], [35], [0, 1, 2, 3, 4, 15, 16, 17, 1023, 1024, 1025, 2052])
+    for i, (m, n, k) in enumerate([*edges, *depths]):
+        rng = np.random.default_rng(i)
+        a, b = rng.integers(0, 256, (m, k), np.uint8), rng.integers(-128, 128, (k, n), np.int8)
+        a[:1], b[:, :1], b[:, 1:2] = 255, -128, 127
+        for layout in ("packed", "rows", "columns", "scattered"):
+            result = routines.multiply(layout, a, b, at_end=i % 2 == 0, storage=DType.I8)
+            np.testing.assert_array_equal(result, a.astype(np.int64) @ b, f"{layout} {m} {n} {k}")
+    assert routines.driver.close() == 0
+
+
+@pytest.mark.parametrize("compiler", [aarch64.gcc, aarch64.clang])
+@pytest.mark.parametrize(("storage", "instruction"), [(DType.F32, "fmla"), (DType.I8, "udot")], ids=str)
+def test_neon_tiles_multiply_by_lane_and_spill_nothing(storage, instruction, compiler, tmp_path):
+    isa = ISAS["neon-dot"]
+    built = build(tmp_path, isa, {"unit.c": contract_unit(isa, storage)}, "-c", compiler=compiler())
+    listing = subprocess.check_output([require("aarch64-linux-gnu-objdump"), "-d", built], text=True)
+    tiles = [function for function in listing.split("\n\n") if re.match(r"\w+ <(stack|flat)_", function)]
+    assert len(tiles) == 6 * 4 + 3
+    for tile in tiles:
+        products = re.findall(rf"\t{instruction}\t.*", tile)
+        assert products and all(product.endswith("]") for product in products)
+        assert not re.search(r"\t[qs]\d+, .*\[(sp|x29)", tile)  # d8 to d15 are the caller's, and are saved there
+
+
 @pytest.mark.parametrize(
     ("last", "storage"),
     [(0.5, DType.BF16), (2.0**100, DType.BF16), (1 + 2**-10, DType.F16), (1 + 2**-11, DType.F32), (1e30, DType.F32)],
@@ -224,9 +301,8 @@ def test_weights_are_narrowed_only_if_every_element_survives(last, storage):
 def test_strides_of_zero_broadcast(routines):
     a, b = operands(1, 1, 40)
     for m in (1, 7, 30):
-        c = routines.c.place(np.full((m, 32), UNTOUCHED), [32, 1], at_end=True)
-        arguments = [m, 21, 40, a.ctypes.data, 0, b.ctypes.data, 1, 0, c.ctypes.data, 32]
-        routines.library.tw_contract(*map(ctypes.c_int64, arguments))
+        c = routines.c.place(np.full((m, 32), UNTOUCHED, np.float32), [32, 1], at_end=True)
+        routines.call("tw_contract", m, 21, 40, a, 0, b, 1, 0, c, 32)
         assert_product(c[:, :21], a, b)
 
 
@@ -245,7 +321,7 @@ def test_the_panel_at_column_j_starts_at_element_j_times_k(isa, k, n):
 
 
 def test_register_tiles_follow_from_lanes_and_registers():
-    assert register_tile(ISAS["avx2"]) == RegisterTile(6, 16)
+    assert register_tile(ISAS["avx2"]) == register_tile(ISAS["neon"]) == RegisterTile(6, 16)
     assert register_tile(ISAS["avx512"]) == register_tile(ISAS["portable16"]) == RegisterTile(6, 64)
 
 

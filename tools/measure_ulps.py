@@ -19,6 +19,7 @@ import numpy as np
 from tileweld.ir.dtypes import DType
 from tileweld.targets.cpu.isa import runnable
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/vector"))
 from vector_driver import SYSTEM_CC, Driver
 from vector_samples import MEASURED, exact, in_domain, math_arguments, ulps

@@ -7,16 +7,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import aarch64
 import numpy as np
 
 import tileweld.targets.cpu
 from tileweld.ir import ops
 from tileweld.ir.dtypes import DType
+from tileweld.targets.cpu.isa import runnable
 
 INCLUDE = Path(tileweld.targets.cpu.__file__).parent / "include"
 SYSTEM_CC = shlex.split(os.environ.get("CC", "cc"))
 ZIG_CC = [sys.executable, "-m", "ziglang", "cc"]
-FLAGS = ["-O2", "-ffp-contract=fast", "-fno-math-errno", "-Wno-psabi", "-Wall", "-Werror"]
+FLAGS = ["-O2", "-ffp-contract=fast", "-fno-math-errno", "-Wno-psabi", "-Wall", "-Wextra", "-Werror"]
 
 COMPUTE = [DType.F32, DType.F64, DType.I32, DType.U32, DType.I64, DType.U64, DType.BOOL]
 SHORT = {DType.F16: DType.F32, DType.BF16: DType.F32} | dict.fromkeys(
@@ -101,12 +103,14 @@ def _memory_cases(s, t):
 CASES = dict([*_pointwise_cases(), *(case for s, t in COMPUTED_AS.items() for case in _memory_cases(s, t))])
 
 
-def compile_cases(compiler, isa, folder, flags=(), names=tuple(CASES)):
+def compile_cases(compiler, isa, folder, flags=(), names=tuple(CASES), bodies=CASES):
     """An object file of the cases, which defines nothing but their table."""
     parameters = "void *x, void *y, void *z, void *w, int64_t n, int64_t stride"
-    lines = ['#include "vector.h"']
-    lines += [f"static void {name}({parameters}) {{ {CASES[name]} }}" for name in names]
-    lines += [f"void (*const cases[])({parameters}) = {{{', '.join(names)}}};"]
+    used = "(void)x, (void)y, (void)z, (void)w, (void)n, (void)stride;"
+    table = ", ".join(f"case_{name}" for name in names)
+    lines = ['#include "contract.h"', '#include "vector.h"']
+    lines += [f"static void case_{name}({parameters}) {{ {used} {bodies[name]} }}" for name in names]
+    lines += [f"void (*const cases[])({parameters}) = {{{table}}};"]
     source, output = folder / "cases.c", folder / "cases.o"
     source.write_text("\n".join(lines) + "\n")
     subprocess.run([*compiler, *FLAGS, *isa.flags, *flags, f"-I{INCLUDE}", "-c", source, "-o", output], check=True)
@@ -114,23 +118,24 @@ def compile_cases(compiler, isa, folder, flags=(), names=tuple(CASES)):
 
 
 class Driver:
-    """A running copy of `vector_driver.c`."""
+    """A running copy of `vector_driver.c`, under qemu if this CPU does not run it. `objects` are linked in."""
 
-    def __init__(self, compiler, isa, folder, flags=(), names=tuple(CASES)):
+    def __init__(self, compiler, isa, folder, flags=(), names=tuple(CASES), bodies=CASES, objects=()):
+        linker, emulator = (SYSTEM_CC, []) if isa in runnable() else (aarch64.gcc(), aarch64.emulator(isa.name))
         self.lanes = isa.lanes
         self.sanitized = any(flag.startswith("-fsanitize") for flag in flags)
-        self.cases = compile_cases(compiler, isa, folder, flags, names)
+        self.cases = compile_cases(compiler, isa, folder, flags, names, bodies)
         self._indices = {name: index for index, name in enumerate(names)}
-        self._program = folder / "driver"
+        self._command = [*emulator, folder / "driver"]
         self._process = None
         main = Path(__file__).with_suffix(".c")
-        subprocess.run([*SYSTEM_CC, *flags, main, self.cases, "-o", self._program], check=True)
+        subprocess.run([*linker, *flags, main, self.cases, *objects, "-o", folder / "driver"], check=True)
 
     def call(self, name, *arrays, n=0, stride=0, origin=0, guard_in_front=False):
         """The arrays after the call. The case gets a pointer to element `origin` of the first."""
         if self._process is None:
             quiet = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
-            self._process = subprocess.Popen([self._program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=quiet)
+            self._process = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=quiet)
         sizes = [array.nbytes for array in arrays] + [0] * (4 - len(arrays))
         header = struct.pack("9q", self._indices[name], n, stride, origin * arrays[0].itemsize, guard_in_front, *sizes)
         self._process.stdin.write(b"".join([header, *(array.tobytes() for array in arrays)]))
