@@ -111,7 +111,7 @@ def _start(args: Namespace, spans: list[Span]) -> Model:
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:
     """So that no engine is timed converting it, and none takes its bytes in the wrong order."""
-    return np.require(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), "CA")
+    return np.require(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), ("C", "A"))
 
 
 def _on_cpu(args: Namespace, model: Model, build: Build, feeds: Feeds, start_seconds: float) -> dict[str, object]:
