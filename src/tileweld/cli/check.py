@@ -1,0 +1,149 @@
+"""`tileweld check`."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+import shlex
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import TileweldError
+from ..model import Model
+from ..origin import ModelOrigin
+from .arguments import Commands, chip_arguments, sized_arguments
+from .shared import counted, feeds_for, options_of
+from .terminal import printable, progress
+
+if TYPE_CHECKING:
+    from ..checking.examination import Examination, Finding
+
+DIVERGES = 3  # the exit status; 1 is an error's, and 2 that of a wrong command line
+
+# What the small model's command repeats.
+_VALUES = (
+    "target",
+    "isa",
+    "threads",
+    "precision",
+    "tiling_algorithm",
+    "cores",
+    "ub_bytes",
+    "reference",
+    "rtol",
+    "atol",
+)
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "check",
+        parents=[sized_arguments(), chip_arguments()],
+        help="compare each kernel with a reference, and find the first that diverges",
+        epilog=f"The exit status is 0 if tileweld agrees with the reference, {DIVERGES} if it diverges, and 1 after "
+        "an error. With --precision bf16 it also shows what that costs.",
+    )
+    parser.add_argument(
+        "--reference",
+        choices=("auto", "onnxruntime", "onnx"),
+        default="auto",
+        help="auto is ONNX Runtime if it is installed, and onnx.reference otherwise (default: auto)",
+    )
+    parser.add_argument("--rtol", type=_tolerance, metavar="X", help="the relative tolerance (default: by type)")
+    parser.add_argument("--atol", type=_tolerance, metavar="X", help="the absolute tolerance (default: by type)")
+    parser.add_argument("--all", action="store_true", help="list the error of every kernel")
+    files = parser.add_mutually_exclusive_group()
+    files.add_argument(
+        "-o", "--output", metavar="DIR", help="a new folder for the model that reproduces a fault (default: NAME-repro)"
+    )
+    files.add_argument("--no-repro", action="store_true", help="write no files")
+    parser.set_defaults(command=check, default_of=parser.get_default)
+
+
+def _tolerance(text: str) -> float:
+    try:
+        if 0 <= (number := float(text)) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number that is not negative, such as 1e-3, not {text!r}")
+
+
+def check(args: Namespace) -> int:
+    # The other commands start without onnx and the passes.
+    from ..checking.comparing import Tolerance
+    from ..checking.examination import Examination
+    from ..checking.first_nan import first_nan
+    from ..checking.pieces import OnnxFile
+    from ..checking.precision import cost_of_bf16
+    from ..checking.references import references
+    from ..checking.watching import WatchedModel
+    from .findings import Wording
+
+    options, engines = options_of(args), references(args.reference)
+    with progress(f"compiling {Path(args.model).name}") as on_stage:
+        model = WatchedModel(OnnxFile(args.model), options, on_stage)
+    feeds = feeds_for(model, args)
+    with progress("checking") as on_stage:
+        examination = Examination(model, feeds, engines, Tolerance(args.rtol, args.atol), on_stage)
+        nan = first_nan(examination)
+    wording, fault = Wording(examination), examination.first_fault
+    _say(wording.summary())
+    _say(wording.table() if args.all else ())
+    _say(wording.nan(nan))
+    if options.precision == "bf16":
+        with progress("comparing with the exact build", animated=False):
+            cost = cost_of_bf16(examination, Model(ModelOrigin(args.model), replace(options, precision="exact")))
+        _say(wording.cost(cost))
+    if fault:
+        _say(wording.fault(fault))
+        _say(() if args.no_repro else _reproduce(examination, fault, args))
+        return DIVERGES
+    beyond = [name for name, total in examination.outputs.items() if total and total.wrong]
+    _say(wording.growth() if beyond else ())
+    if beyond and examination.tolerance.is_given:
+        _say([f"diverges: {counted(len(beyond), 'output')} beyond the given tolerance, though no kernel is"])
+        return DIVERGES
+    if any(skipped.refusal for skipped in examination.skipped):
+        raise TileweldError("the check is incomplete, since the reference cannot run all of the model")
+    if not examination.findings:
+        raise TileweldError("nothing could be checked, since all that the model computes is random")
+    _say([f"agrees: no kernel{' that was checked' * bool(examination.skipped)} diverges"])
+    return 0
+
+
+def _say(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(printable(line), flush=True)
+
+
+def _reproduce(examination: Examination, fault: Finding, args: Namespace) -> Iterator[str]:
+    from ..checking.reproducing import MODEL, reproduce
+
+    wanted = Path(os.path.expanduser(args.output or f"{Path(args.model).stem}-repro"))
+    try:
+        with progress("reproducing") as on_stage:
+            made = reproduce(
+                examination, fault, wanted if wanted.name not in ("", "..") else wanted / "repro", on_stage
+            )
+    except TileweldError as error:
+        yield f"no small model was written: {error}"
+        return
+    path = made.folder / MODEL
+    neighbours = ", with the kernels around it" if made.margin else ""
+    yield f"wrote {path} ({counted(made.op_count, 'op')}{neighbours}) and {counted(len(made.inputs), 'input')}"
+    if made.is_confirmed:
+        yield "it reproduces the fault:"
+    else:
+        yield "it does NOT reproduce the fault, nor do larger pieces; report the whole model. To run it anyway:"
+    words = ["tileweld", "check", os.path.join(os.curdir, path) if str(path).startswith("-") else str(path)]
+    words += (f"--input={name}={made.folder / file}" for name, file in made.inputs.items())
+    changed = (name for name in _VALUES if getattr(args, name) != args.default_of(name))
+    words += (f"--{name.replace('_', '-')}={getattr(args, name)}" for name in changed)
+    if not args.isa and not examination.model._options.chip and (isa := os.environ.get("TILEWELD_ISA")):
+        words.append(f"--isa={isa}")
+    yield f"  {shlex.join([*words, *['--strict'] * args.strict, *['--no-fuse'] * (not args.fuse), '--no-repro'])}"
