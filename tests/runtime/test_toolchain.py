@@ -5,18 +5,23 @@ from __future__ import annotations
 import shlex
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
 
+import aarch64
 import fresh
 import handmade
 import numpy as np
 import pytest
 
 from tileweld import TileweldError
-from tileweld.runtime.toolchain import GCC_FLAGS, require_compiler
-from tileweld.runtime.workshop import batches
+from tileweld.runtime import shim
+from tileweld.runtime.cache import Cache
+from tileweld.runtime.toolchain import GCC_FLAGS, Compiler, require_compiler
+from tileweld.runtime.workshop import Workshop, batches
+from tileweld.targets.cpu.isa import ISAS
 
 
 def script(path: Path, body: str) -> Path:
@@ -79,6 +84,20 @@ def test_only_gcc_gets_its_workarounds(family: str, tmp_path: Path, monkeypatch:
     log.unlink()
     handmade.identity(np.float32).model()
     assert not log.exists()
+
+
+@pytest.mark.parametrize("compiler", [aarch64.gcc, aarch64.clang])
+def test_on_arm_the_runtime_needs_only_libc_and_python(compiler, tmp_path, monkeypatch) -> None:
+    def symbols(*arguments):
+        listing = subprocess.check_output(["nm", "-D", "--format=just-symbols", *arguments], text=True)
+        return {symbol.partition("@")[0] for symbol in listing.split()}
+
+    monkeypatch.setenv("TILEWELD_CACHE_DIR", str(tmp_path))
+    with Workshop(Cache(), Compiler.at(*compiler()), ISAS["neon"]) as workshop:
+        needed = symbols("-u", workshop.runtime.result().checked_path(shim.LIBRARY))
+    libc = subprocess.check_output([*aarch64.gcc(), "-print-file-name=libc.so.6"], text=True).strip()
+    assert "pthread_create" in needed
+    assert all(symbol.startswith(("Py", "_Py")) for symbol in needed - symbols(libc))
 
 
 def is_alive(pid: str) -> bool:

@@ -2,6 +2,7 @@
 
 import platform
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from vector_driver import CASES, SYSTEM_CC, ZIG_CC, compile_cases
@@ -34,6 +35,14 @@ def test_a_bad_choice_names_the_fix(avx2_cpu, monkeypatch):
     monkeypatch.setenv("TILEWELD_ISA", "sse")
     with pytest.raises(TileweldError, match="no instruction set named 'sse'; set TILEWELD_ISA to"):
         choose(None)
+
+
+@pytest.mark.parametrize(("word", "best"), [(0x8FB, "neon"), (0x119FFB, "neon-dot"), (0, "portable")])
+def test_an_arm_core_gets_the_best_set_that_its_kernel_reports(word, best, monkeypatch):
+    """The words are AT_HWCAP of a Cortex-A53 and of a Neoverse N1, as qemu gives them."""
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    monkeypatch.setattr("ctypes.CDLL", lambda _: SimpleNamespace(getauxval=lambda key: {16: word}[key.value]))
+    assert runnable.__wrapped__()[0].name == best
 
 
 def libraries_needed(cases):

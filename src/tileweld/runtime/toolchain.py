@@ -29,6 +29,8 @@ FLAGS = (
 # gcc 12's PRE pass makes invalid code of a cast splat, and then crashes (-fchecking shows it). Each of these keeps that
 # pass running. Kernels come hoisted and vectorised, so they lose nothing. clang refuses the flags.
 GCC_FLAGS = ("-fno-tree-pre", "-fno-code-hoisting", "-fno-tree-vectorize")
+# Otherwise each atomic operation is a call into libgcc, which is not linked.
+_AARCH64_FLAGS = ("-mno-outline-atomics",)
 
 
 class NoCompiler(TileweldError):
@@ -42,7 +44,7 @@ def extra_flags() -> tuple[str, ...]:
 
 def settings_digest() -> str:
     """Of all that shapes native code, except its source, its instruction set and its compiler."""
-    return digest(platform.machine(), *FLAGS, *GCC_FLAGS, *extra_flags())
+    return digest(platform.machine(), *FLAGS, *GCC_FLAGS, *_AARCH64_FLAGS, *extra_flags())
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ class Compiler:
 
 def workarounds(macros: str) -> tuple[str, ...]:
     """The flags for the compiler that predefines these macros. clang, and so zig, also claims to be GNU C."""
-    return GCC_FLAGS if "__GNUC__" in macros and "__clang__" not in macros else ()
+    is_gcc = "__GNUC__" in macros and "__clang__" not in macros
+    return (*(GCC_FLAGS if is_gcc else ()), *(_AARCH64_FLAGS if "__aarch64__" in macros else ()))
 
 
 def require_compiler() -> Compiler:
