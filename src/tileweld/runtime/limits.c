@@ -20,7 +20,11 @@ static inline void keep(vf32 value) { __asm__ volatile("" : : "m"(value)); }
 /* 12 independent chains: no fewer than the latency of an FMA times the pipes that run it. */
 #define CHAINS(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11)
 #define START(i) vf32 sum##i = tw_splat_f32(i + 0.5f);
+#ifdef TW_NEON /* Its FMA overwrites the addend, so the other form would cost a copy. */
+#define STEP(i) sum##i = tw_fma_f32(x, y, sum##i);
+#else
 #define STEP(i) sum##i = sum##i * x + y;
+#endif
 #define FINISH(i) keep(sum##i);
 
 static void multiply(const void *job, int64_t first, int64_t last, int64_t worker) {
