@@ -81,3 +81,14 @@ def test_cache_sizes_with_defaults_for_what_is_hidden(tmp_path: Path, monkeypatc
         for name, value in zip(("level", "type", "size"), level, strict=True)
     }
     assert machine.cache_sizes(lay_out(tmp_path, files)) == (48 << 10, 1 << 20, 8 << 20)
+
+
+@pytest.mark.parametrize(("siblings", "sharers", "kilobytes"), [("1", "00,0000000f", 256), ("11", "11", 1024)])
+def test_cores_divide_a_second_level_but_a_core_s_threads_do_not(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, siblings: str, sharers: str, kilobytes: int
+) -> None:
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})
+    cache = {"level": "2", "type": "Unified", "size": "1024K", "shared_cpu_map": sharers}
+    files = {f"cache/index2/{name}": text for name, text in cache.items()} | {"topology/thread_siblings": siblings}
+    lay_out(tmp_path / "sys/devices/system/cpu/cpu0", files)
+    assert machine.cache_sizes(tmp_path)[1] == kilobytes << 10

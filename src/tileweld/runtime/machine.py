@@ -71,14 +71,25 @@ def _cgroup_folders(root: Path) -> Iterator[Path]:
 
 @functools.cache
 def cache_sizes(root: Path = Path("/")) -> tuple[int, int, int]:
-    """Bytes of data cache: one core's first two levels, and the shared third."""
-    found = {}
-    for index in (root / f"sys/devices/system/cpu/cpu{min(os.sched_getaffinity(0))}/cache").glob("index*"):
-        size = _read(index / "size").removesuffix("K")
+    """Bytes of data cache: one core's part of the first two levels, and the shared third."""
+    cpu = root / f"sys/devices/system/cpu/cpu{min(os.sched_getaffinity(0))}"
+    found, sharers = {}, 1
+    for index in (cpu / "cache").glob("index*"):
+        size, level = _read(index / "size").removesuffix("K"), _read(index / "level")
         if size.isdigit() and _read(index / "type") != "Instruction":
-            found[_read(index / "level")] = int(size) << 10
+            found[level] = int(size) << 10
+            # Many Arm cores share their second level with the rest of a cluster.
+            if level == "2" and (threads := _count_cpus(cpu / "topology/thread_siblings")):
+                sharers = max(1, _count_cpus(index / "shared_cpu_map") // threads)
     l1, l2, l3 = (found.get(str(level)) or default for level, default in enumerate(_DEFAULT_CACHES, 1))
-    return l1, l2, max(l2, l3)
+    return l1, max(l1, l2 // sharers), max(l2, l3)
+
+
+def _count_cpus(mask: Path) -> int:
+    try:
+        return int(_read(mask).replace(",", ""), 16).bit_count()
+    except ValueError:
+        return 0
 
 
 def _read(path: Path) -> str:
