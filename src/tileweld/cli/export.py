@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import shlex
 from argparse import Namespace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from ..errors import UnsupportedError
+from ..errors import TileweldError, UnsupportedError
+from ..ir.trace import Trace
+from ..origin import ModelOrigin
 from ..runtime.build import Deferral
 from ..runtime.driver import Variant
 from ..runtime.feeds import prepare
-from .arguments import Commands, chip_arguments, sized_arguments
+from .arguments import Commands, chip_arguments, dimension, sized_arguments
 from .files import read_inputs
-from .samples import Feeds, require_values
+from .samples import Feeds, Sizes, require_values
 from .shared import compile_model, counted, options_of, shapes_for
 from .terminal import bytes_text, printable, progress
 
@@ -22,15 +27,60 @@ if TYPE_CHECKING:
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
-        "export", parents=[sized_arguments(), chip_arguments()], help="write a chip's kernels, constants and plan"
+        "export",
+        parents=[sized_arguments(), chip_arguments()],
+        help="write a model as C (--target c), or as a chip's kernels, constants and plan",
     )
     parser.add_argument("-o", "--output", metavar="DIR", required=True, help="the folder to write to")
+    keywords = parser.add_argument_group("options for --target c")
+    keywords.add_argument("--name", help="what the library and its functions are called (default: after MODEL)")
+    keywords.add_argument(
+        "--fix",
+        metavar="NAME=SIZE",
+        type=dimension,
+        action="extend",
+        nargs="+",
+        default=[],
+        help="a size to compile in",
+    )
     parser.set_defaults(command=export)
 
 
 def export(args: Namespace) -> None:
-    if options_of(args).chip is None:
-        raise UnsupportedError("export writes files for an Ascend chip; name one, as in --target Ascend910B1")
+    if args.target.lower() == "c":
+        _export_c(args)
+    elif options_of(args).chip is None:
+        raise UnsupportedError("export writes C, or files for an Ascend chip; pass --target c or --target Ascend910B1")
+    elif args.name is not None or args.fix:
+        raise TileweldError("--name and --fix are for --target c; leave them out")
+    else:
+        _export_for_chip(args)
+
+
+def _export_c(args: Namespace) -> None:
+    from ..export.c.compiling import compile_once  # the other commands need nothing that these import
+    from ..export.c.names import checked_name, default_name
+    from ..export.c.writing import entries, write_export
+    from ..export.folder import exporting
+
+    if args.threads is not None:
+        raise TileweldError("a program chooses its threads when it creates the model; leave --threads out")
+    options = replace(options_of(Namespace(**vars(args) | {"target": "cpu"})), shapes=dict(args.fix))
+    name = default_name(args.model) if args.name is None else checked_name(args.name)
+    with exporting(args.output, entries(name)) as folder, progress(f"compiling {Path(args.model).name}") as on_stage:
+        compiled = compile_once(ModelOrigin(args.model), options, partial(read_inputs, args.input), Trace(on_stage))
+        program = compiled.program
+        sizes = Sizes(program.inputs, dict(args.dim), read_inputs(args.input, program.inputs))
+        on_stage("writing")
+        write_export(compiled, name, sizes.shapes, folder)
+    print(
+        f"exported {counted(len(program.kernels), 'kernel')} and {bytes_text(program.weight_bytes)} of weights "
+        f"for {compiled.isa.name}\nheader: {printable(str(Path(args.output, f'{name}.h')))}\n"
+        f"build it with: make -j4 -C {printable(shlex.quote(args.output))}"
+    )
+
+
+def _export_for_chip(args: Namespace) -> None:
     from ..export.ascend import ENTRIES, export_program  # the other commands need nothing that these import
     from ..export.example import Example
     from ..export.folder import exporting

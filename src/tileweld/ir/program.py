@@ -135,6 +135,14 @@ class Weight:
 
 
 @dataclass(frozen=True)
+class Place:
+    """Where a unit of C goes when a program is written out for people to read."""
+
+    path: str  # with no suffix. Several units may share one.
+    symbols: tuple[str, ...] = ()  # the external ones that it defines, unless a header declares them
+
+
+@dataclass(frozen=True)
 class Program:
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
@@ -149,3 +157,4 @@ class Program:
     ports: Ports | None = None
     foreign: Mapping[int, str] = field(default_factory=dict)  # the recipe of each kernel that is a foreign op
     operand_types: tuple[str, ...] = ()  # of the right-hand sides of its matrix products, as NumPy names them
+    places: tuple[Place, ...] = ()  # one for each of `units`, and then for each of `support`

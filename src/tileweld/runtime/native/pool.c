@@ -15,6 +15,9 @@
 #include <stdbool.h>
 #include <time.h>
 
+/* Each exported model brings a copy of this file. A program that links several uses the first. */
+#define SHARED __attribute__((weak))
+
 enum {
     SPIN_NS = 200 * 1000,         /* covers the gap between runs in a loop; waking a sleeper takes about 30 us */
     LINGER_NS = 20 * 1000 * 1000, /* in mid-run, covers a serial kernel between two launches */
@@ -190,7 +193,7 @@ static uint64_t deal(tw_task task, const void *job, int64_t count, uint64_t thre
     return steps;
 }
 
-void tw_parallel(tw_task task, const void *job, int64_t count, int64_t threads) {
+SHARED void tw_parallel(tw_task task, const void *job, int64_t count, int64_t threads) {
     if (threads > count) threads = count;
     if (threads > TW_MAX_THREADS) threads = TW_MAX_THREADS;
     /* If another call has the workers, the cores are busy, and waiting for them would gain nothing. */
@@ -206,10 +209,10 @@ void tw_parallel(tw_task task, const void *job, int64_t count, int64_t threads) 
     atomic_store_explicit(&pool.taken, false, memory_order_release);
 }
 
-void tw_pool_enter(void) { atomic_fetch_add_explicit(&pool.runs, 1, memory_order_relaxed); }
-void tw_pool_leave(void) { atomic_fetch_sub_explicit(&pool.runs, 1, memory_order_relaxed); }
+SHARED void tw_pool_enter(void) { atomic_fetch_add_explicit(&pool.runs, 1, memory_order_relaxed); }
+SHARED void tw_pool_leave(void) { atomic_fetch_sub_explicit(&pool.runs, 1, memory_order_relaxed); }
 
-void tw_pool_after_fork(void) {
+SHARED void tw_pool_after_fork(void) {
     /* One more than the workers and the caller: the fork may have come in the middle of a hire. */
     for (int64_t i = 0; i < pool.workers + 2 && i < TW_MAX_THREADS; i++) {
         shares[i].left = 0;

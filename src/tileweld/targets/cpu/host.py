@@ -16,6 +16,7 @@ from .invocations import print_invocation
 from .kernels import PLAN_PARAMETERS, RUN_PARAMETERS
 from .segments import Host, Launcher, SegmentPlan, bytes_of
 
+HOST_SYMBOLS = ("tw_solution_of_kernel", "tw_make_plan", "tw_main")
 _CHILD_PARAMETERS = "(tw_call *call, const void *const *inputs, int64_t block, void **outputs, int64_t *shapes)"
 
 

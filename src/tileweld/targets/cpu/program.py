@@ -7,13 +7,13 @@ from itertools import count
 
 from ...ir.graph import Foreign, Routine
 from ...ir.plan import Plan, Step
-from ...ir.program import Kernel, KernelNotes, Program, Weight
+from ...ir.program import Kernel, KernelNotes, Place, Program, Weight
 from ...ir.signature import inputs_of, kind_of, outputs_of
 from ...ir.stages import Invocation
 from ...ir.tile import Contract
 from ...ir.tiling import Position, ScheduledKernel, TiledPhase
 from ...ir.values import Buffer, Role
-from .host import print_host
+from .host import HOST_SYMBOLS, print_host
 from .isa import Isa
 from .kernels import Signature, print_kernel
 from .phases import print_phase
@@ -55,6 +55,7 @@ def assemble(root: Plan, isa: Isa) -> Program:
             notes.append(KernelNotes((), ()) if isinstance(step, Invocation) else _notes(step, names))
     products = [step for tiled in code.phases for step in tiled.phase.steps if isinstance(step, Contract)]
     host, faults = print_host(root, launchers, offsets)
+    support = support_units(isa, (product.b.dtype for product in products)) | code.routines
     return Program(
         inputs=inputs_of(root.graph),
         outputs=outputs_of(root.graph),
@@ -64,11 +65,12 @@ def assemble(root: Plan, isa: Isa) -> Program:
         units=(*code.units.values(), host),
         weights=tuple(weights),
         weight_bytes=end,
-        support=(*support_units(isa, (product.b.dtype for product in products)), *code.routines),
+        support=tuple(support),
         panel_bytes=sum(w.bytes for (_, b), w in zip(offsets, weights, strict=True) if b.role is Role.PANELS),
         ports=root.graph.ports,
         foreign=foreign,
         operand_types=tuple(sorted({product.b.dtype.numpy.name for product in products})),
+        places=(*code.places, Place("graph", HOST_SYMBOLS), *support.values()),
     )
 
 
@@ -79,7 +81,8 @@ class _Code:
         self.isa = isa
         self.phases: dict[TiledPhase, str] = {}
         self.units: dict[str, str] = {}
-        self.routines: dict[str, None] = {}
+        self.places: list[Place] = []  # of the units
+        self.routines: dict[str, Place] = {}
         self._functions: dict[str, str] = {}  # by their text under one fixed name
 
     def add(self, name: str, step: Step) -> tuple[str, str]:
@@ -88,16 +91,18 @@ class _Code:
             if not isinstance(step.node, Routine):
                 return "", ""
             function, unit = routine_unit(step.node)
-            self.routines[unit] = None
+            self.routines[unit] = Place(f"support/{function}", (function,))
             return function, unit
         phases = dict.fromkeys(launch.tiled for schedule in step.schedules for launch in schedule.launches)
         for number, tiled in enumerate(phases):
             if tiled not in self.phases:
                 self.phases[tiled] = f"{name}_phase{number}"
                 self.units[self.phases[tiled]] = print_phase(self.phases[tiled], tiled, self.isa.lanes)
+                self.places.append(Place(f"kernels/{name}", (self.phases[tiled],)))
         function = self._functions.setdefault(print_kernel("kernel", step, self.phases.__getitem__), name)
         if function == name:
             self.units[name] = print_kernel(name, step, self.phases.__getitem__)
+            self.places.append(Place(f"kernels/{name}", (f"{name}_plan", f"{name}_run")))
         return function, "\n".join([*(self.units[self.phases[tiled]] for tiled in phases), self.units[function]])
 
 

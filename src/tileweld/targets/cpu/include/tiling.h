@@ -3,7 +3,9 @@
 #define TW_TILING_H
 #include "abi.h"
 
+#ifndef TW_EXPORT
 #define TW_EXPORT __attribute__((visibility("default")))
+#endif
 
 static inline int64_t tw_least(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t tw_most(int64_t a, int64_t b) { return a > b ? a : b; }

@@ -1,0 +1,130 @@
+/* The instructions, cores and caches that this process may use. They are the facts that the Python API tiles by. */
+#define _GNU_SOURCE
+#include "library.h"
+
+#include <limits.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Where /proc and /sys are. */
+#ifndef TW_ROOT
+#define TW_ROOT ""
+#endif
+
+enum { MOST_CPUS = 8192, MOST_CACHES = 8, WORD_BYTES = 64 };
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+bool tw_cpu_has(const char *feature) {
+    enum { EAX, EBX, ECX, EDX, OSXSAVE = 1 << 27, YMM = 0x06, ZMM = 0xe6 };
+    static const struct {
+        const char *name;
+        unsigned leaf, subleaf, word, bit, registers; /* the last are those that the system has to save */
+    } known[] = {
+        {"fma", 1, 0, ECX, 12, YMM},         {"f16c", 1, 0, ECX, 29, YMM},       {"avx2", 7, 0, EBX, 5, YMM},
+        {"bmi2", 7, 0, EBX, 8, 0},           {"avx_vnni", 7, 1, EAX, 4, YMM},    {"avx512f", 7, 0, EBX, 16, ZMM},
+        {"avx512dq", 7, 0, EBX, 17, ZMM},    {"avx512bw", 7, 0, EBX, 30, ZMM},   {"avx512vl", 7, 0, EBX, 31, ZMM},
+        {"avx512_vnni", 7, 0, ECX, 11, ZMM}, {"avx512_bf16", 7, 1, EAX, 5, ZMM},
+    };
+    unsigned words[4], saved = 0;
+    if (__get_cpuid(1, &words[EAX], &words[EBX], &words[ECX], &words[EDX]) && words[ECX] & OSXSAVE)
+        __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
+        if (!strcmp(feature, known[i].name))
+            return __get_cpuid_count(known[i].leaf, known[i].subleaf, &words[EAX], &words[EBX], &words[ECX], &words[EDX]) &&
+                   words[known[i].word] >> known[i].bit & 1 && (saved & known[i].registers) == known[i].registers;
+    return false;
+}
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+bool tw_cpu_has(const char *feature) {
+    const unsigned long word = getauxval(AT_HWCAP);
+    return !strcmp(feature, "asimd") ? word & HWCAP_ASIMD : !strcmp(feature, "asimddp") && word & HWCAP_ASIMDDP;
+}
+#else
+bool tw_cpu_has(const char *feature) {
+    (void)feature;
+    return false;
+}
+#endif
+
+/* The first line of a file, or an empty one. */
+__attribute__((format(printf, 2, 3))) static const char *read_line(char line[WORD_BYTES], const char *format, ...) {
+    char path[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(path, sizeof path, format, arguments);
+    va_end(arguments);
+    FILE *file = fopen(path, "re");
+    if (!file || !fgets(line, WORD_BYTES, file)) line[0] = 0;
+    if (file) fclose(file);
+    return line;
+}
+
+/* The cores that one control group has time for, rounded down; 0 if it has no limit. That is spelled "max" in version
+ * 2, and -1 in version 1. */
+static int64_t quota_of(const char *group) {
+    char line[WORD_BYTES], *rest;
+    int64_t quota = strtoll(read_line(line, TW_ROOT "/sys/fs/cgroup%s/cpu.max", group), &rest, 10), period = atoll(rest);
+    if (quota <= 0) {
+        quota = atoll(read_line(line, TW_ROOT "/sys/fs/cgroup/cpu%s/cpu.cfs_quota_us", group));
+        period = atoll(read_line(line, TW_ROOT "/sys/fs/cgroup/cpu%s/cpu.cfs_period_us", group));
+    }
+    return quota <= 0 || period <= 0 ? 0 : quota < period ? 1 : quota / period;
+}
+
+/* Looks at the process's groups and their ancestors. A container sees its own group as the last of them, the root. */
+static int64_t within_quotas(int64_t cores) {
+    FILE *file = fopen(TW_ROOT "/proc/self/cgroup", "re");
+    if (!file) return cores;
+    for (char line[PATH_MAX]; fgets(line, sizeof line, file);) {
+        char *controllers = strchr(line, ':'), *group = controllers ? strchr(++controllers, ':') : NULL, *rest;
+        if (!group) continue;
+        *group++ = 0;
+        group[strcspn(group, "\n")] = 0;
+        bool has_cpu = !*controllers;
+        for (char *name = strtok_r(controllers, ",", &rest); name; name = strtok_r(NULL, ",", &rest))
+            has_cpu |= !strcmp(name, "cpu");
+        for (char *end = group + strlen(group); has_cpu && end; end = strrchr(group, '/')) {
+            *end = 0;
+            const int64_t quota = quota_of(group);
+            if (quota && quota < cores) cores = quota;
+        }
+    }
+    fclose(file);
+    return cores;
+}
+
+static void read_caches(int cpu, tw_machine *machine) {
+#define CACHE TW_ROOT "/sys/devices/system/cpu/cpu%d/cache/index%d/"
+    int64_t *const levels[] = {&machine->l1, &machine->l2, &machine->l3};
+    for (int index = 0; index < MOST_CACHES; index++) {
+        char line[WORD_BYTES];
+        const int64_t level = atoll(read_line(line, CACHE "level", cpu, index));
+        const int64_t kilobytes = atoll(read_line(line, CACHE "size", cpu, index));
+        if (level >= 1 && level <= 3 && kilobytes > 0 && !strstr(read_line(line, CACHE "type", cpu, index), "Instruction"))
+            *levels[level - 1] = kilobytes << 10;
+    }
+    if (machine->l3 < machine->l2) machine->l3 = machine->l2;
+}
+
+tw_machine tw_this_machine(int64_t threads) {
+    /* For virtual machines that hide their caches. Guessing low costs little; guessing high makes tiles thrash. */
+    tw_machine machine = {threads, 32 << 10, 512 << 10, 8 << 20};
+    cpu_set_t allowed[MOST_CPUS / CPU_SETSIZE];
+    int64_t cores = 1;
+    int first = 0;
+    if (!sched_getaffinity(0, sizeof allowed, allowed)) {
+        cores = CPU_COUNT_S(sizeof allowed, allowed);
+        while (first < MOST_CPUS && !CPU_ISSET_S((size_t)first, sizeof allowed, allowed)) first++;
+    }
+    if (!threads) machine.threads = within_quotas(cores < TW_MAX_THREADS ? cores : TW_MAX_THREADS);
+    read_caches(first, &machine);
+    return machine;
+}
