@@ -122,7 +122,8 @@ def _on_cpu(args: Namespace, model: Model, build: Build, feeds: Feeds, start_sec
 
     threads, precision = build.machine.threads, model._options.precision
     print(f"build: {counted(len(build.kernels), 'kernel')}, {build.isa.name}, {counted(threads, 'thread')}")
-    print(f"start: {duration_text(start_seconds)}, {'from the cache' if build.cached else 'compiled'}")
+    how = "compiled" if not build.cached else "loaded" if args.model.endswith(".twm") else "from the cache"
+    print(f"start: {duration_text(start_seconds)}, {how}")
     if args.against and precision != "exact":
         warnings.warn(f"tileweld runs at precision {precision}, and the other engines in float32", stacklevel=1)
     with progress("measuring", animated=False) as on_stage:
