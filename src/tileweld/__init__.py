@@ -7,7 +7,7 @@ outputs = model.run({"x": x})
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .api import compile
+from .api import compile, load
 from .errors import TileweldError, UnsupportedError
 from .model import Model
 
@@ -25,6 +25,7 @@ __all__ = [
     "__version__",
     "compile",
     "jit",
+    "load",
     "replace_onnxruntime",
 ]
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from .errors import TileweldError
 from .model import Model
-from .origin import ModelOrigin
-from .runtime.options import Options, Shapes
+from .runtime.options import CPU, EXACT, Options, Shapes
+from .saved.origin import SavedOrigin, origin_of
 
 if TYPE_CHECKING:
     import onnx
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 def compile(
     source: str | os.PathLike[str] | bytes | onnx.ModelProto,
     *,
-    target: str | Chip | Target = "cpu",
+    target: str | Chip | Target = CPU,
     threads: int | None = None,
-    precision: str = "exact",
+    precision: str = EXACT,
     strict: bool = False,
     shapes: Shapes | None = None,
     fuse: bool = True,
@@ -35,7 +35,8 @@ def compile(
     """Compiles an ONNX model for every size of its inputs, or finds it in the cache.
 
     Args:
-        source: The path of an ONNX file, its bytes, or a `ModelProto`.
+        source: The path of an ONNX file, its bytes, or a `ModelProto`. A path that ends in .twm is loaded, and keeps
+            the keywords that it was saved with, except those that are given.
         target: "cpu", or an Ascend chip: a name such as "Ascend910B1", a `tileweld.ascend.Chip`, or a chip's
             `target`. A model for a chip runs on a simulator.
         threads: The most that a run may use. By default, the cores that this process is allowed.
@@ -61,7 +62,23 @@ def compile(
         isa=isa,
         tiling_algorithm=tiling_algorithm,
     )
-    return Model(ModelOrigin(source), options)
+    return Model(origin_of(source), options)
+
+
+def load(source: str | os.PathLike[str] | bytes, *, threads: int | None = None, isa: str | None = None) -> Model:
+    """Opens a model that `Model.save` or `tileweld compile` wrote. That runs its code, so load only what you trust.
+
+    It needs no compiler if the file has code that suits this CPU and this release. Otherwise the model is rebuilt.
+
+    Args:
+        source: The path of a .twm file, or its bytes.
+        threads: The most that a run may use. By default, the cores that this process is allowed.
+        isa: The instruction set to use. By default $TILEWELD_ISA, or else the file's best that this CPU runs.
+
+    Raises:
+        TileweldError: The file is damaged or from a newer format, or it has to be rebuilt and there is no compiler.
+    """
+    return Model(SavedOrigin(source), Options.checked(threads=threads, isa=isa))
 
 
 def simulate(model: Model, feeds: Mapping[str, ArrayLike]) -> Report:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -12,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from .errors import CompilerBug, TileweldError, UnsupportedError
 from .ir.program import Fault, Form, Kernel, TensorInfo
 from .ir.trace import BUILD, Trace
+from .origin import FileOrigin
 from .runtime import machine
 from .runtime.build import FIRST_FAULT, NO_MEMORY, Build, Deferral
 from .runtime.driver import GraphOrigin, Variant, obtain
@@ -20,6 +23,7 @@ from .runtime.foreign import running
 from .runtime.options import Options
 from .runtime.shim import Outcome
 from .runtime.toolchain import NoCompiler
+from .saved.origin import SavedOrigin
 from .targets.cpu.isa import at_precision, choose
 
 if TYPE_CHECKING:
@@ -30,9 +34,10 @@ _MAX_VARIANTS = 16  # in memory, each with its weights; the others come back fro
 
 
 class Model:
-    """What `tileweld.compile` returns. It runs at any size, from any number of threads, and can be pickled."""
+    """What `compile` and `load` return. It runs at any size, from any number of threads, and can be pickled."""
 
     def __init__(self, origin: GraphOrigin, options: Options, on_stage: Callable[[str], None] | None = None) -> None:
+        options = origin.settled(options) if isinstance(origin, FileOrigin) else options
         self._origin, self._options, self._on_stage = origin, options, on_stage
         if options.chip is None:
             self._isa = at_precision(choose(options.isa), options.precision)
@@ -41,6 +46,7 @@ class Model:
         self._first = self._obtain(Variant())
         # Least recently used first. Each step on it is atomic, so threads need no lock, which a fork could leave held.
         self._variants: dict[object, Build | Simulator | Deferral] = {}
+        self._made: dict[object, Variant] = {}  # every variant that a run has needed, for `save`
         self._latest = self._first
         self._call: Callable[[object], Outcome] = _direct_call(self._first)
         self._plain_names = set() if self._call is _decline else {info.name for info in self._first.inputs}
@@ -81,8 +87,22 @@ class Model:
             return outcome
         return self._simulate(feeds)[0].report.outputs if self._options.chip else self._run_with_build(feeds)[0]
 
+    def save(self, path: str | os.PathLike[str], *, isa: str | Sequence[str] | None = None) -> None:
+        """Writes a .twm file, which `tileweld.load` opens with no compiler. It holds every variant run so far.
+
+        Args:
+            path: The file to write. It is replaced in one step.
+            isa: The instruction sets to hold code for, which need not run here. By default all of this architecture's,
+                such as "avx512" and "avx2"; for a loaded model, those that its file has.
+        """
+        from .saved.writing import save  # a start needs nothing that it imports
+
+        if not isinstance(self._origin, FileOrigin):
+            raise UnsupportedError("a model that was traced from Python cannot be saved; export it to ONNX first")
+        save(path, self._origin, self._options, list(self._made.values()), isa)
+
     def __reduce__(self) -> tuple[type[Model], tuple[GraphOrigin, Options]]:
-        # Native code stays behind: the other side may have another CPU, and builds or finds its own.
+        # A loaded model takes its file along. Other native code stays behind: the other side builds or finds its own.
         return Model, (self._origin, self._options)
 
     def __repr__(self) -> str:
@@ -154,6 +174,7 @@ class Model:
                 build = self._obtain(variant)
             except NoCompiler as error:
                 raise TileweldError(f"these inputs need one more build of the model ({reason}), but {error}") from None
+            self._made[key] = copy.deepcopy(variant)  # its values are the caller's arrays
         if build is not self._latest:
             self._variants.pop(key, None)
         self._variants[key] = self._latest = build
@@ -169,15 +190,21 @@ class Model:
 
                 return simulator_for(origin, self._options, variant, trace)
             with trace.span(BUILD):
-                build = obtain(origin, self._options, variant, self._isa, self._machine, trace)
+                request = self._options, variant, self._isa, self._machine, trace
+                build = origin.obtain(*request) if isinstance(origin, SavedOrigin) else obtain(origin, *request)
         except MemoryError as error:
             raise TileweldError(f"not enough memory to compile the model: {error}") from error
         if isinstance(build, Build) and (new := [op for op in build.foreign if op not in self._warned]):
             self._warned.update(new)
-            shown = ", ".join(new[:_OPS_NAMED]) + (f" and {len(new) - _OPS_NAMED} more" if new[_OPS_NAMED:] else "")
-            message = f"tileweld has no kernel for {shown}, and runs that on onnx.reference, which is slow"
-            warnings.warn(f"{message}; strict=True says why", stacklevel=4)
+            warn_of_fallback(new)
         return build
+
+
+def warn_of_fallback(ops: Sequence[str]) -> None:
+    if ops:
+        shown = ", ".join(ops[:_OPS_NAMED]) + (f" and {len(ops) - _OPS_NAMED} more" if ops[_OPS_NAMED:] else "")
+        message = f"tileweld has no kernel for {shown}, and runs that on onnx.reference, which is slow"
+        warnings.warn(f"{message}; strict=True says why", stacklevel=5)
 
 
 def _direct_call(build: Build | Simulator | Deferral) -> Callable[[object], Outcome]:

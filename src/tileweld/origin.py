@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import gc
+import hashlib
+import io
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from .errors import TileweldError, ValuesNeeded
 from .ir.program import Program, carriers
@@ -19,6 +22,7 @@ from .runtime.cache import Cache, digest
 from .runtime.digests import bytes_digest, file_digest, sources_digest
 from .runtime.driver import Variant
 from .runtime.options import Options
+from .saved.container import cut
 from .targets.cpu.isa import Isa
 
 if TYPE_CHECKING:
@@ -42,49 +46,37 @@ def _collecting_seldom() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-class ModelOrigin:
-    """A file is not kept in memory. If a variant needs it later, it is read again, and has to be the same."""
+class SourceFile(NamedTuple):
+    location: str | None  # of external data, from the model's folder; None for the model itself
+    blobs: Iterable[bytes | bytearray]
 
-    def __init__(self, source: object) -> None:
-        self._content = _path_or_bytes(source)
-        self._identity: str | None = None
-        self._digests: list[str] = []  # of the model and of its external data, as they were first seen
-        self._locations: list[str] = []  # of the external data
-        self._parsed: Parsed | None = None  # handed from `identify` to `graph`
-        self.interface: Mapping[str, Any] | None = None  # what an ONNX model declares, once it is identified
 
-    def recall(self, cache: Cache) -> str | None:
-        if self._identity is None:
-            try:
-                self._digests = [self._own_digest(cache)]
-            except (OSError, ValueError):
-                self._load()  # the frontend has the words for it
-                raise TileweldError(f"cannot read the model {self._content!r}") from None
-            if note := cache.find("note", self._note_key()):
-                locations, self.interface = note.facts
-                try:
-                    self._settle(locations, cache)
-                except OSError:
-                    return None
-        return self._identity
+class FileOrigin(ABC):
+    """A model that a frontend parses from bytes."""
 
-    def identify(self, cache: Cache, trace: Trace) -> str:
-        parsed = self._parse(cache, trace)
-        locations = [os.path.relpath(path, self._folder()) for path in parsed.external_files]
-        try:
-            identity = self._settle(locations, cache)
-        except OSError as error:
-            raise TileweldError(f"cannot read the external data {error.filename}: {error.strerror}") from error
-        self.interface = parsed.source.interface if parsed.is_onnx else None
-        cache.note(self._note_key(), [locations, self.interface])
-        self._parsed = parsed
-        return identity
+    _parsed: Parsed | None = None  # handed from `identify` to `graph`
+    interface: Mapping[str, Any] | None = None  # what an ONNX model declares, once it is identified
+
+    @abstractmethod
+    def recall(self, cache: Cache) -> str | None: ...
+
+    @abstractmethod
+    def identify(self, cache: Cache, trace: Trace) -> str: ...
+
+    @abstractmethod
+    def files(self) -> Iterator[SourceFile]:
+        """All that the model is read from, once it is identified."""
+
+    @abstractmethod
+    def _parse(self, cache: Cache, trace: Trace) -> Parsed: ...
+
+    def settled(self, options: Options) -> Options:
+        """The caller's keywords, with any that come with the model."""
+        return options
 
     def graph(self, options: Options, variant: Variant, trace: Trace) -> Graph | Deferral:
-        if self._parsed is None and self._identity is None:
-            cache = Cache()
-            if self.recall(cache) is None:
-                self.identify(cache, trace)
+        if self._parsed is None and self.recall(cache := Cache()) is None:
+            self.identify(cache, trace)
         parsed, self._parsed = self._parsed or self._parse(Cache(), trace), None
         keywords: dict[str, object] = {"shapes": options.shapes, "fixed": variant.fixed, "values": variant.values}
         if parsed.is_onnx:
@@ -118,6 +110,60 @@ class ModelOrigin:
             graph = replace(graph, tilings=())  # they were chosen for another machine's buffer
         return compile_graph(graph, isa, fuse=options.fuse, trace=trace)
 
+
+class ModelOrigin(FileOrigin):
+    """A file is not kept in memory. If a variant needs it later, it is read again, and has to be the same."""
+
+    def __init__(self, source: object) -> None:
+        self._content = path_or_bytes(source)
+        self._identity: str | None = None
+        self._digests: list[str] = []  # of the model and of its external data, as they were first seen
+        self._locations: list[str] = []  # of the external data
+
+    def recall(self, cache: Cache) -> str | None:
+        if self._identity is None:
+            try:
+                self._digests = [self._own_digest(cache)]
+            except (OSError, ValueError):
+                parse(self._content)  # the frontend has the words for it
+                raise TileweldError(f"cannot read the model {self._content!r}") from None
+            if note := cache.find("note", self._note_key()):
+                locations, self.interface = note.facts
+                try:
+                    self._settle(locations, cache)
+                except OSError:
+                    return None
+        return self._identity
+
+    def identify(self, cache: Cache, trace: Trace) -> str:
+        parsed = self._parse(cache, trace)
+        locations = [os.path.relpath(path, self._folder()) for path in parsed.external_files]
+        try:
+            identity = self._settle(locations, cache)
+        except OSError as error:
+            raise TileweldError(f"cannot read the external data {error.filename}: {error.strerror}") from error
+        self.interface = parsed.source.interface if parsed.is_onnx else None
+        cache.note(self._note_key(), [locations, self.interface])
+        self._parsed = parsed
+        return identity
+
+    def files(self) -> Iterator[SourceFile]:
+        try:
+            spans: Mapping[str | None, list[tuple[int, int]]] = {}
+            if self.interface:
+                from .frontends.onnx.spans import weight_spans
+
+                with self._open(None) as file:
+                    spans = weight_spans(file)
+            for location, expected in zip([None, *self._locations], self._digests, strict=True):
+                yield SourceFile(location, self._blobs(location, spans.get(location, ()), expected))
+        except OSError as error:
+            raise self._unreadable(error) from error
+
+    def reads(self, path: str | os.PathLike[str]) -> bool:
+        """Whether that is the model's file, or holds its external data."""
+        return os.path.exists(path) and any(own.exists() and own.samefile(path) for own in self._paths())
+
     def __getstate__(self) -> dict[str, Any]:
         """A model in one file travels whole, since the path may mean nothing where it arrives."""
         state = self.__dict__ | {"_parsed": None}
@@ -145,28 +191,56 @@ class ModelOrigin:
         self._locations, self._identity = locations, digest(*self._digests)
         return self._identity
 
-    def _load(self) -> Parsed:
-        from .frontends.kinds import load
+    def _paths(self) -> list[Path]:
+        if isinstance(self._content, bytes):
+            return []
+        return [self._content, *(self._folder() / location for location in self._locations)]
 
-        return load(self._content)
+    def _open(self, location: str | None) -> BinaryIO:
+        if isinstance(self._content, bytes):
+            return io.BytesIO(self._content)
+        return open(self._content if location is None else self._folder() / location, "rb")
+
+    def _blobs(self, location: str | None, tensors: Iterable[tuple[int, int]], expected: str) -> Iterator[bytes]:
+        state = hashlib.sha256()
+        try:
+            with self._open(location) as file:
+                for blob in cut(file, tensors):
+                    state.update(blob)
+                    yield blob
+        except OSError as error:
+            raise self._unreadable(error) from error
+        if state.hexdigest() != expected:
+            raise self._changed()
+
+    def _changed(self) -> TileweldError:
+        return TileweldError(f"{self._content!s} has changed since it was first read; compile it again")
+
+    def _unreadable(self, error: OSError) -> TileweldError:
+        return TileweldError(f"cannot read the model's file {error.filename}, which saving needs: {error.strerror}")
 
     def _parse(self, cache: Cache, trace: Trace) -> Parsed:
         """Loads the model, and makes sure that it is the one whose digest names the build."""
         with trace.stage("read"):
-            source = self._load()
+            source = parse(self._content)
             if isinstance(self._content, bytes):
                 return source
-            paths = [self._content, *(self._folder() / location for location in self._locations)]
             try:
-                same = [file_digest(path, cache) for path in paths] == self._digests
+                same = [file_digest(path, cache) for path in self._paths()] == self._digests
             except OSError:
                 same = False
             if not same:
-                raise TileweldError(f"{self._content} has changed since it was first read; compile it again")
+                raise self._changed()
             return source
 
 
-def _path_or_bytes(source: object) -> Path | bytes:
+def parse(content: Path | bytes) -> Parsed:
+    from .frontends.kinds import load
+
+    return load(content)
+
+
+def path_or_bytes(source: object) -> Path | bytes:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
     if isinstance(source, str | os.PathLike):

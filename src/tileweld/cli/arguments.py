@@ -5,18 +5,24 @@ from __future__ import annotations
 import argparse
 from typing import TypeAlias
 
+from ..runtime.options import CPU, EXACT
+
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
-def model_arguments() -> argparse.ArgumentParser:
+def model_arguments(*, many_isas: bool = False) -> argparse.ArgumentParser:
     model = argparse.ArgumentParser(add_help=False)
-    model.add_argument("model", metavar="MODEL", help="an ONNX file, an AscIR graph or a TBE fusion JSON")
+    model.add_argument("model", metavar="MODEL", help="an ONNX or .twm file, an AscIR graph or a TBE fusion JSON")
     model.add_argument("--input", metavar="NAME=FILE.npy", action="extend", nargs="+", default=[], help="an input")
     keywords = model.add_argument_group("compile options")
-    keywords.add_argument("--target", default="cpu", help="cpu, or a chip such as Ascend910B1 (default: cpu)")
-    keywords.add_argument("--isa", help="avx512, avx2 or portable (default: $TILEWELD_ISA, or this CPU's best)")
+    keywords.add_argument("--target", default=CPU, help="cpu, or a chip such as Ascend910B1 (default: cpu)")
+    if many_isas:
+        about = "one or more, such as avx512 avx2 portable (default: all of this architecture's)"
+        keywords.add_argument("--isa", dest="isas", metavar="ISA", action="extend", nargs="+", help=about)
+    else:
+        keywords.add_argument("--isa", help="avx512, avx2 or portable (default: $TILEWELD_ISA, or this CPU's best)")
     keywords.add_argument("--threads", type=int, metavar="N", help="the most to use (default: the allowed cores)")
-    keywords.add_argument("--precision", default="exact", help="exact, or bf16 to round weights (default: exact)")
+    keywords.add_argument("--precision", default=EXACT, help="exact, or bf16 to round weights (default: exact)")
     keywords.add_argument("--strict", action="store_true", help="refuse any op without a generated kernel")
     keywords.add_argument("--no-fuse", dest="fuse", action="store_false", help="turn fusion off")
     return model

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,6 +12,7 @@ from numpy.typing import NDArray
 
 from ..errors import TileweldError
 from ..ir.program import TensorInfo
+from ..runtime.atomic import replacing as replacing
 from ..runtime.feeds import unknown_name
 
 
@@ -56,26 +55,6 @@ def _read_array(path: str, info: TensorInfo) -> NDArray[Any]:
     # The format has no name for bfloat16, and stores it as raw pairs of bytes.
     raw = array.dtype.kind == info.dtype.kind == "V" and array.dtype.itemsize == info.dtype.itemsize
     return array.view(info.dtype) if raw and not array.dtype.names else array
-
-
-@contextmanager
-def replacing(name: str) -> Iterator[BinaryIO]:
-    """A file that takes the name only if the block ends well. Opened first, so that a bad path costs no compile."""
-    path = Path(os.path.realpath(name))
-    partial = path.parent / f".tileweld-{os.getpid()}.partial"
-    try:
-        if os.path.exists(name) and not os.path.isfile(name):  # a device or a pipe must not be replaced
-            with open(name, "wb") as file:
-                yield file
-        else:
-            with open(partial, "wb") as file:
-                yield file
-            partial.replace(path)
-    except OSError as error:
-        raise TileweldError(f"cannot write {name}: {error.strerror or error}") from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
 
 
 def write_outputs(file: BinaryIO, outputs: Mapping[str, NDArray[Any]]) -> None:

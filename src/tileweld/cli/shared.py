@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from ..errors import TileweldError
 from ..model import Model
-from ..origin import ModelOrigin
 from ..runtime.feeds import shape_text
 from ..runtime.options import Options
+from ..saved.origin import origin_of
 from .files import read_inputs
 from .samples import Feeds, Sizes, make_up
 from .terminal import printable, progress
@@ -40,7 +40,7 @@ def options_of(args: Namespace) -> Options:
 def compile_model(args: Namespace) -> Model:
     options = options_of(args)
     with progress(f"compiling {Path(args.model).name}") as on_stage:
-        return Model(ModelOrigin(args.model), options, on_stage)
+        return Model(origin_of(args.model), options, on_stage)
 
 
 def feeds_for(model: Model, args: Namespace) -> Feeds:

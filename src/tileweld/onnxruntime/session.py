@@ -15,11 +15,11 @@ import numpy as np
 from ..errors import TileweldError
 from ..ir.trace import Trace
 from ..model import Model
-from ..origin import ModelOrigin
 from ..runtime.cache import Cache
 from ..runtime.feeds import names_text, unknown_name
 from ..runtime.machine import usable_cores
 from ..runtime.options import Options
+from ..saved.origin import is_saved, origin_of
 from .arguments import ModelMetadata, NodeArg, adapted, input_arg, output_arg, overrides
 from .binding import IOBinding
 from .errors import BadModel, BadType, BadValue, Fail, FailedRun, InvalidArgument, NoSuchFile, translated
@@ -44,8 +44,10 @@ class InferenceSession:
         **kwargs: object,
     ) -> None:
         try:
-            self._origin = ModelOrigin(path_or_bytes)
-        except TileweldError:
+            self._origin = origin_of(path_or_bytes)
+        except TileweldError as error:
+            if is_saved(path_or_bytes):
+                raise translated(error, BadModel if os.path.exists(path_or_bytes) else NoSuchFile) from error.__cause__
             raise BadType(f"a session takes a path or a model's bytes, not a {type(path_or_bytes).__name__}") from None
         # Libraries read this attribute of ONNX Runtime's sessions.
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
@@ -57,8 +59,9 @@ class InferenceSession:
             self._declared = self._interface()
             self._shapes, self._named_sizes = overrides(self._declared["inputs"], sess_options)
             threads = min(max(self._sess_options.intra_op_num_threads, 0), usable_cores())
-            self._options = Options.checked(threads=threads or None, shapes=self._shapes)
-            self._unranked = [x["name"] for x in self._declared["inputs"] if x["shape"] is None]
+            self._options = self._origin.settled(Options.checked(threads=threads or None, shapes=self._shapes))
+            unranked = (x["name"] for x in self._declared["inputs"] if x["shape"] is None)
+            self._unranked = [name for name in unranked if name not in self._options.shapes]
             self._model = None if self._unranked else Model(self._origin, self._options)
         except TileweldError as error:
             absent = self._model_path is not None and not os.path.exists(self._model_path)

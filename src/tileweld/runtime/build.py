@@ -23,7 +23,7 @@ from ..ir.program import (
     load_port,
 )
 from ..targets.cpu.isa import Isa
-from .cache import Entry
+from .cache import Stored
 from .foreign import ForeignOps
 from .machine import Machine
 from .shim import Outcome, Shim, loading
@@ -81,6 +81,8 @@ def facts_of(result: Program | Deferral, seconds: dict[str, float]) -> dict[str,
         "notes": [(note.borders, note.schedules) for note in result.notes],
         "faults": [(fault.message, fault.broadcast, fault.hasty) for fault in result.faults],
         "panel_bytes": result.panel_bytes,
+        "weights": [(weight.offset, weight.bytes) for weight in result.weights],
+        "operand_types": result.operand_types,
         "foreign": list(result.foreign.items()),
         "seconds": seconds,
     }
@@ -94,7 +96,7 @@ def write_weights(program: Program, path: Path) -> None:
         file.truncate(program.weight_bytes)
 
 
-def load(entry: Entry, shim: Shim, isa: Isa, machine: Machine, *, cached: bool) -> Build | Deferral:
+def load(entry: Stored, shim: Shim, isa: Isa, machine: Machine, *, cached: bool) -> Build | Deferral:
     facts = entry.facts
     inputs, outputs = (tuple(map(load_info, facts[side])) for side in ("inputs", "outputs"))
     if "needs" in facts:

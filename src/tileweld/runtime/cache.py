@@ -23,7 +23,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
 
 import platformdirs
 
@@ -50,6 +50,19 @@ def digest(*parts: str | bytes) -> str:
         state.update(len(data).to_bytes(8, "little"))
         state.update(data)
     return state.hexdigest()[:32]
+
+
+class Stored(Protocol):
+    """What loading asks of an entry, or of a build in a saved model."""
+
+    @property
+    def facts(self) -> Any: ...
+
+    def size(self, name: str) -> int: ...
+
+    def checked_path(self, name: str) -> Path: ...
+
+    def read_into(self, name: str, memory: memoryview, threads: int = 1) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -81,6 +94,16 @@ class Entry:
     def checked_path(self, name: str) -> Path:
         self.read(name)
         return self.folder / name
+
+    def checked_file(self, name: str, stack: contextlib.ExitStack) -> BinaryIO:
+        """It stays open as long as the stack, and so outlives an eviction."""
+        try:
+            file = stack.enter_context(open(self.folder / name, "rb"))  # noqa: SIM115
+            if _file_checksums(file) == tuple(self.files[name]):
+                return file
+        except OSError as error:
+            raise Damaged(self.folder) from error
+        raise Damaged(self.folder)
 
     def read_into(self, name: str, memory: memoryview, threads: int = 1) -> None:
         size, checksums = self.files[name]
@@ -271,8 +294,12 @@ def _names(root: Path) -> list[str]:
 
 def _checksums(path: Path) -> tuple[int, list[int]]:
     with open(path, "rb") as file:
-        checksums = [zlib.crc32(chunk) for chunk in iter(functools.partial(file.read, _CHUNK), b"")]
-        return file.tell(), checksums
+        return _file_checksums(file)
+
+
+def _file_checksums(file: BinaryIO) -> tuple[int, list[int]]:
+    checksums = [zlib.crc32(chunk) for chunk in iter(functools.partial(file.read, _CHUNK), b"")]
+    return file.tell(), checksums
 
 
 def _temporary_root() -> Path:

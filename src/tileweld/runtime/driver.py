@@ -6,7 +6,7 @@ import gc
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 from numpy.typing import NDArray
 
@@ -72,9 +72,6 @@ def obtain(
 ) -> Build | Deferral:
     cache = Cache()
 
-    def key_of(identity: str) -> str:
-        return digest(sources_digest(), settings_digest(), identity, options.key(), repr(variant.key()), repr(isa))
-
     def load(entry: Entry, runtime: shim.Shim, *, cached: bool) -> Build | Deferral | None:
         try:
             return build.load(entry, runtime, isa, machine, cached=cached)
@@ -84,7 +81,7 @@ def obtain(
 
     builder = compiler_identity()
     identity = origin.recall(cache)
-    entry = cache.find("model", key_of(identity), builder) if identity else None
+    entry = cache.find("model", _key(identity, options, variant, isa), builder) if identity else None
     if entry and (runtime := _cached_runtime(cache, builder)) and (result := load(entry, runtime, cached=True)):
         return result
 
@@ -92,7 +89,7 @@ def obtain(
 
     with ExitStack() as stack:
         workshop = stack.enter_context(Workshop(cache, require_compiler(), isa, trace))
-        key = key_of(identity or origin.identify(cache, trace))
+        key = _key(identity or origin.identify(cache, trace), options, variant, isa)
         stack.enter_context(cache.turn(key))
         for _ in range(_ATTEMPTS):
             found = cache.find("model", key, builder)
@@ -105,7 +102,50 @@ def obtain(
                 runtime = _load_runtime(workshop.runtime.result())
                 if runtime and (result := load(entry, runtime, cached=found is not None)):
                     return result
-    raise TileweldError(f"what is written to the cache in {cache.root} does not read back; set TILEWELD_CACHE_DIR")
+    raise _unreadable(cache)
+
+
+def open_files(
+    origin: Origin, options: Options, variant: Variant, isa: Isa, trace: Trace, stack: ExitStack
+) -> tuple[tuple[Entry, Entry], dict[str, BinaryIO]]:
+    """The entries of a build and of its runtime, and their files. Nothing is loaded, so they may be for any CPU."""
+    cache, builder = Cache(), compiler_identity()
+    key = _key(origin.recall(cache) or origin.identify(cache, trace), options, variant, isa)
+    for _ in range(_ATTEMPTS):
+        entry = cache.find("model", key, builder)
+        # One compiler has to have made both, since the runtime's facts say what that compiler takes for granted.
+        runtime = entry and cache.find("runtime", shim.key(), entry.folder.name.rpartition("-")[2])
+        if not entry or not runtime:
+            from .workshop import Workshop
+
+            with Workshop(cache, require_compiler(), isa, trace) as workshop, cache.turn(key):
+                _require_architecture(isa, workshop.baseline()["architecture"])
+                entry = cache.find("model", key, builder) or _make(
+                    origin.compile(options, variant, isa, trace, workshop.foresee), key, cache, workshop, trace
+                )
+                runtime = workshop.runtime.result()
+        try:
+            files = {name: each.checked_file(name, stack) for each in (entry, runtime) for name in each.files}
+            return (entry, runtime), files
+        except Damaged as damage:
+            discard(damage.args[0])
+    raise _unreadable(cache)
+
+
+def _require_architecture(isa: Isa, architecture: str) -> None:
+    if isa.architecture not in (None, architecture):
+        raise TileweldError(
+            f"{isa.name} is for {isa.architecture}, and the C compiler builds for {architecture}; "
+            f"set CC to a compiler for {isa.architecture}, such as {isa.architecture}-linux-gnu-gcc"
+        )
+
+
+def _key(identity: str, options: Options, variant: Variant, isa: Isa) -> str:
+    return digest(sources_digest(), settings_digest(), identity, options.key(), repr(variant.key()), repr(isa))
+
+
+def _unreadable(cache: Cache) -> TileweldError:
+    return TileweldError(f"what is written to the cache in {cache.root} does not read back; set TILEWELD_CACHE_DIR")
 
 
 def _make(result: Program | Deferral, key: str, cache: Cache, workshop: Workshop, trace: Trace) -> Entry:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +19,13 @@ if TYPE_CHECKING:
 Shapes = Mapping[str, int | Sequence[int | str | tuple[int, int] | None]]
 
 
+class Unsaid(str):
+    """A keyword's default. It gives way to what a saved model says, where the same word from the user does not."""
+
+
+CPU, EXACT = Unsaid("cpu"), Unsaid("exact")
+
+
 @dataclass(frozen=True)
 class Options:
     chip: Chip | None  # None is this machine's CPU
@@ -29,13 +36,14 @@ class Options:
     fuse: bool
     isa: str | None
     tiling: Settings | None = None  # a chip's
+    on_cpu: bool = field(default=False, repr=False, compare=False)  # by the user's own word
 
     @staticmethod
     def checked(
         *,
-        target: object = "cpu",
+        target: object = CPU,
         threads: object = None,
-        precision: object = "exact",
+        precision: object = EXACT,
         strict: object = False,
         shapes: object = None,
         fuse: object = True,
@@ -53,7 +61,8 @@ class Options:
         if chip and isa is not None:
             raise TileweldError(f"isa chooses a CPU's instructions, and the target is {chip.name}; leave it out")
         strict, fuse, tiling = _flag("strict", strict), _flag("fuse", fuse), _tiling(chip, tiling_algorithm)
-        return Options(chip, count, precision, strict, _shapes(shapes), fuse, isa, tiling)
+        on_cpu = chip is None and not isinstance(target, Unsaid)
+        return Options(chip, count, precision, strict, _shapes(shapes), fuse, isa, tiling, on_cpu)
 
     def key(self) -> str:
         """All that a build depends on. Threads are chosen at launch, and the caller resolves the instruction set."""

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import TileweldError, UnsupportedError
-from .cache import Damaged, Entry, digest
+from .cache import Damaged, Stored, digest
 from .digests import PACKAGE, sources_digest
 from .toolchain import INCLUDE, settings_digest
 
@@ -23,6 +23,10 @@ LIBRARY = "runtime.so"
 
 # The outputs; or the status and the two details of a failed run; or None for feeds that are not in native form.
 Outcome = list[NDArray[Any]] | tuple[int, int, int] | None
+
+
+class Unloadable(TileweldError):
+    """The system refuses a sound library. The cause has its words."""
 
 
 class Shim(NamedTuple):
@@ -39,14 +43,15 @@ _loaded: list[Shim] = []
 
 
 def key() -> str:
-    return digest(sources_digest(SOURCES), (INCLUDE / "abi.h").read_bytes(), settings_digest())
+    others = INCLUDE / "abi.h", SOURCES.with_name("baseline.py")  # which makes the entry's facts
+    return digest(sources_digest(SOURCES), *map(Path.read_bytes, others), settings_digest())
 
 
 def loaded() -> Shim | None:
     return _loaded[0] if _loaded else None
 
 
-def load(entry: Entry) -> Shim:
+def load(entry: Stored) -> Shim:
     if not _loaded:
         path = entry.checked_path(LIBRARY)
         with loading(path):
@@ -68,7 +73,7 @@ def loading(library: Path) -> Iterator[None]:
     except OSError as error:
         if not library.exists():
             raise Damaged(library.parent) from error  # evicted this instant, by another process
-        raise TileweldError(
+        raise Unloadable(
             f"cannot load compiled code from the cache: {error}. If that file system is mounted noexec, "
             "set TILEWELD_CACHE_DIR to a folder on another"
         ) from error

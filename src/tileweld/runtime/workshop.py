@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from ..ir.program import Program
 from ..ir.trace import Trace
 from ..targets.cpu.isa import Isa
 from ..targets.cpu.support import solver_unit
 from . import build, shim
+from .baseline import baseline
 from .cache import Cache, Damaged, Entry, digest, discard
 from .digests import sources_digest
 from .jobs import Jobs
@@ -49,7 +50,7 @@ class Workshop:
         with ExitStack() as stack:
             self._folder = stack.enter_context(self._cache.scratch())
             self._jobs = stack.enter_context(Jobs(usable_cores()))
-            self._workarounds = self._jobs.start(self._ask_compiler)  # first, since every other task waits for it
+            self._macros = self._jobs.start(self._ask_compiler)  # first, since every other task waits for it
             self.runtime = self._jobs.start(self._runtime)
             self.foresee(solver_unit())
             self._stack = stack.pop_all()
@@ -81,11 +82,14 @@ class Workshop:
             facts = build.facts_of(program, trace.seconds)
             return self._cache.publish(folder, "model", key, self._compiler.identity, facts)
 
-    def _ask_compiler(self) -> tuple[str, ...]:
+    def baseline(self) -> dict[str, Any]:
+        return baseline(self._macros.result())
+
+    def _ask_compiler(self) -> str:
         macros = self._folder / "macros.txt"
         macros.touch()
         self._jobs.run(self._compiler.macros_command(macros), self._folder)
-        return workarounds(macros.read_text(errors="replace"))
+        return macros.read_text(errors="replace")
 
     def _runtime(self) -> Entry:
         if entry := self._cache.find("runtime", shim.key(), self._compiler.identity):
@@ -97,7 +101,7 @@ class Workshop:
         objects = [self._compile(source, ()) for source in sorted(shim.SOURCES.glob("*.c"))]
         with self._cache.scratch() as folder:
             self._link(objects, folder / shim.LIBRARY)
-            return self._cache.publish(folder, "runtime", shim.key(), self._compiler.identity)
+            return self._cache.publish(folder, "runtime", shim.key(), self._compiler.identity, self.baseline())
 
     def _support_object(self, name: str, text: str) -> Path:
         """A private copy, since another process may evict the entry before the link."""
@@ -121,7 +125,7 @@ class Workshop:
 
     def _compile(self, source: Path, flags: Sequence[str]) -> Path:
         output = self._folder / f"{source.stem}.o"
-        command = self._compiler.compile_command(source, output, (*self._workarounds.result(), *flags))
+        command = self._compiler.compile_command(source, output, (*workarounds(self._macros.result()), *flags))
         with self._trace.span(f"compile {source.name}"):
             self._jobs.run(command, self._folder)
         return output

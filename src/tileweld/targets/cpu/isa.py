@@ -48,7 +48,7 @@ _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")
 _VNNI = {"avx512": "avx512_vnni", "avx2": "avx_vnni"}
 _BF16_DOT = {"avx512": "avx512_bf16"}
-_AT_HWCAP, _HWCAP_BITS = 16, {"asimd": 1, "asimddp": 20}
+_AT_HWCAP, _HWCAP_BITS = 16, {"asimd": 1, "atomics": 8, "asimdhp": 10, "asimddp": 20, "sve": 22}
 
 
 def _x86(name: str, lanes: int, registers: int, features: tuple[str, ...], *flags: str) -> Isa:

@@ -1,0 +1,1 @@
+"""`.twm` files, which docs/saved-models.md specifies. Internal."""

@@ -1,0 +1,127 @@
+"""The disposable part of a .twm file: native code and packed weights, which only a release of equal contract reads."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import platform
+import tempfile
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..ir.program import dtype_named
+from ..runtime import build, shim
+from ..runtime.build import Build, Deferral
+from ..runtime.driver import Variant
+from ..runtime.machine import Machine
+from ..targets.cpu.isa import ISAS, Isa, at_precision, lacking
+from .container import Container, Part
+
+# Raise it when saved code would no longer work with this release, or must not be used: tests/saved/test_contract.py
+# lists what it covers. Files of any other number are rebuilt from their graphs.
+CONTRACT = 1
+
+FACTS = "facts.json"
+
+
+@dataclass(frozen=True)
+class SavedBuild:
+    """One variant of the model, for one instruction set."""
+
+    variant: Variant
+    isa: str
+    architecture: str
+    features: tuple[str, ...]  # all that it needs of a CPU
+    parts: Mapping[str, Part]  # by the names that the cache gives its files
+
+    def dump(self) -> dict[str, Any]:
+        variant = {
+            "fixed": [[*place, size] for place, size in self.variant.fixed.items()],
+            "values": [[name, x.dtype.name, x.shape, x.tobytes().hex()] for name, x in self.variant.values.items()],
+            "given": self.variant.given,
+            "careful": self.variant.careful,
+        }
+        return vars(self) | {"variant": variant}
+
+    @staticmethod
+    def load(row: Mapping[str, Any]) -> SavedBuild:
+        fixed = {(index, axis): size for index, axis, size in row["variant"]["fixed"]}
+        values = {
+            name: np.frombuffer(bytes.fromhex(data), dtype_named(dtype)).reshape(shape)
+            for name, dtype, shape, data in row["variant"]["values"]
+        }
+        variant = Variant(fixed, values, tuple(row["variant"]["given"]), row["variant"]["careful"])
+        return SavedBuild(variant, row["isa"], row["architecture"], tuple(row["features"]), row["parts"])
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """The fastest has the least."""
+        return list(ISAS).index(self.isa), -len(self.features)
+
+    def obstacle(self) -> str | None:
+        """Why this machine cannot run it."""
+        if self.architecture != platform.machine():
+            return f"its {self.isa} code is for {self.architecture}, and this CPU is {platform.machine()}"
+        if self.isa not in ISAS:
+            return f"its {self.isa} code is for an instruction set that this tileweld does not know"
+        if missing := lacking(self.features):
+            return f"its {self.isa} code needs {', '.join(missing)}, which this CPU lacks"
+        return None
+
+    def start(self, container: Container, precision: str, machine: Machine) -> Build | Deferral:
+        isa: Isa = at_precision(ISAS[self.isa], precision, self.features)
+        files = _Files(container, self.parts)
+        loaded = build.load(files, shim.load(files), isa, machine, cached=True)
+        weakref.finalize(loaded, lambda: files).atexit = False  # `Build.library` is a path only while they live
+        return loaded
+
+
+class _Files:
+    """A saved build, as the runtime reads an entry of the cache."""
+
+    def __init__(self, container: Container, parts: Mapping[str, Part]) -> None:
+        self._container, self._parts = container, parts
+
+    @cached_property
+    def facts(self) -> Any:
+        return json.loads(self._container.read(self._parts[FACTS]))
+
+    def size(self, name: str) -> int:
+        return self._container.size(self._parts[name])
+
+    def read_into(self, name: str, memory: memoryview, threads: int = 1) -> None:
+        self._container.read_into(self._parts[name], memory, threads)
+
+    def checked_path(self, name: str) -> Path:
+        """Of a file in memory, which needs no folder that can be written."""
+        descriptor = _nameless_file(name)
+        weakref.finalize(self, os.close, descriptor)
+        with open(descriptor, "wb", closefd=False) as file:
+            file.writelines(self._container.blobs(self._parts[name]))
+        # dlopen knows libraries by their paths, and would give an older one whose descriptor had this number.
+        while _is_loaded(path := Path(f"/proc/self/fd/{descriptor}")):
+            weakref.finalize(self, os.close, descriptor := os.dup(descriptor))
+        return path
+
+
+def _nameless_file(name: str) -> int:
+    try:
+        return os.memfd_create(f"tileweld-{name}")
+    except (AttributeError, OSError):  # some builds of Python lack it, and some sandboxes forbid it
+        with tempfile.TemporaryFile() as file:
+            return os.dup(file.fileno())
+
+
+def _is_loaded(path: Path) -> bool:
+    try:
+        ctypes.CDLL(str(path), os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
