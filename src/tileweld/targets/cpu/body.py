@@ -134,6 +134,9 @@ class Body:
                 return f"tw_round_f64_{value.dtype}({operands[0]})"
             text = converted(operands[0], source, value.dtype)
             return text if computed(value.dtype) is value.dtype else f"tw_round_{value.dtype}({text})"
+        last = value.inputs[-1]
+        if value.op in (ops.DIV, ops.REM) and source.is_integer and isinstance(last, Literal) and last.value > 0:
+            return f"tw_{value.op.name}_by_{computed(source)}({operands[0]}, {int(last.value)}u)"
         text = apply(value.op, source, *operands)
         return f"tw_round_{source}({text})" if source in SHORT_INTEGERS and value.op in _MAY_OVERFLOW else text
 
@@ -209,6 +212,8 @@ class Body:
         for axis, name in varying.items():
             scaled = apply(ops.MUL, DType.I64, name, f"tw_splat_i64({integer(steps[axis] or 0, names)})")
             offsets = apply(ops.ADD, DType.I64, offsets, name if steps[axis] == 1 else scaled)
+        if not where and self.count is None:
+            return f"tw_pick_{dtype}({pointer}, {offsets})"
         return f"tw_gather_{dtype}({pointer}, {offsets}, {mask})"
 
     def _unmasked(self, load: Load, pointer: str, step: Size, names: Mapping[Var, str]) -> str:

@@ -25,6 +25,17 @@ TW_OUTLINE vhi64 tw_div_hi64(vhi64 a, vhi64 b) {
     return tw_select_hi64(tw_eq_hi64(b, zero), zero, tw_cast_hf64_hi64(tw_cast_hi64_hf64(a) / tw_cast_hi64_hf64(b)));
 }
 
+/* By a positive constant, which the compiler turns into a product. */
+#define TW_DEFINE_BY_CONSTANT(name, operator, T)                                              \
+    TW_INLINE v##T##32 tw_##name##_by_##T##32(v##T##32 a, tw_##T##32 b) { return a operator b; } \
+    TW_INLINE v##T##64 tw_##name##_by_##T##64(v##T##64 a, tw_##T##64 b) {                      \
+        return (v##T##64){a.low operator b, a.high operator b};                               \
+    }
+TW_DEFINE_BY_CONSTANT(div, /, i)
+TW_DEFINE_BY_CONSTANT(div, /, u)
+TW_DEFINE_BY_CONSTANT(rem, %, i)
+TW_DEFINE_BY_CONSTANT(rem, %, u)
+
 /* A negative power is 0, unless the base is 1 or -1; then, as for any power, only its last bit counts. */
 #define TW_DEFINE_REM_AND_POW(T, any)                                                                   \
     TW_INLINE v##T tw_rem_##T(v##T a, v##T b) {                                                         \
