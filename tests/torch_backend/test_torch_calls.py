@@ -104,6 +104,42 @@ def test_an_index_out_of_range_is_an_error():
         compiled(lambda x, i: x[i])(torch.ones(3), torch.tensor([0, 5]))
 
 
+@pytest.mark.parametrize("bad", [5, -1])
+def test_pytorch_s_own_assertions_on_data_are_checked(bad):
+    ours, classes = compiled(lambda classes: nn.functional.one_hot(classes, 5)), torch.tensor([0, 4])
+    assert_same(ours(classes), nn.functional.one_hot(classes, 5))
+    with pytest.raises(tileweld.TileweldError, match="Class values must be"):
+        ours(torch.tensor([0, bad]))
+
+
+def test_borders_come_from_the_whole_axis_where_its_other_end_is_cropped():
+    def function(x):
+        return [nn.functional.pad(x, (3, -3, -1, 2), mode) for mode in ("reflect", "replicate")]
+
+    x = torch.randn(2, 4, 5)
+    assert_same(compiled(function, dynamic=True)(x), function(x))
+
+
+def test_integers_divided_by_constants():
+    def function(x):
+        divisors = 1, 2, 7, -7, 100, torch.iinfo(x.dtype).max
+        return [(x // n, x % n, x.fmod(n), x.div(n, rounding_mode="trunc")) for n in divisors]
+
+    for dtype in torch.int8, torch.int32, torch.int64:
+        limits = torch.iinfo(dtype)
+        x = torch.tensor([limits.min, limits.min + 1, limits.max, limits.max - 1, *range(-15, 16)], dtype=dtype)
+        x = torch.cat([x, torch.randint(limits.min, limits.max, (200,), dtype=dtype)])
+        assert_same(compiled(function)(x), function(x))
+
+
+def test_running_results_along_rows():
+    def function(x):
+        return x.cumsum(-1), x.cumprod(-1)
+
+    x = torch.randn(11, 23)
+    assert_same(compiled(function)(x), function(x))
+
+
 def test_kernels_run_on_pytorch_s_own_threads():
     def threads():
         return len(os.listdir("/proc/self/task"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -124,6 +125,18 @@ def _pad(c: Context, x: Tensor, amounts: Sequence[Size], value: Any) -> Tensor:
     return movement.pad(x, [*spare, *amounts[::2][::-1]], [*spare, *amounts[1::2][::-1]], c.tensor(value, x.dtype))
 
 
+def _pad_from_inside(mode: str, c: Context, x: Tensor, amounts: Sequence[Size]) -> Tensor:
+    """PyTorch takes the borders from the whole axis, and crops afterwards."""
+    for back, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True), 1):
+        padded = movement.pad_from_inside(x, x.rank - back, maximum(before, 0), maximum(after, 0), mode)
+        x = padded.slice(x.rank - back, maximum(-before, 0), c.shape[-back])
+    return x
+
+
+for _name, _mode in ("reflection", "reflect"), ("replication", "edge"):
+    TRANSLATORS.update({f"{_name}_pad{rank}d": partial(_pad_from_inside, _mode) for rank in (1, 2, 3)})
+
+
 @translates("index_select")
 def _index_select(c: Context, x: Tensor, dim: int, indices: Tensor) -> Tensor:
     return _vector(x).take(_vector(indices), axis_of(dim, x.rank)).reshape(c.shape)
@@ -151,6 +164,8 @@ def _vector(x: Tensor) -> Tensor:
 
 @translates("gather")
 def _gather(c: Context, x: Tensor, dim: int, indices: Tensor, sparse: bool) -> Tensor:
+    if 0 in indices.shape:  # then PyTorch allows any rank
+        return c.tensor(0, c.dtype)
     x, indices, axis = _vector(x), _vector(indices), axis_of(dim, x.rank)
     return x.gather(indices.shape, lambda *i: [*i[:axis], indices, *i[axis + 1 :]]).reshape(c.shape)
 

@@ -138,6 +138,14 @@ def _where(c: Context, condition: Tensor, a: Any, b: Any) -> Tensor:
     return condition.cast(DType.BOOL).select(c.tensor(a, c.dtype), c.tensor(b, c.dtype))
 
 
+@translates("_assert_async")
+def _assert(c: Context, condition: Tensor, message: str = "an assertion failed") -> list[None]:
+    c.builder.measure(
+        condition.cast(DType.BOOL).cast(DType.I64).node, f"{message.rstrip('.')}. Check the inputs.", 1, 1
+    )
+    return [None]
+
+
 # Making tensors. The importer gives every result its type, and broadcasts it to its shape.
 
 TRANSLATORS.update(
