@@ -69,6 +69,15 @@ def test_a_cheap_result_that_is_read_shifted_is_recomputed():
     assert len(s.check([apply(s, "Mul", part(s, x, 0, 1), part(s, x, 0, 0, -1))], dict(n=100)).kernels) == 1
 
 
+def test_a_kernel_does_not_claim_the_ops_that_it_shares_an_operand_with():
+    s = Sketch()
+    x, bias = s.input(("n", 512), F32, normal), s.input((512,), F32, normal)
+    for _ in range(2):
+        x = apply(s, "Add", apply(s, "Mul", matmul(s, x, 512, 512), s.constant(0.3, F32)), bias)
+    first, second = (set(kernel.ops) for kernel in s.check([x], dict(n=3)).kernels)
+    assert len(first) == len(second) == 3 and not first & second
+
+
 def matmul(s, x, inputs, outputs):
     return s.op(
         "MatMul", [x, s.constant(np.random.default_rng(outputs).normal(0, 0.1, (inputs, outputs)), F32)], np.matmul

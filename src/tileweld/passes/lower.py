@@ -104,6 +104,7 @@ class _Lowering:
         self.kept: set[Buffer] = set()  # those that several stages read
         self.faults: list[str] = []
         self.count = 0
+        self.arithmetic = {node.origin for node in graph.nodes if isinstance(node, Pointwise)}
         self.outputs: dict[Node, list[Buffer]] = {}
         self.nodes: dict[Buffer, Node] = {}
         self.orders: dict[Buffer, tuple[Axis, ...]] = {}
@@ -303,6 +304,9 @@ class _Lowering:
             inside, fill = values.guarded(value, node.where), values.literal(value.dtype, node.fill)
             implied = isinstance(inside, Load) and fill is values.literal(value.dtype, 0)
             value = inside if implied else values.compute(ops.SELECT, values.holds(node.where), inside, fill)
+        elif isinstance(source, Constant) or (node.origin in self.arithmetic and times > 1):
+            # Equal constants and equal broadcasts of operands are merged, so its origin may be an op far away.
+            return replace(self.inlined(node, value), origins=self.terms[source].origins)
         return self.inlined(node, value)
 
     def gather(self, node: Gather) -> _Term:
