@@ -74,7 +74,7 @@ class FileOrigin(ABC):
         """The caller's keywords, with any that come with the model."""
         return options
 
-    def graph(self, options: Options, variant: Variant, trace: Trace) -> Graph | Deferral:
+    def graph(self, options: Options, variant: Variant, trace: Trace, named: bool = False) -> Graph | Deferral:
         if self._parsed is None and self.recall(cache := Cache()) is None:
             self.identify(cache, trace)
         parsed, self._parsed = self._parsed or self._parse(Cache(), trace), None
@@ -83,6 +83,7 @@ class FileOrigin(ABC):
             keywords |= {
                 "given": variant.given,
                 "careful": variant.careful,
+                "named": named,
                 "strict": options.strict or bool(options.chip),
             }
         with trace.stage("import"):

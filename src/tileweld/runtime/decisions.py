@@ -70,7 +70,7 @@ class _Call(ctypes.Structure):
         ("weights", c_void_p),
         ("machine", c_int64 * 4),
         ("plan", c_void_p),
-        ("callbacks", c_void_p * 4),
+        ("callbacks", c_void_p * 5),
         ("detail", c_int64 * 2),
     )
 
@@ -93,6 +93,7 @@ class Solution:
 
     schedule: int
     phases: tuple[tuple[SolvedPhase, ...], ...]
+    workspace: int = 0  # bytes at the end of the arena, with the threads' scratch
 
     @property
     def flops(self) -> float:
@@ -162,7 +163,8 @@ def watch(build: Build, run: Callable[[], object]) -> list[Solution]:
         )
         counts = [len(phases) for _, phases in build.notes[owners.index(hooks.solution)].schedules]
         phases = [tuple(next(solved) for _ in range(n * o.eligible)) for n, o in zip(counts, options, strict=True)]
-        solutions[hooks.solution] = Solution(schedule.value, tuple(phases))
+        best = options[schedule.value]
+        solutions[hooks.solution] = Solution(schedule.value, tuple(phases), best.workspace + best.scratch)
         pending.clear()
 
     def tiled(ranges: Sequence[Range], tiling: Tiling) -> None:

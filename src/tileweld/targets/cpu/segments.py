@@ -21,7 +21,7 @@ from .c_text import array
 from .kernels import Signature
 
 # Slots start this many bytes later than they need to, so that equal sizes do not meet in the same cache sets.
-_STAGGER = 5 * 64
+STAGGER = 5 * 64
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class SegmentPlan:
             for number, slot in enumerate(self.slots):
                 sizes = dict.fromkeys(real(buffer.size * buffer.dtype.bytes) for buffer in slot)
                 out("bytes = 0;", *(f"bytes = tw_most(bytes, tw_lines({size}));" for size in sizes))
-                out(f"{member}.slots[{number + 1}] = all = tw_least(all + bytes + {_STAGGER}, TW_TOO_LARGE);")
+                out(f"{member}.slots[{number + 1}] = all = tw_least(all + bytes + {STAGGER}, TW_TOO_LARGE);")
             out(*(f"all = tw_most(all, {size});" for size in dict.fromkeys(map(bytes_of, self.outputs))))
             out("if (all >= TW_TOO_LARGE) return tw_fail(call, TW_NO_MEMORY, all, 0);", "bytes = 0;")
             for (function, used), (choice, tiling) in self.solutions.items():
