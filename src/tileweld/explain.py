@@ -64,7 +64,7 @@ def _kernel(kernel: Kernel, notes: KernelNotes, solution: Solution, hertz: float
                 for tile, extent, note in zip(phase.tile, phase.extents, axes, strict=True)
             ]
             facts = [f"{tiling.tiles} tiles on {tiling.threads} threads"]
-            facts += [f"{_bytes(tiling.scratch)} of scratch"] * bool(tiling.scratch) + [
+            facts += [f"{bytes_text(tiling.scratch)} of scratch"] * bool(tiling.scratch) + [
                 "streaming stores"
             ] * tiling.stream
             case = cases.split()[tiling.chosen_case]
@@ -74,10 +74,10 @@ def _kernel(kernel: Kernel, notes: KernelNotes, solution: Solution, hertz: float
 def _totals(phases: list[SolvedPhase], hertz: float) -> str:
     seconds = sum(phase.tiling.cycles for phase in phases) / hertz
     time = f"{1e3 * seconds:.3g} ms" if seconds >= 1e-3 else f"{1e6 * seconds:.3g} us"
-    return f"{_bytes(sum(phase.tiling.bytes for phase in phases))} moved, {time} predicted"
+    return f"{bytes_text(sum(phase.tiling.bytes for phase in phases))} moved, {time} predicted"
 
 
-def _bytes(count: float) -> str:
+def bytes_text(count: float) -> str:
     unit, scale = next(
         pair for pair in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1)) if count >= pair[1] or pair[1] == 1
     )

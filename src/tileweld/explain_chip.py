@@ -74,16 +74,21 @@ def _storage(node: Formatted, size: Callable[[Size], int | str]) -> str:
     return f"{', '.join(operands)} -> {result}"
 
 
-def _phase(tiling: PhaseTiling, chip: Chip) -> str:
-    if not tiling.cores:
-        return "empty at these sizes"
+def phase_tiles(tiling: PhaseTiling) -> list[tuple[int, int, bool]]:
+    """Along each loop: the tile's size, the extent, and whether it is reduced."""
     phase = tiling.launch.tiled.phase
     known = values_of(zip(phase.sizes, tiling.sizes, strict=True))
-    tiles = [
-        f"{min(units * loop.align, extent)} of {extent}{' (reduced)' * loop.reduced}"
+    return [
+        (min(units * loop.align, extent), extent, loop.reduced)
         for loop, units in zip(phase.loops, tiling.units, strict=True)
         for extent in [value(loop.extent, known)]
     ]
+
+
+def _phase(tiling: PhaseTiling, chip: Chip) -> str:
+    if not tiling.cores:
+        return "empty at these sizes"
+    tiles = [f"{size} of {extent}{' (reduced)' * reduced}" for size, extent, reduced in phase_tiles(tiling)]
     last = tiling.first_core + tiling.cores - 1
     cores = f"core {last}" if tiling.cores == 1 else f"each of cores {tiling.first_core} to {last}"
     return (

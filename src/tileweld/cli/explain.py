@@ -2,24 +2,73 @@
 
 from __future__ import annotations
 
+import os
+import warnings
 from argparse import Namespace
+from pathlib import Path
 
+from ..errors import CompilerBug, TileweldError
+from ..ir.trace import collecting
+from ..runtime.feeds import prepare
 from .arguments import Commands, chip_arguments, sized_arguments
-from .shared import compile_model, feeds_for
-from .terminal import printable
+from .files import read_inputs, replacing
+from .samples import Feeds, make_up
+from .shared import compile_model, counted, feeds_for, shapes_for
+from .terminal import printable, progress
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "explain", parents=[sized_arguments(), chip_arguments()], help="show the kernels and the compile's stages"
     )
+    parser.add_argument("--html", metavar="FILE", help="write a page with the graph, code, times and memory plan")
     parser.set_defaults(command=explain)
 
 
 def explain(args: Namespace) -> None:
+    if args.html is not None:
+        _write_page(args)
+        return
     from .. import explain as report  # it imports more than the other commands need
 
     model = compile_model(args)
     feeds = feeds_for(model, args)
     print()
     print("\n".join(map(printable, report.explain(model, feeds).rstrip("\n").split("\n"))))
+
+
+def _write_page(args: Namespace) -> None:
+    from ..page.document import render
+    from ..page.gather import gather
+
+    _require_replaceable(args.html)
+    with replacing(args.html) as file:
+        with collecting() as spans:
+            model = compile_model(args)
+            given = read_inputs(args.input, model.inputs)
+            prepare(given, [info for info in model.inputs if info.name in given])
+            shapes = shapes_for(model, args, given)
+            feeds: Feeds | str
+            try:
+                with progress("running"):
+                    feeds = make_up(model, shapes, given)
+            except CompilerBug:
+                raise
+            except TileweldError as error:
+                feeds = str(error)
+                warnings.warn(f"the page has no times, since the model did not run: {error}", stacklevel=1)
+        with progress("measuring", animated=False):
+            page = gather(Path(args.model).name, model, shapes, feeds, spans)
+        file.write(render(page).encode())
+    kernels = sum(step.kind != "control" for step in page.steps)
+    print(f"wrote {printable(args.html)}: {counted(kernels, 'kernel')}")
+
+
+def _require_replaceable(name: str) -> None:
+    """A slip such as `--html model.onnx` must not cost a model or an input."""
+    if not name:
+        raise TileweldError("the name of the page is empty; pass one, as in --html page.html")
+    if os.path.isfile(name) and os.path.getsize(name) and Path(name).suffix.lower() not in (".html", ".htm"):
+        with open(name, "rb") as file:
+            if not file.read(15).lower().startswith(b"<!doctype html"):
+                raise TileweldError(f"{name} is not a page, and would be lost; name another file with --html")

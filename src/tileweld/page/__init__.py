@@ -1,0 +1,1 @@
+"""The page of `explain --html`: facts about one build, and the HTML, CSS and scripts that show them."""

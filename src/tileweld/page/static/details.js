@@ -1,0 +1,129 @@
+// All that is known of the selected step.
+
+function startDetails() {
+  const details = byId("details");
+  const section = (id, title, ...children) => html("section", { id }, html("h3", {}, title), children);
+
+  // A long list shows its start until the reader asks for the rest.
+  function listOf(items, itemOf, count = 8) {
+    const list = html("ul", {});
+    const show = (shown) => fill(list, shown.map((item) => html("li", {}, itemOf(item))));
+    const isLong = items.length > count + 2;
+    show(isLong ? items.slice(0, count) : items);
+    if (isLong) list.append(html("li", {}, button(`Show all ${whole(items.length)}`, () => show(items), { class: "link" })));
+    return list;
+  }
+
+  function timeSection({ spent, kind, untimed }) {
+    const title = page.simulated ? "Cycles, by the model and not measured" : "Time against its floor";
+    if (!spent) {
+      const why = kind === "control" ? "The host does this between kernels." : untimed || "It was not timed.";
+      return section("time", page.simulated ? "Cycles" : "Time", remark(why));
+    }
+    const { total, floor, work, traffic, launches, pipes } = spent;
+    const others = page.simulated ? Object.entries(pipes) : floor === null ? [] : [["floor", floor]];
+    const lines = [[page.simulated ? "in all" : "measured", total], ...others];
+    const longest = most(lines, ([, value]) => value);
+    const bars = lines.map(([label, value], i) => [label, 0, value / longest, timeText(value), i ? "control" : kind]);
+    const words = [`${percent(total / totalTime)} of all the kernels' ${page.simulated ? "cycles" : "time"}`];
+    words.push(launches > 1 ? `, over ${whole(launches)} launches. ` : ". ");
+    if (!page.simulated && traffic && total) {
+      const rate = (amount, text) => `${text(amount)} at ${text(amount / total)}/s`;
+      words.push(`It ${work ? `does ${rate(work, flopsText)}, and ` : ""}moves ${rate(traffic, bytesText)}. `);
+    }
+    if (!page.simulated && floor) {
+      words.push(`${work / page.roof[0] > traffic / page.roof[1] ? "Arithmetic" : "Memory's bandwidth"} sets the floor`);
+      words.push(floor > total ? "; it can beat that if its data stays in the caches." : ".");
+    }
+    return section("time", title, barsElement(bars), remark(words));
+  }
+
+  function bordersSection(step) {
+    const groups = new Map();
+    for (const [word, borders] of [["after", step.borders], ["before", step.later]]) {
+      for (const [other, reason] of borders) {
+        const key = `${word} ${reason}`;
+        if (!groups.has(key)) groups.set(key, { word, reason, others: [] });
+        groups.get(key).others.push(steps[other]);
+      }
+    }
+    const item = ({ word, reason, others }) => [
+      word === "after" ? "Starts after " : "Ends before ",
+      others.slice(0, 6).map((other, i) => [i > 0 && ", ", stepLink(other)]),
+      others.length > 6 && ` and ${whole(others.length - 6)} more`,
+      html("div", { class: "remark" }, reason),
+    ];
+    const outputs = step.writes.map((number) => tensors[number]).filter((tensor) => tensor.role === "output");
+    const ending = outputs.length > 0 && remark(`It writes ${step.graph ? "a result of its graph" : "an output of the model"}.`);
+    const alone = !groups.size && !ending && remark("It has no neighbour that it could have joined.");
+    return section("borders", "Why it ends where it does", listOf([...groups.values()], item), ending, alone);
+  }
+
+  function tilesSection({ schedule, tilings, remarks, listings, kind }) {
+    const axis = ([size, extent, note]) =>
+      html(
+        "span",
+        { class: `axis ${kind}` },
+        html("b", {}, whole(size)),
+        ` of ${whole(extent)}`,
+        note && ` (${note})`,
+        html("u", { style: { width: `${Math.min((100 * size) / (extent || 1), 100)}%` } }),
+      );
+    const item = ({ title, tiles, facts }) => [
+      html("div", { class: "tile" }, html("span", {}, title), tiles.length ? tiles.map(axis) : html("span", { class: "axis" }, "whole")),
+      html("div", { class: "remark" }, facts.join(" · ")),
+    ];
+    if (schedule) return section("tiles", "Tiles", html("p", {}, schedule), listOf(tilings, item), remarks.map((x) => remark(x)));
+    return listings.length > 0 && kind !== "routine" && section("tiles", "Tiles", remark("None were chosen, since it did not run."));
+  }
+
+  function tensorsSection(step) {
+    const item = ([verb, tensor]) => [
+      html("span", { class: "tag" }, verb),
+      html(
+        "div",
+        {},
+        html("code", {}, tensorName(tensor)),
+        !tensor.name && tensor.maker && html("span", { class: "remark" }, ` of ${tensor.maker}`),
+        html("div", { class: "remark" }, [shapeText(tensor), tensor.layout, tensor.bytes === null ? [] : bytesText(tensor.bytes)].flat().join(" · ")),
+      ),
+    ];
+    const [read, written] = [step.reads, step.writes].map((numbers) => numbers.map((number) => tensors[number]));
+    const items = [
+      ...read.filter((tensor) => tensor.role !== "weights").map((tensor) => ["reads", tensor]),
+      ...written.map((tensor) => ["writes", tensor]),
+      ...read.filter((tensor) => tensor.role === "weights").map((tensor) => ["weights", tensor]),
+    ];
+    return section("layouts", "Tensors and layouts", listOf(items, item, 6));
+  }
+
+  function opsSection({ ops, kinds }) {
+    const item = ([op, name, results]) => [
+      html("b", {}, op),
+      html("code", { title: printable(results.join(", ")) }, name || (results.length > 0 && `→ ${results.join(", ")}`)),
+    ];
+    return section("ops", "Source ops", ops.length ? listOf(ops, item, 5) : remark(`None: it is ${kinds}.`));
+  }
+
+  function draw() {
+    const { step } = state;
+    if (!step) return fill(details, remark("There is no kernel to show."));
+    const { owner, name } = graphs[step.graph];
+    const open = (graph) => change({ graph, view: "graph", step: graph.count ? steps[graph.first] : step });
+    fill(
+      details,
+      html("div", { class: "bar" }, html("h2", {}, step.name), html("span", { class: "remark" }, swatch(step.kind), KINDS[step.kind])),
+      owner && remark("In ", stepLink(owner), name.slice(owner.name.length)),
+      html("div", { class: "buttons" }, step.children.map((child) => button(`Open ${graphs[child].name}`, () => open(graphs[child])))),
+      timeSection(step),
+      opsSection(step),
+      bordersSection(step),
+      tilesSection(step),
+      tensorsSection(step),
+      step.listings.length > 0 && section("code", "Generated code", listingsElement(step)),
+    );
+  }
+
+  watchers.push((changed) => changed.has("step") && draw());
+  draw();
+}

@@ -1,0 +1,230 @@
+// The drawn graph, which page/drawing.py has laid out. Only what is in sight is drawn, and in less detail from afar.
+
+function startGraph() {
+  const [WIDTH, HEIGHT, GAP] = [184, 50, 30];
+  const [MARGIN, MOST_DETAILED, LEGIBLE, CLOSEST] = [24, 500, 0.3, 2.5];
+  const drawing = byId("drawing");
+  const view = { x: 0, y: 0, scale: 1 }; // where the graph's origin is on the screen
+  let [boxes, wires, boxOf, extent, isDue] = [[], [], new Map(), { width: 0, height: 0 }, false];
+
+  const size = () => drawing.getBoundingClientRect();
+
+  function load() {
+    boxes = (state.graph?.boxes ?? []).map(([x, y, step, tensor]) => {
+      return { x, y, step: steps[step], tensor: tensors[tensor], above: [], below: [] };
+    });
+    wires = (state.graph?.wires ?? []).map(([source, sink, lane]) => ({ source: boxes[source], sink: boxes[sink], lane }));
+    for (const { source, sink } of wires) {
+      source.below.push(sink);
+      sink.above.push(source);
+    }
+    boxOf = new Map(boxes.map((box) => [box.step, box]));
+    const width = Math.max(most(boxes, (box) => box.x + WIDTH), most(wires, (wire) => wire.lane));
+    extent = { width, height: most(boxes, (box) => box.y + HEIGHT) };
+    const scale = clamp((size().width - 2 * MARGIN) / width, 0.7, 1);
+    Object.assign(view, { scale, x: (size().width - width * scale) / 2, y: MARGIN });
+  }
+
+  function wirePath({ source, sink, lane }) {
+    // A wire in a lane leaves and arrives off centre, on the lane's side.
+    const end = (box) => box.x + WIDTH / 2 + (lane === null ? 0 : Math.sign(lane - box.x) * WIDTH * 0.3);
+    const bend = (from, y, to) => `C${from} ${y + GAP * 0.6} ${to} ${y + GAP * 0.3} ${to} ${y + GAP}`;
+    const [from, top, to, bottom] = [end(source), source.y + HEIGHT, end(sink), sink.y];
+    const way = lane === null ? bend(from, top, to) : `${bend(from, top, lane)}V${bottom - GAP}${bend(lane, bottom - GAP, to)}`;
+    return `M${from} ${top}${way}m-3.5 -6l3.5 6l3.5 -6`;
+  }
+
+  function boxElement({ x, y, step, tensor }) {
+    const transform = `translate(${x} ${y})`;
+    if (!step) {
+      return svg(
+        "g",
+        { class: "port", transform },
+        svg("rect", { width: WIDTH, height: HEIGHT, rx: HEIGHT / 2 }),
+        svg("text", { class: "name", x: WIDTH / 2, y: 21 }, shortened(printable(tensorName(tensor)), 22)),
+        svg("text", { x: WIDTH / 2, y: 37 }, shortened(shapeText(tensor), 26)),
+      );
+    }
+    const marks = `${step === state.step ? " selected" : ""}${isDimmed(step) ? " dimmed" : ""}`;
+    const time = step.spent && (page.simulated ? scaled(step.spent.total, ["", "k", "M", "G"]) : timeText(step.spent.total));
+    return svg(
+      "g",
+      { class: `box ${step.kind}${marks}`, transform, "data-name": step.name },
+      svg("rect", { width: WIDTH, height: HEIGHT, rx: 7 }),
+      svg("text", { class: "name", x: 10, y: 19 }, shortened(step.name, time ? 16 : 22)),
+      time && svg("text", { class: "time", x: WIDTH - 9, y: 19 }, time),
+      svg("text", { x: 10, y: 35 }, shortened(printable(step.kinds), 28)),
+      time && svg("path", { class: "share", d: `M11 43h${((WIDTH - 22) * step.spent.total) / longestTime}` }),
+    );
+  }
+
+  // Each box is at least a few pixels large, and those that would cover each other are drawn once.
+  function sketch(inSight) {
+    const [width, height] = [Math.max(WIDTH, 5 / view.scale), Math.max(HEIGHT, 1.5 / view.scale)];
+    const paths = new Map();
+    for (const { x, y, step } of inSight) {
+      const kind = !step || isDimmed(step) ? "faint" : step.kind;
+      const [left, top] = [x, y].map((place) => Math.round(Math.round(place * view.scale) / view.scale));
+      paths.set(kind, (paths.get(kind) ?? new Set()).add(rectangle(left, top, width, height)));
+    }
+    const faintFirst = [...paths].sort(([a], [b]) => (b === "faint") - (a === "faint"));
+    const chosen = state.step && boxOf.get(state.step);
+    return [
+      faintFirst.map(([kind, parts]) => svg("path", { class: `solid ${kind}`, d: [...parts].join("") })),
+      chosen && svg("path", { class: "ring", d: rectangle(chosen.x, chosen.y, width, height) }),
+    ];
+  }
+
+  function draw() {
+    isDue = false;
+    const { x, y, scale } = view;
+    const [left, top, right, bottom] = [-x / scale, -y / scale, (size().width - x) / scale, (size().height - y) / scale];
+    const meets = (x0, y0, x1, y1) => x1 >= left && x0 <= right && y1 >= top && y0 <= bottom;
+    const inSight = boxes.filter((box) => meets(box.x, box.y, box.x + WIDTH, box.y + HEIGHT));
+    const passing = wires.filter(({ source, sink, lane }) => {
+      const places = [source.x, sink.x, lane ?? sink.x];
+      return meets(Math.min(...places), source.y, Math.max(...places) + WIDTH, sink.y);
+    });
+    const near = passing.filter(({ source, sink }) => state.step && [source.step, sink.step].includes(state.step));
+    const isDetailed = scale >= LEGIBLE && inSight.length <= MOST_DETAILED;
+    const content = [
+      scale * GAP >= 1 && svg("path", { class: "wire", d: passing.map(wirePath).join("") }),
+      svg("path", { class: "wire near", d: near.map(wirePath).join("") }),
+      isDetailed ? inSight.map(boxElement) : sketch(inSight),
+    ];
+    fill(drawing, svg("g", { transform: `translate(${x} ${y}) scale(${scale})` }, content));
+  }
+
+  // Some of the graph always stays in sight.
+  function pan(dx, dy) {
+    view.x = clamp(view.x + dx, 2 * MARGIN - extent.width * view.scale, size().width - 2 * MARGIN);
+    view.y = clamp(view.y + dy, 2 * MARGIN - extent.height * view.scale, size().height - 2 * MARGIN);
+    if (!isDue) requestAnimationFrame(draw);
+    isDue = true;
+  }
+
+  const fitting = () =>
+    clamp(Math.min((size().width - 2 * MARGIN) / extent.width, (size().height - 2 * MARGIN) / extent.height), 1e-6, 1);
+
+  function zoom(factor, x = size().width / 2, y = size().height / 2) {
+    const ratio = clamp(view.scale * factor, Math.min(fitting(), LEGIBLE), CLOSEST) / view.scale;
+    view.scale *= ratio;
+    pan((view.x - x) * (ratio - 1), (view.y - y) * (ratio - 1));
+  }
+
+  function centre(x, y, scale) {
+    Object.assign(view, { scale, x: size().width / 2 - x * scale, y: size().height / 2 - y * scale });
+    pan(0, 0);
+  }
+
+  const fit = () => centre(extent.width / 2, extent.height / 2, fitting());
+
+  // Moves only as far as it has to, unless the kernel is out of sight or too small to read.
+  function reveal() {
+    const box = state.step && boxOf.get(state.step);
+    if (!box) return pan(0, 0);
+    const { width, height } = size();
+    const scale = view.scale < LEGIBLE ? 0.9 : view.scale;
+    const [x, y] = [view.x + box.x * scale, view.y + box.y * scale];
+    const dx = clamp(x, MARGIN, width - MARGIN - WIDTH * scale) - x;
+    const dy = clamp(y, MARGIN, height - MARGIN - HEIGHT * scale) - y;
+    if (scale === view.scale && Math.abs(dy) < 2 * HEIGHT) return pan(dx, dy);
+    const isNarrow = extent.width * scale < width;
+    centre(isNarrow ? extent.width / 2 : box.x + WIDTH / 2, box.y + HEIGHT / 2, scale);
+  }
+
+  function find(x, y) {
+    const [across, down, slack] = [(x - view.x) / view.scale, (y - view.y) / view.scale, 2 / view.scale];
+    const distance = (box) => Math.max(box.x - across, across - box.x - WIDTH, box.y - down, down - box.y - HEIGHT);
+    const box = boxes.find((each) => distance(each) <= 0) ?? boxes.find((each) => distance(each) <= slack);
+    return box && (box.step ? stepTip(box.step) : { lines: [tensorName(box.tensor), shapeText(box.tensor)] });
+  }
+
+  function neighbour(key) {
+    const box = state.step && boxOf.get(state.step);
+    if (!box) return boxes.find((other) => other.step);
+    const beside = (sign) => boxes.filter((other) => other.y === box.y && Math.sign(other.x - box.x) === sign);
+    const choices = { ArrowUp: box.above, ArrowDown: box.below, ArrowLeft: beside(-1), ArrowRight: beside(1) }[key];
+    const distance = (other) => 1000 * Math.abs(other.y - box.y) + Math.abs(other.x - box.x);
+    return choices.filter((other) => other.step).sort((a, b) => distance(a) - distance(b))[0];
+  }
+
+  function keydown(event) {
+    const way = { ArrowUp: [0, 80], ArrowDown: [0, -80], ArrowLeft: [80, 0], ArrowRight: [-80, 0] }[event.key];
+    const action = { "+": () => zoom(1.4), "=": () => zoom(1.4), "-": () => zoom(1 / 1.4), 0: fit }[event.key];
+    if (event.ctrlKey || event.metaKey || event.altKey || !(way || action)) return;
+    event.preventDefault();
+    if (action) action();
+    else if (event.shiftKey) pan(...way);
+    else select(neighbour(event.key)?.step);
+  }
+
+  function wheel(event) {
+    event.preventDefault();
+    const unit = event.deltaMode ? 20 : 1;
+    if (!event.ctrlKey && !event.metaKey) return pan(-event.deltaX * unit, -event.deltaY * unit);
+    zoom(Math.exp(clamp(-event.deltaY * unit, -40, 40) / 100), event.clientX - size().left, event.clientY - size().top);
+  }
+
+  // One pointer drags, and two pinch.
+  const pointers = new Map();
+  let travelled = 0;
+
+  function pointerdown(event) {
+    if (event.button) return;
+    drawing.setPointerCapture(event.pointerId);
+    pointers.set(event.pointerId, event);
+    [travelled, drawing.dataset.dragged] = [0, ""];
+  }
+
+  function pointermove(event) {
+    const last = pointers.get(event.pointerId);
+    if (!last) return;
+    const other = [...pointers.values()].find((each) => each !== last);
+    const apart = (a, b) => Math.hypot(a.clientX - b.clientX, a.clientY - b.clientY);
+    pointers.set(event.pointerId, event);
+    if ((travelled += apart(event, last)) > 4) drawing.dataset.dragged = "yes";
+    if (other) zoom(apart(event, other) / (apart(last, other) || 1), other.clientX - size().left, other.clientY - size().top);
+    else pan(event.clientX - last.clientX, event.clientY - last.clientY);
+  }
+
+  const release = (event) => pointers.delete(event.pointerId);
+  dress(drawing, { keydown, wheel, pointerdown, pointermove, pointerup: release, pointercancel: release });
+  hover(drawing, find);
+  dress(byId("zoom-in"), { click: () => zoom(1.4) });
+  dress(byId("zoom-out"), { click: () => zoom(1 / 1.4) });
+  dress(byId("zoom-fit"), { click: fit });
+  fill(byId("legend"), legendOf(steps));
+
+  let [loaded, lastWidth] = [undefined, 0];
+
+  function update(reveals) {
+    const { width } = size();
+    if (!width) return;
+    if (loaded !== state.graph) load();
+    else view.x += (width - lastWidth) / 2;
+    [loaded, lastWidth] = [state.graph, width];
+    if (reveals) reveal();
+    draw();
+  }
+
+  new ResizeObserver(() => update(true)).observe(drawing);
+  watchers.push((changed) => update(!changed.has("matches")));
+}
+
+// Above the graph: the run from left to right, each kernel as wide as its time.
+function drawStrip(width) {
+  const HEIGHT = 20;
+  if (!totalTime) return [];
+  let end = 0;
+  const parts = timed.map((step) => ({ step, start: end, end: (end += (width * step.spent.total) / totalTime) }));
+  const shape = ({ start, end }) => rectangle(start, 3, end - start - (end - start > 3 ? 1 : 0), HEIGHT - 6);
+  const chosen = parts.find((part) => part.step === state.step);
+  const strip = svg(
+    "svg",
+    { width, height: HEIGHT, role: "img", "aria-label": "Each kernel's share of the time, in the order of the run" },
+    solids(parts, ({ step }) => (isDimmed(step) ? "faint" : step.kind), shape),
+    chosen && svg("path", { class: "ring", d: rectangle(chosen.start, 1, chosen.end - chosen.start, HEIGHT - 2) }),
+  );
+  return hover(strip, (x) => stepTip((parts.find((part) => part.end >= x) ?? parts.at(-1)).step));
+}

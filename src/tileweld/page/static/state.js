@@ -1,0 +1,81 @@
+// The facts (page/facts.py says what they mean), what follows from them, and what the reader has chosen.
+
+const page = JSON.parse(byId("facts").textContent);
+const { steps, tensors, graphs } = page;
+
+const KINDS = {
+  matmul: "matrix products",
+  reduce: "reductions",
+  map: "pointwise ops and copies",
+  library: "Huawei's library",
+  conversion: "layout conversion",
+  routine: "routine",
+  fallback: "Python fallback",
+  control: "control, on the host",
+};
+
+const timed = steps.filter((step) => step.spent);
+const totalTime = sum(timed, (step) => step.spent.total);
+const longestTime = most(timed, (step) => step.spent.total);
+const timeText = page.simulated ? (cycles) => `${whole(cycles)} cycles` : secondsText;
+
+const users = tensors.map(() => ({ readers: [], writers: [] }));
+const sharers = page.codes.map(() => 0);
+steps.forEach((step, number) => Object.assign(step, { number, later: [], kinds: kindsText(step) }));
+for (const step of steps) {
+  for (const [earlier, reason] of step.borders) steps[earlier].later.push([step.number, reason]);
+  for (const tensor of step.reads) users[tensor].readers.push(step);
+  for (const tensor of step.writes) users[tensor].writers.push(step);
+  for (const child of step.children) graphs[child].owner ??= step;
+  for (const [, code] of step.listings) sharers[code]++;
+}
+
+// `matches` is the set of steps that the search finds, or null if there is none.
+const state = { step: null, graph: graphs[0] ?? null, view: "graph", matches: null };
+const watchers = [];
+
+// Tells each watcher which fields have changed.
+function change(fields) {
+  const changed = new Set(Object.keys(fields).filter((name) => state[name] !== fields[name]));
+  Object.assign(state, fields);
+  if (changed.size) for (const watcher of watchers) watcher(changed);
+}
+
+const select = (step) => step && change({ step, graph: graphs[step.graph] });
+const isDimmed = (step) => state.matches !== null && !state.matches.has(step);
+const stepLink = (step) => button(step.name, () => select(step), { class: "link" });
+const swatch = (kind) => html("i", { class: `swatch ${kind}` });
+
+function legendOf(shown) {
+  const present = new Set(shown.map((step) => step.kind));
+  const kinds = Object.keys(KINDS).filter((kind) => present.has(kind));
+  return kinds.map((kind) => html("span", {}, swatch(kind), KINDS[kind]));
+}
+
+// Shows the lines that `find` gives for the pointer's place in the element, and selects their step on a click.
+function hover(element, find) {
+  const tip = byId("tip");
+  const at = (event) => {
+    const { left, top } = element.getBoundingClientRect();
+    return find(event.clientX - left, event.clientY - top);
+  };
+  return dress(element, {
+    pointermove(event) {
+      const found = event.buttons ? null : at(event);
+      tip.hidden = !found;
+      element.classList.toggle("pointing", Boolean(found?.step));
+      if (!found) return;
+      fill(tip, found.lines.map((line) => html("div", {}, shortened(line, 160))));
+      const left = clamp(event.clientX + 14, 0, innerWidth - tip.offsetWidth - 8);
+      const fitsBelow = event.clientY + 24 + tip.offsetHeight < innerHeight;
+      dress(tip, { style: { left: `${left}px`, top: `${event.clientY + (fitsBelow ? 16 : -8 - tip.offsetHeight)}px` } });
+    },
+    pointerleave: () => (tip.hidden = true),
+    click: (event) => element.dataset.dragged || select(at(event)?.step),
+  });
+}
+
+function stepTip(step, ...more) {
+  const time = step.spent ? [`${timeText(step.spent.total)}, ${percent(step.spent.total / totalTime)} of all`] : [];
+  return { step, lines: [step.name, step.kinds, ...time, ...more] };
+}
