@@ -37,7 +37,7 @@ def describe_program(
     shapes: Mapping[str, Sequence[int]],
     run: Run | None,
 ) -> None:
-    """The plan is the program's, with its tensors' names. With no run there are no cycles, and tiles are solved for the shapes."""
+    """The plan is the program's, with its tensors' names. With no run, tiles are solved for the shapes."""
     chip, sizes = program.chip, Sizes(program.plan.graph)
     for parameter in program.plan.graph.parameters:
         sizes.learn(parameter.dims, shapes.get(parameter.name, ()))
