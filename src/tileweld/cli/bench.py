@@ -10,7 +10,7 @@ import threading
 import time
 import warnings
 from argparse import Namespace
-from contextlib import ExitStack, redirect_stdout, suppress
+from contextlib import ExitStack, nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -26,7 +26,7 @@ from ..runtime.build import Build
 from .arguments import Commands, chip_arguments, sized_arguments
 from .files import replacing
 from .samples import Feeds
-from .shared import compile_model, counted, feeds_for, options_of
+from .shared import compile_model, counted, feeds_for, options_of, source_file
 from .terminal import duration_text, printable, progress
 
 if TYPE_CHECKING:  # the functions import what the other commands do not need
@@ -126,9 +126,10 @@ def _on_cpu(args: Namespace, model: Model, build: Build, feeds: Feeds, start_sec
     print(f"start: {duration_text(start_seconds)}, {how}")
     if args.against and precision != "exact":
         warnings.warn(f"tileweld runs at precision {precision}, and the other engines in float32", stacklevel=1)
-    with progress("measuring", animated=False) as on_stage:
+    source = source_file(args.model) if args.against else nullcontext(args.model)
+    with source as path, progress("measuring", animated=False) as on_stage:
         names = list(dict.fromkeys(args.against))
-        times, peers = race(model.run, args.model, feeds, threads, names, args.seconds, on_stage)
+        times, peers = race(model.run, path, feeds, threads, names, args.seconds, on_stage)
     own = Result(__version__, start_seconds, times=times)
     print(f"run: {figures.times_text(own)}")
     for name, peer in peers.items():

@@ -16,7 +16,7 @@ from ..errors import TileweldError
 from ..model import Model
 from ..origin import ModelOrigin
 from .arguments import Commands, chip_arguments, sized_arguments
-from .shared import counted, feeds_for, options_of
+from .shared import counted, feeds_for, on_source, options_of
 from .terminal import printable, progress
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def register(commands: Commands) -> None:
         "-o", "--output", metavar="DIR", help="a new folder for the model that reproduces a fault (default: NAME-repro)"
     )
     files.add_argument("--no-repro", action="store_true", help="write no files")
-    parser.set_defaults(command=check, default_of=parser.get_default)
+    parser.set_defaults(command=on_source(check), default_of=parser.get_default)
 
 
 def _tolerance(text: str) -> float:

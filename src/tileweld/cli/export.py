@@ -18,7 +18,7 @@ from ..runtime.feeds import prepare
 from .arguments import Commands, chip_arguments, dimension, sized_arguments
 from .files import read_inputs
 from .samples import Feeds, Sizes, require_values
-from .shared import compile_model, counted, options_of, shapes_for
+from .shared import compile_model, counted, on_source, options_of, shapes_for
 from .terminal import bytes_text, printable, progress
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def register(commands: Commands) -> None:
 
 def export(args: Namespace) -> None:
     if args.target.lower() == "c":
-        _export_c(args)
+        on_source(_export_c)(args)
     elif options_of(args).chip is None:
         raise UnsupportedError("export writes C, or files for an Ascend chip; pass --target c or --target Ascend910B1")
     elif args.name is not None or args.fix:
@@ -65,7 +65,8 @@ def _export_c(args: Namespace) -> None:
 
     if args.threads is not None:
         raise TileweldError("a program chooses its threads when it creates the model; leave --threads out")
-    options = replace(options_of(Namespace(**vars(args) | {"target": "cpu"})), shapes=dict(args.fix))
+    options = options_of(Namespace(**vars(args) | {"target": "cpu"}))
+    options = replace(options, shapes={**options.shapes, **dict(args.fix)})
     name = default_name(args.model) if args.name is None else checked_name(args.name)
     with exporting(args.output, entries(name)) as folder, progress(f"compiling {Path(args.model).name}") as on_stage:
         compiled = compile_once(ModelOrigin(args.model), options, partial(read_inputs, args.input), Trace(on_stage))

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
 from ..errors import TileweldError
 from ..model import Model
 from ..runtime.feeds import shape_text
-from ..runtime.options import Options
-from ..saved.origin import origin_of
+from ..runtime.options import Options, Unsaid
+from ..saved.origin import SavedOrigin, is_saved, origin_of
 from .files import read_inputs
 from .samples import Feeds, Sizes, make_up
 from .terminal import printable, progress
+
+T = TypeVar("T")
 
 
 def options_of(args: Namespace) -> Options:
@@ -27,6 +30,7 @@ def options_of(args: Namespace) -> Options:
         threads=args.threads,
         precision=args.precision,
         strict=args.strict,
+        shapes=getattr(args, "shapes", None),
         fuse=args.fuse,
         isa=args.isa,
     )
@@ -41,6 +45,40 @@ def compile_model(args: Namespace) -> Model:
     options = options_of(args)
     with progress(f"compiling {Path(args.model).name}") as on_stage:
         return Model(origin_of(args.model), options, on_stage)
+
+
+@contextmanager
+def source_file(model: str) -> Iterator[str]:
+    """The path of the model that a .twm file was saved from. Any other model is its own source."""
+    if not is_saved(model):
+        yield model
+        return
+    with SavedOrigin(model).unpacked(f"{Path(model).stem}.onnx") as path:
+        yield str(path)
+
+
+def on_source(command: Callable[[Namespace], T]) -> Callable[[Namespace], T]:
+    """For a command that starts from the graph: it gets a .twm file's source, and that file's keywords as flags."""
+
+    def run(args: Namespace) -> T:
+        if not is_saved(args.model):
+            return command(args)
+        saved = SavedOrigin(args.model).options
+        flags: dict[str, object] = {"strict": saved.strict or args.strict, "fuse": saved.fuse and args.fuse}
+        flags |= {"shapes": saved.shapes}
+        if isinstance(args.precision, Unsaid):
+            flags |= {"precision": saved.precision}
+        if saved.chip and saved.tiling and isinstance(args.target, Unsaid):
+            flags |= {
+                "target": saved.chip.name,
+                "cores": args.cores or saved.chip.vector_cores or None,
+                "ub_bytes": args.ub_bytes or saved.chip.ub_bytes,
+                "tiling_algorithm": args.tiling_algorithm or saved.tiling.tiling_algorithm,
+            }
+        with source_file(args.model) as path:
+            return command(Namespace(**vars(args) | flags | {"model": path}))
+
+    return run
 
 
 def feeds_for(model: Model, args: Namespace) -> Feeds:

@@ -21,10 +21,10 @@ from ..runtime import build, shim
 from ..runtime.build import Build, Deferral
 from ..runtime.driver import Variant
 from ..runtime.machine import Machine
-from ..targets.cpu.isa import ISAS, Isa, at_precision, lacking
+from ..targets.cpu.isa import ISAS, at_precision, lacking
 from .container import Container, Part
 
-# Raise it when saved code would no longer work with this release, or must not be used: tests/saved/test_contract.py
+# Raise it when saved code would no longer work with this release, or must not be used: test_saved_contract.py
 # lists what it covers. Files of any other number are rebuilt from their graphs.
 CONTRACT = 1
 
@@ -76,7 +76,7 @@ class SavedBuild:
         return None
 
     def start(self, container: Container, precision: str, machine: Machine) -> Build | Deferral:
-        isa: Isa = at_precision(ISAS[self.isa], precision, self.features)
+        isa = at_precision(ISAS[self.isa], precision, self.features)
         files = _Files(container, self.parts)
         loaded = build.load(files, shim.load(files), isa, machine, cached=True)
         weakref.finalize(loaded, lambda: files).atexit = False  # `Build.library` is a path only while they live

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -111,17 +111,20 @@ class SavedOrigin(FileOrigin):
             yield SourceFile(location, self.container.blobs(part))
 
     @contextmanager
-    def unpacked(self) -> Iterator[Path]:
+    def unpacked(self, name: str = "model") -> Iterator[Path]:
         """The source model as a file, with its external data beside it."""
-        with Cache().scratch() as folder:
-            model = "model"
-            while any(PurePosixPath(location).parts[0] == model for location in self._external):
-                model += "_"
-            for location, blobs in self.files():
-                (path := folder / (location or model)).parent.mkdir(parents=True, exist_ok=True)
-                with open(path, "wb") as file:
-                    file.writelines(blobs)
-            yield folder / model
+        while any(PurePosixPath(location).parts[0] == name for location in self._external):
+            name += "_"
+        self.container.check(None)
+        with ExitStack() as outer:
+            with ExitStack() as stack:  # the scratch folder words the errors of these writes, and not of the caller
+                folder = stack.enter_context(Cache().scratch())
+                for location, blobs in self.files():
+                    (path := folder / (location or name)).parent.mkdir(parents=True, exist_ok=True)
+                    with open(path, "wb") as file:
+                        file.writelines(blobs)
+                outer.callback(stack.pop_all().close)
+            yield folder / name
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_parsed": None}

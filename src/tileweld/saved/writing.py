@@ -78,7 +78,9 @@ def _isas(asked: object, options: Options, held: Sequence[SavedBuild]) -> list[I
         return []
     if asked is None:
         usual = [name for name, isa in ISAS.items() if isa.architecture == platform.machine()]
-        asked = [each.isa for each in held] or [*usual, choose(options.isa).name]
+        asked = [each.isa for each in held]
+        if all(each.obstacle() or options.isa not in (None, each.isa) for each in held):  # none of them serves here
+            asked += [*usual, choose(options.isa).name]
     names = [asked] if isinstance(asked, str) else asked
     if not isinstance(names, list | tuple) or not names or not all(isinstance(name, str) for name in names):
         raise TileweldError(f"isa must be a name or a list of names, such as ['avx2', 'avx512'], not {asked!r}")
