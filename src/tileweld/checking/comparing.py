@@ -15,8 +15,9 @@ from ..ir.ops import Array
 
 # For each float type: the relative error that a kernel may have, and a change of an operand that is only rounding.
 # Float32's first figure is set by Winograd's convolutions, and its second by the rounding of a sum of some thousands.
+# The references compute some float64 ops, such as Erf, in float32.
 _LIMITS = {
-    DType.F64.numpy: (1e-9, 2.0**-47),
+    DType.F64.numpy: (1e-6, 2.0**-47),
     DType.F32.numpy: (2e-4, 2.0**-18),
     DType.F16.numpy: (1e-2, 2.0**-9),
     DType.BF16.numpy: (5e-2, 2.0**-6),

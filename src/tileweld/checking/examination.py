@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,7 @@ class Examination:
         self.pieces: dict[Sighting, Piece] = {}
         self.findings: list[Finding] = []
         self.skipped: list[Skipped] = []
+        self._loosest: dict[str, Tolerance] = {}  # on the way to each tensor
         for number, sighting in enumerate(self.sightings):
             on_stage(f"tensor {number + 1} of {len(self.sightings)}")
             self._examine(sighting)
@@ -129,7 +130,9 @@ class Examination:
             with suppress(Refusal):
                 (expected,) = session(self.expected)
         self.expected.setdefault(sighting.name, expected)
-        total = compare(sighting.value, expected, finding.tolerance)
+        inherited = (self._loosest[name] for name in piece.inputs if name in self._loosest)
+        loosest = self._loosest[sighting.name] = max(finding.tolerance, *inherited, Tolerance(0, 0), key=astuple)
+        total = compare(sighting.value, expected, loosest)
         self.findings.append(replace(finding, total=total, overruled=finding is not opinions[0][0]))
 
     def _opinion(self, sighting: Sighting, piece: Piece, reference: Reference) -> tuple[Finding, Session]:

@@ -109,7 +109,7 @@ class OnnxFile:
                 pending += reads
                 seen |= dict.fromkeys(reads)
         leaves = [name for name in seen if self.position(name) not in positions]
-        constants = [name for name in leaves if name in self._dense or name in self._sparse]
+        constants = [name for name in leaves if name in self.source.body.constants and name not in known]
         return Piece(
             tuple(self.ops[position] for position in sorted(positions)),
             tuple(sorted((name for name in leaves if name not in constants), key=self.position)),

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, ValueInfoProto
+from onnx import ModelProto, NodeProto, ValueInfoProto, version_converter
 
 from ..errors import TileweldError
 from ..measuring.peers import import_peer
@@ -20,6 +20,7 @@ Values = Mapping[str, Any]
 Session = Callable[[Values], list[Any]]
 
 _MOST_QUOTED = 300  # characters of an engine's error
+_OLDEST_EVALUATED = 13  # onnx.reference gives some ops of older opsets, such as Softmax, their later meaning
 
 
 class Refusal(Exception):
@@ -112,9 +113,18 @@ def _session(ort: Any, exact_bytes: bool, model: ModelProto) -> Session:
     return lambda feeds: session.run(None, feeds, quiet)
 
 
+def _upgraded(model: ModelProto) -> ModelProto:
+    upgraded: ModelProto = version_converter.convert_version(model, _OLDEST_EVALUATED)
+    upgraded.functions.extend(() if upgraded.functions else model.functions)
+    return upgraded
+
+
 def _evaluator(model: ModelProto) -> Session:
     from onnx.reference import ReferenceEvaluator
 
+    if any(not opset.domain and opset.version < _OLDEST_EVALUATED for opset in model.opset_import):
+        with suppress(Exception):  # the converter knows only some ops, and has no error type of its own
+            model = _upgraded(model)
     evaluator = ReferenceEvaluator(model)
     # Copies, since some of its ops write to their operands.
     return lambda feeds: list(

@@ -72,7 +72,8 @@ def _views(node: Node) -> list[Node]:
 
 def _numbered(node: Node, watched: Watched) -> Array | None:
     """For each element, its position in the node under the views, from 1. Padding is 0."""
-    base, *views = chain = _views(node)
+    chain = _views(node)
+    views = chain[1:]
     indices = (index for view in views if isinstance(view, View) for index in (*view.index, *view.where))
     if not watched.knows(*(size for x in chain for size in x.shape), *indices):
         return None

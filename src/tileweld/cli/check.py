@@ -112,7 +112,7 @@ def check(args: Namespace) -> int:
         raise TileweldError("the check is incomplete, since the reference cannot run all of the model")
     if not examination.findings:
         raise TileweldError("nothing could be checked, since all that the model computes is random")
-    _say([f"agrees: no kernel{' that was checked' * bool(examination.skipped)} diverges"])
+    _say([f"agrees: every kernel{' that was checked' * bool(examination.skipped)} matches the reference"])
     return 0
 
 

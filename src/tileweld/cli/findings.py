@@ -85,7 +85,7 @@ class Wording:
         else:
             limits = f"rtol {fault.tolerance.rtol:g}, atol {fault.tolerance.atol:g}"
             allowed = limits if is_float(flattened(sighting.value)[1]) else "they have to be equal"
-            yield f"  own error: {_error(own)}; {own.wrong:,} of {counted(own.size, 'element')} wrong ({allowed})"
+            yield f"  own error: {_error(own)}; {own.wrong:,} of {own.size:,} elements wrong ({allowed})"
             box = f"; all lie in [{', '.join(f'{a}:{b + 1}' for a, b in own.box)}]" if own.wrong > 1 else ""
             yield f"  worst at {list(own.place)}: expected {own.expected!s}, got {own.got!s}{box}"
         if fault.reference is not self._examination.references[0]:
@@ -176,7 +176,7 @@ def _outputs(differences: Iterable[tuple[str, Difference | None]], lead: str) ->
             yield f"{lead} {name!r}: identical"
         else:
             counts = difference.wrong and not difference.mismatch
-            beyond = f"; {difference.wrong:,} of {counted(difference.size, 'element')} beyond the tolerance"
+            beyond = f"; {difference.wrong:,} of {difference.size:,} elements beyond the tolerance"
             yield f"{lead} {name!r}: error {_error(difference)}{beyond if counts and lead == 'output' else ''}"
     if pairs[_MOST_OUTPUTS:]:
         yield f"{lead}s: {len(pairs) - _MOST_OUTPUTS} more, with smaller errors"
