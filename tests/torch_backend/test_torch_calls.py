@@ -120,6 +120,23 @@ def test_borders_come_from_the_whole_axis_where_its_other_end_is_cropped():
     assert_same(compiled(function, dynamic=True)(x), function(x))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_rolls_windows_and_uneven_pools_with_their_gradients(dynamic):
+    def function(x):
+        rolled = x.roll((1, -9), (2, 3)) + x.roll(30, -1) * x.roll(1, -1) + x.roll(-4)
+        pooled = [nn.functional.adaptive_avg_pool2d(x, size) for size in ((3, 4), (9, 20))]
+        return [rolled, *pooled, nn.functional.unfold(x.detach(), (2, 3), (2, 1), (0, 2), (1, 2))]
+
+    def with_gradient(function, x):
+        results = function(x)
+        return [*results, *torch.autograd.grad(sum(y.sin().sum() for y in results), x)]
+
+    ours = compiled(function, dynamic=dynamic)
+    for shape in [(2, 3, 7, 13), (4, 2, 11, 6)][: 1 + dynamic]:
+        x = torch.randn(shape, requires_grad=True)
+        assert_same(with_gradient(ours, x), with_gradient(function, x))
+
+
 def test_integers_divided_by_constants():
     def function(x):
         divisors = 1, 2, 7, -7, 100, torch.iinfo(x.dtype).max

@@ -69,6 +69,16 @@ def repeat_each(x: Tensor, axis: int, count: Size, length: Size) -> Tensor:
     return x.view(shape, lambda *i: (*i[:axis], i[axis] // count, *i[axis + 1 :]))
 
 
+def roll(x: Tensor, axis: int, shift: Size) -> Tensor:
+    """Along the last axis it is a concatenation, whose parts are read in whole vectors."""
+    extent = x.shape[axis]
+    period = maximum(extent, 1)
+    if axis < x.rank - 1:
+        return x.view(x.shape, lambda *i: (*i[:axis], (i[axis] - shift) % period, *i[axis + 1 :]))
+    cut = extent - shift % period if isinstance(shift, int) and shift > 0 else -shift % period
+    return concat([x.slice(axis, cut, extent - cut), x.slice(axis, 0, cut)], axis)
+
+
 def flatten(x: Tensor, axis: int) -> Tensor:
     """The matrix whose rows are the axes before this one."""
     return x.reshape([product(x.shape[:axis]), product(x.shape[axis:])])

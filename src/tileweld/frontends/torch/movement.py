@@ -99,6 +99,15 @@ def _flip(c: Context, x: Tensor, dims: Sequence[int]) -> Tensor:
     )
 
 
+@translates("roll")
+def _roll(c: Context, x: Tensor, shifts: Sequence[Size], dims: Sequence[int]) -> Tensor:
+    if not dims or not x.rank:
+        return movement.roll(x.reshape([product(x.shape)]), 0, shifts[0]).reshape(c.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        x = movement.roll(x, dim % x.rank, shift)
+    return x
+
+
 @translates("diagonal")
 def _diagonal(c: Context, x: Tensor, offset: int, first: int, second: int) -> Tensor:
     def index(*i: Size) -> list[Size]:

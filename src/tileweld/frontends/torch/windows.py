@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ...ir import ops
 from ...ir.dtypes import DType
-from ...ir.sizes import Size, ceil_div, product
+from ...ir.sizes import Size, ceil_div, maximum, minimum, product
 from ..compose import movement, scatter, windows
 from ..compose.conv_transpose import conv_transpose
 from ..compose.tensor import Tensor
@@ -177,23 +177,52 @@ def _average_pool_backward(
 
 
 def _adaptive(count: int, backwards: bool, c: Context, x: Tensor, *_: Any) -> Tensor:
-    """One axis at a time. Uneven windows are a masked sum over the whole axis."""
+    """One axis at a time."""
     x = x.widened()
     for axis in range(x.rank - count, x.rank):
         own, new = x.shape[axis], c.shape[axis]
-        extent, pools = (new, own) if backwards else (own, new)
-        if not backwards and pools != 0 and extent % pools == 0:
-            split = x.reshape([*x.shape[:axis], pools, extent // pools, *x.shape[axis + 1 :]])
-            x = split.sum([axis + 1]).squeeze([axis + 1]) / c.operand(extent // pools)
-            continue
-        pairs = x.unsqueeze([axis]).broadcast([*x.shape[:axis], new, *x.shape[axis:]])
-        place = pairs.positions(axis if backwards else axis + 1)
-        shape = pairs.positions(pool := axis + 1 if backwards else axis).shape
-        first = x.wrap(c.builder.iota(shape, lambda *i: i[pool] * extent // pools))  # noqa: B023
-        stop = x.wrap(c.builder.iota(shape, lambda *i: ceil_div((i[pool] + 1) * extent, pools)))  # noqa: B023
-        shares = pairs / (stop - first).cast(DType.I32).cast(x.dtype)
-        x = ((first <= place) & (place < stop)).select(shares, 0).sum([axis + 1]).squeeze([axis + 1])
+        if not backwards and new != 0 and own % new == 0:
+            split = x.reshape([*x.shape[:axis], new, own // new, *x.shape[axis + 1 :]])
+            x = split.sum([axis + 1]).squeeze([axis + 1]) / c.operand(own // new)
+        else:
+            x = _uneven(x, axis, new, backwards)
     return x
+
+
+def _uneven(x: Tensor, axis: int, length: Size, backwards: bool) -> Tensor:
+    """Element i of the result overlaps a run of x's. That holds in both directions, and only the divisor differs."""
+    own = x.shape[axis]
+
+    def run(i: Size, few: Size, many: Size) -> tuple[Size, Size]:
+        first = i * many // maximum(few, 1)
+        return first, ceil_div((i + 1) * many, maximum(few, 1)) - first
+
+    def source(*i: Size) -> Size:
+        return minimum(run(i[axis], length, own)[0] + i[axis + 1], own - 1)
+
+    def table(value: Callable[..., Size]) -> Tensor:
+        sizes = [size if n in (axis, axis + 1) else 1 for n, size in enumerate(shape)]
+        return x.wrap(x.builder.iota(sizes, value, DType.I32))
+
+    shape = [*x.shape[:axis], length, minimum(ceil_div(own, maximum(length, 1)) + 1, own), *x.shape[axis + 1 :]]
+    taps = x.view(shape, lambda *i: (*i[:axis], source(*i), *i[axis + 2 :]))
+    counts = table(lambda *i: (run(source(*i), own, length) if backwards else run(i[axis], length, own))[1])
+    inside = table(lambda *i: run(i[axis], length, own)[1] - i[axis + 1]) > 0
+    return inside.select(taps * (1 / counts.cast(x.dtype)), 0).sum([axis + 1]).squeeze([axis + 1])
+
+
+@translates("im2col")
+def _windows_as_columns(
+    c: Context, x: Tensor, window: Sizes, dilations: Sizes, padding: Sizes, strides: Sizes
+) -> Tensor:
+    slides, spare = _slides(c, 2, window, strides, padding, dilations), [0] * (x.rank - 2)
+    padded = movement.pad(x, [*spare, *(s.before for s in slides)], [*spare, *(s.after for s in slides)])
+    counts = [(extent - s.span) // s.stride + 1 for s, extent in zip(slides, padded.shape[-2:], strict=True)]
+
+    def index(*i: Size) -> list[Size]:
+        return [*i[:-4], *(tap * s.dilation + n * s.stride for s, tap, n in zip(slides, i[-4:], i[-2:], strict=False))]
+
+    return padded.view([*x.shape[:-2], *(s.taps for s in slides), *counts], index).reshape(c.shape)
 
 
 for _count in 2, 3:
