@@ -78,6 +78,7 @@ function startDetails() {
   }
 
   function tensorsSection(step) {
+    const storage = (x) => [shapeText(x), x.layout, x.bytes !== null && bytesText(x.bytes), x.name && x.buffer];
     const item = ([verb, tensor]) => [
       html("span", { class: "tag" }, verb),
       html(
@@ -85,7 +86,7 @@ function startDetails() {
         {},
         html("code", {}, tensorName(tensor)),
         !tensor.name && tensor.maker && html("span", { class: "remark" }, ` of ${tensor.maker}`),
-        html("div", { class: "remark" }, [shapeText(tensor), tensor.layout, tensor.bytes === null ? [] : bytesText(tensor.bytes)].flat().join(" · ")),
+        html("div", { class: "remark" }, storage(tensor).filter(Boolean).join(" · ")),
       ),
     ];
     const [read, written] = [step.reads, step.writes].map((numbers) => numbers.map((number) => tensors[number]));
@@ -98,11 +99,22 @@ function startDetails() {
   }
 
   function opsSection({ ops, kinds }) {
+    if (!ops.length) return section("ops", "Source ops", remark(`None: it is ${kinds}.`));
+    // Exporters name ops by their module's path, and what all the paths start with is said once.
+    let folder = ops.length > 1 ? ops[0][1] : "";
+    while (!(folder.endsWith("/") && ops.every(([, name]) => name.startsWith(folder))) && folder) {
+      folder = folder.slice(0, folder.slice(0, -1).lastIndexOf("/") + 1);
+    }
+    if (folder.length < 8) folder = "";
     const item = ([op, name, results]) => [
       html("b", {}, op),
-      html("code", { title: printable(results.join(", ")) }, name || (results.length > 0 && `→ ${results.join(", ")}`)),
+      html(
+        "code",
+        { title: printable(results.length ? `Gives ${results.join(", ")}` : "") },
+        name ? name.slice(folder.length) : results.length > 0 && `→ ${results.join(", ")}`,
+      ),
     ];
-    return section("ops", "Source ops", ops.length ? listOf(ops, item, 5) : remark(`None: it is ${kinds}.`));
+    return section("ops", "Source ops", folder && remark("All in ", html("code", {}, folder)), listOf(ops, item, 6));
   }
 
   function draw() {

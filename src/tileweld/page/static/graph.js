@@ -8,6 +8,22 @@ function startGraph() {
   let [boxes, wires, boxOf, extent, isDue] = [[], [], new Map(), { width: 0, height: 0 }, false];
 
   const size = () => drawing.getBoundingClientRect();
+  const ruler = document.createElement("canvas").getContext("2d");
+  const family = getComputedStyle(drawing).fontFamily;
+  const fitted = new Map();
+
+  // SVG cannot cut a text that is too wide. The fonts are those of page.css.
+  function label(text, room, attributes) {
+    const font = attributes.class === "name" ? "600 12px" : "11px";
+    const key = `${font} ${room} ${text}`;
+    if (!fitted.has(key)) {
+      ruler.font = `${font} ${family}`;
+      let shown = shortened(printable(text), 60);
+      while (shown.length > 2 && ruler.measureText(shown).width > room) shown = shortened(shown, shown.length - 1);
+      fitted.set(key, shown);
+    }
+    return svg("text", attributes, fitted.get(key));
+  }
 
   function load() {
     boxes = (state.graph?.boxes ?? []).map(([x, y, step, tensor]) => {
@@ -41,8 +57,8 @@ function startGraph() {
         "g",
         { class: "port", transform },
         svg("rect", { width: WIDTH, height: HEIGHT, rx: HEIGHT / 2 }),
-        svg("text", { class: "name", x: WIDTH / 2, y: 21 }, shortened(printable(tensorName(tensor)), 22)),
-        svg("text", { x: WIDTH / 2, y: 37 }, shortened(shapeText(tensor), 26)),
+        label(tensorName(tensor), WIDTH - 32, { class: "name", x: WIDTH / 2, y: 21 }),
+        label(shapeText(tensor), WIDTH - 32, { x: WIDTH / 2, y: 37 }),
       );
     }
     const marks = `${step === state.step ? " selected" : ""}${isDimmed(step) ? " dimmed" : ""}`;
@@ -51,9 +67,9 @@ function startGraph() {
       "g",
       { class: `box ${step.kind}${marks}`, transform, "data-name": step.name },
       svg("rect", { width: WIDTH, height: HEIGHT, rx: 7 }),
-      svg("text", { class: "name", x: 10, y: 19 }, shortened(step.name, time ? 16 : 22)),
+      label(step.name, WIDTH - (time ? 72 : 20), { class: "name", x: 10, y: 19 }),
       time && svg("text", { class: "time", x: WIDTH - 9, y: 19 }, time),
-      svg("text", { x: 10, y: 35 }, shortened(printable(step.kinds), 28)),
+      label(step.kinds, WIDTH - 20, { x: 10, y: 35 }),
       time && svg("path", { class: "share", d: `M11 43h${((WIDTH - 22) * step.spent.total) / longestTime}` }),
     );
   }
