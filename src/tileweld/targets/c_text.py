@@ -8,15 +8,31 @@ from contextlib import contextmanager
 
 from ..ir.sizes import Atom, Extreme, Size, Var, polynomial, proves
 
+# The last group is a name that is no member and stands in no comment.
+_TOKEN = re.compile(r"/\*.*?\*/|(?:\.|->)\w+|(\w+)")
+
 
 class Writer:
     def __init__(self) -> None:
         self._lines: list[str] = []
+        self._depths: list[int] = []
+        self._if_unused: dict[int, tuple[str, str]] = {}  # by line: its name, and what then takes its place
         self._depth = 0
         self._names = 0
 
     def __call__(self, *lines: str) -> None:
         self._lines += ("    " * self._depth + line if line else "" for line in lines)
+        self._depths += [self._depth] * len(lines)
+
+    def declare(self, name: object, line: str, otherwise: str = "") -> None:
+        """A line that gives way to the other one, or to none, unless the rest of its scope uses the name."""
+        self._if_unused[len(self._lines)] = str(name), otherwise
+        self(line)
+
+    def may_ignore(self, *parameters: str) -> None:
+        """Marks those that the rest of the function does not use. Its type is fixed, so they cannot be left out."""
+        for name in parameters:
+            self.declare(name, "", f"(void){name};")
 
     @contextmanager
     def block(self, head: str = "", tail: str = "") -> Iterator[None]:
@@ -31,7 +47,23 @@ class Writer:
         return f"{prefix}{self._names}"
 
     def __str__(self) -> str:
-        return "\n".join(self._lines) + "\n"
+        return "\n".join(reversed(list(self._kept_backwards())) if self._if_unused else self._lines) + "\n"
+
+    def _kept_backwards(self) -> Iterator[str]:
+        used: list[set[str]] = []  # in the rest of each open scope
+        for number in reversed(range(len(self._lines))):
+            line, depth = self._lines[number], self._depths[number]
+            while len(used) <= depth:
+                used.append(set())
+            while len(used) > depth + 1:
+                inner = used.pop()
+                used[-1] |= inner
+            name, otherwise = self._if_unused.get(number, (None, ""))
+            if name is not None and name not in used[-1]:
+                line = otherwise and "    " * depth + otherwise
+            if line or name is None:
+                used[-1].update(_TOKEN.findall(line))
+                yield line
 
 
 def integer(size: Size, names: Mapping[Var, str] | None = None) -> str:

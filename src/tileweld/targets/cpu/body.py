@@ -13,7 +13,7 @@ from ...ir.sizes import Axis, Expr, Size, Var, from_terms, leaves, stride, subst
 from ...ir.tile import Store, Sweep, lane_stride
 from ...ir.values import Checked, Holds, Index, Literal, Load, Map, Role, Value, walk
 from ..c_text import Writer, integer, operand
-from .c_text import SHORT_INTEGERS, computed, converted, splat
+from .c_text import SHORT_INTEGERS, computed, converted, declare_size, splat
 from .columns import Record, records
 
 _OPERATORS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.DIV: "/"}
@@ -84,7 +84,7 @@ class Body:
             row = _fixed_part(offset, known)
             if isinstance(row, Expr) and not isinstance(row, Var) and row not in self.names:
                 self.names[row] = self.out.fresh("row")
-                self.out(f"const int64_t {self.names[row]} = {integer(row)};")
+                declare_size(self.out, self.names[row], integer(row))
         self.fixed.update(known)
 
     def _pointer(self, name: str, offset: Size, names: Mapping[Var, str] | None = None) -> str:
@@ -124,7 +124,9 @@ class Body:
             case Checked():
                 kind, text = kind if self._varies(value) else "int64_t", self._checked(value)
         name = self.out.fresh("v")
-        self.out(f"const {kind} {name} = {text};")
+        self.out.declare(
+            name, f"const {kind} {name} = {text};", f"(void)({text});" if isinstance(value, Checked) else ""
+        )
         return name
 
     def _map(self, value: Map) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ...ir.dtypes import HALVES, DType
+from ..c_text import Writer
 
 SHORT_INTEGERS = frozenset({DType.I8, DType.I16, DType.U8, DType.U16})
 
@@ -15,6 +16,10 @@ SHORT_INTEGERS = frozenset({DType.I8, DType.I16, DType.U8, DType.U16})
 def array(kind: str, items: Iterable[str]) -> str:
     """A compound literal. C allows no empty one."""
     return f"({kind}[]){{{', '.join(items) or '0'}}}"
+
+
+def declare_size(out: Writer, name: object, value: str) -> None:
+    out.declare(name, f"const int64_t {name} = {value};")
 
 
 def computed(dtype: DType) -> DType:

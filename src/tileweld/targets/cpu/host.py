@@ -75,10 +75,14 @@ class _Function:
         out, lowered = self.out, self.plan.lowered
         name = "run(tw_call *call)" if self.is_root else self.host.function_of(self.plan) + _CHILD_PARAMETERS
         with out.block(f"static int64_t {name}"):
-            out("program_plan *const plan = call->plan;", "char *const weights = (char *)call->weights;")
+            if not self.is_root:
+                out.may_ignore("inputs", "block", "outputs", "shapes")
+            out("program_plan *const plan = call->plan;")
+            out.declare("weights", "char *const weights = (char *)call->weights;")
             out("int64_t status;")
             if self.is_root:
-                out("const void *const *const inputs = call->inputs;", "tw_account(-1, &plan->since);")
+                out.declare("inputs", "const void *const *const inputs = call->inputs;")
+                out("tw_account(-1, &plan->since);")
             for segment in segments:
                 self.segment(segment)
             for buffer, position in lowered.updates.items():
@@ -89,7 +93,7 @@ class _Function:
 
     def segment(self, segment: SegmentPlan) -> None:
         out = self.out
-        out(*(self.host.declaration(symbol) for symbol in segment.symbols if symbol not in self.declared))
+        self.host.declare(out, (symbol for symbol in segment.symbols if symbol not in self.declared))
         self.declared.update(segment.symbols)
         self.pointers |= segment.print_entry(out, self.allocate_outputs)
         for step in segment.steps:

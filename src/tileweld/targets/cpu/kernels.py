@@ -9,7 +9,7 @@ from ...ir.sizes import Size, Symbol, substitute, symbols
 from ...ir.tiling import Launch, Schedule, ScheduledKernel, TiledPhase
 from ...ir.values import Buffer
 from ..c_text import Writer, comment, integer, real
-from .c_text import array
+from .c_text import array, declare_size
 
 PLAN_PARAMETERS = "(const int64_t *sizes, const tw_machine *machine, tw_choice *choice, tw_tiling *tilings)"
 RUN_PARAMETERS = (
@@ -49,14 +49,16 @@ def print_kernel(name: str, kernel: ScheduledKernel, phase_name: Callable[[Tiled
     starts = [sum(len(s.launches) for s in kernel.schedules[:end]) for end in range(len(kernel.schedules))]
 
     def declare_sizes() -> None:
-        out(*(f"const int64_t s{position} = sizes[{position}];" for position in range(len(renamed))))
+        out.may_ignore("sizes")
+        for position in range(len(renamed)):
+            declare_size(out, f"s{position}", f"sizes[{position}]")
 
     def sizes(launch: Launch) -> str:
         return array("const int64_t", (integer(renamed.get(size, size)) for size in launch.sizes))
 
     def export(launch: Launch, tiling: int) -> None:
         for size, loops in launch.exports:
-            out(f"const int64_t {size} = {' * '.join(f'tilings[{tiling}].counts[{x.position}]' for x in loops)};")
+            declare_size(out, size, " * ".join(f"tilings[{tiling}].counts[{x.position}]" for x in loops))
 
     def lines(buffer: Buffer) -> str:
         return f"tw_lines({real(own(buffer.size) * buffer.dtype.bytes)})"

@@ -56,7 +56,8 @@ def lane_loop(
                         0,
                     )
             return None
-        out(f"int64_t from = {begin}, until = {end}, head = {begin};")
+        out(f"int64_t from = {begin}, until = {end};")
+        out.declare("head", f"int64_t head = {begin};")
         for condition in conditions:
             first, step = substitute(condition, {lane: 0}), stride(condition, lane)
             if step == 0:

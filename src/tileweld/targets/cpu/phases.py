@@ -10,6 +10,7 @@ from ...ir.tile import Contract, Phase, TileLoop
 from ...ir.tiling import TiledPhase
 from ...ir.values import Role
 from ..c_text import Writer, comment, integer, operand, real
+from .c_text import declare_size
 from .contract import packed_routine, strided_routine
 from .sweeps import print_sweep
 
@@ -26,6 +27,7 @@ def print_phase(name: str, tiled: TiledPhase, width: int) -> str:
     _print_task(out, name, phase, width)
     out("")
     with out.block(f"static void {name}_describe(const int64_t *sizes, tw_range *ranges, tw_case *cases)"):
+        out.may_ignore("sizes", "ranges")
         _declare_sizes(out, phase, "sizes")
         for loop in phase.loops:
             out(f"ranges[{loop.position}] = (tw_range){{{integer(loop.extent)}, {loop.align}, {int(loop.divides)}}};")
@@ -34,9 +36,11 @@ def print_phase(name: str, tiled: TiledPhase, width: int) -> str:
             out(f"cases[{number}] = (tw_case){{{integer(case.score)}, {{{order}}}}};")
     out("")
     with out.block(f"static void {name}_costs(const int64_t *sizes, const int64_t *units, tw_costs *costs)"):
+        out.may_ignore("sizes", "units")
         _declare_sizes(out, phase, "sizes")
         for loop in phase.loops:
-            out(f"const int64_t {loop.units} = units[{loop.position}], {loop.grains} = {_grains(loop, 0)};")
+            declare_size(out, loop.units, f"units[{loop.position}]")
+            declare_size(out, loop.grains, _grains(loop, 0))
         costs = tiled.costs
         totals = {"fast_memory": costs.fast_memory, "footprint": costs.footprint, "written": costs.written}
         for field, size in {**costs.pipes, **totals, "flops": costs.flops, "scratch": phase.scratch_bytes}.items():
@@ -47,7 +51,8 @@ def print_phase(name: str, tiled: TiledPhase, width: int) -> str:
 
 
 def _declare_sizes(out: Writer, phase: Phase, source: str) -> None:
-    out(*(f"const int64_t {size} = {source}[{position}];" for position, size in enumerate(phase.sizes)))
+    for position, size in enumerate(phase.sizes):
+        declare_size(out, size, f"{source}[{position}]")
 
 
 def _grains(loop: TileLoop, start: Size) -> str:
@@ -59,24 +64,26 @@ def _print_task(out: Writer, name: str, phase: Phase, width: int) -> None:
     read = {load.buffer for step in phase.steps for load in step.loads}
     may_stream = {buffer for buffer in phase.buffers if buffer not in read}
     with out.block(f"static void {name}_tiles(const void *argument, int64_t first, int64_t last, int64_t worker)"):
+        out.may_ignore("worker")
         out("const tw_job *const job = argument;")
         _declare_sizes(out, phase, "job->sizes")
         for position, buffer in enumerate(phase.buffers):
             kind = f"{'' if buffer.role is Role.OUTPUT else 'const '}tw_{buffer.dtype}"
-            out(f"{kind} *const {buffer} = job->buffers[{position}];")
-        out(*(f"const int64_t {loop.units} = job->tiling->units[{loop.position}];" for loop in phase.loops))
+            out.declare(buffer, f"{kind} *const {buffer} = job->buffers[{position}];")
+        for loop in phase.loops:
+            declare_size(out, loop.units, f"job->tiling->units[{loop.position}]")
         out("const int stream = job->tiling->stream;")
-        if phase.scratch:
-            out("char *const scratch = job->scratch + worker * job->tiling->scratch;")
+        out.declare("scratch", "char *const scratch = job->scratch + worker * job->tiling->scratch;")
         for buffer, offset in phase.scratch:
-            out(f"tw_{buffer.dtype} *const {buffer} = (void *)(scratch + {operand(offset)});")
+            out.declare(buffer, f"tw_{buffer.dtype} *const {buffer} = (void *)(scratch + {operand(offset)});")
         with out.block("for (int64_t tile = first; tile < last; tile++)"):
-            out("int64_t rest = tile;")
+            rest = "tile"
             for loop in reversed(phase.loops):
                 count = f"job->tiling->counts[{loop.position}]"
-                out(f"const int64_t {loop.number} = rest{f' % {count}' if loop.position else ''};")
-                out(*([f"rest /= {count};"] if loop.position else []))
-                out(f"const int64_t {loop.grains} = {_grains(loop, loop.start)};")
+                declare_size(out, loop.number, f"{rest} % {count}" if loop.position else rest)
+                declare_size(out, f"rest{loop.position}", f"{rest} / {count}")
+                declare_size(out, loop.grains, _grains(loop, loop.start))
+                rest = f"rest{loop.position}"
             for step in phase.steps:
                 out(
                     comment(

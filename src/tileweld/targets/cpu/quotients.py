@@ -11,6 +11,7 @@ from ...ir.sizes import Atom, Axis, FloorDiv, Size, Symbol, Var, atoms, leaves, 
 from ...schedule.vectorize import at
 from ..c_text import integer, operand
 from .body import Body
+from .c_text import declare_size
 
 _UNBOUNDED = 2**62
 
@@ -37,7 +38,7 @@ class Quotients:
             if rise := self.rises.get(atom):
                 body.out(f"if ({self.axis} == {rise}) {symbol}++, {rise} += {integer(atom.parts[1])};")
             else:
-                body.out(f"const int64_t {symbol} = {integer(atom)};")
+                declare_size(body.out, symbol, integer(atom))
         return body.inner(sweep=at(body.sweep, self.symbols)) if self.symbols else body.inner()
 
 

@@ -17,7 +17,7 @@ from ...ir.stages import Invocation
 from ...ir.values import Buffer
 from ...schedule.memory import plan_slots
 from ..c_text import Writer, integer, real
-from .c_text import array
+from .c_text import array, declare_size
 from .kernels import Signature
 
 # Slots start this many bytes later than they need to, so that equal sizes do not meet in the same cache sets.
@@ -67,8 +67,9 @@ class Host:
             return f"plan->bound[{self.bound.setdefault(symbol, len(self.bound))}]"
         return f"call->dims[{self._dims.index(symbol)}]"
 
-    def declaration(self, symbol: Symbol) -> str:
-        return f"const int64_t {symbol} = {self.place(symbol)};"
+    def declare(self, out: Writer, symbols: Iterable[Symbol]) -> None:
+        for symbol in symbols:
+            declare_size(out, symbol, self.place(symbol))
 
     def add_faults(self, messages: Iterable[str]) -> int:
         """Gives the number of the first."""
@@ -140,7 +141,7 @@ class SegmentPlan:
         member = self.member
         with out.block(f"static int64_t plan_segment{self.number}(tw_call *call)"):
             out("program_plan *const plan = call->plan;", f"{member}.key[0] = 0;")
-            out(*map(self.host.declaration, self.symbols))
+            self.host.declare(out, self.symbols)
             out(*map(self.host.check, self.guards))
             out("int64_t bytes, all = 0;")
             for number, slot in enumerate(self.slots):

@@ -15,7 +15,7 @@
 #define TW_ROOT ""
 #endif
 
-enum { MOST_CPUS = 8192, MOST_CACHES = 8, WORD_BYTES = 64 };
+enum { MOST_CPUS = 8192, MOST_CACHES = 8, LINE_BYTES = MOST_CPUS / 2 };
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -55,14 +55,14 @@ bool tw_cpu_has(const char *feature) {
 #endif
 
 /* The first line of a file, or an empty one. */
-__attribute__((format(printf, 2, 3))) static const char *read_line(char line[WORD_BYTES], const char *format, ...) {
+__attribute__((format(printf, 2, 3))) static const char *read_line(char line[LINE_BYTES], const char *format, ...) {
     char path[PATH_MAX];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(path, sizeof path, format, arguments);
     va_end(arguments);
     FILE *file = fopen(path, "re");
-    if (!file || !fgets(line, WORD_BYTES, file)) line[0] = 0;
+    if (!file || !fgets(line, LINE_BYTES, file)) line[0] = 0;
     if (file) fclose(file);
     return line;
 }
@@ -70,7 +70,7 @@ __attribute__((format(printf, 2, 3))) static const char *read_line(char line[WOR
 /* The cores that one control group has time for, rounded down; 0 if it has no limit. That is spelled "max" in version
  * 2, and -1 in version 1. */
 static int64_t quota_of(const char *group) {
-    char line[WORD_BYTES], *rest;
+    char line[LINE_BYTES], *rest;
     int64_t quota = strtoll(read_line(line, TW_ROOT "/sys/fs/cgroup%s/cpu.max", group), &rest, 10), period = atoll(rest);
     if (quota <= 0) {
         quota = atoll(read_line(line, TW_ROOT "/sys/fs/cgroup/cpu%s/cpu.cfs_quota_us", group));
@@ -101,17 +101,34 @@ static int64_t within_quotas(int64_t cores) {
     return cores;
 }
 
+/* The bits of a mask such as "00000000,000000ff". */
+static int64_t count_cpus(const char *mask) {
+    static const char digits[] = "0123456789abcdef";
+    int64_t count = 0;
+    for (const char *digit; *mask; mask++)
+        if ((digit = strchr(digits, *mask))) count += __builtin_popcount((unsigned)(digit - digits));
+    return count;
+}
+
+#define CPU TW_ROOT "/sys/devices/system/cpu/cpu%d/"
+#define CACHE CPU "cache/index%d/"
+
 static void read_caches(int cpu, tw_machine *machine) {
-#define CACHE TW_ROOT "/sys/devices/system/cpu/cpu%d/cache/index%d/"
-    int64_t *const levels[] = {&machine->l1, &machine->l2, &machine->l3};
+    int64_t *const levels[] = {&machine->l1, &machine->l2, &machine->l3}, sharers = 1;
+    char line[LINE_BYTES];
+    const int64_t threads = count_cpus(read_line(line, CPU "topology/thread_siblings", cpu));
     for (int index = 0; index < MOST_CACHES; index++) {
-        char line[WORD_BYTES];
         const int64_t level = atoll(read_line(line, CACHE "level", cpu, index));
         const int64_t kilobytes = atoll(read_line(line, CACHE "size", cpu, index));
-        if (level >= 1 && level <= 3 && kilobytes > 0 && !strstr(read_line(line, CACHE "type", cpu, index), "Instruction"))
-            *levels[level - 1] = kilobytes << 10;
+        if (level < 1 || level > 3 || kilobytes <= 0) continue;
+        if (strstr(read_line(line, CACHE "type", cpu, index), "Instruction")) continue;
+        *levels[level - 1] = kilobytes << 10;
+        /* Many Arm cores share their second level with the rest of a cluster. */
+        if (level == 2 && threads) sharers = count_cpus(read_line(line, CACHE "shared_cpu_map", cpu, index)) / threads;
     }
     if (machine->l3 < machine->l2) machine->l3 = machine->l2;
+    if (sharers > 1) machine->l2 /= sharers;
+    if (machine->l2 < machine->l1) machine->l2 = machine->l1;
 }
 
 tw_machine tw_this_machine(int64_t threads) {

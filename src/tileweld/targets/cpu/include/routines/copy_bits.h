@@ -4,6 +4,7 @@
 #include "routine.h"
 
 int64_t TW_ROUTINE(tw_call *call, const int64_t *sizes, void *const *buffers) {
+    (void)call;
     const int64_t bytes = sizes[0], step = sizeof(vu32);
     const uint8_t *const source = buffers[0];
     uint8_t *const result = buffers[1];

@@ -4,6 +4,7 @@
 #include "routine.h"
 
 int64_t TW_ROUTINE(tw_call *call, const int64_t *sizes, void *const *buffers) {
+    (void)call;
     const int64_t count = sizes[0], rank = sizes[1], *const shape = sizes + 2, width = shape[rank - 1];
     const element *mask = buffers[0];
     int64_t *const indices = buffers[1], *const columns = indices + (rank - 1) * count, rows = 1;

@@ -125,6 +125,7 @@ static void step(const job *j, int64_t turn, int64_t direction, int64_t first, i
 
 /* An item is all steps of one direction of a part of the batch. */
 static void whole_sequences(const void *data, int64_t first, int64_t last, int64_t worker) {
+    (void)worker;
     const job *j = data;
     for (int64_t item = first; item < last; item++) {
         const int64_t part = item % j->parts, from = j->batch * part / j->parts, to = j->batch * (part + 1) / j->parts;
@@ -134,6 +135,7 @@ static void whole_sequences(const void *data, int64_t first, int64_t last, int64
 
 /* An item is one step of a part of the hidden units of one direction. */
 static void one_step(const void *data, int64_t first, int64_t last, int64_t worker) {
+    (void)worker;
     const job *j = data;
     for (int64_t item = first; item < last; item++) {
         const int64_t part = item % j->parts;
@@ -163,7 +165,7 @@ int64_t TW_ROUTINE(tw_call *call, const int64_t *sizes, void *const *buffers) {
     void *const *results = buffers + 4 + has_lengths;
     job j = {steps, batch, hidden, directions, sizes[4], (hidden + BLOCK - 1) / BLOCK,
              buffers[0], buffers[1], buffers[2], buffers[3], has_lengths ? buffers[4] : 0,
-             results[0], results[1], STATES > 1 ? results[2] : 0};
+             results[0], results[1], STATES > 1 ? results[2] : 0, 0, 0};
     for (int64_t sequence = 0; sequence < batch && has_lengths; sequence++)
         if (j.lengths[sequence] < 0 || j.lengths[sequence] > steps)
             return tw_fail(call, TW_FIRST_FAULT, j.lengths[sequence], steps);

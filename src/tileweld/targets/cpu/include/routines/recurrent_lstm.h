@@ -3,6 +3,7 @@ enum { INPUT, OUTPUT, FORGET, CANDIDATE, GATES, STATES = 2 };
 #include "recurrent.h"
 
 TW_INLINE vf32 cell(const job *j, const row *r, int64_t direction, int64_t unit, int64_t count, const vf32 *products) {
+    (void)direction;
     vf32 sums[GATES];
     UNROLLED for (int gate = 0; gate < GATES; gate++)
         sums[gate] = given_to(j, r, gate, unit, count) + product_of(products, gate);

@@ -15,13 +15,16 @@ enum { PER_VECTOR = sizeof(elements) / sizeof(element) };
 /* The numbers of frontends/compose/routines.py. */
 enum { REPLACE, SUM, PRODUCT, MAXIMUM, MINIMUM };
 
+/* For any type. */
+#define is_nan(x) __builtin_isnan((double)(x))
+
 /* NaN wins a maximum and a minimum. */
 TW_INLINE wide combine(int how, wide a, wide b) {
     switch (how) {
     case SUM: return a + b;
     case PRODUCT: return a * b;
-    case MAXIMUM: return (element)a < (element)b || b != b ? b : a;
-    case MINIMUM: return (element)b < (element)a || b != b ? b : a;
+    case MAXIMUM: return (element)a < (element)b || is_nan(b) ? b : a;
+    case MINIMUM: return (element)b < (element)a || is_nan(b) ? b : a;
     default: return b;
     }
 }

@@ -55,6 +55,7 @@ TW_INLINE void scan_blocks(const job *j, int how, const element *factors, int64_
 }
 
 static void task(const void *data, int64_t first, int64_t last, int64_t worker) {
+    (void)worker;
     const job *j = data;
     if (j->factors) scan_blocks(j, SUM, j->factors, first, last);
     else if (j->how == SUM) scan_blocks(j, SUM, 0, first, last);

@@ -62,12 +62,14 @@ TW_OUTLINE const int64_t *scatter_rows(const job *j, int64_t first, int64_t end)
 }
 
 static void copy_task(const void *data, int64_t first, int64_t last, int64_t worker) {
+    (void)worker;
     const job *j = data;
     const int64_t start = first * COPIED_AT_ONCE, end = tw_least(last * COPIED_AT_ONCE, j->elements);
     tw_copy(j->result + start, j->data + start, (end - start) * (int64_t)sizeof(element));
 }
 
 static void scatter_task(const void *data, int64_t first, int64_t last, int64_t worker) {
+    (void)worker;
     const job *j = data;
     if (scatter_rows(j, first * j->rows, last * j->rows)) __atomic_store_n(j->failed, 1, __ATOMIC_RELAXED);
 }

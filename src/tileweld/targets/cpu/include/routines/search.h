@@ -10,6 +10,7 @@ typedef struct {
 } job;
 
 static void task(const void *data, int64_t first, int64_t last, int64_t worker) {
+    (void)worker;
     const job *j = data;
     for (int64_t i = first; i < last; i++) {
         const element *const row = j->rows + i / j->each * j->length;

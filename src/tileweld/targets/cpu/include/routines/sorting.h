@@ -13,8 +13,8 @@ static const uint64_t KEY_BITS = UINT64_MAX >> (64 - 8 * sizeof(element));
 /* Keys are in the order of their elements. The zeros are equal, and so are all NaNs, which come last. */
 TW_INLINE uint64_t key_of(element x) {
     const uint64_t sign = KEY_BITS / 2 + 1;
-    if ((element)0.5 == 0) return ((uint64_t)x & KEY_BITS) ^ ((element)-1 < 0 ? sign : 0);
-    if (x != x) return KEY_BITS;
+    if ((element)0.5 == 0) return ((uint64_t)x & KEY_BITS) ^ ((element)-1 < 1 ? sign : 0);
+    if (is_nan(x)) return KEY_BITS;
     if (x == 0) return sign;
     const uint64_t bits = sizeof x == 4 ? (union { float x; uint32_t bits; }){x}.bits
                                         : (union { double x; uint64_t bits; }){x}.bits;

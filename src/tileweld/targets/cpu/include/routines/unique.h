@@ -11,6 +11,7 @@ static int are_equal(const element *a, const element *b, int64_t columns) {
 }
 
 int64_t TW_ROUTINE(tw_call *call, const int64_t *sizes, void *const *buffers) {
+    (void)call;
     const int64_t rows = sizes[0], columns = sizes[1];
     const element *const x = buffers[0];
     int64_t *const count = buffers[1], *const firsts = buffers[2], *const groups = buffers[3], *const sums = buffers[4];
