@@ -45,7 +45,7 @@ def compile(
         strict: Refuse a model that has any op without a generated kernel.
         shapes: Fixes or bounds symbolic sizes: `{"batch": 1, "seq": (1, 512)}`, or `{"image": (1, 3, 224, 224)}`.
         fuse: False turns fusion off, for comparing and debugging.
-        isa: "avx512", "avx2" or "portable". By default $TILEWELD_ISA, or else the best that this CPU runs.
+        isa: "avx512", "avx2", "neon-dot", "neon" or "portable". By default $TILEWELD_ISA, or else this CPU's best.
         tiling_algorithm: A chip's solver. "HighPerf", the default, searches by cost; "AxesReorder" follows rules.
 
     Raises:

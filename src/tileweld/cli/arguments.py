@@ -20,7 +20,7 @@ def model_arguments(*, many_isas: bool = False) -> argparse.ArgumentParser:
         about = "one or more, such as avx512 avx2 portable (default: all of this architecture's)"
         keywords.add_argument("--isa", dest="isas", metavar="ISA", action="extend", nargs="+", help=about)
     else:
-        keywords.add_argument("--isa", help="avx512, avx2 or portable (default: $TILEWELD_ISA, or this CPU's best)")
+        keywords.add_argument("--isa", help="such as avx512, avx2 or neon (default: $TILEWELD_ISA, or this CPU's best)")
     keywords.add_argument("--threads", type=int, metavar="N", help="the most to use (default: the allowed cores)")
     keywords.add_argument("--precision", default=EXACT, help="exact, or bf16 to round weights (default: exact)")
     keywords.add_argument("--strict", action="store_true", help="refuse any op without a generated kernel")
