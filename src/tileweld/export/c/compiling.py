@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ...errors import UnsupportedError
 from ...ir.dtypes import DType
-from ...ir.program import Form, Ports, Program, TensorInfo
+from ...ir.program import Form, Port, Program, TensorInfo
 from ...ir.trace import Trace
 from ...runtime.build import Deferral
 from ...runtime.driver import Origin, Variant
@@ -45,12 +45,13 @@ def compile_once(
     variant = Variant()
     while True:
         result = origin.compile(options, variant, isa, trace, lambda unit: None)
-        _require_tensors(result.ports)
+        _require_tensors("input", result.ports.inputs if result.ports else ())
         if isinstance(result, Deferral):
             variant = replace(variant, values={**variant.values, **_values(result, read_inputs(result.inputs))})
         elif any(fault.hasty for fault in result.faults) and not variant.careful:
             variant = replace(variant, careful=True)
         else:
+            _require_tensors("output", result.ports.outputs if result.ports else ())
             _require_native(result)
             return Compiled(result, isa, variant.values)
 
@@ -65,16 +66,15 @@ def _values(deferral: Deferral, given: Values) -> Values:
     return prepare({name: given[name] for name in deferral.needs}, needed)
 
 
-def _require_tensors(ports: Ports | None) -> None:
-    for side, each in (("input", ports.inputs), ("output", ports.outputs)) if ports else ():
-        for port in each:
-            if port.form is not Form.TENSOR:
-                dtype = "strings" if port.info.dtype.kind in "OU" else port.info.dtype
-                kind = f"a tensor of {dtype}" if port.form in (Form.CODED, Form.ARRAY) else "not a tensor"
-                raise UnsupportedError(
-                    f"{side} {port.info.name!r} is {kind}, and an export to C takes and gives only tensors of bools, "
-                    "of integers from 8 bits and of floats from 16; convert it inside the model"
-                )
+def _require_tensors(side: str, ports: Sequence[Port]) -> None:
+    for port in ports:
+        if port.form is not Form.TENSOR:
+            dtype = "strings" if port.info.dtype.kind in "OU" else port.info.dtype
+            kind = f"a tensor of {dtype}" if port.form in (Form.CODED, Form.ARRAY) else "not a tensor"
+            raise UnsupportedError(
+                f"{side} {port.info.name!r} is {kind}, and an export to C takes and gives only tensors of bools, "
+                "of integers from 8 bits and of floats from 16; convert it inside the model"
+            )
 
 
 def _require_native(program: Program) -> None:

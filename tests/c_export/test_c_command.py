@@ -1,0 +1,80 @@
+"""What `tileweld export --target c` refuses, and how it treats the folder."""
+
+import subprocess
+
+import numpy as np
+import pytest
+from c_exports import Export, command
+from onnx import parser
+from programs import require
+
+from tileweld.export.c.names import checked_name, default_name
+
+NEGATE = "g (float[n] x) => (y) { y = Neg(x) }"
+SUM_OVER = "g (float[a, b] x, int64[1] axes) => (y) { y = ReduceSum <keepdims = 0> (x, axes) }"
+
+
+def model_of(text):
+    return parser.parse_model('<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 3]>' + text)
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "words"),
+    [
+        ("g (string[n] x) => (y) { y = Identity(x) }", (), "input 'x' is a tensor of strings"),
+        ("g (float[n] x) => (y) { y = SequenceConstruct(x, x) }", (), "output 'y' is not a tensor"),
+        ("g (float[n] x) => (y) { y = Cast <to = 17> (x) }", (), "output 'y' is a tensor of float8_e4m3fn"),
+        ("g (float[n] x) => (y) { s = Cast <to = 8> (x) y = Cast <to = 1> (s) }", (), "no kernel for Cast"),
+        (SUM_OVER, (), "the values of 'axes'"),
+        (NEGATE, ("--name", "a-b"), "small letters"),
+        (NEGATE, ("--name", "../up"), "small letters"),
+        (NEGATE, ("--name", "pthread"), "could clash"),
+        (NEGATE, ("--isa", "sse"), "no instruction set named 'sse'"),
+        (NEGATE, ("--threads", 2), "leave --threads out"),
+        (NEGATE, ("--fix", "m=2"), "'m'"),
+        (NEGATE, ("--target", "cpu"), "--target c"),
+        (NEGATE, ("--target", "Ascend910B1", "--name", "a"), "are for --target c"),
+    ],
+)
+def test_a_refusal_says_why_and_leaves_nothing(tmp_path, capsys, text, flags, words):
+    assert command(model_of(text), tmp_path, *flags) == 1
+    assert words in capsys.readouterr().err
+    assert not (tmp_path / "export").exists()
+
+
+def test_an_input_that_decides_sizes_is_compiled_in_and_checked(tmp_path):
+    np.save(tmp_path / "axes.npy", np.array([-1]))
+    export = Export.of(model_of(SUM_OVER), tmp_path, "--input", f"axes={tmp_path / 'axes.npy'}").make(flags="-O0")
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    np.testing.assert_array_equal(export.run({"x": x})[0], x.sum(-1), strict=True)
+    assert "exported for the value [-1]" in export.error({"x": x, "axes": np.array([0])})
+
+
+def test_an_export_repeats_exactly_and_loses_no_file_of_the_user_s(tmp_path, capsys):
+    def content():
+        return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    folder = Export.of(model_of(NEGATE), tmp_path).folder
+    (folder / "build").mkdir()
+    (folder / "build/notes.txt").write_text("mine")
+    before = content()
+    assert command(model_of(NEGATE), tmp_path) == 0
+    assert content() == before
+    (folder / "example/main.c").write_text("edited")
+    assert command(model_of(NEGATE), tmp_path) == 1
+    assert "main.c has changed" in capsys.readouterr().err
+    assert content() == before | {folder / "example/main.c": b"edited"}
+
+
+def test_flags_that_would_change_the_numbers_are_refused(tmp_path):
+    folder = Export.of(model_of(NEGATE), tmp_path).folder
+    result = subprocess.run([require("make"), "CFLAGS=-Ofast"], cwd=folder, capture_output=True, text=True)
+    assert result.returncode and "would change the model's results" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [("a/MiniLM-L6.v2.onnx", "minilm_l6_v2"), ("3d.onnx", "model_3d"), ("模型.onnx", "model"), ("m.onnx", "model_m")],
+)
+def test_the_default_name_is_a_valid_one(path, name):
+    assert checked_name(default_name(path)) == name
