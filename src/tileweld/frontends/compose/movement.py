@@ -75,8 +75,9 @@ def roll(x: Tensor, axis: int, shift: Size) -> Tensor:
     period = maximum(extent, 1)
     if axis < x.rank - 1:
         return x.view(x.shape, lambda *i: (*i[:axis], (i[axis] - shift) % period, *i[axis + 1 :]))
-    cut = extent - shift % period if isinstance(shift, int) and shift > 0 else -shift % period
-    return concat([x.slice(axis, cut, extent - cut), x.slice(axis, 0, cut)], axis)
+    # The commonest shifts need no division, so their borders can be proved to lie inside the axis.
+    moved = minimum(extent, 1) if shift == 1 else maximum(extent - 1, 0) if shift == -1 else shift % period
+    return concat([x.slice(axis, extent - moved, moved), x.slice(axis, 0, extent - moved)], axis)
 
 
 def flatten(x: Tensor, axis: int) -> Tensor:

@@ -257,15 +257,7 @@ def _roll(r: Recording, a: Array, shift: Any, axis: Any = None) -> Array:
     x, shifts, axes = a.tensor, _sizes(shift), [axes_of(n, a.ndim)[0] for n in np.ravel(axis).tolist()]
     count = max(len(shifts), len(axes))
     for amount, along in zip(shifts * (count // len(shifts)), axes * (count // len(axes)), strict=True):
-        extent = x.shape[along]
-        moved = (
-            -maximum(-extent, -1)
-            if amount == 1
-            else maximum(extent - 1, 0)
-            if amount == -1
-            else amount % maximum(extent, 1)
-        )
-        x = concat([x.slice(along, extent - moved, moved), x.slice(along, 0, extent - moved)], along)
+        x = movement.roll(x, along, amount)
     return a.like(x)
 
 

@@ -87,6 +87,14 @@ TW_OUTLINE vhf64 tw_rem_hf64(vhf64 a, vhf64 b) {
 }
 TW_LIFT2(rem, f64)
 
+/* For float32 operands, a quotient below 2^28 is one digit, and is never rounded up to a whole number. */
+TW_INLINE vhf64 tw_short_rem(vhf64 a, vhf64 b) {
+    vhf64 size = tw_abs_hf64(a), divisor = tw_abs_hf64(b), digit = tw_trunc_hf64(size / divisor);
+    vhbool easy = tw_lt_hf64(digit, tw_splat_hf64(0x1p28)) & tw_lt_hf64(divisor, tw_splat_hf64(__builtin_inf()));
+    return tw_any_half(~easy) ? tw_rem_hf64(a, b) : tw_flip_sign_hf64(size - digit * divisor, a);
+}
+
 TW_INLINE vf32 tw_rem_f32(vf32 a, vf32 b) {
-    return tw_cast_f64_f32(tw_rem_f64(tw_cast_f32_f64(a), tw_cast_f32_f64(b)));
+    vf64 x = tw_cast_f32_f64(a), y = tw_cast_f32_f64(b);
+    return tw_cast_f64_f32((vf64){tw_short_rem(x.low, y.low), tw_short_rem(x.high, y.high)});
 }
