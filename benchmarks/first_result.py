@@ -1,4 +1,4 @@
-"""The fresh process of startup.py: loads a model with one engine, runs it once, and prints what that took as JSON.
+"""The fresh process of startup.py and loading.py: loads a model with one engine, runs it, and prints times as JSON.
 
 python first_result.py ENGINE MODEL.onnx FEEDS.npz THREADS
 """
@@ -35,14 +35,16 @@ def loader(engine: str, threads: int) -> Callable[[str], Run]:
 
 
 def main(engine: str, path: str, feeds_path: str, threads: str) -> None:
-    feeds, load = dict(np.load(feeds_path)), loader(engine, int(threads))
+    feeds, began = dict(np.load(feeds_path)), time.monotonic()
+    load = loader(engine, int(threads))
     imported = time.monotonic()
     run = load(path)
+    loaded = time.monotonic()
     run(feeds)
     done = time.monotonic()
     with open("/proc/self/status") as status:
         peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
-    print(json.dumps({"imported": imported, "done": done, "peak_mb": peak}))
+    print(json.dumps({"began": began, "imported": imported, "loaded": loaded, "done": done, "peak_mb": peak}))
 
 
 if __name__ == "__main__":

@@ -65,7 +65,9 @@ def compile(
     return Model(origin_of(source), options)
 
 
-def load(source: str | os.PathLike[str] | bytes, *, threads: int | None = None, isa: str | None = None) -> Model:
+def load(
+    source: str | os.PathLike[str] | bytes | memoryview, *, threads: int | None = None, isa: str | None = None
+) -> Model:
     """Opens a model that `Model.save` or `tileweld compile` wrote. That runs its code, so load only what you trust.
 
     It needs no compiler if the file has code that suits this CPU and this release. Otherwise the model is rebuilt.

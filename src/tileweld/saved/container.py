@@ -73,7 +73,7 @@ def cut(file: BinaryIO, tensors: Iterable[Sequence[int]] = ()) -> Iterator[bytes
 class Container:
     """An open file, or its bytes. It checks all that it hands out, each time, and pickles whole."""
 
-    def __init__(self, content: Path | bytes | NDArray[np.uint8], name: str) -> None:
+    def __init__(self, content: Path | bytes | memoryview | NDArray[np.uint8], name: str) -> None:
         self.name, self._bytes = name, None
         self._opened = False  # whether the whole file has been seen to be sound
         if isinstance(content, Path):

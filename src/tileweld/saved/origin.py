@@ -46,7 +46,10 @@ class SavedOrigin(FileOrigin):
         if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
             raise TileweldError(f"load takes the path of a .twm file, or its bytes, not a {type(source).__name__}")
         name = os.fsdecode(source) if isinstance(source, str | os.PathLike) else "the saved model"
-        self.container = Container(path_or_bytes(source), name)
+        if isinstance(source, memoryview) and source.c_contiguous:  # shared memory, perhaps, so it is not copied
+            self.container = Container(source, name)
+        else:
+            self.container = Container(path_or_bytes(source), name)
         index = self.container.index
         with self.container.understanding():
             self.options = load_options(index["options"])
