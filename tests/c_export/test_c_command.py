@@ -8,6 +8,8 @@ from c_exports import Export, command
 from onnx import parser
 from programs import require
 
+import tileweld
+from tileweld.cli.main import main
 from tileweld.export.c.names import checked_name, default_name
 
 NEGATE = "g (float[n] x) => (y) { y = Neg(x) }"
@@ -48,6 +50,13 @@ def test_an_input_that_decides_sizes_is_compiled_in_and_checked(tmp_path):
     x = np.arange(6, dtype=np.float32).reshape(2, 3)
     np.testing.assert_array_equal(export.run({"x": x})[0], x.sum(-1), strict=True)
     assert "exported for the value [-1]" in export.error({"x": x, "axes": np.array([0])})
+
+
+def test_a_saved_model_is_exported_with_the_sizes_that_it_fixed(tmp_path):
+    model = model_of("g (float[a, b, c] x) => (y) { y = Neg(x) }")
+    tileweld.compile(model, shapes={"a": 2}).save(tmp_path / "saved.twm", isa="portable")
+    assert main(["export", str(tmp_path / "saved.twm"), "--target", "c", "--fix", "c=5", "-o", str(tmp_path)]) == 0
+    assert "input 0, x: float32[2, b, 5]" in (tmp_path / "saved.h").read_text()
 
 
 def test_an_export_repeats_exactly_and_loses_no_file_of_the_user_s(tmp_path, capsys):

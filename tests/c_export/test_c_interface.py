@@ -43,7 +43,7 @@ def pair(tmp_path_factory):
 @pytest.fixture(scope="module")
 def fixed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fixed")
-    return Export.of(lookup(LARGE), folder, "--name", "encoder", "--fix", "count=1").make()
+    return Export.of(lookup(LARGE), folder, "--name", "encoder", "--fix", "offset=1,_").make()
 
 
 @pytest.mark.parametrize(("compiler", "language"), [("gcc", "c -std=c99"), ("g++", "c++ -std=c++11")])

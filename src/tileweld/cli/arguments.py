@@ -40,12 +40,12 @@ def chip_arguments() -> argparse.ArgumentParser:
 def sized_arguments() -> argparse.ArgumentParser:
     sized = argparse.ArgumentParser(add_help=False, parents=[model_arguments()])
     sized.add_argument(
-        "--dim", metavar="NAME=SIZE", type=dimension, action="extend", nargs="+", default=[], help="a symbolic size"
+        "--dim", metavar="NAME=SIZE", type=_dim, action="extend", nargs="+", default=[], help="a symbolic size"
     )
     return sized
 
 
-def dimension(text: str) -> tuple[str, int]:
+def _dim(text: str) -> tuple[str, int]:
     name, _, size = text.rpartition("=")
     if not name or not size.isdecimal():
         raise argparse.ArgumentTypeError(f"expected NAME=SIZE, such as batch=8, not {text!r}")

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from argparse import Namespace
-from dataclasses import replace
+from argparse import ArgumentTypeError, Namespace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -15,7 +14,7 @@ from ..origin import ModelOrigin
 from ..runtime.build import Deferral
 from ..runtime.driver import Variant
 from ..runtime.feeds import prepare
-from .arguments import Commands, chip_arguments, dimension, sized_arguments
+from .arguments import Commands, chip_arguments, sized_arguments
 from .files import read_inputs
 from .samples import Feeds, Sizes, require_values
 from .shared import compile_model, counted, on_source, options_of, shapes_for
@@ -37,13 +36,21 @@ def register(commands: Commands) -> None:
     keywords.add_argument(
         "--fix",
         metavar="NAME=SIZE",
-        type=dimension,
+        type=_size_or_shape,
         action="extend",
         nargs="+",
         default=[],
-        help="a size to compile in",
+        help="a size to compile in; or an input's shape, as in x=1,_,4 where _ is any size",
     )
     parser.set_defaults(command=export)
+
+
+def _size_or_shape(text: str) -> tuple[str, int | tuple[int | None, ...]]:
+    name, _, value = text.rpartition("=")
+    sizes = value.removesuffix(",").split(",")
+    if not name or not all(size.isdecimal() or size == "_" for size in sizes):
+        raise ArgumentTypeError(f"expected a size such as batch=8, or an input's shape such as x=1,_,4, not {text!r}")
+    return name, int(value) if value.isdecimal() else tuple(None if size == "_" else int(size) for size in sizes)
 
 
 def export(args: Namespace) -> None:
@@ -65,8 +72,8 @@ def _export_c(args: Namespace) -> None:
 
     if args.threads is not None:
         raise TileweldError("a program chooses its threads when it creates the model; leave --threads out")
-    options = options_of(Namespace(**vars(args) | {"target": "cpu"}))
-    options = replace(options, shapes={**options.shapes, **dict(args.fix)})
+    shapes = {**getattr(args, "shapes", {}), **dict(args.fix)}  # a saved model brings its own
+    options = options_of(Namespace(**vars(args) | {"target": "cpu", "shapes": shapes}))
     name = default_name(args.model) if args.name is None else checked_name(args.name)
     with exporting(args.output, entries(name)) as folder, progress(f"compiling {Path(args.model).name}") as on_stage:
         compiled = compile_once(ModelOrigin(args.model), options, partial(read_inputs, args.input), Trace(on_stage))

@@ -10,7 +10,9 @@ from ...errors import TileweldError
 
 # Those whose `_create`, `_destroy`, header or library the system has too, and those that generated code uses.
 _TAKEN = re.compile(
-    r"(tw|tileweld|npy|k\d+|pthread|posix)(_.*)?|c|m|dl|rt|gcc|sem|timer|epoll|memfd|thrd|tss|mtx|cnd|features|std.*"
+    r"(tw|tileweld|npy|k\d+|pthread|posix)(_.*)?|c|m|dl|rt|gcc|sem|timer|epoll|memfd|thrd|tss|mtx|cnd"
+    r"|std[a-z]+|assert|complex|ctype|errno|error|features|float|inttypes|limits|locale|math|memory|sched|signal"
+    r"|strings?|threads|time|unistd"
 )
 _LONGEST = 48
 

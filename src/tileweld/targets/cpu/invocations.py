@@ -36,7 +36,7 @@ def print_invocation(
     printer = _Printer(host, plan, node, operands, out)
     out(comment(str(node.origin)), f"void *{printer.results}[{len(node.results)} + 1];")
     with out.block():
-        out(f"int64_t sizes[{printer.starts[-1]} + 1];")
+        out.declare("sizes", f"int64_t sizes[{printer.starts[-1]} + 1];")
         if isinstance(node, If):
             printer.branch(node)
         elif isinstance(node, Loop):
@@ -85,7 +85,8 @@ class _Printer:
         made = _starts(x.shape for _, x in node.body.results)[1:]  # the condition has no sizes
         first = [*(size for x in node.inputs[1 : 1 + carried] for size in x.shape)]
         first += (0 if size in node.binds else size for _, (_, shape) in stacks for size in shape)
-        out(*(f"sizes[{position}] = {integer(size)};" for position, size in enumerate(first)))
+        needs_sizes = bool(carried or node.binds)
+        out(*(f"sizes[{position}] = {integer(size)};" for position, size in enumerate(first) if needs_sizes))
         out(f"int64_t turn = 0, made_sizes[{made[-1]} + 1];", f"void *made[{width}];")
         out(f"const void *carried[] = {{{', '.join(['&turn', *self.operands[1:]])}}};")
         out(*(f"{self.results}[{number}] = &plan->since; /* empty so far */" for number, _ in stacks))
@@ -111,7 +112,7 @@ class _Printer:
                 size = _count("made_sizes", made[number], len(shape) - 1, dtype)
                 stack = f"tw_append(call, {first_stack + number}, turn, made[{1 + number}], {size})"
                 out(f"if (!({self.results}[{number}] = {stack})) return TW_NO_MEMORY;")
-        out(*(f"sizes[{self.starts[number]}] = turn;" for number, _ in stacks))
+        out(*(f"sizes[{self.starts[number]}] = turn;" for number, _ in stacks if needs_sizes))
         # The arena may reuse the first values' memory, so they are copied if they are the last values too.
         for number, (dtype, shape) in enumerate(node.results[:carried]):
             size = _count("sizes", self.starts[number], len(shape), dtype)

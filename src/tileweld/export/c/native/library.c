@@ -85,8 +85,8 @@ static tileweld_status run(const TW_MODEL *model, const tileweld_tensor *inputs,
     return TILEWELD_OK;
 }
 
-static tileweld_status check_and_run(const TW_MODEL *model, const tileweld_tensor *inputs, size_t input_count,
-                                     tileweld_tensor *outputs, size_t output_count) {
+static tileweld_status run_checked(const TW_MODEL *model, const tileweld_tensor *inputs, size_t input_count,
+                                   tileweld_tensor *outputs, size_t output_count) {
     if (!model) return tw_refuse(TILEWELD_BAD_ARGUMENT, "the model is NULL");
     const tw_description *d = model->description;
     if (input_count != d->input_count || output_count != d->output_count)
@@ -110,7 +110,7 @@ static tileweld_status check_and_run(const TW_MODEL *model, const tileweld_tenso
 
 tileweld_status tw_infer(TW_MODEL *model, const tileweld_tensor *inputs, size_t input_count, tileweld_tensor *outputs,
                          size_t output_count) {
-    const tileweld_status status = check_and_run(model, inputs, input_count, outputs, output_count);
+    const tileweld_status status = run_checked(model, inputs, input_count, outputs, output_count);
     /* So that releasing them does no harm. */
     if (status && outputs) memset(outputs, 0, output_count * sizeof *outputs);
     return status;
