@@ -68,6 +68,7 @@ class Examination:
         self.watched = model.watch(feeds)
         self.nodes = dict(self.watched.imported.named)
         self.sightings = sightings(self.file, self.watched)
+        self.watched.memory.clear()
         self.got = dict(feeds)  # tileweld's values
         self.expected = dict(feeds)  # the reference's, but for those that it cannot tell
         self.pieces: dict[Sighting, Piece] = {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 import time
 from collections.abc import Sequence
@@ -80,9 +79,8 @@ def _medians(models: Sequence[Model], feeds: Values) -> tuple[float, float]:
     deadline = time.perf_counter() + _TIMING_SECONDS
     while time.perf_counter() < deadline or len(times[0]) < _FEWEST_RUNS:
         for model, own in zip(models, times, strict=True):
-            start = math.nan
-            for _ in range(2):
-                start = time.perf_counter()
-                model.run(feeds)
+            model.run(feeds)
+            start = time.perf_counter()
+            model.run(feeds)
             own.append(time.perf_counter() - start)
     return statistics.median(times[0]), statistics.median(times[1])

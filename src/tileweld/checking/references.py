@@ -19,6 +19,8 @@ from .pieces import OnnxFile, Piece
 Values = Mapping[str, Any]
 Session = Callable[[Values], list[Any]]
 
+EVALUATOR = "onnx.reference"
+
 _MOST_QUOTED = 300  # characters of an engine's error
 _OLDEST_EVALUATED = 13  # onnx.reference gives some ops of older opsets, such as Softmax, their later meaning
 
@@ -73,7 +75,7 @@ class Reference:
 
 def references(choice: str) -> list[Reference]:
     """The one to ask, and then those to ask where it cannot run a piece, or differs from tileweld."""
-    evaluator = Reference("onnx.reference", _evaluator)
+    evaluator = Reference(EVALUATOR, _evaluator)
     if choice == "onnx":
         return [evaluator]
     if (ort := _onnxruntime()) is None:

@@ -7,7 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +36,7 @@ def reproduce(examination: Examination, fault: Finding, folder: Path, on_stage: 
     """In a new folder of that name, with a number if it is taken. If no piece diverges, the smallest is written."""
     pieces = [(margin, piece) for margin, piece in _pieces(examination, fault) if _can_be_saved(examination, piece)]
     if not pieces:
-        raise TileweldError("its inputs are sequences or strings, which a .npy file cannot hold")
+        raise TileweldError("its inputs are sequences or strings, and only arrays of numbers are saved")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".tileweld-", dir=folder.parent) as scratch:
@@ -111,7 +111,7 @@ def _model(examination: Examination, piece: Piece) -> ModelProto:
 def _diverges(examination: Examination, fault: Finding, folder: Path, inputs: dict[str, str]) -> bool:
     """By a check of the files themselves, which has to blame some of the same ops."""
     with suppress(TileweldError), warnings.catch_warnings(action="ignore"):
-        model = WatchedModel(OnnxFile(folder / MODEL), examination.model._options)
+        model = WatchedModel(OnnxFile(folder / MODEL), replace(examination.model._options, shapes={}))
         feeds = {info.name: np.load(folder / inputs[info.name]).view(info.dtype) for info in model.inputs}
         found = Examination(model, feeds, examination.references, examination.tolerance).first_fault
         blamed = {fault.sighting.name, *fault.piece.tensors}

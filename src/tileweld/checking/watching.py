@@ -11,8 +11,7 @@ import numpy as np
 
 from ..chip_compiler import compile_for_chip
 from ..compiler import plan_graph
-from ..errors import CompilerBug
-from ..frontends.onnx import to_graph
+from ..errors import CompilerBug, TileweldError
 from ..ir.graph import Foreign, Graph, Routine
 from ..ir.ops import Array
 from ..ir.plan import Plan, Step
@@ -21,11 +20,12 @@ from ..ir.stages import Invocation
 from ..ir.trace import Trace
 from ..ir.values import Buffer
 from ..model import Model
-from ..origin import ModelOrigin
+from ..origin import FileOrigin, ModelOrigin
 from ..runtime.build import Build, Deferral
 from ..runtime.decisions import Finished, Wrote, hooked
 from ..runtime.driver import Variant
 from ..runtime.options import Options
+from ..saved.origin import SavedOrigin
 from ..targets.ascend.simulator.host import Simulator
 from ..targets.cpu.facts import cpu_target
 from ..targets.cpu.kernels import Signature
@@ -44,6 +44,7 @@ class Watched:
     imported: Graph  # before any pass
     plan: Plan
     names: list[str]  # of the steps
+    machine: str
     outputs: dict[str, Any] = field(default_factory=dict)
     memory: dict[Buffer, Array] = field(default_factory=dict)  # flat, and as the last writer left it
     sizes: dict[str, int] = field(default_factory=dict)  # by each symbol's key
@@ -68,10 +69,17 @@ class Watched:
 class WatchedModel(Model):
     """It runs the builds that any other model would, from the same cache."""
 
-    def __init__(self, file: OnnxFile, options: Options, on_stage: Callable[[str], None] | None = None) -> None:
+    def __init__(
+        self,
+        file: OnnxFile,
+        options: Options,
+        on_stage: Callable[[str], None] | None = None,
+        origin: FileOrigin | None = None,
+    ) -> None:
+        """`origin` is a .twm file that was saved from this one, and whose own code is to run."""
         self.file = file
         self._made_for: dict[int, Variant] = {}
-        super().__init__(ModelOrigin(file.path), options, on_stage)
+        super().__init__(origin or ModelOrigin(file.path), options, on_stage)
 
     def _obtain(self, variant: Variant, *others: Any) -> Build | Simulator | Deferral:  # type: ignore[override]
         build = super()._obtain(variant, *others)
@@ -81,17 +89,9 @@ class WatchedModel(Model):
     def watch(self, feeds: Mapping[str, Any]) -> Watched:
         """A build keeps no plan, so the passes run again, this time carrying the names of the model's tensors."""
         build = self._run_slowly(feeds)[1]
-        variant, options = self._made_for[id(build)], self._options
-        graph = to_graph(
-            self.file.source,
-            shapes=options.shapes,
-            fixed=variant.fixed,
-            values=variant.values,
-            given=variant.given,
-            careful=variant.careful,
-            strict=options.strict or bool(options.chip),
-            named=True,
-        )
+        assert isinstance(self._origin, FileOrigin)
+        graph = self._origin.graph(self._options, self._made_for[id(build)], Trace(), named=True)
+        assert isinstance(graph, Graph)
         if isinstance(build, Simulator):
             watched, outputs = self._on_chip(build, graph, feeds)
         else:
@@ -103,13 +103,23 @@ class WatchedModel(Model):
                 watched.sizes |= {size.key: value for size, value in pairs if not isinstance(size, int)}
         return watched
 
+    def _require_same(self, same: bool) -> None:
+        if not same and isinstance(self._origin, SavedOrigin):
+            raise TileweldError(
+                "the file's kernels are not those that this release makes, so check cannot look inside them; "
+                "save it again with `tileweld compile`"
+            )
+        if not same:
+            raise CompilerBug("a second compile of the model gives other kernels than its build has")
+
     def _on_chip(self, simulator: Simulator, graph: Graph, feeds: Mapping[str, Any]) -> tuple[Watched, list[Any]]:
         options, real = self._options, simulator.program
         program = compile_for_chip(
             graph, real.chip, fuse=options.fuse, precision=options.precision, settings=options.tiling
         )
-        _require_same(program.kernels == real.kernels)
-        watched = Watched(graph, program.plan, [step.name for step in program.steps[program.plan]])
+        self._require_same(program.kernels == real.kernels)
+        names = [step.name for step in program.steps[program.plan]]
+        watched = Watched(graph, program.plan, names, f"the simulator of {real.chip.name}")
         numbers = {step: number for number, step in enumerate(real.steps[real.plan])}
 
         def watcher(step: NamedStep, memory: Mapping[Buffer, Stored], sizes: Mapping[str, int]) -> None:
@@ -127,10 +137,11 @@ class WatchedModel(Model):
 
     def _on_cpu(self, build: Build, graph: Graph, feeds: Mapping[str, Any]) -> tuple[Watched, list[Any]]:
         plan = plan_graph(graph, cpu_target(build.isa), fuse=self._options.fuse, trace=Trace())
-        _require_same(assemble(plan, build.isa).kernels == build.kernels)
+        self._require_same(assemble(plan, build.isa).kernels == build.kernels)
         steps = [number for number, step in enumerate(plan.steps) if _is_kernel(step)]  # the main graph's come first
         own = {step: kernel.name for step, kernel in zip(steps, build.kernels, strict=False)}
-        watched = Watched(graph, plan, [own.get(n) or _control_name(n, step) for n, step in enumerate(plan.steps)])
+        names = [own.get(number) or _control_name(number, step) for number, step in enumerate(plan.steps)]
+        watched = Watched(graph, plan, names, build.isa.name)
         sizes: list[int] = []
         addresses: list[int] = []
         errors: list[BaseException] = []
@@ -172,8 +183,3 @@ def _is_kernel(step: Step) -> bool:
 def _control_name(number: int, step: Step) -> str:
     assert isinstance(step, Invocation)
     return f"k{number}_{type(step.node).__name__.lower()}"
-
-
-def _require_same(same: bool) -> None:
-    if not same:
-        raise CompilerBug("a second compile of the model gives other kernels than its build has")

@@ -9,12 +9,14 @@ import shlex
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import TileweldError
 from ..model import Model
-from ..origin import ModelOrigin
+from ..origin import FileOrigin, ModelOrigin
+from ..saved.origin import origin_of
 from .arguments import Commands, chip_arguments, sized_arguments
 from .shared import counted, feeds_for, on_source, options_of
 from .terminal import printable, progress
@@ -61,7 +63,7 @@ def register(commands: Commands) -> None:
         "-o", "--output", metavar="DIR", help="a new folder for the model that reproduces a fault (default: NAME-repro)"
     )
     files.add_argument("--no-repro", action="store_true", help="write no files")
-    parser.set_defaults(command=on_source(check), default_of=parser.get_default)
+    parser.set_defaults(command=check, default_of=parser.get_default)
 
 
 def _tolerance(text: str) -> float:
@@ -74,6 +76,10 @@ def _tolerance(text: str) -> float:
 
 
 def check(args: Namespace) -> int:
+    return on_source(partial(_check, origin=origin_of(args.model)))(args)
+
+
+def _check(args: Namespace, origin: FileOrigin) -> int:
     # The other commands start without onnx and the passes.
     from ..checking.comparing import Tolerance
     from ..checking.examination import Examination
@@ -86,8 +92,8 @@ def check(args: Namespace) -> int:
 
     options, engines = options_of(args), references(args.reference)
     with progress(f"compiling {Path(args.model).name}") as on_stage:
-        model = WatchedModel(OnnxFile(args.model), options, on_stage)
-    feeds = feeds_for(model, args)
+        model = WatchedModel(OnnxFile(args.model), options, on_stage, origin)
+    feeds = {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in feeds_for(model, args).items()}
     with progress("checking") as on_stage:
         examination = Examination(model, feeds, engines, Tolerance(args.rtol, args.atol), on_stage)
         nan = first_nan(examination)

@@ -9,8 +9,9 @@ from ..checking.comparing import Difference, flattened, is_float, nans
 from ..checking.examination import Examination, Finding
 from ..checking.first_nan import FirstNan
 from ..checking.precision import Cost
+from ..checking.references import EVALUATOR
 from ..checking.sightings import Sighting
-from ..ir.graph import If, Loop
+from ..ir.graph import Conv, If, Loop, MatMul
 from ..ir.stages import Invocation
 from ..measuring.kernels import kinds_text
 from ..runtime.feeds import names_text
@@ -30,8 +31,7 @@ class Wording:
     def summary(self) -> Iterator[str]:
         examination, options = self._examination, self._examination.model._options
         findings, steps = examination.findings, self._watched.plan.steps
-        where = f"the simulator of {options.chip.name}" if options.chip else examination.model._isa.name
-        yield f"build: {counted(len(steps), 'kernel')}, {where}, precision {options.precision}"
+        yield f"build: {counted(len(steps), 'kernel')}, {self._watched.machine}, precision {options.precision}"
         yield f"reference: {examination.references[0].name}"
         yield from _outputs(examination.outputs.items(), "output")
         checked = {step for finding in findings for step in finding.sighting.steps}
@@ -42,6 +42,8 @@ class Wording:
             place = f", in {self._brief(worst.sighting)}" if worst.own.relative else ""
             yield f"largest own error: {worst.own.relative:.2g}{place}"
         yield from self._notes()
+        if options.precision != "bf16" and any(isinstance(x, MatMul | Conv) for x in self._watched.imported.nodes):
+            yield "to see what bf16 weights would cost, add --precision bf16"
 
     def _notes(self) -> Iterator[str]:
         findings, skipped = self._examination.findings, self._examination.skipped
@@ -88,8 +90,8 @@ class Wording:
             yield f"  own error: {_error(own)}; {own.wrong:,} of {own.size:,} elements wrong ({allowed})"
             box = f"; all lie in [{', '.join(f'{a}:{b + 1}' for a, b in own.box)}]" if own.wrong > 1 else ""
             yield f"  worst at {list(own.place)}: expected {own.expected!s}, got {own.got!s}{box}"
-        if fault.reference is not self._examination.references[0]:
-            yield f"  by {fault.reference.name}"
+        if fault.reference.name == EVALUATOR:
+            yield f"  only {EVALUATOR} says so, and it has faults of its own"
         later = [x for x in self._examination.findings if x.diverges and x.sighting.steps != sighting.steps]
         if later:
             yield f"  later kernels with errors of their own: {self._writers(later)}"

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import TileweldError
-from ..ir.program import TensorInfo
+from ..ir.program import Form, TensorInfo
 from ..model import Model
 from ..runtime.build import Deferral
 from ..runtime.feeds import names_text, prepare, unknown_name
@@ -80,7 +80,18 @@ class Sizes:
 
 def make_up(model: Model, shapes: Mapping[str, tuple[int, ...]], given: Feeds) -> Feeds:
     """All of a model's feeds, which it has been seen to accept."""
-    prepare(given, [info for info in model.inputs if info.name in given])
+    for port in model._first.ports.inputs if model._first.ports else ():
+        if port.form in (Form.PACKED, Form.OBJECT):
+            raise TileweldError(
+                f"input {port.info.name!r} is a sequence, a map or an optional, and the command line has only "
+                "tensors; run this model from Python"
+            )
+        if port.form is Form.ARRAY and port.info.name not in given:
+            raise TileweldError(
+                f"input {port.info.name!r} holds no real numbers, so is not made up; give it with --input"
+            )
+    numeric = [info for info in model.inputs if info.name in given and not info.dtype.hasobject]
+    prepare({info.name: given[info.name] for info in numeric}, numeric)
     missing = [info for info in model.inputs if info.name not in given]
     if not missing:
         model.run(given)
