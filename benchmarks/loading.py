@@ -27,6 +27,8 @@ def start(engine: str, path: Path, folder: Path, threads: int) -> list[float]:
     script = Path(__file__).with_name("first_result.py")
     command = [sys.executable, script, engine, path, folder / "feeds.npz", str(threads)]
     bare = os.environ | {"PATH": "", "CC": "/no/such/compiler", "TILEWELD_CACHE_DIR": str(folder / "no cache")}
+    # An installed package has its bytecode, whatever this shell says about writing it.
+    bare |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
     begun = time.monotonic()  # the same clock in every process
     report = json.loads(subprocess.check_output(command, env=bare))
     spans = ("began", "imported"), ("imported", "loaded")
@@ -47,11 +49,11 @@ def main() -> None:
             model.save(folder / "model.twm")
             paths = {"tileweld": folder / "model.twm", "onnxruntime": source}
             starts: dict[str, list[list[float]]] = {engine: [] for engine in paths}
-            for _ in range(args.rounds):
+            for _ in range(1 + args.rounds):  # the first only warms up
                 for engine, path in paths.items():
                     starts[engine].append(start(engine, path, folder, args.threads or usable_cores()))
             for engine, path in paths.items():
-                figures = path.stat().st_size / 2**20, *map(statistics.median, zip(*starts[engine], strict=True))
+                figures = path.stat().st_size / 2**20, *map(statistics.median, zip(*starts[engine][1:], strict=True))
                 print_row(f"{name}, {engine}", *(f"{figure:.0f}" for figure in figures))
 
 

@@ -210,6 +210,15 @@ def test_a_quantised_model_has_code_with_and_without_vnni(path, monkeypatch, los
 
 
 @on_x86
+def test_bf16_has_code_with_and_without_dot_instructions(path):
+    source = save(control(), path.with_suffix(".onnx"))
+    assert main(["compile", str(source), "--precision", "bf16", "--isa", "avx512,avx2", "-o", str(path)]) == 0
+    held = [(each.isa, "avx512_bf16" in each.features) for each in builds_in(path)]
+    assert held == [("avx512", False), ("avx512", True), ("avx2", False)]
+    check(tileweld.load(path), feeds())
+
+
+@on_x86
 def test_what_the_compiler_takes_for_granted_is_recorded(path, monkeypatch):
     monkeypatch.setenv("CC", f"{require('gcc')} -mavx512f")
     source = save(build([node("Add", list(PAIR), ["result"])]), path.with_suffix(".onnx"))

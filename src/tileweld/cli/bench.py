@@ -22,9 +22,9 @@ from ..errors import TileweldError
 from ..ir.trace import BUILD, Span, collecting
 from ..measuring.peers import PEERS
 from ..model import Model
+from ..runtime.atomic import replacing
 from ..runtime.build import Build
 from .arguments import Commands, chip_arguments, sized_arguments
-from .files import replacing
 from .samples import Feeds
 from .shared import compile_model, counted, feeds_for, options_of, source_file
 from .terminal import duration_text, printable, progress

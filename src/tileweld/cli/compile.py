@@ -39,8 +39,9 @@ def compile(args: Namespace) -> None:
     if model and args.input:
         given = read_inputs(args.input, model.inputs)
         make_up(model, shapes_for(model, args, given), given)  # its run builds the variant that these inputs need
+    isas = args.isas and ",".join(args.isas).split(",")
     with progress(title) as on_stage:
-        saved = save(args.output, origin, options, model._made.values() if model else (), args.isas, on_stage)
+        saved = save(args.output, origin, options, model._made.values() if model else (), isas, on_stage)
     if not model:
         recipes = (dict(facts.get("foreign", ())) for _, facts in saved)
         warn_of_fallback(list(dict.fromkeys(name for each in recipes for name in ForeignOps(each).names)))

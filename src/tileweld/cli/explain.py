@@ -9,9 +9,10 @@ from pathlib import Path
 
 from ..errors import CompilerBug, TileweldError
 from ..ir.trace import collecting
+from ..runtime.atomic import replacing
 from ..runtime.feeds import prepare
 from .arguments import Commands, chip_arguments, sized_arguments
-from .files import read_inputs, replacing
+from .files import read_inputs
 from .samples import Feeds, make_up
 from .shared import compile_model, counted, feeds_for, shapes_for
 from .terminal import printable, progress

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from ..errors import TileweldError
 from ..ir.program import TensorInfo
-from ..runtime.atomic import replacing as replacing
 from ..runtime.feeds import unknown_name
 
 

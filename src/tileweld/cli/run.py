@@ -6,9 +6,10 @@ from argparse import Namespace
 from contextlib import ExitStack
 
 from ..errors import TileweldError
+from ..runtime.atomic import replacing
 from ..runtime.feeds import names_text
 from .arguments import Commands, chip_arguments, model_arguments
-from .files import read_inputs, replacing, write_outputs
+from .files import read_inputs, write_outputs
 from .shared import array_text, compile_model
 from .terminal import progress
 
