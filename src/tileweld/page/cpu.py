@@ -21,6 +21,7 @@ from ..model import Model
 from ..runtime import limits
 from ..runtime.build import Build
 from ..runtime.decisions import UNSOLVED, Finished, Solution, Wrote, hooked, solve, watch
+from ..saved.origin import SavedOrigin
 from ..targets.cpu.facts import cpu_target
 from ..targets.cpu.kernels import Signature
 from ..targets.cpu.segments import STAGGER, Host
@@ -46,7 +47,12 @@ def describe_build(
     steps = [step for _, step in in_order(plan)]
     numbers = [number for number, step in enumerate(steps) if _is_kernel(step)]
     if [tuple(map(str, steps[number].origins)) for number in numbers] != [kernel.ops for kernel in build.kernels]:
-        raise CompilerBug("the passes gave other kernels than those of the build")
+        if isinstance(origin := model._origin, SavedOrigin):
+            raise TileweldError(
+                f"{origin.container.name} holds kernels from tileweld {origin.release}, which this release would not "
+                "make and cannot show; pass the model that it was saved from"
+            )
+        raise CompilerBug("a second compile of the model gives other kernels than its build has")
     names = [
         f"k{number}_{type(step.node).__name__.lower()}" if isinstance(step, Invocation) else ""
         for number, step in enumerate(steps)
@@ -56,12 +62,11 @@ def describe_build(
 
     sizes = Sizes(plan.graph)
     for parameter in plan.graph.parameters:
-        if len(shapes.get(parameter.name, ())) == len(parameter.dims):
-            sizes.learn(parameter.dims, shapes.get(parameter.name, ()))
+        sizes.learn(parameter.dims, shapes.get(parameter.name, ()))
     if feeds is not None:
         _learn_measured(sizes, model, build, plan, [steps[number] for number in numbers], feeds)
         solutions = watch(build, lambda: model.run(feeds))
-    elif build.ports is None or build.ports.are_plain:
+    elif all(info.name in shapes for info in build.inputs):
         solutions = solve(build, [shapes[info.name] for info in build.inputs])
     else:
         solutions = [UNSOLVED] * len(numbers)

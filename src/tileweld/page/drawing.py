@@ -35,8 +35,7 @@ def arrange(count: int, wires: Sequence[tuple[int, int]]) -> tuple[list[tuple[in
 
     def lane_x(source: int) -> int:
         gutter, lane = lanes[source]
-        outward = lane + 0.5 if gutter > columns[source] else counts[gutter] - lane - 0.5
-        return round(starts[gutter] + _COLUMN_GAP / 2 + widths[gutter] * outward / counts[gutter])
+        return round(starts[gutter] + _COLUMN_GAP / 2 + widths[gutter] * (lane + 0.5) / counts[gutter])
 
     corners = [(starts[c + 1] - WIDTH, row * (HEIGHT + _ROW_GAP)) for c, row in zip(columns, rows, strict=True)]
     return corners, [lane_x(source) if rows[sink] > rows[source] + 1 else None for source, sink in wires]
@@ -62,8 +61,7 @@ def _columns(rows: Sequence[int], above: Neighbours, below: Neighbours) -> list[
         members[row].append(box)
 
     def wish(box: int, others: Sequence[int]) -> float:
-        nearest = min((abs(rows[other] - rows[box]) for other in others), default=0)
-        near = [columns[other] for other in others if abs(rows[other] - rows[box]) == nearest]
+        near = [columns[other] for other in others if abs(rows[other] - rows[box]) == 1]
         return sum(near) / len(near) if near else columns[box]
 
     for order, neighbours in (members, above), (members[::-1], below), (members, above):

@@ -12,6 +12,7 @@ from ..compiler import plan_graph
 from ..ir import trace
 from ..ir.graph import Graph
 from ..ir.ops import Array
+from ..ir.program import Form
 from ..model import Model
 from ..origin import FileOrigin
 from ..runtime.build import Build, Deferral
@@ -42,6 +43,9 @@ def gather(
     if isinstance(build, Deferral):
         return page
     graph = _imported(model, build)
+    for port in build.ports.inputs if build.ports else ():
+        if port.form not in (Form.TENSOR, Form.CODED):  # what carries a sequence has other sizes than its tensors
+            shapes.pop(port.info.name, None)
     if isinstance(build, Build):
         describe_build(page, model, build, graph, shapes, given)
     else:

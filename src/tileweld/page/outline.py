@@ -16,8 +16,6 @@ from .drawing import arrange
 from .facts import Arena, Block, Box, Graph, Page, SourceOp, Step, Wire
 from .tensors import Sizes, Tensors
 
-_NOT_FUSED = "{name} is not a fused kernel, and takes its operands from memory"
-
 
 def in_order(root: Plan) -> Iterator[tuple[Plan, plans.Step]]:
     """As every target numbers its steps."""
@@ -103,13 +101,17 @@ class Outline:
     def _step(self, plan: Plan, step: plans.Step, first: int, sources: Sequence[int]) -> Step:
         name, children = self._names[len(self.page.steps)], []
         if isinstance(step, Invocation):
-            borders = [(source, _NOT_FUSED.format(name=name)) for source in sources]
+            borders = dict.fromkeys(sources, f"{name} is not a fused kernel, and takes its operands from memory")
             children = [plan.children[child] for child in step.node.children] if isinstance(step.node, ir.Call) else []
             words = ("then", "else") if isinstance(step.node, ir.If) else ("body",)
             for child, word in zip(children, words, strict=False):
                 self._titles.setdefault(child, f"{name}: {word}")
         else:
-            borders = list(step.borders)
+            borders = dict(step.borders)
+            for source in (source for source in sources if isinstance(plan.steps[source], Invocation)):
+                borders[source] = (
+                    f"{self._names[first + source]} is not a fused kernel, and writes its results to memory"
+                )
         return Step(
             name=name,
             kind=_kind(step),
@@ -117,7 +119,7 @@ class Outline:
             ops=[SourceOp(origin.op, origin.name, tuple(self._results.get(origin, ()))) for origin in step.origins],
             reads=[self.tensor(plan, buffer) for buffer in step.reads],
             writes=[self.tensor(plan, buffer) for buffer in step.writes],
-            borders=[(first + position, reason) for position, reason in borders],
+            borders=[(first + position, reason) for position, reason in borders.items()],
             children=[self.plans[child] for child in children],
         )
 

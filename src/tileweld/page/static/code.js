@@ -29,7 +29,16 @@ const codeElement = (lines) => html("pre", { class: "code", tabindex: 0 }, lines
 
 function openReader(title, lines) {
   const reader = byId("reader");
-  fill(reader, html("div", { class: "bar" }, html("h2", {}, title), button("Close", () => reader.close())), codeElement(lines));
+  fill(
+    reader,
+    html(
+      "div",
+      { class: "bar" },
+      html("h2", {}, title),
+      button("Close", () => reader.close()),
+    ),
+    codeElement(lines),
+  );
   reader.showModal();
 }
 

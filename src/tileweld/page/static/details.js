@@ -7,18 +7,40 @@ function startDetails() {
   // A long list shows its start until the reader asks for the rest.
   function listOf(items, itemOf, count = 8) {
     const list = html("ul", {});
-    const show = (shown) => fill(list, shown.map((item) => html("li", {}, itemOf(item))));
+    const show = (shown) =>
+      fill(
+        list,
+        shown.map((item) => html("li", {}, itemOf(item))),
+      );
     const isLong = items.length > count + 2;
     show(isLong ? items.slice(0, count) : items);
-    if (isLong) list.append(html("li", {}, button(`Show all ${whole(items.length)}`, () => show(items), { class: "link" })));
+    if (isLong)
+      list.append(
+        html(
+          "li",
+          {},
+          button(`Show all ${whole(items.length)}`, () => show(items), { class: "link" }),
+        ),
+      );
     return list;
   }
 
-  function timeSection({ spent, kind, untimed }) {
+  // The steps in a step's branches or body, and in theirs.
+  function stepsUnder({ children }) {
+    const own = children.flatMap((child) =>
+      steps.slice(graphs[child].first, graphs[child].first + graphs[child].count),
+    );
+    return [...new Set([...own, ...own.flatMap(stepsUnder)])];
+  }
+
+  function timeSection(step) {
+    const { spent, kind, untimed } = step;
     const title = page.simulated ? "Cycles, by the model and not measured" : "Time against its floor";
     if (!spent) {
       const why = kind === "control" ? "The host does this between kernels." : untimed || "It was not timed.";
-      return section("time", page.simulated ? "Cycles" : "Time", remark(why));
+      const under = sum(stepsUnder(step), (inner) => inner.spent?.total);
+      const more = under > 0 && ` The kernels in it take ${timeText(under)}.`;
+      return section("time", page.simulated ? "Cycles" : "Time", remark(why, more));
     }
     const { total, floor, work, traffic, launches, pipes } = spent;
     const others = page.simulated ? Object.entries(pipes) : floor === null ? [] : [["floor", floor]];
@@ -31,16 +53,22 @@ function startDetails() {
       const rate = (amount, text) => `${text(amount)} at ${text(amount / total)}/s`;
       words.push(`It ${work ? `does ${rate(work, flopsText)}, and ` : ""}moves ${rate(traffic, bytesText)}. `);
     }
+    if (floor === null && page.roof) words.push("It has no floor, since nothing counts its work.");
     if (!page.simulated && floor) {
-      words.push(`${work / page.roof[0] > traffic / page.roof[1] ? "Arithmetic" : "Memory's bandwidth"} sets the floor`);
-      words.push(floor > total ? "; it can beat that if its data stays in the caches." : ".");
+      words.push(
+        `${work / page.roof[0] > traffic / page.roof[1] ? "Arithmetic" : "Memory's bandwidth"} sets the floor`,
+      );
+      words.push(floor > total ? "; a kernel can beat that with data in the caches, or with narrower types." : ".");
     }
     return section("time", title, barsElement(bars), remark(words));
   }
 
   function bordersSection(step) {
     const groups = new Map();
-    for (const [word, borders] of [["after", step.borders], ["before", step.later]]) {
+    for (const [word, borders] of [
+      ["after", step.borders],
+      ["before", step.later],
+    ]) {
       for (const [other, reason] of borders) {
         const key = `${word} ${reason}`;
         if (!groups.has(key)) groups.set(key, { word, reason, others: [] });
@@ -54,7 +82,8 @@ function startDetails() {
       html("div", { class: "remark" }, reason),
     ];
     const outputs = step.writes.map((number) => tensors[number]).filter((tensor) => tensor.role === "output");
-    const ending = outputs.length > 0 && remark(`It writes ${step.graph ? "a result of its graph" : "an output of the model"}.`);
+    const ending =
+      outputs.length > 0 && remark(`It writes ${step.graph ? "a result of its graph" : "an output of the model"}.`);
     const alone = !groups.size && !ending && remark("It has no neighbour that it could have joined.");
     return section("borders", "Why it ends where it does", listOf([...groups.values()], item), ending, alone);
   }
@@ -70,11 +99,27 @@ function startDetails() {
         html("u", { style: { width: `${Math.min((100 * size) / (extent || 1), 100)}%` } }),
       );
     const item = ({ title, tiles, facts }) => [
-      html("div", { class: "tile" }, html("span", {}, title), tiles.length ? tiles.map(axis) : html("span", { class: "axis" }, "whole")),
+      html(
+        "div",
+        { class: "tile" },
+        html("span", {}, title),
+        tiles.length ? tiles.map(axis) : html("span", { class: "axis" }, "whole"),
+      ),
       html("div", { class: "remark" }, facts.join(" · ")),
     ];
-    if (schedule) return section("tiles", "Tiles", html("p", {}, schedule), listOf(tilings, item), remarks.map((x) => remark(x)));
-    return listings.length > 0 && kind !== "routine" && section("tiles", "Tiles", remark("None were chosen, since it did not run."));
+    if (schedule)
+      return section(
+        "tiles",
+        "Tiles",
+        html("p", {}, schedule),
+        listOf(tilings, item),
+        remarks.map((x) => remark(x)),
+      );
+    return (
+      listings.length > 0 &&
+      kind !== "routine" &&
+      section("tiles", "Tiles", remark("None were chosen, since it did not run."))
+    );
   }
 
   function tensorsSection(step) {
@@ -98,8 +143,11 @@ function startDetails() {
     return section("layouts", "Tensors and layouts", listOf(items, item, 6));
   }
 
-  function opsSection({ ops, kinds }) {
-    if (!ops.length) return section("ops", "Source ops", remark(`None: it is ${kinds}.`));
+  function opsSection(step) {
+    // What the search has found comes first, where a long list does not hide it.
+    const isFound = (op) => state.terms.length > 0 && holdsTerms(wordsOf(op.flat()), state.terms);
+    const ops = [...step.ops.filter(isFound), ...step.ops.filter((op) => !isFound(op))];
+    if (!ops.length) return section("ops", "Source ops", remark("None: it only moves data."));
     // Exporters name ops by their module's path, and what all the paths start with is said once.
     let folder = ops.length > 1 ? ops[0][1] : "";
     while (!(folder.endsWith("/") && ops.every(([, name]) => name.startsWith(folder))) && folder) {
@@ -107,7 +155,7 @@ function startDetails() {
     }
     if (folder.length < 8) folder = "";
     const item = ([op, name, results]) => [
-      html("b", {}, op),
+      html("b", {}, isFound([op, name, results]) ? html("mark", {}, op) : op),
       html(
         "code",
         { title: printable(results.length ? `Gives ${results.join(", ")}` : "") },
@@ -124,9 +172,18 @@ function startDetails() {
     const open = (graph) => change({ graph, view: "graph", step: graph.count ? steps[graph.first] : step });
     fill(
       details,
-      html("div", { class: "bar" }, html("h2", {}, step.name), html("span", { class: "remark" }, swatch(step.kind), KINDS[step.kind])),
+      html(
+        "div",
+        { class: "bar" },
+        html("h2", {}, step.name),
+        html("span", { class: "remark" }, swatch(step.kind), KINDS[step.kind]),
+      ),
       owner && remark("In ", stepLink(owner), name.slice(owner.name.length)),
-      html("div", { class: "buttons" }, step.children.map((child) => button(`Open ${graphs[child].name}`, () => open(graphs[child])))),
+      html(
+        "div",
+        { class: "buttons" },
+        step.children.map((child) => button(`Open ${graphs[child].name}`, () => open(graphs[child]))),
+      ),
       timeSection(step),
       opsSection(step),
       bordersSection(step),
@@ -136,6 +193,6 @@ function startDetails() {
     );
   }
 
-  watchers.push((changed) => changed.has("step") && draw());
+  watchers.push((changed) => (changed.has("step") || changed.has("terms")) && draw());
   draw();
 }

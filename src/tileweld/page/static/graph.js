@@ -29,13 +29,20 @@ function startGraph() {
     boxes = (state.graph?.boxes ?? []).map(([x, y, step, tensor]) => {
       return { x, y, step: steps[step], tensor: tensors[tensor], above: [], below: [] };
     });
-    wires = (state.graph?.wires ?? []).map(([source, sink, lane]) => ({ source: boxes[source], sink: boxes[sink], lane }));
+    wires = (state.graph?.wires ?? []).map(([source, sink, lane]) => ({
+      source: boxes[source],
+      sink: boxes[sink],
+      lane,
+    }));
     for (const { source, sink } of wires) {
       source.below.push(sink);
       sink.above.push(source);
     }
     boxOf = new Map(boxes.map((box) => [box.step, box]));
-    const width = Math.max(most(boxes, (box) => box.x + WIDTH), most(wires, (wire) => wire.lane));
+    const width = Math.max(
+      most(boxes, (box) => box.x + WIDTH),
+      most(wires, (wire) => wire.lane),
+    );
     extent = { width, height: most(boxes, (box) => box.y + HEIGHT) };
     const scale = clamp((size().width - 2 * MARGIN) / width, 0.7, 1);
     Object.assign(view, { scale, x: (size().width - width * scale) / 2, y: MARGIN });
@@ -46,7 +53,8 @@ function startGraph() {
     const end = (box) => box.x + WIDTH / 2 + (lane === null ? 0 : Math.sign(lane - box.x) * WIDTH * 0.3);
     const bend = (from, y, to) => `C${from} ${y + GAP * 0.6} ${to} ${y + GAP * 0.3} ${to} ${y + GAP}`;
     const [from, top, to, bottom] = [end(source), source.y + HEIGHT, end(sink), sink.y];
-    const way = lane === null ? bend(from, top, to) : `${bend(from, top, lane)}V${bottom - GAP}${bend(lane, bottom - GAP, to)}`;
+    const way =
+      lane === null ? bend(from, top, to) : `${bend(from, top, lane)}V${bottom - GAP}${bend(lane, bottom - GAP, to)}`;
     return `M${from} ${top}${way}m-3.5 -6l3.5 6l3.5 -6`;
   }
 
@@ -62,7 +70,8 @@ function startGraph() {
       );
     }
     const marks = `${step === state.step ? " selected" : ""}${isDimmed(step) ? " dimmed" : ""}`;
-    const time = step.spent && (page.simulated ? scaled(step.spent.total, ["", "k", "M", "G"]) : timeText(step.spent.total));
+    const time =
+      step.spent && (page.simulated ? scaled(step.spent.total, ["", "k", "M", "G"]) : timeText(step.spent.total));
     return svg(
       "g",
       { class: `box ${step.kind}${marks}`, transform, "data-name": step.name },
@@ -94,7 +103,12 @@ function startGraph() {
   function draw() {
     isDue = false;
     const { x, y, scale } = view;
-    const [left, top, right, bottom] = [-x / scale, -y / scale, (size().width - x) / scale, (size().height - y) / scale];
+    const [left, top, right, bottom] = [
+      -x / scale,
+      -y / scale,
+      (size().width - x) / scale,
+      (size().height - y) / scale,
+    ];
     const meets = (x0, y0, x1, y1) => x1 >= left && x0 <= right && y1 >= top && y0 <= bottom;
     const inSight = boxes.filter((box) => meets(box.x, box.y, box.x + WIDTH, box.y + HEIGHT));
     const passing = wires.filter(({ source, sink, lane }) => {
@@ -200,7 +214,8 @@ function startGraph() {
     const apart = (a, b) => Math.hypot(a.clientX - b.clientX, a.clientY - b.clientY);
     pointers.set(event.pointerId, event);
     if ((travelled += apart(event, last)) > 4) drawing.dataset.dragged = "yes";
-    if (other) zoom(apart(event, other) / (apart(last, other) || 1), other.clientX - size().left, other.clientY - size().top);
+    if (other)
+      zoom(apart(event, other) / (apart(last, other) || 1), other.clientX - size().left, other.clientY - size().top);
     else pan(event.clientX - last.clientX, event.clientY - last.clientY);
   }
 

@@ -27,23 +27,24 @@ function startList() {
   const cellText = (value) => (value === null ? "–" : page.simulated ? whole(value) : secondsText(value));
   let [sorting, direction, shown, words] = [columns[0], 1, steps, null];
 
-  function wordsOf(step) {
+  function allWordsOf(step) {
     const names = [...step.reads, ...step.writes].flatMap((number) => [tensors[number].name, tensors[number].buffer]);
-    return [step.name, ...step.ops.flat(2), ...names].map(printable).join("\n").toLowerCase();
+    return wordsOf([step.name, step.kinds, ...step.ops.flat(2), ...names]);
   }
 
   function find() {
-    const terms = printable(search.value).toLowerCase().split(" ").filter(Boolean);
-    words ??= steps.map(wordsOf);
-    const found = steps.filter((step) => terms.every((term) => words[step.number].includes(term)));
-    change({ matches: terms.length ? new Set(found) : null });
+    const terms = wordsOf([search.value]).split(" ").filter(Boolean);
+    words ??= steps.map(allWordsOf);
+    const found = steps.filter((step) => holdsTerms(words[step.number], terms));
+    change({ terms, matches: terms.length ? new Set(found) : null });
   }
 
   function arrange() {
     const keyed = steps.filter((step) => !isDimmed(step)).map((step) => [sorting.of(step), step]);
     keyed.sort(([a], [b]) => (a === null) - (b === null) || direction * (a - b));
     shown = keyed.map(([, step]) => step);
-    for (const column of columns) column.button.dataset.sorted = column !== sorting ? "" : direction > 0 ? "up" : "down";
+    for (const column of columns)
+      column.button.dataset.sorted = column !== sorting ? "" : direction > 0 ? "up" : "down";
     fill(byId("found"), state.matches && `${whole(shown.length)} of ${whole(steps.length)}`);
     rows.style.height = `${shown.length * ROW}px`;
     list.scrollTop = 0;
@@ -65,12 +66,18 @@ function startList() {
   function draw() {
     const first = Math.max(Math.floor(list.scrollTop / ROW) - 4, 0);
     const inSight = shown.slice(first, first + Math.ceil(list.clientHeight / ROW) + 8);
-    fill(rows, inSight.map((step, i) => row(step, first + i)), !shown.length && remark("No kernel matches."));
+    fill(
+      rows,
+      inSight.map((step, i) => row(step, first + i)),
+      !shown.length && remark("No kernel matches."),
+    );
   }
 
   function reveal() {
     const top = shown.indexOf(state.step) * ROW;
-    if (top >= 0) list.scrollTop = clamp(list.scrollTop, top + ROW - list.clientHeight, top);
+    const nearest = clamp(list.scrollTop, top + ROW - list.clientHeight, top);
+    const isFar = Math.abs(nearest - list.scrollTop) > 2 * ROW;
+    if (top >= 0) list.scrollTop = isFar ? top - ROW * Math.floor(list.clientHeight / ROW / 2) : nearest;
     list.setAttribute("aria-activedescendant", `row-${state.step.number}`);
     draw();
   }
@@ -93,7 +100,10 @@ function startList() {
     };
     column.button = button(column.title, sort, { title: column.hint });
   }
-  fill(byId("columns"), columns.map((column) => column.button));
+  fill(
+    byId("columns"),
+    columns.map((column) => column.button),
+  );
   byId("kernels").classList.toggle("untimed", !timed.length);
   dress(search, { input: find, keydown: move });
   dress(list, { scroll: draw, keydown: move });

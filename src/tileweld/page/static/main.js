@@ -16,9 +16,15 @@ function drawHeader() {
   document.title = `${printable(page.title)} · tileweld explain`;
   fill(byId("title"), page.title, html("small", {}, `tileweld ${page.version}`));
   fill(dress(byId("subtitle"), { title: printable(subtitle) }), subtitle);
-  fill(byId("figures"), figures.filter(Boolean).map(([name, text]) => html("div", {}, html("dt", {}, name), html("dd", {}, text))));
+  fill(
+    byId("figures"),
+    figures.filter(Boolean).map(([name, text]) => html("div", {}, html("dt", {}, name), html("dd", {}, text))),
+  );
   const missing = `There are no ${!graphs.length ? "kernels" : page.simulated ? "cycles" : "times"}: `;
-  fill(byId("notices"), [page.untimed && missing + page.untimed.replaceAll("\n", " "), ...page.notices].filter(Boolean).join(" "));
+  fill(
+    byId("notices"),
+    [page.untimed && missing + page.untimed.replaceAll("\n", " "), ...page.notices].filter(Boolean).join(" "),
+  );
 }
 
 function startViews() {
@@ -45,10 +51,14 @@ function startViews() {
   }
 
   for (const view of Object.keys(views)) dress(byId(`tab-${view}`), { click: () => change({ view }) });
-  fill(scope, graphs.map((graph) => html("option", {}, graph.name)));
+  fill(
+    scope,
+    graphs.map((graph) => html("option", {}, graph.name)),
+  );
   dress(scope, { change: () => change({ graph: graphs[scope.selectedIndex] }) });
   document.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select") || byId("reader").open) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select") || byId("reader").open)
+      return;
     const view = Object.keys(views)[Number(event.key) - 1];
     if (view) change({ view });
     if (event.key !== "/") return;
@@ -63,7 +73,9 @@ function startViews() {
 
 function switchTheme() {
   const root = document.documentElement;
-  const isDark = root.style.colorScheme ? root.style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = root.style.colorScheme
+    ? root.style.colorScheme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   root.style.colorScheme = isDark ? "light" : "dark";
 }
 
@@ -77,4 +89,5 @@ startGraph();
 startDetails();
 dress(byId("theme"), { click: switchTheme });
 addEventListener("hashchange", () => select(addressed()));
-select(addressed() ?? timed.find((step) => step.spent.total === longestTime) ?? steps[0]);
+const slower = (a, b) => (b.graph === 0 && b.spent.total > (a.spent?.total ?? 0) ? b : a);
+select(addressed() ?? timed.reduce(slower, steps[0]));

@@ -49,7 +49,10 @@ function plot(width, height, across, up) {
   const [right, bottom] = [width - FRAME.right, height - FRAME.bottom];
   const x = (value) => left + across.share(value) * (right - left);
   const y = (value) => bottom - up.share(value) * (bottom - top);
-  const grid = [...across.ticks.map((v) => `M${x(v)} ${top}V${bottom}`), ...up.ticks.map((v) => `M${left} ${y(v)}H${right}`)];
+  const grid = [
+    ...across.ticks.map((v) => `M${x(v)} ${top}V${bottom}`),
+    ...up.ticks.map((v) => `M${left} ${y(v)}H${right}`),
+  ];
   const element = svg(
     "svg",
     { class: "plot", width, height, role: "img", "aria-label": `${up.title} against ${across.title}` },

@@ -3,7 +3,11 @@
 // Points are a step and its two values. The roof is a function with one corner, and its two parts have labels.
 function scatter(width, points, across, up, roof) {
   const [acrossAxis, upAxis] = [
-    logAxis([...points.map((p) => p.across), ...(roof.corner ? [roof.corner / 2, roof.corner * 2] : [])], width / 70, ...across),
+    logAxis(
+      [...points.map((p) => p.across), ...(roof.corner ? [roof.corner / 2, roof.corner * 2] : [])],
+      width / 70,
+      ...across,
+    ),
     logAxis([...points.map((p) => p.up), roof.top], 8, ...up),
   ];
   const { element, x, y, right } = plot(width, clamp(width * 0.55, 240, 380), acrossAxis, upAxis);
@@ -24,8 +28,16 @@ function scatter(width, points, across, up, roof) {
   element.append(
     svg("path", { class: "roof", d: `M${x0} ${y0}L${x1} ${y1}H${right}` }),
     svg("text", { class: "end strong", x: right - 6, y: y1 - 7 }, roof.flat),
-    svg("text", { class: "strong", transform: `translate(${(x0 + x1) / 2} ${(y0 + y1) / 2}) rotate(${degrees})`, y: -7 }, roof.sloped),
-    svg("g", { class: "dots" }, solids(all, ({ step }) => (isDimmed(step) ? "faint" : step.kind), disc)),
+    svg(
+      "text",
+      { class: "strong", transform: `translate(${(x0 + x1) / 2} ${(y0 + y1) / 2}) rotate(${degrees})`, y: -7 },
+      roof.sloped,
+    ),
+    svg(
+      "g",
+      { class: "dots" },
+      solids(all, ({ step }) => (isDimmed(step) ? "faint" : step.kind), disc),
+    ),
     svg("path", { class: "ring", d: chosen ? disc({ ...chosen, radius: chosen.radius + 3 }) : "" }),
   );
   return hover(element, (left, top) => {
@@ -48,11 +60,17 @@ function drawRoofline(width) {
   const roof = { top: peak, corner: peak / bandwidth };
   const legend = (shown) => html("p", { class: "legend" }, legendOf(shown));
   if (page.simulated) {
-    const axes = [["vector cycles for each cycle of copying", rounded], ["the vector pipe's share of the cycles", percent]];
+    const axes = [
+      ["vector cycles for each cycle of copying", rounded],
+      ["the vector pipe's share of the cycles", percent],
+    ];
     return [
       html("h3", {}, "Vector kernels, by the cost model"),
-      remark("Nothing here is measured. A kernel takes as long as its busiest pipe, and its launch puts it below the roof."),
-      points.length > 0 && scatter(width, points, ...axes, { ...roof, flat: "bound by the vector pipe", sloped: "bound by copies" }),
+      remark(
+        "Nothing here is measured. A kernel takes as long as its busiest pipe, and its launch puts it below the roof.",
+      ),
+      points.length > 0 &&
+        scatter(width, points, ...axes, { ...roof, flat: "bound by the vector pipe", sloped: "bound by copies" }),
       legend(working),
       others.length > 0 && remark(`Not shown: ${counted(others.length, "kernel")} with no vector instructions.`),
     ];

@@ -19,19 +19,25 @@ const totalTime = sum(timed, (step) => step.spent.total);
 const longestTime = most(timed, (step) => step.spent.total);
 const timeText = page.simulated ? (cycles) => `${whole(cycles)} cycles` : secondsText;
 
-const users = tensors.map(() => ({ readers: [], writers: [] }));
+// As in "MatMul, Add ×2".
+function kindsText(step) {
+  if (step.kind === "conversion") return [step.reads, step.writes].map(([n]) => tensors[n].layout).join(" → ");
+  const counts = new Map();
+  for (const [op] of step.ops) counts.set(op, (counts.get(op) ?? 0) + 1);
+  const text = [...counts].map(([op, count]) => (count > 1 ? `${op} ×${count}` : op)).join(", ");
+  return text || "a copy";
+}
+
 const sharers = page.codes.map(() => 0);
 steps.forEach((step, number) => Object.assign(step, { number, later: [], kinds: kindsText(step) }));
 for (const step of steps) {
   for (const [earlier, reason] of step.borders) steps[earlier].later.push([step.number, reason]);
-  for (const tensor of step.reads) users[tensor].readers.push(step);
-  for (const tensor of step.writes) users[tensor].writers.push(step);
   for (const child of step.children) graphs[child].owner ??= step;
   for (const [, code] of step.listings) sharers[code]++;
 }
 
-// `matches` is the set of steps that the search finds, or null if there is none.
-const state = { step: null, graph: graphs[0] ?? null, view: "graph", matches: null };
+// `matches` is the set of steps that hold all the search's `terms`, or null if there are none.
+const state = { step: null, graph: graphs[0] ?? null, view: "graph", terms: [], matches: null };
 const watchers = [];
 
 // Tells each watcher which fields have changed.
@@ -41,6 +47,8 @@ function change(fields) {
   if (changed.size) for (const watcher of watchers) watcher(changed);
 }
 
+const wordsOf = (texts) => texts.map(printable).join("\n").toLowerCase();
+const holdsTerms = (words, terms) => terms.every((term) => words.includes(term));
 const select = (step) => step && change({ step, graph: graphs[step.graph] });
 const isDimmed = (step) => state.matches !== null && !state.matches.has(step);
 const stepLink = (step) => button(step.name, () => select(step), { class: "link" });
@@ -65,10 +73,15 @@ function hover(element, find) {
       tip.hidden = !found;
       element.classList.toggle("pointing", Boolean(found?.step));
       if (!found) return;
-      fill(tip, found.lines.map((line) => html("div", {}, shortened(line, 160))));
+      fill(
+        tip,
+        found.lines.map((line) => html("div", {}, shortened(line, 160))),
+      );
       const left = clamp(event.clientX + 14, 0, innerWidth - tip.offsetWidth - 8);
       const fitsBelow = event.clientY + 24 + tip.offsetHeight < innerHeight;
-      dress(tip, { style: { left: `${left}px`, top: `${event.clientY + (fitsBelow ? 16 : -8 - tip.offsetHeight)}px` } });
+      dress(tip, {
+        style: { left: `${left}px`, top: `${event.clientY + (fitsBelow ? 16 : -8 - tip.offsetHeight)}px` },
+      });
     },
     pointerleave: () => (tip.hidden = true),
     click: (event) => element.dataset.dragged || select(at(event)?.step),

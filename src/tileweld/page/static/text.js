@@ -40,7 +40,7 @@ const rectangle = (x, y, width, height) => `M${x} ${y}h${width}v${height}h${-wid
 const whole = (value) => Math.round(value).toLocaleString("en");
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const shortened = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
-const percent = (share) => (share > 0 && share < 0.095 ? `${(100 * share).toFixed(1)}%` : `${whole(100 * share)}%`);
+const percent = (share) => `${share < 0.095 ? Number((100 * share).toPrecision(2)) : whole(100 * share)}%`;
 const rounded = (value) => Number(value.toPrecision(3));
 
 // Three digits, in the largest of the units, each a thousand times the last, that leaves a whole part.
@@ -55,11 +55,3 @@ const secondsText = (seconds) => (seconds ? scaled(seconds * 1e9, [" ns", " µs"
 const flopsText = (count) => scaled(count, [" FLOP", " kFLOP", " MFLOP", " GFLOP", " TFLOP"]);
 const shapeText = (tensor) => `${tensor.dtype}[${tensor.shape.join(", ")}]`;
 const tensorName = (tensor) => tensor.name || tensor.buffer;
-
-// As in "MatMul, Add ×2".
-function kindsText(step) {
-  const counts = new Map();
-  for (const [op] of step.ops) counts.set(op, (counts.get(op) ?? 0) + 1);
-  const text = [...counts].map(([op, count]) => (count > 1 ? `${op} ×${count}` : op)).join(", ");
-  return text || (step.kind === "conversion" ? "a conversion" : "a copy");
-}
