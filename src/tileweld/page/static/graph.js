@@ -8,6 +8,8 @@ function startGraph() {
   let [boxes, wires, boxOf, extent, isDue] = [[], [], new Map(), { width: 0, height: 0 }, false];
 
   const size = () => drawing.getBoundingClientRect();
+  // Models are far deeper than wide, so zooming out stops narrowing the graph once it fits.
+  const across = (scale = view.scale) => Math.max(scale, Math.min(LEGIBLE, (size().width - 2 * MARGIN) / extent.width));
   const ruler = document.createElement("canvas").getContext("2d");
   const family = getComputedStyle(drawing).fontFamily;
   const fitted = new Map();
@@ -83,19 +85,35 @@ function startGraph() {
     );
   }
 
-  // Each box is at least a few pixels large, and those that would cover each other are drawn once.
+  // From afar, a box is a bar as long as its kernel's time. Those that would cover each other are drawn once.
   function sketch(inSight) {
-    const [width, height] = [Math.max(WIDTH, 5 / view.scale), Math.max(HEIGHT, 1.5 / view.scale)];
-    const paths = new Map();
-    for (const { x, y, step } of inSight) {
-      const kind = !step || isDimmed(step) ? "faint" : step.kind;
-      const [left, top] = [x, y].map((place) => Math.round(Math.round(place * view.scale) / view.scale));
-      paths.set(kind, (paths.get(kind) ?? new Set()).add(rectangle(left, top, width, height)));
-    }
-    const faintFirst = [...paths].sort(([a], [b]) => (b === "faint") - (a === "faint"));
+    const [width, height] = [Math.max(WIDTH, 3 / across()), Math.max(HEIGHT, 1.5 / view.scale)];
+    const shapes = (kindOf, shareOf) => {
+      const distinct = new Map();
+      for (const { x, y, step } of inSight) {
+        const top = Math.round(Math.round(y * view.scale) / view.scale);
+        const shape = [
+          !step || isDimmed(step) ? "faint" : kindOf(step),
+          rectangle(x, top, Math.ceil(width * shareOf(step)), height),
+        ];
+        distinct.set(shape.join(), shape);
+      }
+      return solids(
+        distinct.values(),
+        ([kind]) => kind,
+        ([, shape]) => shape,
+      );
+    };
     const chosen = state.step && boxOf.get(state.step);
     return [
-      faintFirst.map(([kind, parts]) => svg("path", { class: `solid ${kind}`, d: [...parts].join("") })),
+      shapes(
+        (step) => `${step.kind} pale`,
+        () => 1,
+      ),
+      shapes(
+        (step) => step.kind,
+        (step) => (step?.spent ? step.spent.total / longestTime : 0),
+      ),
       chosen && svg("path", { class: "ring", d: rectangle(chosen.x, chosen.y, width, height) }),
     ];
   }
@@ -103,12 +121,8 @@ function startGraph() {
   function draw() {
     isDue = false;
     const { x, y, scale } = view;
-    const [left, top, right, bottom] = [
-      -x / scale,
-      -y / scale,
-      (size().width - x) / scale,
-      (size().height - y) / scale,
-    ];
+    const [left, right] = [-x / across(), (size().width - x) / across()];
+    const [top, bottom] = [-y / scale, (size().height - y) / scale];
     const meets = (x0, y0, x1, y1) => x1 >= left && x0 <= right && y1 >= top && y0 <= bottom;
     const inSight = boxes.filter((box) => meets(box.x, box.y, box.x + WIDTH, box.y + HEIGHT));
     const passing = wires.filter(({ source, sink, lane }) => {
@@ -122,12 +136,12 @@ function startGraph() {
       svg("path", { class: "wire near", d: near.map(wirePath).join("") }),
       isDetailed ? inSight.map(boxElement) : sketch(inSight),
     ];
-    fill(drawing, svg("g", { transform: `translate(${x} ${y}) scale(${scale})` }, content));
+    fill(drawing, svg("g", { transform: `translate(${x} ${y}) scale(${across()} ${scale})` }, content));
   }
 
   // Some of the graph always stays in sight.
   function pan(dx, dy) {
-    view.x = clamp(view.x + dx, 2 * MARGIN - extent.width * view.scale, size().width - 2 * MARGIN);
+    view.x = clamp(view.x + dx, 2 * MARGIN - extent.width * across(), size().width - 2 * MARGIN);
     view.y = clamp(view.y + dy, 2 * MARGIN - extent.height * view.scale, size().height - 2 * MARGIN);
     if (!isDue) requestAnimationFrame(draw);
     isDue = true;
@@ -138,12 +152,13 @@ function startGraph() {
 
   function zoom(factor, x = size().width / 2, y = size().height / 2) {
     const ratio = clamp(view.scale * factor, Math.min(fitting(), LEGIBLE), CLOSEST) / view.scale;
+    const widening = across(view.scale * ratio) / across();
     view.scale *= ratio;
-    pan((view.x - x) * (ratio - 1), (view.y - y) * (ratio - 1));
+    pan((view.x - x) * (widening - 1), (view.y - y) * (ratio - 1));
   }
 
   function centre(x, y, scale) {
-    Object.assign(view, { scale, x: size().width / 2 - x * scale, y: size().height / 2 - y * scale });
+    Object.assign(view, { scale, x: size().width / 2 - x * across(scale), y: size().height / 2 - y * scale });
     pan(0, 0);
   }
 
@@ -164,9 +179,14 @@ function startGraph() {
   }
 
   function find(x, y) {
-    const [across, down, slack] = [(x - view.x) / view.scale, (y - view.y) / view.scale, 2 / view.scale];
-    const distance = (box) => Math.max(box.x - across, across - box.x - WIDTH, box.y - down, down - box.y - HEIGHT);
-    const box = boxes.find((each) => distance(each) <= 0) ?? boxes.find((each) => distance(each) <= slack);
+    const [scaleX, scaleY] = [across(), view.scale];
+    const outside = (place, start, length) => Math.max(start - place, place - start - length);
+    const distance = (box) =>
+      Math.max(
+        outside(x - view.x, box.x * scaleX, WIDTH * scaleX),
+        outside(y - view.y, box.y * scaleY, HEIGHT * scaleY),
+      );
+    const box = boxes.find((each) => distance(each) <= 0) ?? boxes.find((each) => distance(each) <= 2);
     return box && (box.step ? stepTip(box.step) : { lines: [tensorName(box.tensor), shapeText(box.tensor)] });
   }
 

@@ -66,7 +66,7 @@ function startViews() {
     byId("search").focus();
     byId("search").select();
   });
-  addEventListener("resize", draw);
+  new ResizeObserver(draw).observe(byId("views"));
   watchers.push(draw);
   draw();
 }

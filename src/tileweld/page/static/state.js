@@ -6,7 +6,7 @@ const { steps, tensors, graphs } = page;
 const KINDS = {
   matmul: "matrix products",
   reduce: "reductions",
-  map: "pointwise ops and copies",
+  map: "elementwise loops",
   library: "Huawei's library",
   conversion: "layout conversion",
   routine: "routine",
