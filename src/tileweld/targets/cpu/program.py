@@ -34,7 +34,7 @@ def assemble(root: Plan, isa: Isa) -> Program:
     foreign: dict[int, str] = {}
     numbers = count()
     for plan in reversed(list(root.family())):
-        names = [_name(step, next(numbers)) for step in plan.steps]
+        names = [step_name(step, next(numbers)) for step in plan.steps]
         for name, step in zip(names, plan.steps, strict=True):
             signature = None if isinstance(step, Invocation) else Signature.of(step)
             for buffer in signature.buffers if signature else step.reads:
@@ -106,7 +106,7 @@ class _Code:
         return function, "\n".join([*(self.units[self.phases[tiled]] for tiled in phases), self.units[function]])
 
 
-def _name(step: Step, number: int) -> str:
+def step_name(step: Step, number: int) -> str:
     if not isinstance(step, Invocation):
         return f"k{number}_{kind_of(step)}"
     return f"k{number}_{step.node.name if isinstance(step.node, Routine) else type(step.node).__name__.lower()}"
