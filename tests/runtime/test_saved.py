@@ -237,6 +237,8 @@ def test_code_for_another_architecture_takes_its_compiler(path, monkeypatch, cap
     assert each.architecture == "aarch64"
     for name in "model.so", "runtime.so":
         assert SavedOrigin(path).container.read(each.parts[name])[18] == 183  # ELF's number for AArch64
+    libraries = Path(os.environ["TILEWELD_CACHE_DIR"]).glob("runtime-*/runtime.so")
+    assert not any(library.read_bytes()[18] == 183 for library in libraries)
 
 
 def test_keywords_are_kept_unless_they_are_given_again(path, lose_compiler):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import platform
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from ..errors import LimitError, TileweldError
 from ..ir.limits import MEMORY_BYTES
 from ..ir.program import Program
 from ..ir.trace import Trace
-from ..targets.cpu.isa import Isa
+from ..targets.cpu.isa import Isa, lacking
 from . import build, shim
 from .build import Build, Deferral
 from .cache import Cache, Damaged, Entry, digest, discard
@@ -126,9 +127,14 @@ def open_files(
                 runtime = workshop.runtime.result()
         try:
             files = {name: each.checked_file(name, stack) for each in (entry, runtime) for name in each.files}
-            return (entry, runtime), files
         except Damaged as damage:
             discard(damage.args[0])
+            continue
+        if runtime.facts["architecture"] != platform.machine() or lacking(runtime.facts["features"]):
+            # A start with no compiler takes any compiler's entries, and could not run these.
+            discard(entry.folder)
+            discard(runtime.folder)
+        return (entry, runtime), files
     raise _unreadable(cache)
 
 
