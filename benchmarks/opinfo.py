@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import collections
+import copy
 import random
 import warnings
 
@@ -75,6 +76,7 @@ def judge(op, most=0):
 
 
 def compare(function, calls, name):
+    unwritten = copy.deepcopy(calls)  # samples share tensors, such as a batch norm's statistics, that the ops update
     torch._dynamo.reset()
     try:
         got = torch.compile(function, backend="tileweld", fullgraph=True, dynamic=False, options={"strict": True})(
@@ -85,7 +87,7 @@ def compare(function, calls, name):
     except Exception as error:
         return CRASHED, f"{type(error).__name__}: {error}"
     try:
-        for ours, theirs in zip(tree_leaves(got), tree_leaves(function(calls)), strict=True):
+        for ours, theirs in zip(tree_leaves(got), tree_leaves(function(unwritten)), strict=True):
             if any(word in name for word in UNCOMPARED):
                 assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
             else:
