@@ -14,6 +14,8 @@ from tiny_models import build, numbers, reshape_by_input, save
 
 import tileweld
 from tileweld.cli.main import main
+from tileweld.compiler import plan_graph
+from tileweld.page import cpu
 from tileweld.page.drawing import HEIGHT, WIDTH, arrange
 from tileweld.runtime.decisions import Finished, Wrote, hooked
 
@@ -105,6 +107,16 @@ def test_a_warm_cache_and_a_saved_model_give_the_same_facts(tmp_path, capsys):
     assert f"wrote {tmp_path / 'page.html'}: {len(cold['steps'])} kernel" in capsys.readouterr().out
 
 
+def test_a_saved_model_whose_kernels_this_release_would_not_make_is_refused(tmp_path, monkeypatch):
+    model = tileweld.compile(dense_layer())
+    model.save(tmp_path / "model.twm", isa=model._isa.name)
+    monkeypatch.setattr(
+        cpu, "plan_graph", lambda *arguments, fuse, trace: plan_graph(*arguments, fuse=False, trace=trace)
+    )
+    with pytest.raises(tileweld.TileweldError, match="pass the model that it was saved from"):
+        write_page(tmp_path, None, name="model.twm")
+
+
 def test_branches_loops_and_sizes_that_depend_on_data(tmp_path):
     np.save(tmp_path / "x.npy", np.eye(5, 8, dtype=np.float32))
     facts = facts_of(write_page(tmp_path, with_control(), "--input", str(tmp_path / "x.npy")))
@@ -166,6 +178,8 @@ def test_a_chips_page_agrees_with_its_export(tmp_path):
         counts = [[-(-extent // size) for size, extent, _ in tiling["tiles"]] for tiling in step["tilings"]]
         assert counts == [phase["tiles"] for phase in exported["example"]["phases"]]
     assert [tiling["title"] for tiling in step_with(facts, "matmul")["tilings"]] == ["In L0", "In L1", "In L2"]
+    alone = facts_of(write_page(tmp_path, None, *CHIP, name=f"out/{plan['steps'][0]['tbe']}"))
+    assert [step["kind"] for step in alone["steps"]] == ["map"]
 
 
 @pytest.mark.parametrize(

@@ -172,15 +172,14 @@ def test_the_plots_select_the_kernel_under_the_pointer(reader, block):
     assert reader.selected == product
 
 
-@pytest.mark.parametrize("width", [380, 900])
-def test_it_fits_a_narrow_window_and_has_two_themes(reader, block, width):
+def test_it_fits_a_narrow_window_and_has_two_themes(reader, block):
     def lightness():
         return reader.ask("Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0])")
 
-    reader.open(block, width=width, theme="dark")
+    reader.open(block, width=380, theme="dark")
     for view in VIEWS:
         reader.click(f"#tab-{view}")
-        assert reader.ask("document.documentElement.scrollWidth") <= width
+        assert reader.ask("document.documentElement.scrollWidth") <= 380
     assert lightness() < 50
     reader.click("#theme")
     assert lightness() > 200

@@ -9,7 +9,7 @@ from typing import Any
 from ..compiler import plan_graph
 from ..errors import CompilerBug, TileweldError
 from ..explain import bytes_text
-from ..ir.graph import Foreign, Graph, Routine
+from ..ir.graph import Graph
 from ..ir.ops import Array
 from ..ir.plan import Plan, Step
 from ..ir.program import KernelNotes
@@ -24,9 +24,10 @@ from ..runtime.decisions import UNSOLVED, Finished, Solution, Wrote, hooked, sol
 from ..saved.origin import SavedOrigin
 from ..targets.cpu.facts import cpu_target
 from ..targets.cpu.kernels import Signature
+from ..targets.cpu.program import assemble, step_name
 from ..targets.cpu.segments import STAGGER, Host
 from . import facts
-from .outline import Outline, in_order
+from .outline import Outline
 from .tensors import Sizes
 
 _SECONDS = 1.0  # of runs, for the kernels' times
@@ -44,21 +45,16 @@ def describe_build(
 ) -> None:
     """With no feeds nothing runs, and tiles are solved for the shapes."""
     plan = plan_graph(replace(graph, tilings=()), cpu_target(build.isa), fuse=model._options.fuse, trace=Trace())
-    steps = [step for _, step in in_order(plan)]
-    numbers = [number for number, step in enumerate(steps) if _is_kernel(step)]
-    if [tuple(map(str, steps[number].origins)) for number in numbers] != [kernel.ops for kernel in build.kernels]:
+    if assemble(plan, build.isa).kernels != build.kernels:
         if isinstance(origin := model._origin, SavedOrigin):
             raise TileweldError(
                 f"{origin.container.name} holds kernels from tileweld {origin.release}, which this release would not "
                 "make and cannot show; pass the model that it was saved from"
             )
         raise CompilerBug("a second compile of the model gives other kernels than its build has")
-    names = [
-        f"k{number}_{type(step.node).__name__.lower()}" if isinstance(step, Invocation) else ""
-        for number, step in enumerate(steps)
-    ]
-    for number, kernel in zip(numbers, build.kernels, strict=True):
-        names[number] = kernel.name
+    steps = [step for each in reversed(list(plan.family())) for step in each.steps]
+    names = {step_name(step, number): number for number, step in enumerate(steps)}
+    numbers = [names[kernel.name] for kernel in build.kernels]  # branches, loops and measures are no kernels
 
     sizes = Sizes(plan.graph)
     for parameter in plan.graph.parameters:
@@ -71,7 +67,7 @@ def describe_build(
     else:
         solutions = [UNSOLVED] * len(numbers)
 
-    outline = Outline(page, plan, names, graph, sizes)
+    outline = Outline(page, plan, list(names), graph, sizes)
     kernels = [page.steps[number] for number in numbers]
     for step, kernel, notes, solution in zip(kernels, build.kernels, build.notes, solutions, strict=True):
         step.listings = [("C", outline.code(kernel.source))] if kernel.source else []
@@ -82,10 +78,6 @@ def describe_build(
     page.weight_bytes, page.stages, page.cached = build.weight_bytes, list(build.seconds.items()), build.cached
     if feeds is not None and kernels:
         _add_times(page, kernels, model, build, feeds)
-
-
-def _is_kernel(step: Step) -> bool:
-    return not isinstance(step, Invocation) or isinstance(step.node, Routine | Foreign)
 
 
 def _learn_measured(sizes: Sizes, model: Model, build: Build, plan: Plan, kernels: list[Step], feeds: Feeds) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ..ir import graph as ir
 from ..ir import plan as plans
@@ -17,16 +17,11 @@ from .facts import Arena, Block, Box, Graph, Page, SourceOp, Step, Wire
 from .tensors import Sizes, Tensors
 
 
-def in_order(root: Plan) -> Iterator[tuple[Plan, plans.Step]]:
-    """As every target numbers its steps."""
-    return ((plan, step) for plan in reversed(list(root.family())) for step in plan.steps)
-
-
 class Outline:
     """Fills in a page's steps, tensors and graphs."""
 
     def __init__(self, page: Page, root: Plan, names: Sequence[str], imported: ir.Graph, sizes: Sizes) -> None:
-        """`names` has one for each step `in_order`. The graph as it was `imported` knows each op's tensors."""
+        """`names` has one for each step, parents' first. The graph as it was `imported` knows each op's tensors."""
         self.page, self.sizes, self._names = page, sizes, names
         self.plans = {plan: number for number, plan in enumerate(reversed(list(root.family())))}
         self._tensors = {plan: Tensors(plan, sizes) for plan in self.plans}
