@@ -16,12 +16,12 @@ from tileweld.cli.main import main
 
 
 class Exported:
-    """A model's example program, built for Arm."""
+    """A model's example program, built for Arm without a warning."""
 
     def __init__(self, path, folder, isa, compiler, *options):
         self.folder, self.emulator = folder / "export", aarch64.emulator(isa)
         assert main(["export", str(path), "--target", "c", "--isa", isa, "-o", str(self.folder), *options]) == 0
-        settings = [f"CC={' '.join(compiler)}"]
+        settings = [f"CC={' '.join(compiler)}", "CFLAGS=-Wall -Wextra -Werror"]
         subprocess.run([require("make"), "-s", "-C", self.folder, *settings], check=True)
 
     def run(self, feeds, threads=3):

@@ -62,7 +62,7 @@ ISAS: dict[str, Isa] = {
         _x86("avx512", 16, 32, _AVX512, "-mprefer-vector-width=512", "-DTW_AVX512"),
         _x86("avx2", 8, 16, _AVX2, "-DTW_AVX2"),
         # The two differ only in how they multiply bytes.
-        Isa("neon-dot", 4, 32, ("-DTW_NEON", "-DTW_NEON_DOT", "-DTW_LANES=4"), "aarch64", ("asimd", "asimddp")),
+        Isa("neon-dot", 4, 32, ("-DTW_NEON", "-DTW_LANES=4"), "aarch64", ("asimd", "asimddp")),
         Isa("neon", 4, 32, ("-DTW_NEON", "-DTW_LANES=4"), "aarch64", ("asimd",)),
         Isa("portable", 4, 16, ("-DTW_LANES=4",)),
         # Slow everywhere. It exists so that any machine can test the schedules that AVX-512 gets.
