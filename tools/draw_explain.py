@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from tileweld.cli.main import main
 
 PICTURE = Path(__file__).parents[1] / "docs" / "explain.png"
-WIDTH, HEIGHT, TAB_HEIGHT = 1440, 800, 400
+WIDTH, HEIGHT, TAB_HEIGHT = 1440, 800, 392
 NARROWER = 1215  # a window in which the tabs get a third of the picture's width
 LINE = "#c9ced6"
 
