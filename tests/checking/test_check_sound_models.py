@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import random_graphs
+from onnx.reference.ops.op_string_concat import StringConcat
 from planting import AGREES, DIVERGES, ERROR, after, check, normal, save
 
 from tileweld.checking.comparing import Tolerance, compare
@@ -76,6 +77,28 @@ def test_codes_that_flip_are_no_fault(capsys):
     }"""
     save(text)
     np.save("x.npy", np.arctanh((np.arange(240) + 0.5) * np.float32(0.004)).astype(np.float32))
+    assert "rounding explains" in check(capsys, AGREES, "model.onnx --input x.npy")
+
+
+def test_signed_codes_are_found_where_they_are_stored_unsigned(capsys):
+    text = """(float[n, 32] x) => (float[n, 32] y) <float step = {0.002}, int8 zero = {-100}> {
+        shares = Softmax<axis = 0>(x)
+        codes = QuantizeLinear(shares, step, zero)
+        left = DequantizeLinear(codes, step, zero)
+        right = DequantizeLinear(w, step)
+        y = MatMul(left, right)
+    }"""
+    save(text, opset=13, w=normal(32, 32, scale=20).astype(np.int8))
+    assert "-> 'codes'" in check(capsys, AGREES, "model.onnx --all")
+    check(capsys, AGREES, "model.onnx --reference onnx")
+
+
+def test_winograd_spreads_nan_and_rounding_over_its_tiles(capsys):
+    text = "(float[1, 64, 16, 16] x) => (float[1, 64, 16, 16] y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }"
+    save(text, w=normal(64, 64, 3, 3))
+    x = normal(1, 64, 16, 16)
+    x[0, 0, 5, 5] = np.nan
+    np.save("x.npy", x)
     assert "rounding explains" in check(capsys, AGREES, "model.onnx --input x.npy")
 
 
@@ -182,11 +205,13 @@ def test_routines_sizes_from_data_branches_and_sequences(capsys):
     assert all(f"-> {name!r}" in report for name in ("best", "numbers", "chosen", "y", "pieces"))
 
 
-def test_strings_and_fallback_ops(capsys):
+def test_strings_and_fallback_ops(capsys, monkeypatch):
     save("(string[n] x) => (string[n] y) { y = StringConcat(x, x) }")
     assert "give it with --input" in check(capsys, ERROR)
     np.save("x.npy", np.array(["a", "bc"]))
     assert after("output 'y':", check(capsys, AGREES, "model.onnx --input x.npy")) == "identical"
+    monkeypatch.setattr(StringConcat, "_run", lambda self, a, b: (a,))
+    assert "StringConcat 'y'" in after("source ops:", check(capsys, DIVERGES, "model.onnx --input x.npy"))
 
 
 def test_a_variant_is_checked_in_place_of_the_first_build(capsys):

@@ -108,7 +108,7 @@ def compare(got: Any, expected: Any, tolerance: Tolerance, slack: Array | float 
         allowed = np.zeros(expected.shape) + slack
         if is_float(expected):
             tolerance, usual = tolerance.among([expected.dtype]), sizes[counted & (sizes > 0)]
-            assert tolerance.rtol is not None
+            assert tolerance.rtol is not None and tolerance.atol is not None
             allowed += tolerance.rtol * np.maximum(sizes, usual.mean() if usual.size else 0) + tolerance.atol
         wrong = errors > allowed
         error, norm = (float(np.sqrt(np.square(x[counted]).sum())) for x in (errors, sizes))

@@ -15,17 +15,18 @@ from typing import Any
 import numpy as np
 
 from ..ir.dtypes import DType
-from ..ir.graph import Call, Routine
+from ..ir.graph import Call, Foreign, Node, Routine
 from ..ir.plan import Plan, Step
 from ..ir.stages import Invocation
 from .comparing import Difference, Tolerance, compare, flattened, has_infinity, is_float, nans, rounding_of
 from .pieces import Piece
-from .references import Reference, Refusal, Session, Values
+from .references import EVALUATOR, Reference, Refusal, Session, Values
 from .rounding import slacks
 from .sightings import Sighting, sightings
 from .watching import WatchedModel
 
-_BF16 = DType.BF16.numpy
+_BF16, _F32 = DType.BF16.numpy, DType.F32.numpy
+_WINOGRAD_GROWTH = 2  # times a rounding of the largest element
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,9 +105,15 @@ class Examination:
         plans: list[Plan] = [each for graph in graphs for each in plan.children[graph].family()]
         return [step, *(inner for each in plans for inner in each.steps)]
 
+    def _calls(self, sighting: Sighting) -> list[Node]:
+        steps = (step for number in sighting.steps for step in self._steps_in(number))
+        return [step.node for step in steps if isinstance(step, Invocation)]
+
     def _is_random(self, sighting: Sighting) -> bool:
-        steps = (step for number in sighting.steps for step in self._steps_in(number) if isinstance(step, Invocation))
-        return any(isinstance(step.node, Routine) and not step.node.pure for step in steps)
+        return any(isinstance(node, Routine) and not node.pure for node in self._calls(sighting))
+
+    def _falls_back(self, sighting: Sighting) -> bool:
+        return any(isinstance(node, Foreign) for node in self._calls(sighting))
 
     def _examine(self, sighting: Sighting) -> None:
         piece = self.pieces[sighting] = self.file.cut([sighting.name], self.got)
@@ -116,6 +123,8 @@ class Examination:
         opinions: list[tuple[Finding, Session]] = []
         refusals = []
         for reference in self.references:
+            if opinions and reference.name == EVALUATOR and self._falls_back(sighting):
+                break  # it would only agree with itself
             try:
                 opinions.append(self._opinion(sighting, piece, reference))
             except Refusal as refusal:
@@ -145,10 +154,10 @@ class Examination:
         tolerance = self.tolerance.among([*dtypes, flattened(expected)[1].dtype, *[_BF16] * rounded])
         own = strict = compare(sighting.value, expected, tolerance)
         if own.wrong and not own.mismatch and not (self.tolerance.is_given and is_float(flattened(expected)[1])):
-            spread = self._spread_nans(sighting, piece)
+            least = rounding_of(_BF16) if rounded else 0
+            spread = _winograd_slack(piece, feeds, sighting.value, expected, least)
             own = compare(sighting.value, expected, tolerance, spread)
             with suppress(Refusal):
-                least = rounding_of(_BF16) if rounded else 0
                 for slack in slacks(self.file, piece, feeds, reference, least) if own.wrong else ():
                     if not (own := compare(sighting.value, expected, tolerance, slack + spread)).wrong:
                         break
@@ -156,10 +165,12 @@ class Examination:
         finding = Finding(sighting, piece, reference, tolerance, expected, strict if own.wrong else own, own, excused)
         return finding, session
 
-    def _spread_nans(self, sighting: Sighting, piece: Piece) -> Any:
-        """Winograd's transforms take a NaN or an infinity to their whole tile, as docs/numerics.md allows."""
-        operands = (self.got[name] for name in piece.inputs)
-        convolves = any(op.call.op in ("Conv", "ConvTranspose") for op in piece.ops) and is_float(sighting.value)
-        if convolves and any(nans(x).any() or has_infinity(x) for x in operands):
-            return np.where(np.isfinite(sighting.value), 0, np.inf)
+
+def _winograd_slack(piece: Piece, feeds: Values, got: Any, expected: Any, least: float) -> Any:
+    """Its transforms spread the rounding of a large element over a whole tile, and a NaN or an infinity too."""
+    if not (is_float(got) and any(op.call.op in ("Conv", "ConvTranspose") for op in piece.ops)):
         return 0
+    largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    slack = _WINOGRAD_GROWTH * max(rounding_of(_F32), least) * largest
+    spreads = any(nans(x).any() or has_infinity(x) for x in feeds.values())
+    return np.where(np.isfinite(got), slack, np.inf) if spreads else slack

@@ -23,6 +23,7 @@ EVALUATOR = "onnx.reference"
 
 _MOST_QUOTED = 300  # characters of an engine's error
 _OLDEST_EVALUATED = 13  # onnx.reference gives some ops of older opsets, such as Softmax, their later meaning
+_OLDEST_QUANTISED = 19  # and it has no DequantizeLinear before this one
 
 
 class Refusal(Exception):
@@ -115,19 +116,23 @@ def _session(ort: Any, exact_bytes: bool, model: ModelProto) -> Session:
     return lambda feeds: session.run(None, feeds, quiet)
 
 
-def _upgraded(model: ModelProto) -> ModelProto:
-    upgraded: ModelProto = version_converter.convert_version(model, _OLDEST_EVALUATED)
-    upgraded.functions.extend(() if upgraded.functions else model.functions)
-    return upgraded
+def _upgraded(model: ModelProto, version: int) -> ModelProto:
+    """As it is, if it is no older, or has ops that the converter does not know."""
+    if any(not opset.domain and opset.version < version for opset in model.opset_import):
+        with suppress(Exception):  # the converter has no error type of its own
+            upgraded: ModelProto = version_converter.convert_version(model, version)
+            upgraded.functions.extend(() if upgraded.functions else model.functions)
+            return upgraded
+    return model
 
 
 def _evaluator(model: ModelProto) -> Session:
     from onnx.reference import ReferenceEvaluator
 
-    if any(not opset.domain and opset.version < _OLDEST_EVALUATED for opset in model.opset_import):
-        with suppress(Exception):  # the converter knows only some ops, and has no error type of its own
-            model = _upgraded(model)
-    evaluator = ReferenceEvaluator(model)
+    try:
+        evaluator = ReferenceEvaluator(_upgraded(model, _OLDEST_EVALUATED))
+    except (RuntimeError, NotImplementedError):
+        evaluator = ReferenceEvaluator(_upgraded(model, _OLDEST_QUANTISED))
     # Copies, since some of its ops write to their operands.
     return lambda feeds: list(
         evaluator.run(None, {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in feeds.items()})

@@ -93,7 +93,7 @@ def _model(examination: Examination, piece: Piece) -> ModelProto:
 
     def describe(name: str) -> ValueInfoProto:
         node = examination.nodes.get(name)
-        return file.describe(name, examination.got[name], node and [graph.label(size) for size in node.shape])
+        return file.describe(name, examination.got[name], list(map(graph.label, node.shape)) if node else None)
 
     inputs, renames = list(map(describe, piece.inputs)), []
     for number, info in enumerate(inputs):

@@ -59,7 +59,8 @@ def slacks(file: OnnxFile, piece: Piece, feeds: Values, reference: Reference, le
 
 def _shaken(piece: Piece, values: Values) -> tuple[list[NodeProto], dict[str, Any]]:
     """The piece's nodes with a Mul before each operand to shake, and that operand by the name of its factor."""
-    nodes, operands = [], {}
+    nodes: list[NodeProto] = []
+    operands: dict[str, Any] = {}
     varying = piece.varying
     prefix = "~" * (1 + max(map(len, values), default=0))  # longer than any name in the piece
     for op in piece.ops:

@@ -7,19 +7,22 @@ are run on the positions of that node's elements, which tells where in the buffe
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from ..ir import ops
 from ..ir.conversions import TransData, rearranged
 from ..ir.dtypes import DType
 from ..ir.folding import compute, convert
-from ..ir.graph import Call, Constant, Copy, Node, View, axes_of
+from ..ir.graph import Call, Constant, Copy, Node, Pointwise, View, axes_of
 from ..ir.ops import Array
+from ..ir.quantised import BYTES
 from ..ir.sizes import Axis, Size, substitute, symbols
 from ..ir.values import Buffer
+from ..passes.simplify import uniform
 from .pieces import OnnxFile
 from .watching import Watched
 
@@ -40,8 +43,10 @@ def sightings(file: OnnxFile, watched: Watched) -> list[Sighting]:
     explained: set[Buffer] = set()
     found: list[tuple[str, Any, Collection[Buffer]]] = []
     for buffer, memory in watched.memory.items():
-        base = _views(node := watched.plan.lowered.nodes[buffer])[0]
-        if base not in names or isinstance(base, Constant | Call) or (numbers := _numbered(node, watched)) is None:
+        chain = _views(node := watched.plan.lowered.nodes[buffer])
+        while (base := chain[0]) not in names and (flipped := _flipped_bits(base)) is not None:
+            chain, memory = _views(base.inputs[0]) + chain, memory.astype(np.uint8) ^ np.uint8(flipped)
+        if base not in names or isinstance(base, Constant | Call) or (numbers := _numbered(chain, watched)) is None:
             continue
         places = _places(buffer, node, watched)
         where = np.zeros(1 + math.prod(map(watched.size, base.shape)), np.int64)
@@ -70,9 +75,16 @@ def _views(node: Node) -> list[Node]:
     return chain[::-1]
 
 
-def _numbered(node: Node, watched: Watched) -> Array | None:
-    """For each element, its position in the node under the views, from 1. Padding is 0."""
-    chain = _views(node)
+def _flipped_bits(node: Node) -> int | None:
+    """If that is all that it does to a byte, as when signed codes are made unsigned for a product."""
+    if not isinstance(node, Pointwise) or not all(x.dtype in BYTES for x in (node, *node.inputs)):
+        return None
+    mask = 0 if node.op is ops.CAST else uniform(node.inputs[1]) if node.op is ops.XOR else None
+    return None if mask is None else int(mask) % 256
+
+
+def _numbered(chain: Sequence[Node], watched: Watched) -> Array | None:
+    """For each element of the last node, its position in the first, from 1. Padding is 0."""
     views = chain[1:]
     indices = (index for view in views if isinstance(view, View) for index in (*view.index, *view.where))
     if not watched.knows(*(size for x in chain for size in x.shape), *indices):
@@ -120,7 +132,7 @@ def _tensors(
     for name, node in candidates:
         if not unseen[1:].any():
             return
-        if (numbers := _numbered(node, watched)) is not None:
+        if (numbers := _numbered(_views(node), watched)) is not None:
             places = where[numbers]
             if places.all() and unseen[places].any():
                 unseen[places] = False

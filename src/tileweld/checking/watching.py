@@ -81,7 +81,7 @@ class WatchedModel(Model):
         self._made_for: dict[int, Variant] = {}
         super().__init__(origin or ModelOrigin(file.path), options, on_stage)
 
-    def _obtain(self, variant: Variant, *others: Any) -> Build | Simulator | Deferral:  # type: ignore[override]
+    def _obtain(self, variant: Variant, *others: Any) -> Build | Simulator | Deferral:
         build = super()._obtain(variant, *others)
         self._made_for[id(build)] = variant
         return build
