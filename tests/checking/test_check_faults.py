@@ -78,7 +78,7 @@ def test_tolerances_have_the_last_word(capsys):
 
 
 def test_no_file_is_overwritten_and_the_command_survives_a_shell(capsys, folder):
-    model, name = layers(), "it's $(x) = -y"
+    model, name = save("(float[n] x) => (float[n] bent) { bent = Tanh(x) }"), "it's $(x) = -y"
     model.graph.input[0].name = model.graph.node[0].input[0] = name
     onnx.save(model, "a model.onnx")
     Path("a model-repro").mkdir()
@@ -183,7 +183,7 @@ def test_rounding_does_not_excuse_a_fault_in_a_quantisation(capsys):
 
 
 def test_a_nan_of_tilewelds_own(capsys):
-    layers()
+    save("(float[n] x) => (float[n] y) { bent = Tanh(x) y = Exp(bent) }")
     with planted("bent", ops.TANH, lambda value, node: values.compute(ops.SQRT, value)):
         text = check(capsys, DIVERGES, "model.onnx --no-repro")
         assert kernel_of("bent") in after("first NaN:", text)
@@ -200,7 +200,7 @@ def test_a_fault_on_a_chip(capsys):
 
 
 def test_a_saved_file_is_checked_with_its_own_code(capsys):
-    layers()
+    save("(float[n] x) => (float[n] bent) { bent = Tanh(x) }")
     tileweld.compile("model.onnx").save("sound.twm", isa="portable")
     check(capsys, AGREES, "sound.twm")
     with planted("bent", ops.TANH, scaled(1.01)):

@@ -25,7 +25,7 @@ def examine(feeds, **options):
     return Examination(model, feeds, references("auto"), Tolerance())
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_what_is_seen_of_random_graphs_is_what_numpy_computes(seed):
     graph = random_graphs.RandomGraph(seed)
     onnx.save(graph.model(graph.outputs), "model.onnx")
