@@ -17,19 +17,23 @@ def plan_slots(steps: Sequence[Step], elsewhere: Collection[Buffer], kept: Colle
     """
     last_use = {buffer: number for number, step in enumerate(steps) for buffer in step.reads + step.writes}
     last_use |= dict.fromkeys(kept, len(steps))
-    slots: list[list[Buffer]] = []
     placed = set(elsewhere)
+    first_use: dict[Buffer, int] = {}
     for number, step in enumerate(steps):
         for buffer in () if isinstance(step, Invocation) and step.allocates else step.writes:
-            if buffer not in placed:
-                placed.add(buffer)
-                free = [slot for slot in slots if last_use[slot[-1]] < number]
-                if not free:
-                    slots.append([])
-                # The closest size wastes least. Among those, the slot used last is the likeliest to be in the cache.
-                ranks = [(abs(typical(_bytes(s[-1]) - _bytes(buffer))), -last_use[s[-1]]) for s in free]
-                (free[ranks.index(min(ranks))] if free else slots[-1]).append(buffer)
-    return slots
+            first_use.setdefault(buffer, number)
+    slots: list[list[Buffer]] = []
+    busy: list[int] = []  # for each slot, a bit for each step
+    # The largest go first, so that they share few slots and the small ones fill the gaps.
+    for buffer in sorted((b for b in first_use if b not in placed), key=lambda b: -typical(_bytes(b))):
+        life = (2 << last_use[buffer]) - (1 << first_use[buffer])
+        free = next((number for number, taken in enumerate(busy) if not taken & life), len(slots))
+        if free == len(slots):
+            slots.append([])
+            busy.append(0)
+        slots[free].append(buffer)
+        busy[free] |= life
+    return [sorted(slot, key=first_use.__getitem__) for slot in slots]
 
 
 def _bytes(buffer: Buffer) -> Size:
