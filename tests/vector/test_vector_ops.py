@@ -40,6 +40,14 @@ def test_select_splat_and_first(driver, rng, dtype):
         assert_same(driver.call(f"splat_first_{dtype}", vector, vector)[0], np.full_like(vector, first))
 
 
+@pytest.mark.parametrize("kept", "ab")
+def test_a_selection_between_merged_bits_and_their_source(driver, rng, kept):
+    a, b = any_bits(DType.I32, driver.lanes, rng), any_bits(DType.I32, driver.lanes, rng)
+    c = np.resize(np.array([-1, 1], np.int32), driver.lanes)
+    expected = np.where(c < 0, a & 0xFF0 | b & ~0xFF0, a if kept == "a" else b)
+    assert_same(driver.call(f"merge_bits_or_keep_{kept}", a, a, b, c)[0], expected)
+
+
 @pytest.mark.parametrize(("name", "constant"), [("one", 1), ("nan", np.nan)])
 def test_nan_wins_against_a_constant(driver, name, constant):
     x = np.resize(np.array([np.nan, -3, 3, np.inf], np.float32), driver.lanes)

@@ -56,6 +56,13 @@ def _pointwise_cases():
     yield "iota", "tw_store_i32(x, tw_iota_i32()); tw_store_i64(y, tw_iota_i64());"
     yield "lanes_below", "tw_store_bool(x, tw_lanes_below(n));"
     yield "any", "*(int *)x = tw_any(tw_load_bool(y));"
+    # A selection between bitwise operations and one of their operands, which AVX-512 has one instruction for.
+    for kept in "ab":
+        yield (
+            f"merge_bits_or_keep_{kept}",
+            "vi32 a = tw_load_i32(y), b = tw_load_i32(z), c = tw_load_i32(w);"
+            f"tw_store_i32(x, tw_select_i32(tw_lt_i32(c, tw_splat_i32(0)), (a & 0xff0) | (b & ~0xff0), {kept}));",
+        )
     # max and min take another path for a constant.
     for name, constant in (("one", "1"), ("nan", '__builtin_nanf("")')):
         value, splat = "tw_load_f32(z)", f"tw_splat_f32({constant})"

@@ -11,7 +11,7 @@ typedef uint8_t vhbool;
 typedef long long tw_longs TW_VECTOR(64); /* vhi64, as the builtins spell it */
 
 #ifdef __clang__
-#define TW_BLEND(kind, m, a, b) __builtin_ia32_select##kind##_512(m, a, b)
+#define TW_BLEND(kind, m, a, b) __builtin_ia32_select##kind##_512(m, TW_HIDDEN(a), TW_HIDDEN(b))
 #else
 #define TW_BLEND(kind, m, a, b) __builtin_ia32_blendm##kind##_512_mask(b, a, m)
 #endif

@@ -4,11 +4,11 @@
 typedef vi32 vbool;
 typedef vhi64 vhbool;
 
-#define TW_DEFINE_MASKING(T, Mask)                                                  \
-    TW_INLINE Mask tw_eq_##T(v##T a, v##T b) { return (Mask)TW_COMPARE(a, ==, b); } \
-    TW_INLINE Mask tw_ne_##T(v##T a, v##T b) { return (Mask)TW_COMPARE(a, !=, b); } \
-    TW_INLINE Mask tw_lt_##T(v##T a, v##T b) { return (Mask)TW_COMPARE(a, <, b); }  \
-    TW_INLINE Mask tw_le_##T(v##T a, v##T b) { return (Mask)TW_COMPARE(a, <=, b); } \
+#define TW_DEFINE_MASKING(T, Mask)                                                             \
+    TW_INLINE Mask tw_eq_##T(v##T a, v##T b) { return TW_HIDDEN((Mask)TW_COMPARE(a, ==, b)); } \
+    TW_INLINE Mask tw_ne_##T(v##T a, v##T b) { return TW_HIDDEN((Mask)TW_COMPARE(a, !=, b)); } \
+    TW_INLINE Mask tw_lt_##T(v##T a, v##T b) { return TW_HIDDEN((Mask)TW_COMPARE(a, <, b)); }  \
+    TW_INLINE Mask tw_le_##T(v##T a, v##T b) { return TW_HIDDEN((Mask)TW_COMPARE(a, <=, b)); } \
     TW_INLINE v##T tw_select_##T(Mask m, v##T a, v##T b) { return (v##T)TW_BLEND((vi32)m, (vi32)a, (vi32)b); }
 TW_DEFINE_MASKING(f32, vbool)
 TW_DEFINE_MASKING(i32, vbool)

@@ -68,6 +68,14 @@ typedef struct { vhu64 low, high; } vu64;
 #define TW_EVERY_OTHER(l, first) (2 * l + first)
 #define TW_ZIP(l, first) (first + l / 2 + l % 2 * TW_LANES)
 
+/* With AVX-512, clang merges a selection and the bitwise operations before it into a masked vpternlog, and can give that
+ * the wrong truth table (LLVM issue 157929; seen in clang 14 and 22). So it is not told where x comes from. */
+#if defined(__clang__) && defined(__AVX512F__)
+#define TW_HIDDEN(x) ({ __auto_type tw_hidden = (x); __asm__("" : "+v"(tw_hidden)); tw_hidden; })
+#else
+#define TW_HIDDEN(x) (x)
+#endif
+
 #define TW_IS_CONSTANT(x, value) (__builtin_constant_p(x) && (x) == (value))
 
 TW_INLINE vf32 tw_splat_f32(float x) { return (vf32){TW_EACH(TW_SAME, x)}; }
