@@ -38,7 +38,8 @@ def cross_entropy(logits, labels):
 
 
 def clip_by_norm(x):
-    return x * (1.0 / (x.pow(2).sum().sqrt() + 1e-6)).clamp(max=1.0)
+    # Rows first: as one sum of millions of terms, ONNX Runtime, the race's oracle, is off by 2e-4.
+    return x * (1.0 / (x.pow(2).sum(-1).sum().sqrt() + 1e-6)).clamp(max=1.0)
 
 
 def lion(weight, gradient, momentum):
@@ -143,7 +144,7 @@ WORKLOADS = {
     "norm_backward": subgraph(norm_backward, 16, 4096, x=n(1024), gradient=n(1024), weight=Input((1024,))),
     "channel_softmax": subgraph(channel_softmax, 1, 64, x=n(21, 64, 64)),
     "cross_entropy": subgraph(cross_entropy, 2, 256, logits=n(32000), labels=n(1, fill="tokens")),
-    "clip_by_norm": subgraph(clip_by_norm, 20_000, 6_000_011, x=n()),
+    "clip_by_norm": subgraph(clip_by_norm, 20, 6007, x=n(1001)),
     "lion": subgraph(lion, 10_000, 4_000_001, weight=n(), gradient=n(), momentum=n()),
     "heat": subgraph(heat, 100, 2500, u=n("n")),
     "sobel": subgraph(sobel, 1, 64, image=n(240, 320)),
