@@ -1,4 +1,21 @@
-"""The errors that tileweld raises."""
+"""The errors that tileweld raises, and how it catches errors without taking the caller's for its own.
+
+A signal handler can raise anything at any line, and an alarm's TimeoutError is an OSError. So code that rewords or
+drops errors of a built-in type says `except genuine(OSError)`, or uses the `suppress` of this module. Both let a
+CompilerBug through too, so `except genuine(TileweldError)` catches only what the user can mend.
+"""
+
+from __future__ import annotations
+
+import signal
+import sys
+from traceback import walk_tb
+from types import FrameType
+from typing import TypeVar
+
+E = TypeVar("E", bound=BaseException)
+
+_FOLDER = __file__.removesuffix("errors.py")
 
 
 class TileweldError(Exception):
@@ -33,3 +50,42 @@ class ValuesNeeded(Exception):
     def __init__(self, names: tuple[str, ...]) -> None:
         super().__init__(names)
         self.names = names
+
+
+def genuine(*kinds: type[E]) -> tuple[type[E], ...]:
+    """For an `except` clause: these kinds, unless the error in flight is the caller's own or a CompilerBug."""
+    error = sys.exception()
+    return kinds if isinstance(error, kinds) and not passes_through(error) else ()
+
+
+class suppress:
+    """As contextlib's, but the caller's own exceptions and a CompilerBug go on."""
+
+    def __init__(self, *kinds: type[BaseException]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return isinstance(error, self._kinds) and not passes_through(error)
+
+
+def passes_through(error: BaseException) -> bool:
+    """Whether the error says nothing about the operation that it cut short."""
+    if isinstance(error, CompilerBug) or not isinstance(error, Exception):
+        return True
+    if isinstance(error, TimeoutError) and error.errno is None:  # tileweld sets no deadline, and the system's has one
+        return True
+    frames = (frame for frame, _ in walk_tb(error.__traceback__))
+    return any(_is_handler(frame) for frame in frames if not frame.f_code.co_filename.startswith(_FOLDER))
+
+
+def _is_handler(frame: FrameType) -> bool:
+    """Whether the frame is a signal handler's or a trace function's. Python hands those the interrupted frame."""
+    for value in list(frame.f_locals.values()):
+        arguments = value[:4] if type(value) is tuple else [value]  # it may take *args
+        if frame.f_back and any(argument is frame.f_back for argument in arguments):
+            return True
+    # It may have deleted its arguments.
+    return any(getattr(signal.getsignal(number), "__code__", None) is frame.f_code for number in range(1, signal.NSIG))
