@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..errors import genuine
 from ..frontends.ascir.shape_info import read_output_shapes, read_shape_info
 from ..frontends.ascir.texts import Serialisable
 from ..frontends.text import BadText, decode
@@ -90,6 +91,6 @@ def report_durations() -> None:
     while True:
         try:
             record = _RECORDS.popleft()
-        except IndexError:
+        except genuine(IndexError):
             return
         logging.getLogger("tileweld.ascend").info("%s", record)

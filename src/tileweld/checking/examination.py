@@ -8,12 +8,12 @@ with what the kernel has inherited and amplified.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from ..errors import suppress
 from ..ir.dtypes import DType
 from ..ir.graph import Call, Foreign, Node, Routine
 from ..ir.plan import Plan, Step

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from onnx import ValueInfoProto
 
 from ..api import compile
-from ..errors import TileweldError
+from ..errors import TileweldError, suppress
 from .comparing import has_infinity, nans
 from .examination import Examination, Finding
 from .pieces import Piece, SourceOp

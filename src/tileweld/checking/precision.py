@@ -5,11 +5,11 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..errors import suppress
 from ..model import Model
 from .comparing import Difference, Tolerance, compare, is_float
 from .examination import Examination, Finding

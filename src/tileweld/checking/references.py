@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, ValueInfoProto, version_converter
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine, suppress
 from ..measuring.peers import import_peer
 from .pieces import OnnxFile, Piece
 
@@ -70,7 +70,7 @@ class Reference:
                 yield
         except MemoryError:
             raise
-        except Exception as error:  # of whatever type the engine raises
+        except genuine(Exception) as error:  # of whatever type the engine raises
             raise Refusal(f"{self.name}: {' '.join(str(error).split())[:_MOST_QUOTED] or repr(error)}") from None
 
 
@@ -131,7 +131,7 @@ def _evaluator(model: ModelProto) -> Session:
 
     try:
         evaluator = ReferenceEvaluator(_upgraded(model, _OLDEST_EVALUATED))
-    except (RuntimeError, NotImplementedError):
+    except genuine(RuntimeError, NotImplementedError):
         evaluator = ReferenceEvaluator(_upgraded(model, _OLDEST_QUANTISED))
     # Copies, since some of its ops write to their operands.
     return lambda feeds: list(

@@ -6,14 +6,13 @@ import itertools
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine, suppress
 from .examination import Examination, Finding
 from .pieces import OnnxFile, Piece
 from .watching import WatchedModel
@@ -50,7 +49,7 @@ def reproduce(examination: Examination, fault: Finding, folder: Path, on_stage: 
                     break
             own, inputs, count, is_confirmed, margin = attempts[-1 if attempts[-1][3] else 0]
             return Reproduction(_move(own, folder), inputs, count, is_confirmed, margin)
-    except OSError as error:
+    except genuine(OSError) as error:
         raise TileweldError(f"cannot write {folder}: {error.strerror or error}; choose a folder with -o") from error
 
 

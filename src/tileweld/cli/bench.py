@@ -10,7 +10,7 @@ import threading
 import time
 import warnings
 from argparse import Namespace
-from contextlib import ExitStack, nullcontext, redirect_stdout, suppress
+from contextlib import ExitStack, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import __version__
-from ..errors import TileweldError
+from ..errors import TileweldError, suppress
 from ..ir.trace import BUILD, Span, collecting
 from ..measuring.peers import PEERS
 from ..model import Model

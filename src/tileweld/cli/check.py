@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine
 from ..model import Model
 from ..origin import FileOrigin, ModelOrigin
 from ..saved.origin import origin_of
@@ -70,7 +70,7 @@ def _tolerance(text: str) -> float:
     try:
         if 0 <= (number := float(text)) < math.inf:
             return number
-    except ValueError:
+    except genuine(ValueError):
         pass
     raise argparse.ArgumentTypeError(f"expected a number that is not negative, such as 1e-3, not {text!r}")
 
@@ -136,7 +136,7 @@ def _reproduce(examination: Examination, fault: Finding, args: Namespace) -> Ite
             made = reproduce(
                 examination, fault, wanted if wanted.name not in ("", "..") else wanted / "repro", on_stage
             )
-    except TileweldError as error:
+    except genuine(TileweldError) as error:
         yield f"no small model was written: {error}"
         return
     path = made.folder / MODEL

@@ -7,7 +7,7 @@ import warnings
 from argparse import Namespace
 from pathlib import Path
 
-from ..errors import CompilerBug, TileweldError
+from ..errors import TileweldError, genuine
 from ..ir.trace import collecting
 from ..runtime.atomic import replacing
 from ..runtime.feeds import prepare
@@ -53,9 +53,7 @@ def _write_page(args: Namespace) -> None:
             try:
                 with progress("running"):
                     feeds = make_up(model, shapes, given)
-            except CompilerBug:
-                raise
-            except TileweldError as error:
+            except genuine(TileweldError) as error:
                 feeds = str(error)
                 warnings.warn(f"the page has no times, since the model did not run: {error}", stacklevel=1)
         with progress("measuring", animated=False):

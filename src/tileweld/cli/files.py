@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine
 from ..ir.program import TensorInfo
 from ..runtime.feeds import unknown_name
 
@@ -45,11 +45,11 @@ def _read_array(path: str, info: TensorInfo) -> NDArray[Any]:
                 what = "empty" if not start else "an archive" if start.startswith(b"PK") else "not a .npy file"
                 raise TileweldError(f"{cannot}: it is {what}; write one array with numpy.save")
             array: NDArray[Any] = np.lib.format.read_array(file, allow_pickle=False)
-    except OSError as error:
+    except genuine(OSError) as error:
         raise TileweldError(f"{cannot}: {error.strerror or error}") from error
     except TileweldError:
         raise
-    except Exception as error:  # NumPy's parser of headers lets several types out
+    except genuine(Exception) as error:  # NumPy's parser of headers lets several types out
         raise TileweldError(f"{cannot}: it is damaged, too large or holds Python objects ({error})") from error
     # The format has no name for bfloat16, and stores it as raw pairs of bytes.
     raw = array.dtype.kind == info.dtype.kind == "V" and array.dtype.itemsize == info.dtype.itemsize

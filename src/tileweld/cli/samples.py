@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine
 from ..ir.program import Form, TensorInfo
 from ..model import Model
 from ..runtime.build import Deferral
@@ -52,7 +52,7 @@ class Sizes:
             before = dict(self.defaults), dict(self._used)
             try:  # exporters write sizes such as "past + seq"
                 return max(self._evaluate(ast.parse(size, mode="eval").body), 0)
-            except (SyntaxError, ValueError, RecursionError):
+            except genuine(SyntaxError, ValueError, RecursionError):
                 self.defaults, self._used = before
         return self._symbol(size)
 
@@ -106,7 +106,7 @@ def make_up(model: Model, shapes: Mapping[str, tuple[int, ...]], given: Feeds) -
         try:
             model.run(feeds)
             return feeds
-        except TileweldError as error:
+        except genuine(TileweldError) as error:
             errors.append(error)
     raise TileweldError(f"{errors[-1]}\nThese inputs were made up; choose others with --dim or --input.")
 
@@ -130,5 +130,5 @@ def _sample(
         if "position" in name and shape and bounds == _INTEGER_RANGES[0]:
             return np.broadcast_to(np.arange(shape[-1]), shape).astype(info.dtype, order="C")
         return np.asarray(random.integers(*bounds, shape), info.dtype)
-    except (MemoryError, ValueError) as error:
+    except genuine(MemoryError, ValueError) as error:
         raise TileweldError(f"not enough memory to make up input {info.name!r} of shape {list(shape)}") from error

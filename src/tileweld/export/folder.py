@@ -8,10 +8,10 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine, suppress
 
 MANIFEST = ".tileweld-export"  # the digest of each file, by which a later export knows what it may replace
 
@@ -41,7 +41,7 @@ def exporting(name: str, entries: Iterable[str]) -> Iterator[Path]:
         names = sorted(os.listdir(new))
         _move([*((folder / x, old / x) for x in _replaceable(folder, names)), *((new / x, folder / x) for x in names)])
         made = []
-    except OSError as error:
+    except genuine(OSError) as error:
         raise TileweldError(f"cannot export to {name}: {error.strerror or error}") from error
     finally:
         if stage:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine
 from ..ir.graph import Graph
 from .text import decode, encoding_of
 
@@ -47,7 +47,7 @@ def _head(content: Path | bytes) -> bytes:
     try:
         with content.open("rb") as file:
             return file.read(_HEAD_BYTES)
-    except (OSError, ValueError):
+    except genuine(OSError, ValueError):
         return b""  # the ONNX frontend has the words for it
 
 
@@ -56,5 +56,5 @@ def _text(content: Path | bytes) -> str:
         return decode(content, "The model")
     try:
         return decode(content.read_bytes(), str(content))
-    except OSError as error:
+    except genuine(OSError) as error:
         raise TileweldError(f"The model {content} cannot be read: {error.strerror}. Check the path.") from None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..errors import CompilerBug, TileweldError, UnsupportedError
+from ..errors import TileweldError, UnsupportedError, genuine
 from .builder import Builder
 from .dtypes import DType
 from .graph import Graph, Guard, If, Loop, Node, Shape
@@ -43,9 +43,9 @@ def branch(b: Builder, condition: Node, then: Branch, otherwise: Branch) -> list
     for child, build in zip(children, (then, otherwise), strict=True):
         try:
             built.append(build(child))
-        except (UnsupportedError, CompilerBug):
+        except UnsupportedError:
             raise
-        except TileweldError as error:
+        except genuine(TileweldError) as error:
             built.append(error)
     b.origin = origin
     valid = [

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import genuine
 from .peers import PEERS, Run, import_peer
 from .remote import Failure, Remote, settle
 
@@ -90,13 +91,13 @@ class Peer:
         start = time.perf_counter()
         try:
             self._run = PEERS[self._name](self._module, path, threads)
-        except Exception as error:
+        except genuine(Exception) as error:
             hint = "" if path.lower().endswith(".onnx") else ", which has to be an ONNX file"
             raise Failure(f"refuses the model{hint}: {error}") from None
         seconds = time.perf_counter() - start
         try:
             return str(self._module.__version__).partition("-")[0], seconds, list(self._run(self._feeds))
-        except Exception as error:
+        except genuine(Exception) as error:
             raise Failure(f"cannot run the model: {error}") from None
 
     def time(self, seconds: float) -> array[float]:
@@ -122,7 +123,7 @@ def race(
         on_stage(name)
         try:
             yield
-        except (Failure, OSError) as failure:
+        except genuine(Failure, OSError) as failure:
             failures[name] = str(failure)
             remotes.pop(name, None)
 

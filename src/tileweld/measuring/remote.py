@@ -9,9 +9,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Self
+
+from ..errors import genuine, suppress
 
 _START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 # Engines at their best: glibc keeps large blocks, so that a fresh output costs no page faults.
@@ -65,7 +67,7 @@ class Remote:
                 self._end()
                 raise Failure(f"it gave no answer in {patience:g} s")
             answer = self._pipe.recv()
-        except (EOFError, OSError):
+        except genuine(EOFError, OSError):
             raise Failure(self._last_words()) from None
         if isinstance(answer, Failure):
             raise answer

@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from .. import onnxruntime as ours
+from ..errors import genuine
 from . import errors
 
 _NAME = "onnxruntime"
@@ -53,7 +54,7 @@ def replace_onnxruntime() -> None:
 def _installed_folders() -> list[str]:
     try:
         spec = importlib.util.find_spec(_NAME)
-    except ValueError:  # something without a spec stands in for it already
+    except genuine(ValueError):  # something without a spec stands in for it already
         return []
     return list((spec and spec.submodule_search_locations) or ())
 

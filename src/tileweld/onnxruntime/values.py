@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ..errors import genuine
 from .errors import BadUse, Unsupported
 
 
@@ -19,7 +20,7 @@ def dtype_of(element_type: DTypeLike | int) -> np.dtype[Any]:
 
     try:
         return np.dtype(helper.tensor_dtype_to_np_dtype(element_type))
-    except KeyError:
+    except genuine(KeyError):
         raise BadUse(f"{element_type} is not the number of an element type of ONNX") from None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine
 from ..explain import bytes_text
 from ..explain_chip import phase_tiles
 from ..ir.conversions import Formatted
@@ -73,7 +73,7 @@ def _solved(program: ChipProgram, kernel: ScheduledKernel, sizes: Sizes) -> Kern
     values = {size: value for size in arguments(kernel) if (value := sizes.value(size)) is not None}
     try:
         return program.tiler.solve(kernel, values) if len(values) == len(arguments(kernel)) else None
-    except TileweldError:  # these may be the very sizes that the model refused
+    except genuine(TileweldError):  # these may be the very sizes that the model refused
         return None
 
 
@@ -110,7 +110,7 @@ def _add_library(step: facts.Step, node: Formatted, program: ChipProgram, sizes:
     step.schedule = str(describe(node, program.chip))
     try:
         tiles = describe(node, program.chip, lambda size: sizes.value(size) or 0).tiles if known else None
-    except TileweldError:
+    except genuine(TileweldError):
         return
     if tiles is None:
         return

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..compiler import plan_graph
-from ..errors import CompilerBug, TileweldError
+from ..errors import CompilerBug, TileweldError, genuine
 from ..explain import bytes_text
 from ..ir.graph import Graph
 from ..ir.ops import Array
@@ -142,13 +142,13 @@ def _add_arenas(outline: Outline, root: Plan, workspaces: Mapping[int, int]) -> 
 def _add_times(page: facts.Page, kernels: list[facts.Step], model: Model, build: Build, feeds: Feeds) -> None:
     try:
         costs = measure_kernels(model, build, feeds, _SECONDS)
-    except TileweldError as error:
+    except genuine(TileweldError) as error:
         page.untimed = str(error)
         return
     try:
         peak = limits.measure(build.isa, build.machine)
         page.roof = peak.flops, peak.bandwidth
-    except TileweldError as error:
+    except genuine(TileweldError) as error:
         peak = None
         page.notices.append(f"There are no floors, since this machine's limits could not be measured: {error}")
     for step, cost in zip(kernels, costs, strict=True):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine, suppress
 
 
 @contextmanager
@@ -35,7 +35,7 @@ def replacing(name: str, *, durable: bool = False) -> Iterator[BinaryIO]:
                     file.flush()
                     os.fsync(file.fileno())
             partial.replace(path)
-    except OSError as error:
+    except genuine(OSError) as error:
         raise TileweldError(f"cannot write {name}: {error.strerror or error}") from error
     finally:
         with suppress(OSError):

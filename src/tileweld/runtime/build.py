@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine
 from ..ir.program import (
     Fault,
     Kernel,
@@ -105,7 +105,7 @@ def load(entry: Stored, shim: Shim, isa: Isa, machine: Machine, *, cached: bool)
     # Copied and not mapped: few file systems give huge pages, and at batch 1 the TLB limits how fast weights stream.
     try:
         weights = shim.allocate(entry.size(WEIGHTS), np.dtype(np.uint8))
-    except MemoryError:
+    except genuine(MemoryError):
         raise TileweldError(f"not enough memory for the model's {entry.size(WEIGHTS):,} bytes of weights") from None
     entry.read_into(WEIGHTS, weights.data, machine.threads)
 

@@ -27,7 +27,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
 
 import platformdirs
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine, suppress
 
 Kind = Literal["model", "support", "runtime", "note"]
 
@@ -75,11 +75,11 @@ class Entry:
     def open(folder: Path) -> Entry:
         try:
             checksum, _, body = (folder / "manifest").read_bytes().partition(b"\n")
-        except OSError as error:
+        except genuine(OSError) as error:
             raise Damaged(folder) from error
         if checksum != digest(body).encode():
             raise Damaged(folder)
-        with contextlib.suppress(OSError):  # a read-only cache still serves
+        with suppress(OSError):  # a read-only cache still serves
             os.utime(folder)
         return Entry(folder, **json.loads(body))
 
@@ -101,7 +101,7 @@ class Entry:
             file = stack.enter_context(open(self.folder / name, "rb"))  # noqa: SIM115
             if _file_checksums(file) == tuple(self.files[name]):
                 return file
-        except OSError as error:
+        except genuine(OSError) as error:
             raise Damaged(self.folder) from error
         raise Damaged(self.folder)
 
@@ -120,7 +120,7 @@ class Entry:
                         intact = all(pool.map(read_chunk, range(len(checksums))))
                 else:
                     intact = all(map(read_chunk, range(len(checksums))))
-        except OSError as error:
+        except genuine(OSError) as error:
             raise Damaged(self.folder) from error
         if not intact:
             raise Damaged(self.folder)
@@ -168,7 +168,7 @@ class Cache:
         try:
             folder.mkdir()
             yield folder
-        except OSError as error:
+        except genuine(OSError) as error:
             raise TileweldError(
                 f"cannot write to the cache in {folder.parent}: {error.strerror or error}; "
                 "make room there, or set TILEWELD_CACHE_DIR to another folder"
@@ -184,9 +184,9 @@ class Cache:
         folder = scratch.with_name(_name(kind, key, builder))
         try:
             scratch.rename(folder)
-        except OSError:
+        except genuine(OSError):
             # Another process was quicker, and may be reading its entry just now, so that one stays if it is sound.
-            with contextlib.suppress(Damaged):
+            with suppress(Damaged):
                 return Entry.open(folder)
             discard(folder)
             scratch.rename(folder)
@@ -199,7 +199,7 @@ class Cache:
     def note(self, key: str, facts: Any) -> None:
         """Notes only save time, so a cache that is full or read-only goes without."""
         if not self._why_unwritable():
-            with contextlib.suppress(TileweldError), self.scratch() as folder:
+            with suppress(TileweldError), self.scratch() as folder:
                 self.publish(folder, "note", key, facts=facts)
 
     @contextlib.contextmanager
@@ -207,7 +207,7 @@ class Cache:
         """Waits while another process builds this key. It only saves work: publishing is safe without it."""
         path = self._writable_root() / f"lock-{key}"
         with contextlib.ExitStack() as stack:
-            with contextlib.suppress(OSError):  # not every file system has locks
+            with suppress(OSError):  # not every file system has locks
                 file = stack.enter_context(open(path, "ab"))
                 stack.callback(discard, path)
                 deadline = time.monotonic() + _LOCK_PATIENCE_S  # the holder may be suspended
@@ -225,7 +225,7 @@ class Cache:
         """Least recently used first."""
         items = []
         for path in (self.root / name for name in _names(self.root)):
-            with contextlib.suppress(OSError):  # another process may be deleting it
+            with suppress(OSError):  # another process may be deleting it
                 parts = [path, *path.iterdir()] if path.is_dir() else [path]
                 items.append(Item(path.lstat().st_mtime, path, sum(part.lstat().st_blocks * 512 for part in parts)))
         return sorted(items)
@@ -244,7 +244,7 @@ class Cache:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)  # private, for it holds code that we run
         except FileExistsError:
             return "it is not a folder"
-        except OSError as error:
+        except genuine(OSError) as error:
             return error.strerror or str(error)
         return None if os.access(self.root, os.W_OK | os.X_OK) else "it is read-only"
 
@@ -268,7 +268,7 @@ _stand_ins: dict[Path, Path] = {}  # for cache folders that cannot be written
 
 def discard(path: Path) -> None:
     """Deletes an item, as far as permissions allow. Code that is already loaded from it keeps running."""
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         if path.is_dir() and not path.is_symlink():
             # Renamed first, so that nobody finds half an entry or publishes into the remains of one.
             shutil.rmtree(path.rename(path.with_name(f"partial-{os.urandom(16).hex()}")))
@@ -288,7 +288,7 @@ def _name(kind: Kind, key: str, builder: str) -> str:
 def _names(root: Path) -> list[str]:
     try:
         return sorted(filter(_OURS.fullmatch, os.listdir(root)))
-    except OSError:
+    except genuine(OSError):
         return []
 
 
@@ -305,7 +305,7 @@ def _file_checksums(file: BinaryIO) -> tuple[int, list[int]]:
 def _temporary_root() -> Path:
     try:
         root, owner = Path(tempfile.mkdtemp(prefix="tileweld-")), os.getpid()
-    except OSError as error:
+    except genuine(OSError) as error:
         raise TileweldError(
             "found no folder for the cache; set TILEWELD_CACHE_DIR to one that can be written"
         ) from error

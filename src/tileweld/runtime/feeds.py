@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine
 from ..ir.program import TensorInfo
 
 _NAMES_SHOWN = 12
@@ -60,7 +60,7 @@ def prepare_one(value: object, info: TensorInfo) -> NDArray[Any]:
     try:
         packed = _packed(value, info) if type(value) is list and info.dtype.kind in "iu" else None
         array = np.asarray(value) if packed is None else packed
-    except (ValueError, TypeError, RuntimeError) as error:
+    except genuine(ValueError, TypeError, RuntimeError) as error:
         raise TileweldError(f"input {info.name!r} cannot be read as an array: {error}") from error
     if type(value) in (list, tuple, bool, int, float):
         array = _from_python(value, array, info)
@@ -90,7 +90,7 @@ def prepare_one(value: object, info: TensorInfo) -> NDArray[Any]:
         return array
     try:
         return array.astype(info.dtype, order="C")
-    except MemoryError:
+    except genuine(MemoryError):
         raise TileweldError(f"not enough memory for a contiguous copy of input {info.name!r}") from None
 
 
@@ -111,7 +111,7 @@ def _packed(value: list[Any], info: TensorInfo) -> NDArray[Any] | None:
     layout = struct.Struct(f"{shape[-1]}{info.dtype.char}")
     try:
         return np.frombuffer(b"".join([layout.pack(*row) for row in rows]), info.dtype).reshape(shape)
-    except (struct.error, TypeError):
+    except genuine(struct.error, TypeError):
         return None
 
 
@@ -130,7 +130,7 @@ def _from_python(value: object, array: NDArray[Any], info: TensorInfo) -> NDArra
             array = np.array(value, object)
             try:
                 converted = array.astype(info.dtype)
-            except (OverflowError, ValueError) as error:
+            except genuine(OverflowError, ValueError) as error:
                 raise TileweldError(f"input {info.name!r} holds a number that is no {info.dtype}: {error}") from None
             lost = converted.astype(object) != array
         else:

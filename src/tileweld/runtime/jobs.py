@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shlex
 import signal
@@ -13,7 +12,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self, TypeVar
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine, suppress
 
 T = TypeVar("T")
 
@@ -34,7 +33,7 @@ class Jobs:
         self._watchman: subprocess.Popen[bytes] | None = None  # leads the process group of the compilers
 
     def __enter__(self) -> Self:
-        with contextlib.suppress(OSError):  # a system may have no shell
+        with suppress(OSError):  # a system may have no shell
             self._watchman = subprocess.Popen(
                 _WATCHMAN, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, process_group=0
             )
@@ -44,7 +43,7 @@ class Jobs:
         with self._lock:
             self._closed = True
             for process in [self._watchman] if self._watchman else self._running:
-                with contextlib.suppress(ProcessLookupError):
+                with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
         self._threads.shutdown(cancel_futures=True)
         if self._watchman:
@@ -71,7 +70,7 @@ class Jobs:
                         env=os.environ | litter,
                         process_group=self._watchman.pid if self._watchman else 0,
                     )
-                except OSError as error:
+                except genuine(OSError) as error:
                     raise TileweldError(f"cannot start the C compiler {command[0]}: {error.strerror}") from error
                 self._running.add(process)
             status = process.wait()

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from ..errors import genuine
+
 MAX_THREADS = 1024  # TW_MAX_THREADS in runtime.h
 
 # For virtual machines that hide their caches. Guessing low costs little; guessing high makes tiles thrash.
@@ -88,12 +90,12 @@ def cache_sizes(root: Path = Path("/")) -> tuple[int, int, int]:
 def _count_cpus(mask: Path) -> int:
     try:
         return int(_read(mask).replace(",", ""), 16).bit_count()
-    except ValueError:
+    except genuine(ValueError):
         return 0
 
 
 def _read(path: Path) -> str:
     try:
         return path.read_bytes().decode(errors="replace").strip()
-    except OSError:
+    except genuine(OSError):
         return ""

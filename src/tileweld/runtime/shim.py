@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import TileweldError, UnsupportedError
+from ..errors import TileweldError, UnsupportedError, genuine
 from .cache import Damaged, Stored, digest
 from .digests import PACKAGE, sources_digest
 from .toolchain import INCLUDE, settings_digest
@@ -70,7 +70,7 @@ def loading(library: Path) -> Iterator[None]:
     """Words the failure to load a library that has passed its checks."""
     try:
         yield
-    except OSError as error:
+    except genuine(OSError) as error:
         if not library.exists():
             raise Damaged(library.parent) from error  # evicted this instant, by another process
         raise Unloadable(

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine
 from .cache import digest
 from .digests import PACKAGE
 
@@ -85,7 +85,7 @@ def require_compiler() -> Compiler:
     if chosen := os.environ.get("CC", "").strip():
         try:
             name, *arguments = [chosen] if shutil.which(chosen) else shlex.split(chosen)
-        except ValueError:
+        except genuine(ValueError):
             name, arguments = chosen, []
         if path := shutil.which(name):
             return Compiler.at(path, *arguments)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
+from ..errors import suppress
 from ..ir.program import Program
 from ..ir.trace import Trace
 from ..targets.cpu.isa import Isa

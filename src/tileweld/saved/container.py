@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine
 from ..runtime.machine import usable_cores
 
 MAGIC = b"\x89TWM\r\n\x1a\n"
@@ -127,7 +127,7 @@ class Container:
         """Around code that takes the index apart, which another program may have written."""
         try:
             yield
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+        except genuine(LookupError, TypeError, ValueError, AttributeError) as error:
             raise TileweldError(f"{self.name} does not follow the .twm format ({error!r}); save it again") from error
 
     def size(self, part: Part) -> int:
@@ -204,5 +204,5 @@ class Container:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError) as error:
+        except genuine(OSError, ValueError) as error:
             raise TileweldError(f"cannot read {self.name}: {getattr(error, 'strerror', None) or error}") from error

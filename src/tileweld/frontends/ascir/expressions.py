@@ -11,6 +11,7 @@ from fractions import Fraction
 from functools import lru_cache, reduce
 from typing import NamedTuple
 
+from ...errors import genuine
 from ...ir import sizes
 from ...ir.sizes import Atom, Extreme, Size, Var, exact_quotient, maximum, minimum, proves, terms_of
 from ..text import BadText
@@ -43,7 +44,7 @@ def parse(text: str) -> ast.expr:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text.strip(), mode="eval").body if len(text) <= _LONGEST else None
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except genuine(SyntaxError, ValueError, RecursionError, MemoryError):
         tree = None
     if tree is None or not all(map(_is_allowed, ast.walk(tree))):
         calls = ", ".join([*_UNARY, "Mod", "Pow", "Max", "Min"])
@@ -136,7 +137,7 @@ def _unary(name: str, x: Ratio) -> Ratio:
         raise BadExpression(f"{name} of a size var is no whole-number arithmetic. Fix that size with `shapes`.")
     try:
         value = {"Log": math.log, "Exp": math.exp, "Sqrt": math.sqrt}[name](x.top / x.bottom)
-    except (ValueError, OverflowError):
+    except genuine(ValueError, OverflowError):
         raise BadExpression(f"{name} has no value at {x}. Correct its argument.") from None
     return _reduced(*Fraction(value).limit_denominator(1 << 24).as_integer_ratio())
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ...errors import TileweldError
+from ...errors import TileweldError, genuine
 from ...ir.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.given import GivenTiling
@@ -50,7 +50,7 @@ def to_graph(
     def translated(one: Fused) -> tuple[Graph, Translation | None, Views | None]:
         try:
             return _Importer(one, shapes or {}).run(fixed or {}, sizes_as_inputs)
-        except TileweldError as error:
+        except genuine(TileweldError) as error:
             raise BadText(str(error)) if type(error) is TileweldError else error from None
 
     if not fused.cases:

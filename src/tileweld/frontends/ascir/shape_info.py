@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
+from ...errors import genuine
 from ..text import BadText, decode
 from . import expressions
 from .model import blaming
@@ -62,7 +63,7 @@ def _json(text: str, subject: str) -> object:
         return json.loads(text)
     except json.JSONDecodeError as error:
         raise BadText(f"{subject}, line {error.lineno}, column {error.colno}: {error.msg}. Correct the JSON.") from None
-    except (ValueError, RecursionError):
+    except genuine(ValueError, RecursionError):
         raise BadText(f"{subject}: it nests too deeply, or has a number that is too long. Correct the JSON.") from None
 
 

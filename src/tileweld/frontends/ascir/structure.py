@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...errors import UnsupportedError
+from ...errors import UnsupportedError, genuine
 from ...ir.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.graph import strides_of
@@ -31,10 +31,10 @@ def scalar(builder: Builder, text: str, dtype: DType) -> Tensor:
     word = text.strip().lower()
     try:
         number: float = int(word == "true") if word in ("true", "false") else int(word)
-    except ValueError:
+    except genuine(ValueError):
         try:
             number = float(word)
-        except ValueError:
+        except genuine(ValueError):
             builder.fail(f"the value {text!r} is not a number. {FIX}")
     if dtype.is_integer and not (dtype.lowest <= number <= dtype.highest and number == int(number)):
         builder.fail(f"the value {text!r} is no {dtype}. {FIX}")

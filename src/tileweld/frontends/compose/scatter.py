@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ...errors import genuine
 from ...ir import ops
 from ...ir.dtypes import DType
 from ...ir.graph import strides_of
@@ -124,6 +125,6 @@ def _as_gather(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor | None:
     sources = np.arange(np.prod(shape)).reshape(shape)
     try:
         sources[tuple(np.moveaxis(values, -1, 0))] = sources.size + np.arange(np.prod(new, dtype=int)).reshape(new)
-    except IndexError:
+    except genuine(IndexError):
         return None  # the run reports it
     return concat([x.reshape([None]), updates.reshape([None])], 0).take(x.wrap(x.builder.constant(sources)), 0)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from onnx import FunctionProto, NodeProto, TypeProto, defs
 
+from ...errors import genuine
 from .loading import read_function
 from .source import Function
 
@@ -13,7 +14,7 @@ from .source import Function
 def schema_of(domain: str, op: str, opset: int) -> defs.OpSchema | None:
     try:
         return defs.get_schema(op, opset, domain) if 0 < opset < 2**31 else None
-    except (defs.SchemaError, TypeError):
+    except genuine(defs.SchemaError, TypeError):
         return None
 
 
@@ -34,7 +35,7 @@ def expansion(node: NodeProto, types: Sequence[TypeProto], opset: int) -> Functi
             )
         else:
             wire = schema.get_function_with_opset_version(max(fixed))  # type: ignore[attr-defined]
-    except Exception:  # its builders are C++, whose errors arrive as several types
+    except genuine(Exception):  # its builders are C++, whose errors arrive as several types
         return None
     if not wire:
         return None

@@ -12,7 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto
 
-from ...errors import LimitError, TileweldError
+from ...errors import LimitError, TileweldError, genuine
 from ...ir.program import Ports
 from .extent import require_few_nodes, require_within_limits
 from .interface import interface_of
@@ -41,10 +41,13 @@ def load(source: str | os.PathLike[str] | bytes | ModelProto) -> Source:
     if not isinstance(source, str | os.PathLike):
         raise TileweldError(f"A model is a path, bytes or an onnx.ModelProto, not a {type(source).__name__}.")
     path = Path(source)
+    file = None
     try:
         with path.open("rb") as file:
             model, weights = _parse(file if file.seekable() else io.BytesIO(file.read()), str(path))
-    except (OSError, ValueError) as error:
+    except genuine(OSError, ValueError) as error:
+        if file and isinstance(error, ValueError):  # the path was sound, so the parser is at fault
+            raise
         cause = error.strerror if isinstance(error, OSError) else error
         raise TileweldError(f"The model {path} cannot be read: {cause}. Check the path.") from None
     # The path is not resolved: in a cache of symlinks, external data lies beside the link and not beside its target.

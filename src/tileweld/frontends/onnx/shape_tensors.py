@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...errors import genuine
 from ...ir import folding, ops
 from ...ir.builder import Builder
 from ...ir.dtypes import HALVES, DType
@@ -252,7 +253,7 @@ def _number(size: Size) -> int:
 def _pick(source: Array, index: list[Size]) -> Any:
     try:
         return source[tuple(map(_number, index))]
-    except IndexError:
+    except genuine(IndexError):
         raise _Unknown from None  # the run reports it
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from contextlib import suppress
 from typing import BinaryIO
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from onnx import ModelProto
 
+from ...errors import suppress
 from .wire import Malformed, split_weights
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from ...errors import LimitError, TileweldError
+from ...errors import LimitError, TileweldError, genuine
 from ...ir.dtypes import HALVES, DType
 from ...ir.limits import MEMORY_BYTES, MOST_AXES
 from ...ir.ops import Array
@@ -120,7 +120,7 @@ class TensorReader:
                 whole = TensorProto.FromString(tensor.SerializeToString())
                 self.embed(whole)
                 codes = np.asarray(numpy_helper.to_array(whole).view(np.uint8) & (2**bits - 1))
-        except (ValueError, TypeError, IndexError) as error:
+        except genuine(ValueError, TypeError, IndexError) as error:
             raise TileweldError(f"The tensor {name!r} cannot be read: {error}. {_DAMAGED}") from None
         codes.flags.writeable = False
         return Coded(codes, dtype)
@@ -137,7 +137,7 @@ class TensorReader:
             dense.reshape(-1)[np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim == 2 else indices] = (
                 values
             )
-        except (IndexError, ValueError, TypeError, MemoryError) as error:
+        except genuine(IndexError, ValueError, TypeError) as error:
             raise TileweldError(f"The sparse tensor {name!r} cannot be read: {error}. {_DAMAGED}") from None
         return dense
 
@@ -153,7 +153,7 @@ class TensorReader:
             raise TileweldError(f"{subject}, outside the model's folder. Save the model with its data beside it.")
         try:
             offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
-        except ValueError:
+        except genuine(ValueError):
             raise TileweldError(f"{subject}, at an offset or a length that is not a number. {_DAMAGED}") from None
         if offset < 0 or length != size:
             raise TileweldError(f"{subject} as {length} bytes at {offset}, but its shape needs {size}. {_DAMAGED}")
@@ -199,5 +199,5 @@ def _map(path: Path, subject: str) -> mmap.mmap | bytes:
     try:
         with path.open("rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
-    except OSError as error:
+    except genuine(OSError) as error:
         raise TileweldError(f"{subject}, which cannot be read: {error.strerror}. {fix}") from None

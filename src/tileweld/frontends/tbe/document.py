@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from ...errors import UnsupportedError
+from ...errors import UnsupportedError, genuine
 from ...ir.dtypes import DType
 from ...ir.limits import MOST_AXES
 from ...ir.ops import Array
@@ -115,7 +115,7 @@ def load(text: str) -> Document:
         root = Item(json.loads(text))
     except json.JSONDecodeError as error:
         raise BadText(f"{_SUBJECT}, line {error.lineno}: {error.msg} at column {error.colno}.") from None
-    except (RecursionError, ValueError):
+    except genuine(RecursionError, ValueError):
         raise BadText(f"{_SUBJECT}, top level: it is nested too deeply, or has a number that is too long.") from None
     op_list = (root.get("job_content") or root).field("op_list")
     declared = {item.field("name").of(str) for item in op_list.items() if item.field("type").of(str) == "Data"}

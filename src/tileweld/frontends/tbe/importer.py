@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ...errors import TileweldError, UnsupportedError
+from ...errors import TileweldError, UnsupportedError, genuine
 from ...ir.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.graph import Graph, Node, Origin
@@ -46,7 +46,7 @@ def to_graph(
             found = _TRANSLATIONS[entry.type](Operation(document, entry, builder, tensors, vectors))
         except (BadText, UnsupportedError):
             raise
-        except TileweldError as error:
+        except genuine(TileweldError) as error:
             entry.item.fail(str(error))
         results = found if isinstance(found, list) else [found]
         if len(results) != len(entry.outputs):

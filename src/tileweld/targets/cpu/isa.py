@@ -8,7 +8,7 @@ import platform
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-from ...errors import TileweldError
+from ...errors import TileweldError, genuine
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _cpu_features() -> frozenset[str]:
         with open("/proc/cpuinfo", encoding="ascii", errors="replace") as lines:
             # The file is made as it is read, so stopping at the first core matters on a large machine.
             return frozenset(next((line for line in lines if line.startswith("flags")), "").split())
-    except OSError:
+    except genuine(OSError):
         return frozenset()
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ....errors import TileweldError, UnsupportedError
+from ....errors import TileweldError, UnsupportedError, genuine
 from ....ir.blocked import FRACTAL_ROWS, arrange
 from ....ir.dtypes import DType
 from ....ir.layouts import Arrangement, Digit
@@ -140,7 +140,7 @@ def _arrangement(
 def _as_array(array: ArrayLike) -> Array:
     try:
         data = np.asarray(array)
-    except (TypeError, ValueError) as error:
+    except genuine(TypeError, ValueError) as error:
         raise TileweldError(f"transdata takes an array of numbers: {error}") from error
     if data.dtype.kind in "OSUMm":
         raise TileweldError(f"transdata takes an array of numbers, not of {data.dtype}")

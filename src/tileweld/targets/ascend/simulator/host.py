@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....errors import TileweldError
+from ....errors import TileweldError, genuine
 from ....ir.conversions import Formatted
 from ....ir.graph import Guard, If, Loop, Measure, Shape
 from ....ir.ops import Array
@@ -85,7 +85,7 @@ class Simulator:
                 outputs = host.run(plan, arrays, sizes)
         except _Failed as failed:
             return failed.failure
-        except MemoryError as error:
+        except genuine(MemoryError) as error:
             raise TileweldError(f"not enough memory to simulate the model at these input sizes: {error}") from None
         kernels = tuple(ran.report for ran in host.ran if ran.report)
         library = tuple(ran.step.name for ran in host.ran if not ran.report)
@@ -231,7 +231,7 @@ def _allocate(name: str, buffer: Buffer, sizes: Values) -> Stored:
     count = max(value(buffer.size, sizes), 0)
     try:
         return Stored(name, np.empty(count, buffer.dtype.numpy), written=not count)
-    except (MemoryError, ValueError):
+    except genuine(MemoryError, ValueError):
         raise TileweldError(
             f"not enough memory: at these input sizes the model has to allocate {count * buffer.dtype.bytes:,} bytes"
         ) from None
