@@ -13,6 +13,8 @@ from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 LARGEST = 2**48  # of any one dimension; checked on entry, so that proofs may rely on it
+# The `index_length` past which views are not composed. Each reshape can triple it; a pass through scratch costs less.
+LONGEST_INDEX = 64
 _MOST_REMEMBERED = 16  # replacements in a substitution whose result is cached
 
 Size: TypeAlias = "int | Expr"
@@ -221,6 +223,17 @@ def symbols(size: Size) -> tuple[Symbol, ...]:
         inside = [atom] if isinstance(atom, Symbol) else [s for part in atom.parts for s in symbols(part)]
         found |= dict.fromkeys(inside)
     return tuple(found)
+
+
+@lru_cache(maxsize=1 << 14)
+def index_length(index: Size) -> int:
+    """The atoms in its text. One that no axis changes is worked out before any loop, and counts as one."""
+
+    def length(atom: Atom) -> int:
+        inside = not isinstance(atom, Var) and any(isinstance(var, Axis) for var in atom.leaves)
+        return 1 + sum(map(index_length, atom.parts)) if inside else 1
+
+    return sum(length(atom) for monomial in terms_of(index) for atom in monomial)
 
 
 def is_measured(*sizes: Size) -> bool:

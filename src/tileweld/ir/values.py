@@ -18,7 +18,7 @@ from . import ops
 from .dtypes import HALVES, DType
 from .folding import apply, convert
 from .order import needs_first
-from .sizes import Axis, Size, leaves, proves, substitute
+from .sizes import LONGEST_INDEX, Axis, Size, index_length, leaves, proves, substitute
 
 
 class Role(Enum):
@@ -38,6 +38,9 @@ class Buffer:
     dtype: DType
     size: Size  # in elements
     role: Role
+
+    def __hash__(self) -> int:
+        return hash(self.name)  # hashing every field takes a quarter of the time of fusion
 
     def __repr__(self) -> str:
         return self.name
@@ -209,6 +212,8 @@ def _on_indices(op: ops.Op, inputs: tuple[Value, ...]) -> Value | None:
     if len(sizes) != 2:
         return None
     a, b = sizes
+    if index_length(a) + index_length(b) > LONGEST_INDEX:
+        return None
     if op in (ops.ADD, ops.SUB):
         return index(DType.I64, a + b if op is ops.ADD else a - b)
     conditions = {ops.LT: [b - a - 1], ops.LE: [b - a], ops.EQ: [b - a, a - b]}.get(op)
@@ -238,6 +243,11 @@ def walk(roots: Iterable[Value]) -> list[Value]:
 
 def loads(*roots: Value) -> list[Load]:
     return [value for value in walk(roots) if isinstance(value, Load)]
+
+
+def longest_index(root: Value) -> int:
+    """The greatest `index_length` of one value under it, its conditions included."""
+    return max(sum(map(index_length, value.indices)) for value in walk([root]))
 
 
 def remake(value: Value, **changes: Any) -> Value:

@@ -103,8 +103,8 @@ def has_detour(source: Cluster, sink: Cluster) -> bool:
 
 def joined(a: Cluster, b: Cluster, outer: list[Shared]) -> Cluster:
     """A new cluster. Its neighbours do not know of it until `relink`."""
-    writes = {buffer: a.writes.get(buffer, []) + b.writes.get(buffer, []) for buffer in a.writes | b.writes}
-    reads = {buffer: a.reads.get(buffer, []) + b.reads.get(buffer, []) for buffer in a.reads | b.reads}
+    writes = a.writes | {buffer: a.writes.get(buffer, []) + found for buffer, found in b.writes.items()}
+    reads = a.reads | {buffer: a.reads.get(buffer, []) + found for buffer, found in b.reads.items()}
     upstream, downstream = (a.upstream | b.upstream) - {a, b}, (a.downstream | b.downstream) - {a, b}
     return Cluster(sorted(a.members + b.members), outer, writes, reads, upstream, downstream)
 
@@ -122,6 +122,7 @@ class Clustering:
         self.stages, self.target, self.keep_long_axes = stages, target, keep_long_axes
         self.refusals: dict[tuple[int, int], str] = {}  # between the clusters of two stages
         self._work = list(map(_elements, stages))
+        self._contractions = {number for number, stage in enumerate(stages) if stage.is_contraction}
         self.home: dict[int, Cluster] = {}
         writers: dict[Buffer, list[int]] = defaultdict(list)
         users: dict[Buffer, list[int]] = defaultdict(list)
@@ -166,7 +167,7 @@ class Clustering:
         return stage.is_contraction or _footprint(offset) * _WORTHWHILE_SHARE >= whole
 
     def contractions(self, cluster: Cluster) -> list[int]:
-        return [number for number in cluster.members if self.stages[number].is_contraction]
+        return sorted(self._contractions.intersection(cluster.members))
 
     def invokes(self, cluster: Cluster) -> bool:
         return self.stages[cluster.members[0]].invocation is not None
@@ -197,7 +198,7 @@ class Clustering:
         if has_detour(a, b) or has_detour(b, a):
             return "another kernel has to run after one and before the other"
         passed = [buffer for x, y in ((a, b), (b, a)) for buffer in x.writes if buffer in y.reads]
-        common = [buffer for buffer in a.reads | a.writes if b.accesses(buffer)]
+        common = [buffer for buffer in a.reads | a.writes if buffer in b.reads or buffer in b.writes]
         if not passed and bool(self.contractions(a)) != bool(self.contractions(b)):
             return "they only read the same tensor, and one is bound by arithmetic"
 
@@ -206,11 +207,14 @@ class Clustering:
 
         pairs = self._pairs(a, b, passed, max(common, key=saving))
         cluster = joined(a, b, [])
-        inside = [buffer for buffer in cluster.writes if buffer in cluster.reads]
+        inside, touched = [buffer for buffer in cluster.writes if buffer in cluster.reads], set(common)
 
         def legal(chosen: list[tuple[Shared, Shared]]) -> bool:
             outer = [p | q for p, q in chosen]
-            return all(local_offsets(buffer, cluster, outer) is not None for buffer in inside)
+            # What was legal on one side stays so, unless the tiles change or the other side touches it.
+            settled = [side for side in (a, b) if len(side.outer) == len(outer)]
+            unsettled = (x for x in inside if x in touched or (a if x in a.writes else b) not in settled)
+            return all(local_offsets(buffer, cluster, outer) is not None for buffer in unsettled)
 
         if not legal(pairs):
             pairs = [pair for pair in pairs if legal([pair])]

@@ -31,7 +31,7 @@ from ..ir.graph import (
     axes_of,
     flat_index,
 )
-from ..ir.sizes import Axis, Size, axis, product, stride, total
+from ..ir.sizes import LONGEST_INDEX, Axis, Size, axis, index_length, product, stride, total
 from ..ir.stages import Invocation, Lowered, Stage, typical, volume
 from ..ir.target import Target
 from ..ir.values import Buffer, Literal, Load, Map, Role, Value
@@ -41,6 +41,7 @@ from .sharing import Sharing, shared_nodes
 
 _MOST_VALUES = 96  # in one stage; keeps compile time linear on long chains
 _MOST_INLINED_PARTS = 4  # of a concat; each reader evaluates them all, unless its loop can be split
+_MOST_NESTED_PARTS = 12  # the same, with those of the concats that are inlined in its parts
 _SLIGHT_GROWTH = 1.5  # a view up to this much larger than its source, as a padded one is, repeats nothing
 _MOST_REPEATS = 1 << 16  # elements of a broadcast constant that is written out for an invocation
 _TINY_MATRIX = 8  # products with no side above this are unrolled like any other small reduction
@@ -53,6 +54,7 @@ class _Term:
     value: Value
     origins: frozenset[Origin] = frozenset()
     size: int = 1  # at least the number of values under it
+    parts: int = 1  # of the concats that are inlined in it
 
 
 def lower(graph: Graph, target: Target, fuse: bool = True, bundled: Collection[Node] = ()) -> Lowered:
@@ -187,12 +189,23 @@ class _Lowering:
 
     def store(self, node: Node) -> Load:
         """From here on the node is read from memory. Axes that it merely repeats along take none."""
+        return _plain_load(self.terms[node].value) or self.copy(node)
+
+    def copy(self, node: Node) -> Load:
+        """As `store`, even if it is a load already."""
         term = self.terms[node]
-        if (load := _plain_load(term.value)) is None:
-            axes = tuple(a for a in _loops(node.shape) if a in term.value.axes)
-            load = self.stage(node, term, _storage_order(term.value, axes))
-            self.terms[node] = _Term(load)
+        axes = tuple(a for a in _loops(node.shape) if a in term.value.axes)
+        load = self.stage(node, term, _storage_order(term.value, axes))
+        self.terms[node] = _Term(load)
         return load
+
+    def read(self, source: Node, index: Shape, where: Shape = ()) -> Value:
+        """Its element at the index. It is stored first if inlining it is what would make an index too long."""
+        value = _at(self.terms[source].value, source.shape, index)
+        length, added = values.longest_index(value), sum(map(index_length, where))
+        if length + added > LONGEST_INDEX and length > 2 * index_length(flat_index(index, source.shape)) + added:
+            return _at(self.copy(source), source.shape, index)
+        return value
 
     def make_dense(self, node: Node) -> None:
         if node in self.dense:
@@ -287,12 +300,12 @@ class _Lowering:
     def inlined(self, node: Node, value: Value) -> _Term:
         parts = [self.terms[x] for x in node.inputs]
         origins = frozenset([node.origin] if node.origin else []).union(*(part.origins for part in parts))
-        return _Term(value, origins, 1 + sum(part.size for part in parts))
+        return _Term(value, origins, 1 + sum(part.size for part in parts), max((x.parts for x in parts), default=1))
 
     def view(self, node: View) -> _Term:
         source = node.inputs[0]
+        value = self.read(source, node.index, node.where)
         original = self.terms[source].value
-        value = _at(original, source.shape, node.index)
         times = typical(product(node.shape)) / max(typical(product(source.shape)), 1)
         if times > _SLIGHT_GROWTH and not _stored_load(original):
             overlaps = value.axes >= set(_loops(node.shape))
@@ -327,7 +340,7 @@ class _Lowering:
         parts = values.walk([value])
         grows = typical(product(node.shape)) > typical(product(source.shape)) and not _stored_load(value)
         if grows or not all(isinstance(part, Map | Literal) or _plain_load(part) for part in parts) or not value.axes:
-            value = self.store(source)
+            self.store(source)
 
         def look_up(part: Value) -> Value:
             if not isinstance(part, Load):
@@ -337,7 +350,7 @@ class _Lowering:
                 part.buffer, part.offset, (), [(a, x) for a, x in via.items() if a in part.axes or part is first]
             )
 
-        moved = _at(value, source.shape, tuple(index))
+        moved = self.read(source, tuple(index))
         first = max(values.loads(moved), key=lambda load: len(load.axes))
         return self.inlined(node, values.rewrite([moved], look_up)[0])
 
@@ -351,7 +364,8 @@ class _Lowering:
         def shifted(shape: Shape, by: Size) -> Shape:
             return tuple(i + by if position == node.axis else i for position, i in enumerate(axes_of(shape)))
 
-        if len(parts) > _MOST_INLINED_PARTS or node in self.outputs:
+        nested = sum(self.terms[part].parts for part in parts)
+        if len(parts) > _MOST_INLINED_PARTS or nested > _MOST_NESTED_PARTS or node in self.outputs:
             buffer = self.destination(node)
             for part, start, _ in bounds:
                 term, offset = self.terms[part], flat_index(shifted(part.shape, start), node.shape)
@@ -360,12 +374,12 @@ class _Lowering:
             return _Term(self.whole(buffer, node.shape))
         position, result = axes_of(node.shape)[node.axis], None
         for part, start, stop in reversed(bounds):
-            value = _at(self.terms[part].value, part.shape, shifted(node.shape, -start))
-            value = values.guarded(value, (position - start, stop - 1 - position))
+            inside = position - start, stop - 1 - position
+            value = values.guarded(self.read(part, shifted(node.shape, -start), inside), inside)
             before = values.holds([stop - 1 - position])
             result = value if result is None else values.compute(ops.SELECT, before, value, result)
         assert result is not None
-        return self.inlined(node, result)
+        return replace(self.inlined(node, result), parts=nested)
 
     def reduce(
         self,

@@ -1,6 +1,7 @@
 """Folds constants, composes views, applies algebraic rules, and merges equal nodes.
 
-Afterwards only views and matmuls take nothing but constants, and no plain view has a plain view as its input.
+Afterwards only views and matmuls take nothing but constants, and a view has a plain view as its input only where
+their composed index would be too long.
 """
 
 from __future__ import annotations
@@ -15,8 +16,8 @@ import numpy as np
 from ..ir import ops
 from ..ir.dtypes import DType
 from ..ir.folding import Folder, compact, convert
-from ..ir.graph import Constant, Graph, MatMul, Node, Pointwise, Reduce, Routine, View, axes_of
-from ..ir.sizes import Axis, substitute
+from ..ir.graph import Constant, Graph, MatMul, Node, Pointwise, Reduce, Routine, View, axes_of, flat_index
+from ..ir.sizes import LONGEST_INDEX, Axis, index_length, substitute
 from ..ir.target import Target
 
 _SMALL_CONSTANT = 64  # elements; larger ones are not compared by value
@@ -85,9 +86,16 @@ def _compose_views(node: Node) -> Node | None:
     if isinstance(inner, View) and not inner.where:
         mapping = {a: i for a, i in zip(axes_of(inner.shape), node.index, strict=True) if isinstance(a, Axis)}
         index = tuple(substitute(i, mapping) for i in inner.index)
-        node = View(node.dtype, node.shape, inner.inputs, node.origin, index, node.where, node.fill)
+        composed = View(node.dtype, node.shape, inner.inputs, node.origin, index, node.where, node.fill)
+        if _length(composed) <= max(LONGEST_INDEX, _length(node), _length(inner)):
+            node = composed
     moves_nothing = not node.where and node.shape == node.inputs[0].shape and node.index == axes_of(node.shape)
     return node.inputs[0] if moves_nothing else node
+
+
+def _length(view: View) -> int:
+    """Not the sum over its axes, since the digits of a reshaped index cancel in the offset."""
+    return max(map(index_length, (*view.index, flat_index(view.index, view.inputs[0].shape))))
 
 
 def _times_one(node: Node) -> Node | None:

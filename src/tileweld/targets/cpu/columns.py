@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ...ir.sizes import Axis, Size, constant_term, exact_quotient, stride
 from ...ir.values import Buffer
@@ -23,8 +24,13 @@ class Record:
         return f", {step}" if self.width == 4 else ""
 
 
-def records(accesses: Iterable[tuple[Buffer, Size]], lane: Axis, reading: bool) -> dict[tuple[Buffer, Size], Record]:
+def records(accesses: Iterable[tuple[Buffer, Size]], lane: Axis, reading: bool) -> Mapping[tuple[Buffer, Size], Record]:
     """The record for each access that is in one. A read may take in elements that nobody wants."""
+    return _records(tuple(accesses), lane, reading)
+
+
+@lru_cache(maxsize=8)  # each load of a sweep asks about them all
+def _records(accesses: Iterable[tuple[Buffer, Size]], lane: Axis, reading: bool) -> dict[tuple[Buffer, Size], Record]:
     columns: dict[tuple[Buffer, Size, Size], set[int]] = defaultdict(set)
     for buffer, offset in accesses:
         if (step := stride(offset, lane)) is not None and step not in (0, 1, -1):
