@@ -7,6 +7,9 @@ raises a class that derives from each candidate, and whichever a program catches
 from __future__ import annotations
 
 from ..errors import CompilerBug, TileweldError, UnsupportedError
+from ..runtime.jobs import CompilerFailed
+from ..runtime.shim import Unloadable
+from ..runtime.toolchain import NoCompiler
 
 
 class Fail(TileweldError): ...
@@ -67,5 +70,7 @@ def translated(error: TileweldError, otherwise: type[TileweldError]) -> Tileweld
     """An error of the compiler or of a run, in the class that a program for ONNX Runtime expects."""
     if isinstance(error, CompilerBug) or type(error).__module__ == __name__:
         return error
+    if isinstance(error, NoCompiler | CompilerFailed | Unloadable):
+        return Fail(str(error)).with_traceback(error.__traceback__)  # neither the model nor an argument is at fault
     kind = Unsupported if isinstance(error, UnsupportedError) else otherwise
     return kind(*error.args).with_traceback(error.__traceback__)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -17,8 +18,21 @@ from ..errors import TileweldError, genuine, suppress
 T = TypeVar("T")
 
 _LINES_SHOWN = 12
+_SET_CC = "Set CC to a working gcc or clang."
+_EXHAUSTED = re.compile(r"no space left|quota exceeded|file size limit|out of memory|memory exhausted|killed", re.I)
 # It reads from a pipe to which nothing is written, so it wakes when this process dies, of whatever signal.
 _WATCHMAN = ("/bin/sh", "-c", "read line; kill -s KILL 0")
+
+
+class CompilerFailed(TileweldError):
+    """The C compiler did not do its job. Nothing is wrong with the model."""
+
+    def __init__(self, report: str, advice: str, rejects_source: bool = False) -> None:
+        super().__init__(report, advice, rejects_source)
+        self.report, self.advice, self.rejects_source = report, advice, rejects_source
+
+    def __str__(self) -> str:
+        return f"{self.report}\n{self.advice}"
 
 
 class Jobs:
@@ -71,25 +85,25 @@ class Jobs:
                         process_group=self._watchman.pid if self._watchman else 0,
                     )
                 except genuine(OSError) as error:
-                    raise TileweldError(f"cannot start the C compiler {command[0]}: {error.strerror}") from error
+                    raise CompilerFailed(
+                        f"cannot start the C compiler {command[0]}: {error.strerror}", _SET_CC
+                    ) from error
                 self._running.add(process)
             status = process.wait()
             with self._lock:
                 self._running.remove(process)
             if status:
                 log.seek(0)
-                raise TileweldError(_complaint(command, status, log.read().decode(errors="replace")))
+                raise _failure(command, status, log.read().decode(errors="replace"))
 
 
-def _complaint(command: Sequence[str], status: int, output: str) -> str:
+def _failure(command: Sequence[str], status: int, output: str) -> CompilerFailed:
     ending = f"was ended by signal {-status}" if status < 0 else f"failed with status {status}"
     lines = output.splitlines()
     first_error = next((i for i, line in enumerate(lines) if "error" in line), 0)
     shown = [line[:300] for line in lines[max(first_error - 2, 0) :][:_LINES_SHOWN]]
-    return "\n".join(
-        [
-            f"the C compiler {ending}: {shlex.join(command)}",
-            *shown,
-            "Set CC to a working gcc or clang. If this is one, the fault is tileweld's; please report it.",
-        ]
-    )
+    report = "\n".join([f"the C compiler {ending}: {shlex.join(command)}", *shown])
+    if status in (-signal.SIGKILL, -signal.SIGXFSZ) or _EXHAUSTED.search(output):
+        return CompilerFailed(report, "It was killed, or ran out of memory or of room in the cache; free some.")
+    advice = f"{_SET_CC} If this is one, the fault is tileweld's; please report it."
+    return CompilerFailed(report, advice, rejects_source=status > 0)
