@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
 from ..errors import TileweldError, genuine, suppress
+from ..runtime.atomic import staging
 from .examination import Examination, Finding
 from .pieces import OnnxFile, Piece
 from .watching import WatchedModel
@@ -38,11 +38,11 @@ def reproduce(examination: Examination, fault: Finding, folder: Path, on_stage: 
         raise TileweldError("its inputs are sequences or strings, and only arrays of numbers are saved")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".tileweld-", dir=folder.parent) as scratch:
+        with staging(folder.parent) as scratch:
             attempts = []
             for margin, piece in pieces:
                 on_stage(f"trying {len(piece.ops)} ops")
-                own = Path(scratch, str(margin))
+                own = scratch / str(margin)
                 inputs = _write(examination, piece, own)
                 attempts.append((own, inputs, len(piece.ops), _diverges(examination, fault, own, inputs), margin))
                 if attempts[-1][3]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import sys
 import threading
 import time
@@ -18,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import __version__
-from ..errors import TileweldError, suppress
+from ..errors import TileweldError
 from ..ir.trace import BUILD, Span, collecting
 from ..measuring.peers import PEERS
 from ..model import Model
@@ -74,7 +73,7 @@ def _measure(args: Namespace) -> dict[str, object]:
     if args.against and options_of(args).chip:
         raise TileweldError(f"--against races on the CPU, and {args.target} is only simulated; leave out one of them")
     with ExitStack() as stack:
-        file = stack.enter_context(replacing(_trace_path(args))) if args.trace is not None else None
+        file = stack.enter_context(replacing(args.trace)) if args.trace is not None else None
         with collecting() as spans:
             model = _start(args, spans)
             feeds = {name: _plain(value) for name, value in feeds_for(model, args).items()}
@@ -169,12 +168,3 @@ def _write_trace(
         if build:
             slices += timeline.run_slices(model, build, feeds)
         file.write(json.dumps(timeline.trace_events(f"tileweld {Path(args.model).name}", slices)).encode())
-
-
-def _trace_path(args: Namespace) -> str:
-    taken: dict[str, str | int] = {"the model": args.model, **({"the output of --json": 1} if args.json else {})}
-    for what, other in taken.items():
-        with suppress(OSError):
-            if os.path.samestat(os.stat(args.trace), os.stat(other)):
-                raise TileweldError(f"--trace {args.trace} would overwrite {what}; name another file")
-    return str(args.trace)

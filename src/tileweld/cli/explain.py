@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from argparse import Namespace
 from pathlib import Path
@@ -42,7 +41,6 @@ def _write_page(args: Namespace) -> None:
     from ..page.document import render
     from ..page.gather import gather
 
-    _require_replaceable(args.html)
     with replacing(args.html) as file:
         with collecting() as spans:
             model = compile_model(args)
@@ -61,13 +59,3 @@ def _write_page(args: Namespace) -> None:
         file.write(render(page).encode())
     kernels = sum(step.kind != "control" for step in page.steps)
     print(f"wrote {printable(args.html)}: {counted(kernels, 'kernel')}")
-
-
-def _require_replaceable(name: str) -> None:
-    """A slip such as `--html model.onnx` must not cost a model or an input."""
-    if not name:
-        raise TileweldError("the name of the page is empty; pass one, as in --html page.html")
-    if os.path.isfile(name) and os.path.getsize(name) and Path(name).suffix.lower() not in (".html", ".htm"):
-        with open(name, "rb") as file:
-            if not file.read(15).lower().startswith(b"<!doctype html"):
-                raise TileweldError(f"{name} is not a page, and would be lost; name another file with --html")

@@ -1,11 +1,12 @@
-"""Reads inputs from .npy files, and writes outputs to an .npz file."""
+"""Reads inputs from .npy files, and writes outputs to a .npy or a .npz file."""
 
 from __future__ import annotations
 
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
-from typing import Any, BinaryIO
+from types import SimpleNamespace
+from typing import IO, Any, BinaryIO, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,4 +62,10 @@ def write_outputs(file: BinaryIO, outputs: Mapping[str, NDArray[Any]]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in outputs.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                write_array(member, array)
+
+
+def write_array(file: IO[bytes], array: NDArray[Any]) -> None:
+    # Given a real file, NumPy would write past it, and so fail on a pipe and hide the cause of any error.
+    stream = cast("IO[bytes]", SimpleNamespace(write=file.write))
+    np.lib.format.write_array(stream, array.astype(str) if array.dtype.hasobject else array, allow_pickle=False)

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from .. import __version__
 from ..errors import CompilerBug, TileweldError
 from . import bench, cache, check, compile, explain, export, run
+from .destinations import check_destinations
 from .terminal import printable
 
 
@@ -20,7 +21,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tileweld", description="Compiles ONNX models to fused native kernels.")
     parser.add_argument("--version", action="version", version=f"tileweld {__version__}")
     parser.add_argument("--traceback", action="store_true", help="show where an error came from")
-    choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    choices = parser.add_subparsers(title="commands", dest="verb", metavar="COMMAND", required=True)
     for module in (run, compile, bench, check, explain, export, cache):
         module.register(choices)
     return parser
@@ -36,10 +37,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a model's names may not fit the terminal's encoding
     # Unwinding, where the default would just end the process, stops the compilers and deletes partial files.
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    endings = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
+    for ending in endings:
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
+            check_destinations(args.verb, args)
             status: int = args.command(args) or 0
         sys.stdout.flush()
         return status
@@ -60,4 +64,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _complain("error", CompilerBug(f"{error!r} (`tileweld --traceback ...` shows where)"))
         return 1
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for ending in endings:
+            signal.signal(ending, signal.SIG_DFL)

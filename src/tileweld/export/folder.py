@@ -5,13 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ..errors import TileweldError, genuine, suppress
+from ..runtime.atomic import staging
 
 MANIFEST = ".tileweld-export"  # the digest of each file, by which a later export knows what it may replace
 
@@ -24,31 +23,40 @@ def exporting(name: str, entries: Iterable[str]) -> Iterator[Path]:
     """
     if not name:
         raise TileweldError("the name of the output folder is empty; pass one with -o DIR")
-    folder, made, stage = Path(name), [], None
+    folder = Path(name)
+    # A new folder is made last, so that not even a killed export leaves an empty one.
+    home = next((path for path in (folder, *folder.parents) if os.path.lexists(path)), folder)
     try:
-        if os.path.lexists(folder) and not folder.is_dir():
+        if home == folder and not folder.is_dir():
             raise TileweldError(f"cannot export to {name}: it is not a folder")
-        made = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
-        folder.mkdir(parents=True, exist_ok=True)
         _replaceable(folder, entries)
-        stage = Path(tempfile.mkdtemp(prefix=".tileweld-", suffix=".partial", dir=folder))
-        new, old = stage / "new", stage / "old"
-        new.mkdir()
-        old.mkdir()
-        yield new
-        digests = {path.relative_to(new).as_posix(): _digest(path) for path in sorted(_files(new))}
-        (new / MANIFEST).write_text(json.dumps(digests, indent=1) + "\n")
-        names = sorted(os.listdir(new))
-        _move([*((folder / x, old / x) for x in _replaceable(folder, names)), *((new / x, folder / x) for x in names)])
-        made = []
+        with staging(home) as stage:
+            new, old = stage / "new", stage / "old"
+            new.mkdir()
+            old.mkdir()
+            yield new
+            digests = {path.relative_to(new).as_posix(): _digest(path) for path in sorted(_files(new))}
+            (new / MANIFEST).write_text(json.dumps(digests, indent=1) + "\n")
+            names = sorted(os.listdir(new))
+            if os.path.lexists(os.path.realpath(folder)):
+                folder.mkdir(parents=True, exist_ok=True)  # for a path such as absent/..
+                leaving = [(folder / x, old / x) for x in _replaceable(folder, names)]
+                _move([*leaving, *((new / x, folder / x) for x in names)])
+            else:
+                folder.parent.mkdir(parents=True, exist_ok=True)
+                new.rename(folder)
     except genuine(OSError) as error:
+        if isinstance(error.filename, str) and not Path(error.filename).absolute().is_relative_to(home.absolute()):
+            raise  # it is about some other file
         raise TileweldError(f"cannot export to {name}: {error.strerror or error}") from error
-    finally:
-        if stage:
-            shutil.rmtree(stage, ignore_errors=True)
-        for path in made:
-            with suppress(OSError):
-                path.rmdir()
+
+
+def exported_files(name: str) -> list[Path]:
+    """Those of an earlier export, which a new one would replace."""
+    with suppress(OSError, ValueError):  # the export has the words for it
+        folder = Path(os.path.realpath(name))
+        return [folder / path for path in _manifest(folder / MANIFEST)] if name else []
+    return []
 
 
 def write(path: Path, text: str) -> None:
@@ -72,6 +80,8 @@ def _move(moves: list[tuple[Path, Path]]) -> None:
 
 def _replaceable(folder: Path, entries: Iterable[str]) -> list[str]:
     """What has to make way for the entries: an earlier export. Anything else in the way is an error."""
+    if not folder.exists():
+        return []
     digests = _manifest(folder / MANIFEST)
     wanted = {*entries, *(path.partition("/")[0] for path in digests)} - {MANIFEST}
     present = sorted(name for name in os.listdir(folder) if name in wanted)
