@@ -31,6 +31,7 @@ def compile_for_chip(
 
 def simulator_for(origin: GraphOrigin, options: Options, variant: Variant, trace: Trace) -> Simulator | Deferral:
     assert options.chip
+    trace.announce(origin, options.chip.name)
     graph = origin.graph(options, variant, trace)
     if isinstance(graph, Deferral):
         return graph

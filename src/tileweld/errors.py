@@ -34,6 +34,10 @@ class Ambiguous(UnsupportedError):
     """Engines read an op in different ways. It does not go to the fallback, whose reading is just one more."""
 
 
+class Contradiction(TileweldError):
+    """The model cannot have the sizes that one build takes for granted. Another build may still serve."""
+
+
 class CompilerBug(TileweldError):
     """tileweld broke one of its own rules. The model is not at fault."""
 

@@ -5,24 +5,26 @@ from __future__ import annotations
 import copy
 import os
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import ArrayLike, NDArray
 
-from .errors import CompilerBug, TileweldError, UnsupportedError
+from .errors import CompilerBug, Contradiction, TileweldError, UnsupportedError, genuine, suppress
 from .ir.program import Fault, Form, Kernel, TensorInfo
 from .ir.trace import BUILD, Trace
 from .origin import FileOrigin
 from .runtime import machine
-from .runtime.build import FIRST_FAULT, NO_MEMORY, Build, Deferral
-from .runtime.driver import GraphOrigin, Variant, obtain
+from .runtime.build import FIRST_FAULT, NO_MEMORY, Build, Deferral, SharedWeights
+from .runtime.driver import GraphOrigin, obtain
 from .runtime.feeds import check_names, names_text, prepare, prepare_one, shape_text
 from .runtime.foreign import running
 from .runtime.options import Options
 from .runtime.shim import Outcome
 from .runtime.toolchain import NoCompiler
+from .runtime.variants import Variant, why_it_takes_over
 from .saved.origin import SavedOrigin
 from .targets.cpu.isa import at_precision, choose
 
@@ -30,27 +32,35 @@ if TYPE_CHECKING:
     from .targets.ascend.simulator.host import Run, Simulator
 
 _OPS_NAMED = 12
-_MAX_VARIANTS = 16  # in memory, each with its weights; the others come back from the cache
+_MAX_VARIANTS = 16  # in memory; the others come back from the cache
 
 
 class Model:
     """What `compile` and `load` return. It runs at any size, from any number of threads, and can be pickled."""
 
-    def __init__(self, origin: GraphOrigin, options: Options, on_stage: Callable[[str], None] | None = None) -> None:
+    def __init__(
+        self, origin: GraphOrigin, options: Options, on_stage: Callable[[str], None] | None = None, reason: str = ""
+    ) -> None:
+        """A model that is made inside a run has a reason."""
         options = origin.settled(options) if isinstance(origin, FileOrigin) else options
         self._origin, self._options, self._on_stage = origin, options, on_stage
         if options.chip is None:
             self._isa = at_precision(choose(options.isa), options.precision)
             self._machine = machine.describe(options.threads)
         self._warned: set[str] = set()
-        self._first = self._obtain(Variant())
+        self._has_built_in_run = False
+        self._specialises = False  # whether it builds a faster variant where a general build would serve
+        self._weights: SharedWeights = weakref.WeakValueDictionary()
+        self._first = self._obtain(Variant(), self._trace_in_run(reason) if reason else Trace(on_stage))
+        if isinstance(origin, FileOrigin) and _may_need_variants(self._first):
+            origin.hold()
         # Least recently used first. Each step on it is atomic, so threads need no lock, which a fork could leave held.
         self._variants: dict[object, Build | Simulator | Deferral] = {}
         self._made: dict[object, Variant] = {}  # every variant that a run has needed, for `save`
         self._latest = self._first
         self._call: Callable[[object], Outcome] = _direct_call(self._first)
         self._plain_names = set() if self._call is _decline else {info.name for info in self._first.inputs}
-        self._second_call: Callable[[object], Outcome] = _decline  # of the latest variant that only fixes sizes
+        self._second_call: Callable[[object], Outcome] = _decline  # of the latest variant that is only about sizes
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -88,7 +98,7 @@ class Model:
         return self._simulate(feeds)[0].report.outputs if self._options.chip else self._run_with_build(feeds)[0]
 
     def save(self, path: str | os.PathLike[str], *, isa: str | Sequence[str] | None = None) -> None:
-        """Writes a .twm file, which `tileweld.load` opens with no compiler. It holds every variant run so far.
+        """Writes a .twm file, which `tileweld.load` opens with no compiler. It serves every size.
 
         Args:
             path: The file to write. It is replaced in one step.
@@ -140,38 +150,58 @@ class Model:
         self, feeds: object, build: Build | Simulator | Deferral, variant: Variant
     ) -> tuple[list[Any] | Run, Build | Simulator]:
         """Converts inputs, finds the variant that they need, and words errors."""
+        tried = {variant.key()}
         while True:
             if isinstance(build, Deferral):
-                reason = f"sizes depend on the values of {names_text(build.needs)}"
-                narrower = replace(variant, values={**variant.values, **prepare(feeds, build.inputs, build.needs)})
+                error = reason = f"sizes depend on the values of {names_text(build.needs)}"
+                successor: Variant | None = self._for_values(variant, prepare(feeds, build.inputs, build.needs), reason)
             else:
                 feeds = arrays = prepare(feeds, build.inputs)
                 outcome = build.call(arrays)
                 if outcome is None:
                     raise TileweldError("an input changed its shape or dtype during the call")
                 if not isinstance(outcome, tuple):
-                    # The native call checks fixed sizes, but not values.
+                    # The native call checks sizes, but not values.
                     if build is not self._first and not variant.values and _has_fixed(build, variant):
                         self._second_call = _direct_call(build)
                     return outcome, build
                 fault, left, right = outcome
                 if isinstance(fault, int):
                     fault = _fault(cast(Build, build).faults, fault, left)
-                reason, axes = _diagnose(fault, left, right)
-                fixed = {**variant.fixed, **{(i, axis): arrays[build.inputs[i].name].shape[axis] for i, axis in axes}}
-                careful = variant.careful or (fault.hasty and fixed == variant.fixed)
-                narrower = replace(variant, fixed=fixed, careful=careful)
-            if narrower.key() == variant.key():
-                raise TileweldError(reason)
-            variant = narrower
+                error = fault.text(left, right)
+                reason = why_it_takes_over(fault, error)
+                successor = variant.after(fault, left, right, [arrays[info.name].shape for info in build.inputs])
+                if successor and self._is_better_served(successor, general := variant.for_any_size(fault)):
+                    successor = general
+            if successor is None or successor.key() in tried:
+                raise TileweldError(error)
+            tried.add((variant := successor).key())
             build = self._variant(variant, reason)
+
+    def _is_better_served(self, variant: Variant, general: Variant | None) -> bool:
+        """Whether a saved model lacks the variant, and has a general build that needs no compile."""
+        if general is None or self._specialises or not isinstance(self._origin, FileOrigin):
+            return False
+        return self._origin.holds(self._options, general) and not self._origin.holds(self._options, variant)
+
+    def _for_values(self, variant: Variant, values: Mapping[str, NDArray[Any]], reason: str) -> Variant:
+        """A shape's first value makes better kernels, and seldom changes. The general build serves any other."""
+        pinned, general = replace(variant, values={**variant.values, **values}), variant.generalised()
+        if variant.careful or pinned.key() in self._made:
+            return pinned
+        has_changed = any(values.keys() <= made.values.keys() for made in list(self._made.values()))
+        is_held = isinstance(self._origin, FileOrigin) and self._origin.holds(self._options, pinned)
+        if (has_changed and not is_held and not self._specialises) or self._is_better_served(pinned, general):
+            with suppress(UnsupportedError, Contradiction):
+                return pinned if isinstance(self._variant(general, reason), Deferral) else general
+        return pinned
 
     def _variant(self, variant: Variant, reason: str) -> Build | Simulator | Deferral:
         key = variant.key()
         build = self._variants.get(key)
         if build is None:
             try:
-                build = self._obtain(variant)
+                build = self._obtain(variant, self._trace_in_run(reason))
             except NoCompiler as error:
                 raise TileweldError(f"these inputs need one more build of the model ({reason}), but {error}") from None
             self._made[key] = copy.deepcopy(variant)  # its values are the caller's arrays
@@ -182,17 +212,29 @@ class Model:
             self._variants.pop(stale, None)
         return build
 
-    def _obtain(self, variant: Variant, origin: GraphOrigin | None = None) -> Build | Simulator | Deferral:
-        origin, trace = origin or self._origin, Trace(self._on_stage)
+    def _trace_in_run(self, reason: str) -> Trace:
+        def warn() -> None:
+            if not self._has_built_in_run and not self._specialises:
+                self._has_built_in_run = True
+                message = f"tileweld is compiling inside a run, which takes a while: {reason}"
+                message += ". The logger 'tileweld' tells of every build"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+        return Trace(self._on_stage, reason, warn)
+
+    def _obtain(
+        self, variant: Variant, trace: Trace, origin: GraphOrigin | None = None
+    ) -> Build | Simulator | Deferral:
+        origin = origin or self._origin
         try:
             if self._options.chip:
                 from .chip_compiler import simulator_for  # a start on the CPU needs none of it
 
                 return simulator_for(origin, self._options, variant, trace)
             with trace.span(BUILD):
-                request = self._options, variant, self._isa, self._machine, trace
+                request = self._options, variant, self._isa, self._machine, trace, self._weights
                 build = origin.obtain(*request) if isinstance(origin, SavedOrigin) else obtain(origin, *request)
-        except MemoryError as error:
+        except genuine(MemoryError) as error:
             raise TileweldError(f"not enough memory to compile the model: {error}") from error
         if isinstance(build, Build) and (new := [op for op in build.foreign if op not in self._warned]):
             self._warned.update(new)
@@ -217,6 +259,12 @@ def _decline(feeds: object) -> None:
     """Stands for the native call of a build that there is not."""
 
 
+def _may_need_variants(build: Build | Simulator | Deferral) -> bool:
+    if not isinstance(build, Build):
+        return True
+    return any(fault.guess for fault in build.faults) or bool(build.ports and build.ports.defaults)
+
+
 def _has_fixed(build: Build | Simulator, variant: Variant) -> bool:
     return all(build.inputs[index].shape[axis] == size for (index, axis), size in variant.fixed.items())
 
@@ -231,9 +279,5 @@ def _fault(faults: tuple[Fault, ...], status: int, left: int) -> Fault:
     return faults[status - FIRST_FAULT]
 
 
-def _diagnose(fault: Fault, left: int, right: int) -> tuple[str, tuple[tuple[int, int], ...]]:
-    """Why a run failed, and the (input, axis) pairs to fix in a variant that would not."""
-    message = fault.message.replace("{left}", str(left)).replace("{right}", str(right))
-    if fault.broadcast is None or 1 not in (left, right):
-        return message, ()
-    return message, fault.broadcast[0 if left == 1 else 1]
+def _diagnose(fault: Fault, left: int, right: int) -> tuple[str]:
+    return (fault.text(left, right),)

@@ -14,14 +14,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from .errors import TileweldError, ValuesNeeded
+from .errors import Contradiction, TileweldError, ValuesNeeded, genuine, suppress
 from .ir.program import Program, carriers
 from .ir.trace import Trace
 from .runtime.build import Deferral
 from .runtime.cache import Cache, digest
 from .runtime.digests import bytes_digest, file_digest, sources_digest
-from .runtime.driver import Variant
+from .runtime.held import HeldFiles
 from .runtime.options import Options
+from .runtime.variants import Variant, consistent_graph
 from .saved.container import cut
 from .targets.cpu.isa import Isa
 
@@ -74,25 +75,36 @@ class FileOrigin(ABC):
         """The caller's keywords, with any that come with the model."""
         return options
 
+    def hold(self) -> None:  # noqa: B027
+        """Makes sure that later builds need nothing of the model's files."""
+
+    def holds(self, options: Options, variant: Variant) -> bool:
+        """Whether it comes with that build."""
+        return False
+
     def graph(self, options: Options, variant: Variant, trace: Trace, named: bool = False) -> Graph | Deferral:
         if self._parsed is None and self.recall(cache := Cache()) is None:
             self.identify(cache, trace)
         parsed, self._parsed = self._parsed or self._parse(Cache(), trace), None
-        keywords: dict[str, object] = {"shapes": options.shapes, "fixed": variant.fixed, "values": variant.values}
-        if parsed.is_onnx:
-            keywords |= {
-                "given": variant.given,
-                "careful": variant.careful,
-                "named": named,
-                "strict": options.strict or bool(options.chip),
-            }
+
+        def make(variant: Variant) -> Graph:
+            keywords: dict[str, object] = {"shapes": options.shapes, "fixed": variant.fixed, "values": variant.values}
+            if parsed.is_onnx:
+                strict = options.strict or bool(options.chip)
+                keywords |= {"given": variant.given, "decisions": variant.decisions, "named": named, "strict": strict}
+            return parsed.to_graph(parsed.source, careful=variant.careful, **keywords)
+
         with trace.stage("import"):
             try:
-                return parsed.to_graph(parsed.source, **keywords)
+                return consistent_graph(make, variant)
             except ValuesNeeded as needed:
                 ports = parsed.source.ports_with(variant.given) if parsed.is_onnx else None
                 inputs = carriers(ports.inputs) if ports else parsed.source.inputs
                 return Deferral(needed.names, inputs, parsed.source.outputs, ports)
+            except genuine(TileweldError) as error:
+                if type(error) is TileweldError and (variant.careful or variant.decisions):
+                    raise Contradiction(*error.args) from None
+                raise
 
     @_collecting_seldom()
     def compile(
@@ -113,26 +125,30 @@ class FileOrigin(ABC):
 
 
 class ModelOrigin(FileOrigin):
-    """A file is not kept in memory. If a variant needs it later, it is read again, and has to be the same."""
+    """A file is not kept in memory. If a variant needs it later, it is read again, or else the copy that is held."""
 
     def __init__(self, source: object) -> None:
         self._content = path_or_bytes(source)
         self._identity: str | None = None
         self._digests: list[str] = []  # of the model and of its external data, as they were first seen
         self._locations: list[str] = []  # of the external data
+        self._held: HeldFiles | None = None
+
+    def __str__(self) -> str:
+        return str(self._content) if isinstance(self._content, Path) else "a model in memory"
 
     def recall(self, cache: Cache) -> str | None:
         if self._identity is None:
             try:
                 self._digests = [self._own_digest(cache)]
-            except (OSError, ValueError):
+            except genuine(OSError, ValueError):
                 parse(self._content)  # the frontend has the words for it
                 raise TileweldError(f"cannot read the model {self._content!r}") from None
             if note := cache.find("note", self._note_key()):
                 locations, self.interface = note.facts
                 try:
                     self._settle(locations, cache)
-                except OSError:
+                except genuine(OSError):
                     return None
         return self._identity
 
@@ -141,37 +157,45 @@ class ModelOrigin(FileOrigin):
         locations = [os.path.relpath(path, self._folder()) for path in parsed.external_files]
         try:
             identity = self._settle(locations, cache)
-        except OSError as error:
+        except genuine(OSError) as error:
             raise TileweldError(f"cannot read the external data {error.filename}: {error.strerror}") from error
         self.interface = parsed.source.interface if parsed.is_onnx else None
         cache.note(self._note_key(), [locations, self.interface])
         self._parsed = parsed
         return identity
 
-    def files(self) -> Iterator[SourceFile]:
-        try:
-            spans: Mapping[str | None, list[tuple[int, int]]] = {}
-            if self.interface:
-                from .frontends.onnx.spans import weight_spans
+    def hold(self) -> None:
+        if isinstance(self._content, Path) and self._identity and not self._held:
+            cache, path = Cache(), self._content
+            with suppress(OSError):  # it is gone already, and the cache may still hold its builds
+                self._held = HeldFiles(self._paths(path), self._identity, cache, lambda: self._is_intact(path, cache))
 
-                with self._open(None) as file:
-                    spans = weight_spans(file)
+    def files(self) -> Iterator[SourceFile]:
+        with self._located(Cache()) as content:
+            try:
+                spans: Mapping[str | None, list[tuple[int, int]]] = {}
+                if self.interface:
+                    from .frontends.onnx.spans import weight_spans
+
+                    with _open(content, None) as file:
+                        spans = weight_spans(file)
+            except genuine(OSError) as error:
+                raise self._unreadable(error) from error
             for location, expected in zip([None, *self._locations], self._digests, strict=True):
-                yield SourceFile(location, self._blobs(location, spans.get(location, ()), expected))
-        except OSError as error:
-            raise self._unreadable(error) from error
+                yield SourceFile(location, self._blobs(content, location, spans.get(location, ()), expected))
 
     def reads(self, path: str | os.PathLike[str]) -> bool:
         """Whether that is the model's file, or holds its external data."""
-        return os.path.exists(path) and any(own.exists() and own.samefile(path) for own in self._paths())
+        return os.path.exists(path) and any(own.exists() and own.samefile(path) for own in self._paths(self._content))
 
     def __getstate__(self) -> dict[str, Any]:
         """A model in one file travels whole, since the path may mean nothing where it arrives."""
-        state = self.__dict__ | {"_parsed": None}
+        state = self.__dict__ | {"_parsed": None, "_held": None}
         if isinstance(self._content, Path) and not self._locations:
             try:
-                data = self._content.read_bytes()
-            except OSError:
+                with self._located(Cache()) as content, _open(content, None) as file:
+                    data = file.read()
+            except genuine(OSError):
                 return state  # the cache may still hold its build
             if [bytes_digest(data)] == self._digests:
                 state["_content"] = data
@@ -192,24 +216,34 @@ class ModelOrigin(FileOrigin):
         self._locations, self._identity = locations, digest(*self._digests)
         return self._identity
 
-    def _paths(self) -> list[Path]:
-        if isinstance(self._content, bytes):
-            return []
-        return [self._content, *(self._folder() / location for location in self._locations)]
+    def _paths(self, content: Path | bytes) -> list[Path]:
+        return [] if isinstance(content, bytes) else [content, *(content.parent / x for x in self._locations)]
 
-    def _open(self, location: str | None) -> BinaryIO:
-        if isinstance(self._content, bytes):
-            return io.BytesIO(self._content)
-        return open(self._content if location is None else self._folder() / location, "rb")
+    def _is_intact(self, path: Path, cache: Cache) -> bool:
+        try:
+            return [file_digest(each, cache) for each in self._paths(path)] == self._digests
+        except genuine(OSError):
+            return False
 
-    def _blobs(self, location: str | None, tensors: Iterable[tuple[int, int]], expected: str) -> Iterator[bytes]:
+    @contextmanager
+    def _located(self, cache: Cache) -> Iterator[Path | bytes]:
+        """The model where it was, or else its copy."""
+        if isinstance(self._content, bytes) or not self._held or self._is_intact(self._content, cache):
+            yield self._content
+        else:
+            with self._held.restored([self._content.name, *self._locations], cache) as folder:
+                yield folder / self._content.name
+
+    def _blobs(
+        self, content: Path | bytes, location: str | None, tensors: Iterable[tuple[int, int]], expected: str
+    ) -> Iterator[bytes]:
         state = hashlib.sha256()
         try:
-            with self._open(location) as file:
+            with _open(content, location) as file:
                 for blob in cut(file, tensors):
                     state.update(blob)
                     yield blob
-        except OSError as error:
+        except genuine(OSError) as error:
             raise self._unreadable(error) from error
         if state.hexdigest() != expected:
             raise self._changed()
@@ -222,17 +256,17 @@ class ModelOrigin(FileOrigin):
 
     def _parse(self, cache: Cache, trace: Trace) -> Parsed:
         """Loads the model, and makes sure that it is the one whose digest names the build."""
-        with trace.stage("read"):
-            source = parse(self._content)
-            if isinstance(self._content, bytes):
-                return source
-            try:
-                same = [file_digest(path, cache) for path in self._paths()] == self._digests
-            except OSError:
-                same = False
-            if not same:
+        with trace.stage("read"), self._located(cache) as content:  # external data is mapped, and outlives its files
+            source = parse(content)
+            if isinstance(content, Path) and not self._is_intact(content, cache):
                 raise self._changed()
             return source
+
+
+def _open(content: Path | bytes, location: str | None) -> BinaryIO:
+    if isinstance(content, bytes):
+        return io.BytesIO(content)
+    return open(content if location is None else content.parent / location, "rb")
 
 
 def parse(content: Path | bytes) -> Parsed:
@@ -250,12 +284,12 @@ def path_or_bytes(source: object) -> Path | bytes:
         path = Path(os.fsdecode(source)).absolute()
         try:
             return path.read_bytes() if path.is_fifo() else path  # a pipe can be read only once
-        except OSError:
+        except genuine(OSError):
             return path
     if (onnx := sys.modules.get("onnx")) and isinstance(source, onnx.ModelProto):
         try:
             return bytes(source.SerializeToString())
-        except Exception as error:  # its type depends on the build of protobuf
+        except genuine(Exception) as error:  # its type depends on the build of protobuf
             raise TileweldError(
                 f"cannot serialise the ModelProto ({error}); if it is over 2 GB, save it with external data "
                 "and pass the path"

@@ -13,8 +13,9 @@ from .ir.trace import Trace
 from .model import Model
 from .runtime.build import Build, Deferral
 from .runtime.cache import Cache
-from .runtime.driver import GraphOrigin, Variant
+from .runtime.driver import GraphOrigin
 from .runtime.options import Options
+from .runtime.variants import Variant, consistent_graph
 from .targets.cpu.isa import Isa
 
 if TYPE_CHECKING:
@@ -26,6 +27,9 @@ class OneGraph:
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._identity = graph, fingerprint(graph)
+
+    def __str__(self) -> str:
+        return "a traced function"
 
     def recall(self, cache: Cache) -> str:
         return self._identity
@@ -50,8 +54,17 @@ class TracedModel(Model):
         self.notes: dict[int, Any] = {}  # what `trace` gave beside the graph, by the `id` of its build
         super().__init__(None, options)  # type: ignore[arg-type]
 
-    def _obtain(self, variant: Variant, origin: GraphOrigin | None = None) -> Build | Simulator | Deferral:
-        graph, note = self._trace(variant)
-        build = super()._obtain(variant, OneGraph(graph))
-        self.notes[id(build)] = note
+    def _obtain(
+        self, variant: Variant, trace: Trace, origin: GraphOrigin | None = None
+    ) -> Build | Simulator | Deferral:
+        notes: dict[Graph, Any] = {}
+
+        def make(variant: Variant) -> Graph:
+            graph, note = self._trace(variant)
+            notes[graph] = note
+            return graph
+
+        graph = consistent_graph(make, variant)
+        build = super()._obtain(variant, trace, OneGraph(graph))
+        self.notes[id(build)] = notes[graph]
         return build

@@ -76,7 +76,6 @@ static void bad_inputs(void) {
     REFUSED(inputs[1].data = (const char *)offsets + 1, BAD_INPUT, "input 'offset' is not aligned to 4 bytes");
     REFUSED(inputs[0].data = far, BAD_INPUT, "12");
     REFUSED(inputs[1].shape[0] = 2, BAD_INPUT, "Add");
-    REFUSED(inputs[1].shape[0] = 1, NOT_EXPORTED, "--fix");
     REFUSED(inputs[0].shape[0] = inputs[1].shape[0] = INT64_C(1) << 47, NO_MEMORY, "not enough memory");
     refused(inputs, 1, TILEWELD_BAD_ARGUMENT, "1 and 1 instead of 2 and 1");
     refused(NULL, 2, TILEWELD_BAD_ARGUMENT, "the inputs are NULL");

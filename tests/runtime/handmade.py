@@ -64,8 +64,8 @@ def weights_reader(weights: bytes) -> Handmade:
     code = f"""
     static int64_t run(tw_call *call) {{
         const int64_t bytes = {len(weights)};
-        if ((uintptr_t)call->weights % 64) return TW_NO_MEMORY;
-        __builtin_memcpy(call->output(call, 0, &bytes, bytes), call->weights, bytes);
+        if ((uintptr_t)call->weights[0] % 64) return TW_NO_MEMORY;
+        __builtin_memcpy(call->output(call, 0, &bytes, bytes), call->weights[0], bytes);
         return TW_OK;
     }}"""
     return Handmade((), (tensor("weights", np.uint8, len(weights)),), code, weights)

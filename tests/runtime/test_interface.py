@@ -124,9 +124,8 @@ def test_a_variant_is_never_built_from_a_changed_file(tmp_path: Path) -> None:
     path = save(control(BROADCASTING, weights=WEIGHTS + 2), tmp_path / "model.onnx")
     model = tileweld.compile(path)
     save(control(BROADCASTING), path)
-    with pytest.raises(TileweldError, match="has changed"):
-        model.run({"pixels": numbers(5, 8), "offset": numbers(1, 8)})
-    check(model, feeds(), answer(feeds(), WEIGHTS + 2))
+    given = {"pixels": numbers(5, 8), "offset": numbers(1, 8)}
+    check(model, given, answer(given, WEIGHTS + 2))
 
 
 def test_a_shape_operand_defers_the_build(monkeypatch: pytest.MonkeyPatch) -> None:

@@ -255,20 +255,18 @@ def test_keywords_are_kept_unless_they_are_given_again(path, lose_compiler):
         tileweld.compile(path, fuse=False)
 
 
-def test_variants_that_have_run_are_saved_and_others_name_their_guard(path, tmp_path, lose_compiler):
+def test_variants_that_have_run_are_saved_beside_the_general_build(path, tmp_path, lose_compiler):
     model = tileweld.compile(control(BROADCASTING))
     seen, unseen = ({"pixels": numbers(a, 8), "offset": numbers(b, 8, seed=1)} for a, b in [(5, 1), (1, 5)])
     model.run(seen)
     model.save(path, isa=HERE)
-    grown = tileweld.load(path)
-    check(grown, unseen)  # from the graph in the file
-    grown.save(tmp_path / "grown.twm")
     lose_compiler()
-    check(tileweld.load(path), seen)
-    with pytest.raises(TileweldError, match=r"one more build.*\bSub\b.*CC is set"):
-        tileweld.load(path).run(unseen)
-    for given in seen, unseen:
-        check(tileweld.load(tmp_path / "grown.twm"), given)
+    tileweld.load(path).save(tmp_path / "again.twm")
+    for file in path, tmp_path / "again.twm":
+        loaded = tileweld.load(file)
+        for given in seen, unseen:
+            check(loaded, given)
+        assert list(map(str, loaded._made.values())) == ["a variant", "the general build"]
 
 
 def test_a_deferred_build_is_saved_for_each_value_that_has_run(path, lose_compiler):

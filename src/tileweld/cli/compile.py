@@ -36,6 +36,7 @@ def compile(args: Namespace) -> None:
     if args.input or options.chip:  # otherwise nothing is loaded, so that the code may be for another machine
         with progress(title) as on_stage:
             model = Model(origin, options, on_stage)
+            model._specialises = True
     if model and args.input:
         given = read_inputs(args.input, model.inputs)
         make_up(model, shapes_for(model, args, given), given)  # its run builds the variant that these inputs need

@@ -12,8 +12,8 @@ from ..errors import TileweldError, UnsupportedError
 from ..ir.trace import Trace
 from ..origin import ModelOrigin
 from ..runtime.build import Deferral
-from ..runtime.driver import Variant
 from ..runtime.feeds import prepare
+from ..runtime.variants import Variant
 from .arguments import Commands, chip_arguments, sized_arguments
 from .files import read_inputs
 from .samples import Feeds, Sizes, require_values
@@ -65,7 +65,7 @@ def export(args: Namespace) -> None:
 
 
 def _export_c(args: Namespace) -> None:
-    from ..export.c.compiling import compile_once  # the other commands need nothing that these import
+    from ..export.c.compiling import compile_programs  # the other commands need nothing that these import
     from ..export.c.names import checked_name, default_name
     from ..export.c.writing import entries, write_export
     from ..export.folder import exporting
@@ -76,7 +76,7 @@ def _export_c(args: Namespace) -> None:
     options = options_of(Namespace(**vars(args) | {"target": "cpu", "shapes": shapes}))
     name = default_name(args.model) if args.name is None else checked_name(args.name)
     with exporting(args.output, entries(name)) as folder, progress(f"compiling {Path(args.model).name}") as on_stage:
-        compiled = compile_once(ModelOrigin(args.model), options, partial(read_inputs, args.input), Trace(on_stage))
+        compiled = compile_programs(ModelOrigin(args.model), options, partial(read_inputs, args.input), Trace(on_stage))
         program = compiled.program
         sizes = Sizes(program.inputs, dict(args.dim), read_inputs(args.input, program.inputs))
         on_stage("writing")

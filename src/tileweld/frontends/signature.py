@@ -86,7 +86,8 @@ def _dimensions(info: TensorInfo, given: Sequence[object], unranked: bool) -> li
             f"Give it as in shapes={{{info.name!r}: (None, 3)}}, where None is any size."
         )
     declared = info.shape
-    if unranked and isinstance(given[0], list | tuple):
+    # ONNX Runtime lets an input that is declared a scalar have any shape.
+    if (unranked or not declared) and given and isinstance(given[0], list | tuple):
         declared = tuple(f"{info.name}_{axis}" for axis in range(len(given[0])))
     if len(declared) > MOST_AXES or any(isinstance(size, int) and size > LARGEST for size in declared):
         raise LimitError(f"The input {info.name!r} has over {MOST_AXES} axes, or a size over {LARGEST}.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from itertools import count
 from typing import NoReturn, TypeAlias
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import TileweldError, UnsupportedError
 from . import ops
+from .broadcasting import Broadcasting
 from .constraints import Constraints
 from .dtypes import DType, product_type
 from .folding import Folder, convert
@@ -37,15 +38,14 @@ from .graph import (
     strides_of,
 )
 from .ops import Array
+from .program import Guess
 from .sizes import (
     LARGEST,
-    Expr,
     Measured,
     Size,
     Symbol,
     exact_quotient,
     is_measured,
-    maximum,
     minimum,
     product,
     proves,
@@ -61,12 +61,15 @@ _CHECK_SHAPES = "Check the shapes of the inputs."
 class Builder:
     """Axes are never negative here, and sizes never mean "the rest": frontends settle that."""
 
-    def __init__(self, careful: bool = False) -> None:
-        # Unless it is careful, a build takes it that sizes which depend on data are not negative and do not broadcast.
-        self.careful = careful
+    def __init__(self, careful: bool = False, decisions: Collection[int] = ()) -> None:
+        """A careful build guesses nothing about sizes. `decisions` are the calls of `decide` that say yes."""
+        self.careful, self._rare = careful, decisions
+        self._decisions: dict[Size, int] = {}  # the number of each flag
         self.parent: Builder | None = None
         self.origin: Origin | None = None  # given to every new node, and named in every error
         self._constraints = Constraints()
+        self._broadcasting = Broadcasting(self._constraints, careful, self.named)
+        self._named: dict[Size, Size] = {}
         self._folder = Folder()
         self._parameters: list[Parameter] = []
         self._labels: dict[Symbol, str] = {}
@@ -87,10 +90,12 @@ class Builder:
 
     def child(self) -> Builder:
         """For a branch or a loop's body. It knows this graph's sizes, but has to `capture` its tensors."""
-        child = Builder(self.careful)
+        child = Builder(self.careful, self._rare)
         child.origin, child._constraints, child.parent = self.origin, self._constraints.inner(), self
         child._folder, child._labels, child._numbers = self._folder, self._labels, self._numbers
-        child._known = set(self._known)
+        child._known, child._named, child._decisions = set(self._known), dict(self._named), self._decisions
+        child._broadcasting = Broadcasting(child._constraints, self.careful, child.named)
+        child._broadcasting.inherit(self._broadcasting)
         return child
 
     def capture(self, outer: Node) -> Node:
@@ -150,10 +155,20 @@ class Builder:
         if x not in self._measures:
             symbol = self._measures[x] = self.measured(low, high)
             scalar = self.cast(self.reshape(x, ()), DType.I64)
-            self.results_of(Measure(DType.I64, (), (scalar,), self.origin, (), (symbol,), self._blame(problem), hasty))
+            guess = Guess.PLAIN if hasty else None
+            self.results_of(Measure(DType.I64, (), (scalar,), self.origin, (), (symbol,), self._blame(problem), guess))
         self.require_at_most(low, self._measures[x], problem.replace("{value}", "{right}"))
         self.require_at_most(self._measures[x], high, problem.replace("{value}", "{left}"))
         return self.resolve(self._measures[x])
+
+    def named(self, size: Size, low: int = 0, high: int = LARGEST) -> Size:
+        """A symbol for an expression that would make all that is built on it large."""
+        if isinstance(size := self.resolve(size), int | Symbol):
+            return size
+        if size not in self._named:
+            problem = f"it would have the size {{value}}. {_CHECK_SHAPES}"
+            self._named[size] = self.measure(self.scalar(size), problem, low, min(high, LARGEST))
+        return self.resolve(self._named[size])
 
     def once(self, key: Hashable, make: Callable[[], Node]) -> Node:
         """For a tensor with a measured size. Passes merge equal nodes, but cannot tell that two symbols are equal."""
@@ -188,32 +203,28 @@ class Builder:
     def require_at_most(self, left: Size, right: Size, problem: str) -> None:
         self._constraints.require(left, "<=", right, self._blame(problem))
 
-    def assume_false(self, flag: Size, problem: str) -> None:
-        """For a rare case that changes an op's meaning. Sizes that make the flag 1, not 0, get a build of their own."""
-        self._constraints.assume_zero(flag, self._blame(problem))
+    def assume_false(self, flag: Size, problem: str, guess: Guess = Guess.PINNED) -> None:
+        """The flag is 0 or 1. Sizes that make it 1 get another build."""
+        self._constraints.require(flag, "==", 0, self._blame(problem), guess)
+
+    def decide(self, flag: Size, problem: str) -> bool:
+        """Whether a flag of 0 or 1 is set, where that is rare and changes the graph. Each way gets a build."""
+        if isinstance(flag := self.resolve(flag), int):
+            return bool(flag)
+        number = self._decisions.setdefault(flag, len(self._decisions))
+        self._constraints.require(flag, "==", int(number in self._rare), self._blame(problem), Guess.DECISION, number)
+        return number in self._rare
 
     def broadcast_shapes(self, *shapes: Sequence[Size]) -> Shape:
-        """NumPy's rule. Symbols are taken to be equal; one that turns out to be 1 gets a build of its own."""
+        """NumPy's rule."""
         result: list[Size] = [1] * max(map(len, shapes))
         for shape in shapes:
             for position, size in enumerate(shape, len(result) - len(shape)):
-                if self.resolve(result[position]) == 1:
-                    result[position] = size
-                elif self._may_stretch(size, result[position]):
-                    a, b = map(self.resolve, (size, result[position]))
-                    result[position] = maximum(maximum(a - a * _is_one(a), b - b * _is_one(b)), _is_one(a) * _is_one(b))
-                elif self.resolve(size) != 1:
-                    self._assume_equal(result[position], size, position)
+                result[position] = self._broadcasting.common(result[position], size, self._mismatch(position))
         return tuple(map(self.resolve, result))
 
-    def _may_stretch(self, size: Size, other: Size) -> bool:
-        """Whether the two are left to broadcast at run time."""
-        size, other = self.resolve(size), self.resolve(other)
-        return self.careful and size not in (1, other) and is_measured(size, other)
-
-    def _assume_equal(self, left: Size, right: Size, position: int) -> None:
-        problem = f"sizes {{left}} and {{right}} on axis {position} do not broadcast. {_CHECK_SHAPES}"
-        self._constraints.require(left, "==", right, self._blame(problem), may_broadcast=True)
+    def _mismatch(self, position: int) -> str:
+        return self._blame(f"sizes {{left}} and {{right}} on axis {position} do not broadcast. {_CHECK_SHAPES}")
 
     def _blame(self, problem: str) -> str:
         return f"{self.origin}: {problem}" if self.origin else problem
@@ -282,14 +293,7 @@ class Builder:
         if x.rank > len(shape):
             self.fail(f"a tensor of rank {x.rank} does not broadcast to rank {len(shape)}. {_CHECK_SHAPES}")
         extra = len(shape) - x.rank
-        steps: list[Size] = []
-        for position, size in enumerate(self.shape(x), extra):
-            steps.append(1 - _is_one(size) if size == 1 or self._may_stretch(size, shape[position]) else 1)
-            if isinstance(steps[-1], Expr):
-                problem = f"a size of {{left}} on axis {position} does not broadcast to {{right}}. {_CHECK_SHAPES}"
-                self.require_equal(size * steps[-1], shape[position] * steps[-1], problem)
-            elif steps[-1]:
-                self._assume_equal(size, shape[position], position)
+        steps = [self._broadcasting.step(n, shape[axis], self._mismatch(axis)) for axis, n in enumerate(x.shape, extra)]
         own = self.shape(x)
         if own == tuple(map(self.resolve, shape)):
             return x
@@ -418,10 +422,6 @@ class Builder:
         right = self.broadcast(self._relabel(right, (*right.shape[:-2], depth, n)), (*batch, depth, n))
         result = MatMul(dtype, (*batch, m, n), (left, right), self.origin)
         return self.reshape(result, (*batch, *([m] if a.rank > 1 else []), *([n] if b.rank > 1 else [])))
-
-
-def _is_one(size: Size) -> Size:
-    return 1 - minimum(maximum(size - 1, 1 - size), 1)
 
 
 def _needs_only_sizes(root: Node) -> bool:

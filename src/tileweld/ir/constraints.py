@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from functools import reduce
 
-from ..errors import TileweldError
+from ..errors import Contradiction, TileweldError
 from .graph import Guard
+from .program import Guess
 from .sizes import Atom, Expr, Measured, Size, Symbol, atoms, proves, substitute, symbols, terms_of
 
 _MOST_ROUNDS = 8  # rules that contradict each other never settle; their guards fail every run
@@ -60,30 +61,27 @@ class Constraints(Equalities):
         super().__init__()
         self.guards: list[Guard] = []
         self._guarded: set[tuple[Size, str, Size]] = set()
+        self._has_guessed = False  # a rule
 
     def inner(self) -> Constraints:
         """For a child graph, whose own guards hold only while it runs."""
         child = Constraints()
-        child.rules = list(self.rules)
+        child.rules, child._has_guessed = list(self.rules), self._has_guessed
         return child
 
-    def require(self, left: Size, relation: str, right: Size, message: str, may_broadcast: bool = False) -> None:
+    def require(
+        self, left: Size, relation: str, right: Size, message: str, guess: Guess | None = None, decision: int = 0
+    ) -> None:
         left, right = self.resolve(left), self.resolve(right)
         slack = right - left
         if slack == 0 or (relation == "<=" and proves(slack)) or (left, relation, right) in self._guarded:
             return
         if isinstance(left, int) and isinstance(right, int):
-            raise TileweldError(message.replace("{left}", str(left)).replace("{right}", str(right)))
+            kind = Contradiction if self._has_guessed else TileweldError
+            raise kind(message.replace("{left}", str(left)).replace("{right}", str(right)))
         self._guarded.add((left, relation, right))
-        self.guards.append(Guard(left, relation, right, message, may_broadcast))
-        if relation == "==" and _lateness(slack) == _lateness(left, right) and (rule := _solve(slack)):
+        self.guards.append(Guard(left, relation, right, message, guess, decision))
+        is_lesson = relation == "==" and guess in (None, Guess.BROADCAST)  # and not just a flag
+        if is_lesson and _lateness(slack) == _lateness(left, right) and (rule := _solve(slack)):
             self.rules.append(rule)
-
-    def assume_zero(self, flag: Size, message: str) -> None:
-        """The flag is 0 or 1. The runtime treats a 1 as it does a broadcast, and fixes the sizes behind it."""
-        flag = self.resolve(flag)
-        if isinstance(flag, int) and flag:
-            raise TileweldError(message)
-        if flag != 0 and (flag, "==", 0) not in self._guarded:
-            self._guarded.add((flag, "==", 0))
-            self.guards.append(Guard(flag, "==", 0, message, may_broadcast=True))
+            self._has_guessed |= guess is not None

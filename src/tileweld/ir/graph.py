@@ -15,7 +15,7 @@ from .given import GivenTiling
 from .layouts import Layout
 from .ops import Array, Op, Reduction
 from .order import needs_first
-from .program import Ports
+from .program import Guess, Ports
 from .sizes import Atom, Size, Symbol, axis, text, total
 
 Shape: TypeAlias = tuple[Size, ...]
@@ -190,13 +190,13 @@ class Measure(Call):
     """Binds its one symbol to the value of its input, an int64 scalar."""
 
     problem: str  # for a value outside the symbol's range
-    hasty: bool  # the range is only a guess
+    guess: Guess | None  # if the range is only that
 
     @property
     def guards(self) -> tuple[Guard, Guard]:
         (size,) = self.binds
         below, above = (self.problem.replace("{value}", side) for side in ("{right}", "{left}"))
-        return Guard(size.low, "<=", size, below, self.hasty), Guard(size, "<=", size.high, above, self.hasty)
+        return Guard(size.low, "<=", size, below, self.guess), Guard(size, "<=", size.high, above, self.guess)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -265,7 +265,8 @@ class Guard:
     relation: str  # "==" or "<="
     right: Size
     message: str  # with {left} and {right}
-    may_broadcast: bool = False  # if one side is 1, or has a measured size, another build may serve
+    guess: Guess | None = None  # if it is one, another build may serve where it fails
+    decision: int = 0  # its number, for that kind of guess
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, StrEnum
 from typing import Any
 
 import numpy as np
@@ -114,22 +114,34 @@ class KernelNotes:
     schedules: tuple[tuple[str, tuple[tuple[str, ...], ...]], ...]
 
 
+class Guess(StrEnum):
+    """What a build has assumed beyond the model. If a run finds otherwise, another build serves."""
+
+    BROADCAST = "broadcast"  # two sizes are equal, though a 1 on either side is valid too
+    PLAIN = "plain"  # a size means itself: it is neither negative, nor a 0 that stands for another
+    DECISION = "decision"  # a size that changes the rank of a result is, or is not, the one that does
+    PINNED = "pinned"  # a size that a traced function has read is the same again
+
+
 @dataclass(frozen=True)
 class Fault:
     """A check in the generated code. A run that fails it returns TW_FIRST_FAULT plus its position."""
 
     message: str  # whole but for {left} and {right}, which `str.replace` fills from the call's `detail`
-    # For sizes that were taken to be equal but may broadcast: the (input, axis) pairs that each side depends on.
-    # If one side turns out to be 1, a variant with those sizes fixed is built in place of the error.
-    broadcast: tuple[tuple[tuple[int, int], ...], tuple[tuple[int, int], ...]] | None = None
-    hasty: bool = False  # it checks a guess about a size that depends on data, which a careful build does not make
+    guess: Guess | None = None
+    decision: int = 0  # its number, for that kind of guess
+    # The (input, axis) pairs that each side depends on, or none if it depends on data.
+    places: tuple[tuple[tuple[int, int], ...], tuple[tuple[int, int], ...]] = ((), ())
+
+    def text(self, left: int, right: int) -> str:
+        return self.message.replace("{left}", str(left)).replace("{right}", str(right))
 
 
 @dataclass(frozen=True)
 class Weight:
     """A constant, in the form that the kernels read."""
 
-    offset: int  # from the start of the weights; a multiple of 64
+    offset: int  # from the start of the weights' file; a multiple of 64
     bytes: int
     make: Callable[[], NDArray[Any]]  # C-contiguous; made on demand, so that one packed copy is alive at a time
 

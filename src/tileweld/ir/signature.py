@@ -43,14 +43,14 @@ def range_guards(graph: Graph) -> list[Guard]:
 
 def fault_of(guard: Guard, graph: Graph) -> Fault:
     """The guard is the graph's, or that of a graph under it."""
-    if not guard.may_broadcast:
+    if not guard.guess:
         return Fault(guard.message)
     places = {size: (number, axis) for number, p in enumerate(graph.parameters) for axis, size in enumerate(p.dims)}
 
     def sources(size: Size) -> tuple[tuple[int, int], ...]:
         return () if is_measured(size) else tuple(places[symbol] for symbol in symbols(size))
 
-    return Fault(guard.message, (sources(guard.left), sources(guard.right)), is_measured(guard.left, guard.right))
+    return Fault(guard.message, guard.guess, guard.decision, (sources(guard.left), sources(guard.right)))
 
 
 def kind_of(kernel: ScheduledKernel) -> str:

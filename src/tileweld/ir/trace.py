@@ -39,8 +39,18 @@ def collecting() -> Iterator[list[Span]]:
 @dataclass
 class Trace:
     on_stage: Callable[[str], None] | None = None  # told as each stage starts
+    reason: str = "it is not in the cache"  # for a build, if one is needed
+    on_build: Callable[[], None] | None = None  # told if one is
     seconds: dict[str, float] = field(default_factory=dict)
     spans: list[Span] = field(default_factory=lambda: _collected.get([]))
+
+    def announce(self, what: object, machine: str) -> None:
+        """Logs that a build starts."""
+        import logging  # a warm start needs none of it
+
+        logging.getLogger("tileweld").info("building %s for %s: %s", what, machine, self.reason)
+        if self.on_build:
+            self.on_build()
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ..ir.program import TensorInfo
 from .options import SessionOptions
 from .values import type_text
@@ -70,18 +68,11 @@ def output_arg(declared: Declared, compiled: TensorInfo | None, named: Mapping[s
     return NodeArg(declared["name"], kind or "", [named.get(size, size) for size in shape or ()])
 
 
+def is_scalar(declared: Declared) -> bool:
+    return declared["shape"] == [] and (declared["type"] or "").startswith("tensor")
+
+
 def adapted(feeds: Mapping[str, Any], inputs: Sequence[Declared]) -> Mapping[str, Any]:
-    """The feeds without ONNX Runtime's liberties: an optional may be left out, and a scalar may have the shape [1]."""
-    changes: dict[str, Any] = {}
-    for declared in inputs:
-        name, kind = declared["name"], declared["type"] or ""
-        if name not in feeds:
-            if kind.startswith("optional"):
-                changes[name] = None
-        elif declared["shape"] == [] and kind.startswith("tensor"):
-            value = feeds[name]
-            if isinstance(value, list) and len(value) == 1:
-                changes[name] = value[0]
-            elif hasattr(value, "__array__") and (array := np.asarray(value)).shape == (1,):
-                changes[name] = array.reshape(())
-    return {**feeds, **changes} if changes else feeds
+    """The feeds with None for each optional that is left out, as ONNX Runtime allows."""
+    absent = {x["name"]: None for x in inputs if x["name"] not in feeds and (x["type"] or "").startswith("optional")}
+    return {**feeds, **absent} if absent else feeds

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine
 from ..ir.trace import Trace
 from ..model import Model
 from ..runtime.cache import Cache
@@ -20,7 +20,7 @@ from ..runtime.feeds import names_text, unknown_name
 from ..runtime.machine import usable_cores
 from ..runtime.options import Options
 from ..saved.origin import is_saved, origin_of
-from .arguments import ModelMetadata, NodeArg, adapted, input_arg, output_arg, overrides
+from .arguments import ModelMetadata, NodeArg, adapted, input_arg, is_scalar, output_arg, overrides
 from .binding import IOBinding
 from .errors import BadModel, BadType, BadValue, Fail, FailedRun, InvalidArgument, NoSuchFile, translated
 from .options import RunOptions, SessionOptions
@@ -45,7 +45,7 @@ class InferenceSession:
     ) -> None:
         try:
             self._origin = origin_of(path_or_bytes)
-        except TileweldError as error:
+        except genuine(TileweldError) as error:
             if is_saved(path_or_bytes):
                 raise translated(error, BadModel if os.path.exists(path_or_bytes) else NoSuchFile) from error.__cause__
             raise BadType(f"a session takes a path or a model's bytes, not a {type(path_or_bytes).__name__}") from None
@@ -63,10 +63,13 @@ class InferenceSession:
             unranked = (x["name"] for x in self._declared["inputs"] if x["shape"] is None)
             self._unranked = [name for name in unranked if name not in self._options.shapes]
             self._model = None if self._unranked else Model(self._origin, self._options)
+            self._scalars = [x["name"] for x in self._declared["inputs"] if is_scalar(x)]
+            if self._unranked or self._scalars:
+                self._origin.hold()
         except TileweldError as error:
             absent = self._model_path is not None and not os.path.exists(self._model_path)
             raise translated(error, NoSuchFile if absent else BadModel) from error.__cause__
-        self._by_ranks: dict[tuple[int, ...], Model] = {}  # where inputs declare no shape
+        self._by_shapes: dict[object, Model] = {}  # where inputs declare no shape, or are scalars
         self._direct = self._model  # None once feeds have needed adapting, since the next ones will too
         self._output_names = [x["name"] for x in self._declared["outputs"]]
         self._positions = {name: position for position, name in enumerate(self._output_names)}
@@ -164,7 +167,7 @@ class InferenceSession:
 
     def __getstate__(self) -> dict[str, Any]:
         ours = isinstance(self._sess_options, SessionOptions)  # the real ONNX Runtime's cannot be pickled
-        return self.__dict__ | {"_by_ranks": {}, "_sess_options": self._sess_options if ours else SessionOptions()}
+        return self.__dict__ | {"_by_shapes": {}, "_sess_options": self._sess_options if ours else SessionOptions()}
 
     def _interface(self) -> Mapping[str, Any]:
         cache = Cache()
@@ -191,21 +194,27 @@ class InferenceSession:
         if missing := [x["name"] for x in inputs if x["name"] not in feeds]:
             raise BadValue(f"no value was given for {names_text(missing)}, which the model needs") from None
         try:
-            if failure and feeds is given:
+            model = self._model_for(feeds)
+            if failure and feeds is given and model is self._model:
                 raise failure
-            outputs = (self._model or self._model_for(feeds)).run(feeds)
+            outputs = model.run(feeds)
         except TileweldError as error:
             raise translated(error, FailedRun) from error.__cause__
         self._direct = None
         return outputs
 
     def _model_for(self, feeds: Feeds) -> Model:
+        """As in ONNX Runtime, an input that is declared a scalar may have any shape, and keeps it."""
+        names = self._unranked + self._scalars
         try:
-            ranks = tuple(np.ndim(feeds[name]) for name in self._unranked)
-        except ValueError as error:
+            fed = {name: np.shape(feeds[name]) for name in names}
+        except genuine(ValueError) as error:
             raise InvalidArgument(f"an input cannot be read as an array: {error}") from None
-        if ranks not in self._by_ranks:
-            shapes = {name: (None,) * rank for name, rank in zip(self._unranked, ranks, strict=True)}
+        if self._model and not any(fed.values()):
+            return self._model
+        # Ops that want a scalar take one element only if they know that it is one.
+        shapes = {name: tuple(1 if n == 1 and name in self._scalars else None for n in fed[name]) for name in names}
+        if (key := tuple(shapes.values())) not in self._by_shapes:
             options = replace(self._options, shapes={**self._options.shapes, **shapes})
-            self._by_ranks[ranks] = Model(self._origin, options)
-        return self._by_ranks[ranks]
+            self._by_shapes[key] = Model(self._origin, options, reason=f"the ranks of {names_text(names)} are new")
+        return self._by_shapes[key]

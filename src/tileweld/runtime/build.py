@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
 
 from ..errors import TileweldError, genuine
 from ..ir.program import (
@@ -30,8 +32,12 @@ from .shim import Outcome, Shim, loading
 
 LIBRARY = "model.so"
 WEIGHTS = "weights.bin"
+DIGESTS = "digests.bin"  # of each weight
+_DIGEST_BYTES = 16
 
 NO_MEMORY, FIRST_FAULT = 1, 2  # statuses of abi.h
+
+SharedWeights = MutableMapping[bytes, NDArray[np.uint8]]  # those that a model's builds have loaded, by digest
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ def facts_of(result: Program | Deferral, seconds: dict[str, float]) -> dict[str,
         "sources": list(sources),
         "kernels": [(kernel.name, kernel.ops, sources[kernel.source]) for kernel in result.kernels],
         "notes": [(note.borders, note.schedules) for note in result.notes],
-        "faults": [(fault.message, fault.broadcast, fault.hasty) for fault in result.faults],
+        "faults": [(fault.message, fault.guess, fault.decision, fault.places) for fault in result.faults],
         "panel_bytes": result.panel_bytes,
         "weights": [(weight.offset, weight.bytes) for weight in result.weights],
         "operand_types": result.operand_types,
@@ -88,27 +94,62 @@ def facts_of(result: Program | Deferral, seconds: dict[str, float]) -> dict[str,
     }
 
 
+def faults_in(facts: Mapping[str, Any]) -> tuple[Fault, ...]:
+    return tuple(Fault(*_as_tuples(fault)) for fault in facts["faults"])
+
+
 def write_weights(program: Program, path: Path) -> None:
+    digests = []
     with open(path, "wb") as file:
         for weight in program.weights:
             file.seek(weight.offset)
-            file.write(weight.make().reshape(-1).view(np.uint8).data)
+            file.write(data := weight.make().reshape(-1).view(np.uint8).data)
+            digests.append(xxh3_128_digest(data))
         file.truncate(program.weight_bytes)
+    path.with_name(DIGESTS).write_bytes(b"".join(digests))
 
 
-def load(entry: Stored, shim: Shim, isa: Isa, machine: Machine, *, cached: bool) -> Build | Deferral:
+class _Addresses(np.ndarray[Any, np.dtype[np.uintp]]):
+    """The table of a build's weights, which keeps them alive."""
+
+    weights: list[NDArray[np.uint8]]
+
+
+def _load_weights(entry: Stored, shim: Shim, threads: int, shared: SharedWeights) -> _Addresses:
+    # Copied and not mapped: few file systems give huge pages, and at batch 1 the TLB limits how fast weights stream.
+    entry.read_into(DIGESTS, listed := memoryview(bytearray(entry.size(DIGESTS))))
+    digests = [bytes(listed[start : start + _DIGEST_BYTES]) for start in range(0, len(listed), _DIGEST_BYTES)]
+    places = dict(zip(digests, entry.facts["weights"], strict=True))
+    found = {digest: weight for digest in places if (weight := shared.get(digest)) is not None}
+    if missing := {digest: place for digest, place in places.items() if digest not in found}:
+        try:
+            block = whole = shim.allocate(entry.size(WEIGHTS), np.dtype(np.uint8))
+            entry.read_into(WEIGHTS, whole.data, threads)
+            if found:  # keep only what the other builds lack
+                block = shim.allocate(sum(size + 63 for _, size in missing.values()), np.dtype(np.uint8))
+        except genuine(MemoryError):
+            raise TileweldError(f"not enough memory for the model's {entry.size(WEIGHTS):,} bytes of weights") from None
+        end = 0
+        for digest, (offset, size) in missing.items():
+            start = offset if block is whole else end
+            found[digest] = shared[digest] = block[start : start + size]
+            if block is not whole:
+                found[digest][:], end = whole[offset : offset + size], end + -(-size // 64) * 64
+    weights = [found[digest] for digest in digests]
+    table = np.array([weight.ctypes.data for weight in weights], np.uintp).view(_Addresses)
+    table.weights = weights
+    return table
+
+
+def load(
+    entry: Stored, shim: Shim, isa: Isa, machine: Machine, *, cached: bool, shared: SharedWeights | None = None
+) -> Build | Deferral:
     facts = entry.facts
     inputs, outputs = (tuple(map(load_info, facts[side])) for side in ("inputs", "outputs"))
     if "needs" in facts:
         return Deferral(tuple(facts["needs"]), inputs, outputs, _load_ports(facts["ports"]))
 
-    # Copied and not mapped: few file systems give huge pages, and at batch 1 the TLB limits how fast weights stream.
-    try:
-        weights = shim.allocate(entry.size(WEIGHTS), np.dtype(np.uint8))
-    except genuine(MemoryError):
-        raise TileweldError(f"not enough memory for the model's {entry.size(WEIGHTS):,} bytes of weights") from None
-    entry.read_into(WEIGHTS, weights.data, machine.threads)
-
+    weights = _load_weights(entry, shim, machine.threads, {} if shared is None else shared)
     library = entry.checked_path(LIBRARY)
     ports = tuple((info.name, info.dtype, len(info.shape), info.updated) for info in (*inputs, *outputs))
     fixed = tuple(size if isinstance(size, int) else -1 for info in inputs for size in info.shape)
@@ -121,11 +162,11 @@ def load(entry: Stored, shim: Shim, isa: Isa, machine: Machine, *, cached: bool)
         outputs=outputs,
         kernels=tuple(Kernel(name, tuple(ops), facts["sources"][i]) for name, ops, i in facts["kernels"]),
         notes=tuple(KernelNotes(*_as_tuples(note)) for note in facts["notes"]),
-        faults=tuple(Fault(*_as_tuples(fault)) for fault in facts["faults"]),
+        faults=faults_in(facts),
         seconds=facts["seconds"],
         cached=cached,
         library=library,
-        weight_bytes=weights.nbytes,
+        weight_bytes=entry.size(WEIGHTS),
         panel_bytes=facts["panel_bytes"],
         isa=isa,
         machine=machine,

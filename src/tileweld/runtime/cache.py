@@ -29,11 +29,11 @@ import platformdirs
 
 from ..errors import TileweldError, genuine, suppress
 
-Kind = Literal["model", "support", "runtime", "note"]
+Kind = Literal["model", "source", "support", "runtime", "note"]
 
 DEFAULT_LIMIT_MB = 8192
 # The folder may hold the user's files too. Only these names are tileweld's.
-_OURS = re.compile(r"(model|support|runtime|note|partial|lock)-[0-9a-f]{32}(-[0-9a-f]{8})?")
+_OURS = re.compile(r"(model|source|support|runtime|note|partial|lock)-[0-9a-f]{32}(-[0-9a-f]{8})?")
 _CHUNK = 4 << 20  # a checksum's share of a file; it is still in the CPU's cache after the read
 _ABANDONED_S = 6 * 3600
 _LOCK_PATIENCE_S = 120

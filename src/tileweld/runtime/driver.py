@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import gc
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
-
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 from ..errors import LimitError, TileweldError
 from ..ir.limits import MEMORY_BYTES
@@ -17,12 +14,13 @@ from ..ir.program import Program
 from ..ir.trace import Trace
 from ..targets.cpu.isa import Isa, lacking
 from . import build, shim
-from .build import Build, Deferral
+from .build import Build, Deferral, SharedWeights
 from .cache import Cache, Damaged, Entry, digest, discard
 from .digests import sources_digest
 from .machine import Machine
 from .options import Options
 from .toolchain import compiler_identity, require_compiler, settings_digest
+from .variants import Variant as Variant
 
 if TYPE_CHECKING:
     from ..ir.graph import Graph
@@ -30,20 +28,6 @@ if TYPE_CHECKING:
 
 _ATTEMPTS = 3  # another process may evict an entry between its writing and its reading
 _WORTH_A_COLLECTION = 16 << 20  # bytes of weights
-
-
-@dataclass(frozen=True)
-class Variant:
-    """What one build takes for granted about its inputs, beyond what the model says."""
-
-    fixed: Mapping[tuple[int, int], int] = field(default_factory=dict)  # sizes, by input and axis
-    values: Mapping[str, NDArray[Any]] = field(default_factory=dict)
-    given: tuple[str, ...] = ()  # inputs that are fed although they have a default
-    careful: bool = False  # sizes that depend on data may broadcast, or be negative
-
-    def key(self) -> tuple[object, ...]:
-        values = ((name, array.shape, array.tobytes()) for name, array in self.values.items())
-        return tuple(sorted(self.fixed.items())), tuple(sorted(values)), self.given, self.careful
 
 
 class Origin(Protocol):
@@ -69,13 +53,19 @@ class GraphOrigin(Origin, Protocol):
 
 
 def obtain(
-    origin: Origin, options: Options, variant: Variant, isa: Isa, machine: Machine, trace: Trace
+    origin: Origin,
+    options: Options,
+    variant: Variant,
+    isa: Isa,
+    machine: Machine,
+    trace: Trace,
+    shared: SharedWeights | None = None,
 ) -> Build | Deferral:
     cache = Cache()
 
     def load(entry: Entry, runtime: shim.Shim, *, cached: bool) -> Build | Deferral | None:
         try:
-            return build.load(entry, runtime, isa, machine, cached=cached)
+            return build.load(entry, runtime, isa, machine, cached=cached, shared=shared)
         except Damaged:
             discard(entry.folder)
             return None
@@ -94,9 +84,7 @@ def obtain(
         stack.enter_context(cache.turn(key))
         for _ in range(_ATTEMPTS):
             found = cache.find("model", key, builder)
-            entry = found or _make(
-                origin.compile(options, variant, isa, trace, workshop.foresee), key, cache, workshop, trace
-            )
+            entry = found or _make(origin, options, variant, isa, key, cache, workshop, trace)
             with trace.stage("load"):
                 if entry.files.get(build.WEIGHTS, (0,))[0] > _WORTH_A_COLLECTION:
                     gc.collect()  # cycles among the passes' objects still hold the weights as the model has them
@@ -122,7 +110,7 @@ def open_files(
             with Workshop(cache, require_compiler(), isa, trace) as workshop, cache.turn(key):
                 _require_architecture(isa, workshop.baseline()["architecture"])
                 entry = cache.find("model", key, builder) or _make(
-                    origin.compile(options, variant, isa, trace, workshop.foresee), key, cache, workshop, trace
+                    origin, options, variant, isa, key, cache, workshop, trace
                 )
                 runtime = workshop.runtime.result()
         try:
@@ -154,8 +142,19 @@ def _unreadable(cache: Cache) -> TileweldError:
     return TileweldError(f"what is written to the cache in {cache.root} does not read back; set TILEWELD_CACHE_DIR")
 
 
-def _make(result: Program | Deferral, key: str, cache: Cache, workshop: Workshop, trace: Trace) -> Entry:
+def _make(
+    origin: Origin,
+    options: Options,
+    variant: Variant,
+    isa: Isa,
+    key: str,
+    cache: Cache,
+    workshop: Workshop,
+    trace: Trace,
+) -> Entry:
     """A function of its own, so that the program's weights are freed before the packed ones are loaded."""
+    trace.announce(origin, isa.name)
+    result = origin.compile(options, variant, isa, trace, workshop.foresee)
     if isinstance(result, Program):
         if result.weight_bytes > MEMORY_BYTES:
             raise LimitError(

@@ -16,17 +16,18 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import genuine
 from ..ir.program import dtype_named
 from ..runtime import build, shim
-from ..runtime.build import Build, Deferral
-from ..runtime.driver import Variant
+from ..runtime.build import Build, Deferral, SharedWeights
 from ..runtime.machine import Machine
+from ..runtime.variants import Variant
 from ..targets.cpu.isa import ISAS, at_precision, lacking
 from .container import Container, Part
 
 # Raise it when saved code would no longer work with this release, or must not be used: test_saved_contract.py
 # lists what it covers. Files of any other number are rebuilt from their graphs.
-CONTRACT = 1
+CONTRACT = 2
 
 FACTS = "facts.json"
 
@@ -43,21 +44,23 @@ class SavedBuild:
 
     def dump(self) -> dict[str, Any]:
         variant = {
-            "fixed": [[*place, size] for place, size in self.variant.fixed.items()],
+            "ones": sorted(self.variant.ones),
             "values": [[name, x.dtype.name, x.shape, x.tobytes().hex()] for name, x in self.variant.values.items()],
             "given": self.variant.given,
             "careful": self.variant.careful,
+            "decisions": self.variant.decisions,
         }
         return vars(self) | {"variant": variant}
 
     @staticmethod
     def load(row: Mapping[str, Any]) -> SavedBuild:
-        fixed = {(index, axis): size for index, axis, size in row["variant"]["fixed"]}
+        ones = frozenset((index, axis) for index, axis in row["variant"]["ones"])
+        decisions, given = (tuple(row["variant"][key]) for key in ("decisions", "given"))
         values = {
             name: np.frombuffer(bytes.fromhex(data), dtype_named(dtype)).reshape(shape)
             for name, dtype, shape, data in row["variant"]["values"]
         }
-        variant = Variant(fixed, values, tuple(row["variant"]["given"]), row["variant"]["careful"])
+        variant = Variant(ones, row["variant"]["careful"], decisions, given, values)
         return SavedBuild(variant, row["isa"], row["architecture"], tuple(row["features"]), row["parts"])
 
     @property
@@ -75,10 +78,10 @@ class SavedBuild:
             return f"its {self.isa} code needs {', '.join(missing)}, which this CPU lacks"
         return None
 
-    def start(self, container: Container, precision: str, machine: Machine) -> Build | Deferral:
+    def start(self, container: Container, precision: str, machine: Machine, shared: SharedWeights) -> Build | Deferral:
         isa = at_precision(ISAS[self.isa], precision, self.features)
         files = _Files(container, self.parts)
-        loaded = build.load(files, shim.load(files), isa, machine, cached=True)
+        loaded = build.load(files, shim.load(files), isa, machine, cached=True, shared=shared)
         weakref.finalize(loaded, lambda: files).atexit = False  # `Build.library` is a path only while they live
         return loaded
 
@@ -114,7 +117,7 @@ class _Files:
 def _nameless_file(name: str) -> int:
     try:
         return os.memfd_create(f"tileweld-{name}")
-    except (AttributeError, OSError):  # some builds of Python lack it, and some sandboxes forbid it
+    except genuine(AttributeError, OSError):  # some builds of Python lack it, and some sandboxes forbid it
         with tempfile.TemporaryFile() as file:
             return os.dup(file.fileno())
 
@@ -122,6 +125,6 @@ def _nameless_file(name: str) -> int:
 def _is_loaded(path: Path) -> bool:
     try:
         ctypes.CDLL(str(path), os.RTLD_NOLOAD)
-    except OSError:
+    except genuine(OSError):
         return False
     return True

@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine
 from ..ir.trace import Trace
 from ..origin import FileOrigin, ModelOrigin, SourceFile, parse, path_or_bytes
 from ..runtime import driver
-from ..runtime.build import Build, Deferral
+from ..runtime.build import Build, Deferral, SharedWeights
 from ..runtime.cache import Cache, digest
 from ..runtime.driver import Variant
 from ..runtime.machine import Machine
@@ -63,13 +63,21 @@ class SavedOrigin(FileOrigin):
             self._builds = list(map(SavedBuild.load, index["built"]["builds"])) if self._is_current else []
             self.interface = index["built"]["interface"] if self._is_current else None
 
+    def __str__(self) -> str:
+        return self.container.name
+
     def settled(self, options: Options) -> Options:
         return overridden(self.options, options)
 
     def builds_for(self, options: Options) -> list[SavedBuild]:
         return self._builds if options.key() == self.options.key() else []
 
-    def obtain(self, options: Options, variant: Variant, isa: Isa, machine: Machine, trace: Trace) -> Build | Deferral:
+    def holds(self, options: Options, variant: Variant) -> bool:
+        return any(build.variant.key() == variant.key() for build in self.builds_for(options))
+
+    def obtain(
+        self, options: Options, variant: Variant, isa: Isa, machine: Machine, trace: Trace, shared: SharedWeights
+    ) -> Build | Deferral:
         """`isa` is what a compile here would use. Unless the user named it, any other that runs will do."""
         held = [build for build in self.builds_for(options) if build.variant.key() == variant.key()]
         named = options.isa or os.environ.get("TILEWELD_ISA")
@@ -80,14 +88,14 @@ class SavedOrigin(FileOrigin):
             if suited := [build for build in wanted if not build.obstacle()]:
                 best = min(suited, key=lambda build: build.rank)
                 try:
-                    loaded = best.start(self.container, options.precision, machine)
-                except (Unloadable, OSError) as error:
+                    loaded = best.start(self.container, options.precision, machine, shared)
+                except genuine(Unloadable, OSError) as error:
                     obstacles[best.isa] = f"its {best.isa} code does not load here ({error.__cause__ or error})"
             self.container.check(machine.threads)
         if loaded:
             return loaded
         try:
-            return driver.obtain(self, options, variant, isa, machine, trace)
+            return driver.obtain(self, options, variant, isa, machine, trace, shared)
         except NoCompiler as error:
             if variant.key() != Variant().key() and not held:
                 raise NoCompiler(f"{error}. Or run such inputs where there is a compiler, and save it after") from None

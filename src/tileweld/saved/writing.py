@@ -1,4 +1,4 @@
-"""Saves a model: its source, its keywords, and a build of each variant for each instruction set."""
+"""Saves a model: its source, its keywords, and for each instruction set the builds that serve every size."""
 
 from __future__ import annotations
 
@@ -10,19 +10,21 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any, BinaryIO
 
 from .. import __version__
 from ..errors import TileweldError
+from ..ir.program import Fault, Guess
 from ..ir.trace import Trace
 from ..origin import FileOrigin, ModelOrigin
 from ..runtime import build, driver
 from ..runtime.atomic import replacing
 from ..runtime.cache import Cache
-from ..runtime.driver import Variant
 from ..runtime.feeds import names_text
 from ..runtime.options import Options
 from ..runtime.toolchain import NoCompiler
+from ..runtime.variants import Variant, for_every_size, why_left_out
 from ..targets.cpu.isa import ISAS, Isa, choose, named
 from . import builds
 from .builds import FACTS, SavedBuild
@@ -44,7 +46,6 @@ def save(
         raise TileweldError(f"save takes a path, such as 'model.twm', not a {type(path).__name__}")
     held = origin.builds_for(options) if isinstance(origin, SavedOrigin) else []
     isas = _isas(isa, options, held)
-    distinct = {variant.key(): variant for variant in (Variant(), *(each.variant for each in held), *variants)}
     with replacing(os.fsdecode(path), durable=True) as file:
         if origin.recall(cache := Cache()) is None:
             origin.identify(cache, Trace(on_stage))
@@ -52,7 +53,12 @@ def save(
             raise TileweldError(f"{os.fsdecode(path)} is the model's own file; save to another, such as 'model.twm'")
         saver = _Saver(file, origin, options, held, on_stage)
         graph = {source.location: saver.writer.add(source.blobs) for source in origin.files()}
-        saved = [each for variant in distinct.values() for isa in isas for each in saver.builds(variant, isa)]
+        left_out: list[str] = []
+        for start in (Variant(), *(each.variant for each in held), *variants) if isas else ():
+            for variant, made in for_every_size(start, partial(saver.variant, isas=isas), _faults):
+                if reason := why_left_out(variant, made):
+                    left_out.append(reason)
+        saved = [each for builds_of_one in saver.made.values() for each in builds_of_one]
         rows = [each.dump() for each, _ in saved]
         saver.writer.finish(
             {
@@ -68,7 +74,15 @@ def save(
             "code yet; run the model on each value that it is to serve, and then save it",
             stacklevel=3,
         )
+    elif left_out:
+        warnings.warn(f"the file needs a compiler for some sizes of its inputs: {left_out[0]}", stacklevel=3)
     return saved
+
+
+def _faults(builds_of_one: Sequence[tuple[SavedBuild, Any]]) -> Iterable[Fault]:
+    """The general build may measure a shape whose values any other has to know."""
+    facts = builds_of_one[0][1]
+    return [Fault("", Guess.PLAIN)] if "needs" in facts else build.faults_in(facts)
 
 
 def _isas(asked: object, options: Options, held: Sequence[SavedBuild]) -> list[Isa]:
@@ -108,8 +122,14 @@ class _Saver:
     ) -> None:
         self.writer, self._origin, self._options, self._held = Writer(file), origin, options, held
         self._on_stage = on_stage or (lambda stage: None)
+        self.made: dict[object, list[tuple[SavedBuild, Any]]] = {}
 
-    def builds(self, variant: Variant, isa: Isa) -> list[tuple[SavedBuild, Any]]:
+    def variant(self, variant: Variant, isas: Sequence[Isa]) -> list[tuple[SavedBuild, Any]]:
+        if variant.key() not in self.made:
+            self.made[variant.key()] = [each for isa in isas for each in self._builds(variant, isa)]
+        return self.made[variant.key()]
+
+    def _builds(self, variant: Variant, isa: Isa) -> list[tuple[SavedBuild, Any]]:
         """The plainest first."""
         if held := [each for each in self._held if (each.isa, each.variant.key()) == (isa.name, variant.key())]:
             return list(map(self._copy, held))
@@ -127,7 +147,7 @@ class _Saver:
         return replace(held, parts=parts), json.loads(container.read(held.parts[FACTS]))
 
     def _make(self, variant: Variant, isa: Isa) -> tuple[SavedBuild, Any]:
-        trace = Trace(lambda stage: self._on_stage(f"{isa.name}, {stage}"))
+        trace = Trace(lambda stage: self._on_stage(f"{isa.name}, {stage}"), f"saving it needs {variant}")
         with ExitStack() as stack:
             entries, files = driver.open_files(self._origin, self._options, variant, isa, trace, stack)
             facts, baseline = entries[0].facts, entries[1].facts

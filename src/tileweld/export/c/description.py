@@ -8,35 +8,40 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ...ir.program import Fault, TensorInfo
+from ...errors import Contradiction
+from ...ir.program import Fault, Guess, Program, TensorInfo
+from ...runtime.variants import Variant
 from ...targets.c_text import Writer, comment
+from ...targets.cpu.program import Library
 from .compiling import Compiled
 
 PIECE_BYTES = 1 << 20  # of the weights, to a checksum. A piece is checked while it is still in the cache.
 _WIDTH = 112
 
 
-def print_description(compiled: Compiled, checksums: Sequence[int]) -> str:
+def print_description(compiled: Compiled, checksums: Sequence[int], offsets: Sequence[Sequence[int]], size: int) -> str:
+    """`offsets` are those of each program's weights in the file, which has `size` bytes."""
     program, out = compiled.program, Writer()
     positions = {info.name: position for position, info in enumerate(program.inputs)}
+    rows = [
+        _program(compiled, number, variant, each, at, out)
+        for number, ((variant, each), at) in enumerate(zip(compiled.programs.values(), offsets, strict=True))
+    ]
     tables = {
+        "programs": ("tw_exported_program", rows),
         "inputs": ("tileweld_port", list(map(_port, program.inputs))),
         "outputs": ("tileweld_port", list(map(_port, program.outputs))),
         "fixed": ("tw_fixed_input", [_fixed(positions[name], name, x) for name, x in compiled.values.items()]),
-        "faults": ("tw_fault", list(map(_fault, program.faults))),
-        "checksums": ("uint32_t", textwrap.wrap(", ".join(f"{crc:#010x}" for crc in checksums), _WIDTH)),
+        "checksums": ("uint32_t", _wrapped(f"{crc:#010x}" for crc in checksums)),
     }
     for name, (kind, rows) in tables.items():
-        if rows:
-            with out.block(f"static const {kind} {name}[] =", ";"):
-                out(*(row.removesuffix(",") + "," for row in rows))
-            out("")
+        _table(kind, name, rows, out)
     with out.block("static const tw_description description =", ";"):
-        out(".program = &tw_main,")
+        out(f".program_count = {len(compiled.programs)},")
         out(f".features = (const char *const[]){_braced([*map(string, compiled.features), 'NULL'])},")
         out(f".input_count = {len(program.inputs)},", f".output_count = {len(program.outputs)},")
         out(f".fixed_count = {len(compiled.values)},")
-        out(f".weight_bytes = {program.weight_bytes},", f".piece_bytes = {PIECE_BYTES},")
+        out(f".weight_bytes = {size},", f".piece_bytes = {PIECE_BYTES},")
         out(*(f".{name} = {name}," for name, (_, rows) in tables.items() if rows))
     return str(out)
 
@@ -102,6 +107,39 @@ def _fixed(position: int, name: str, value: NDArray[Any]) -> str:
     return f"{{{position}, (const int64_t[]){_braced(map(str, value.shape))}, {_aligned(value)}, {string(message)}}}"
 
 
-def _fault(fault: Fault) -> str:
-    sides = (str(bool(side)).lower() for side in fault.broadcast or ((), ()))
-    return f"{{{string(fault.message)}, {', '.join(sides)}}}"
+def _wrapped(items: Iterable[object]) -> list[str]:
+    return textwrap.wrap(", ".join(map(str, items)), _WIDTH)
+
+
+def _table(kind: str, name: str, rows: Sequence[str], out: Writer) -> str:
+    """Prints it unless it is empty, and gives its address."""
+    if rows:
+        with out.block(f"static const {kind} {name}[] =", ";"):
+            out(*(row.removesuffix(",") + "," for row in rows))
+        out("")
+    return name if rows else "NULL"
+
+
+def _program(
+    compiled: Compiled, number: int, variant: Variant, program: Program, offsets: Sequence[int], out: Writer
+) -> str:
+    suffix = Library.suffix(number)
+    out(f"extern const tw_program tw_main{suffix}; {comment(str(variant))}", "")
+    tables = (
+        _table("tw_fault", f"faults{suffix}", [_fault(compiled, variant, fault) for fault in program.faults], out),
+        _table("int64_t", f"output_ranks{suffix}", _wrapped(len(info.shape) for info in program.outputs), out),
+        _table("int64_t", f"weight_offsets{suffix}", _wrapped(offsets), out),
+    )
+    return _braced([f"&tw_main{suffix}", *tables, str(len(offsets))])
+
+
+def _fault(compiled: Compiled, variant: Variant, fault: Fault) -> str:
+    successor = variant.for_any_size(fault)
+    key, message, program = successor and successor.key(), fault.message, "TW_INVALID"
+    if key in compiled.programs:
+        program = str(list(compiled.programs).index(key))
+    elif isinstance(refusal := compiled.refusals.get(key), Contradiction):
+        message = str(refusal)
+    elif successor:
+        program = "TW_LEFT_OUT"
+    return _braced([string(message), program, str(fault.guess == Guess.BROADCAST).lower()])

@@ -8,13 +8,15 @@ import re
 import shlex
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from string import Template
 
+import numpy as np
+from xxhash import xxh3_128_digest
+
 from ... import __version__
-from ...ir.program import Program
-from ...runtime.build import write_weights
+from ...ir.program import Program, Weight
 from ...runtime.shim import SOURCES
 from ...runtime.toolchain import FLAGS, GCC_FLAGS, INCLUDE
 from ...targets.c_text import comment
@@ -36,15 +38,16 @@ def entries(name: str) -> tuple[str, ...]:
 
 def write_export(compiled: Compiled, name: str, shapes: Mapping[str, tuple[int, ...]], folder: Path) -> None:
     """`shapes` are those at which the example makes inputs up."""
-    program, isa = compiled.program, compiled.isa
-    write_weights(program, folder / f"{name}.weights")
-    kernels = _generated(program)
+    program, isa, weights = compiled.program, compiled.isa, folder / f"{name}.weights"
+    programs = [each for _, each in compiled.programs.values()]
+    offsets = _write_weights(programs, weights)
+    kernels = _generated(programs)
     runtime = {f"src/runtime/{path.name}": _read(path) for path in _RUNTIME}
     headers = {
         f"src/include/{path}": _read(INCLUDE / path) for path in _included([*kernels.values(), *runtime.values()])
     }
     pool = hashlib.sha256("".join(map(_read, (SOURCES / "pool.c", INCLUDE / "abi.h"))).encode()).hexdigest()[:8]
-    symbols = private_symbols(symbol for place in program.places for symbol in place.symbols)
+    symbols = private_symbols(dict.fromkeys(x for each in programs for place in each.places for x in place.symbols))
     templates = {
         f"{name}.h": "model.h",
         "Makefile": "Makefile",
@@ -60,7 +63,7 @@ def write_export(compiled: Compiled, name: str, shapes: Mapping[str, tuple[int, 
         "inputs": len(program.inputs),
         "outputs": len(program.outputs),
         "ports": print_ports(compiled),
-        "description": print_description(compiled, list(_checksums(folder / f"{name}.weights"))),
+        "description": print_description(compiled, list(_checksums(weights)), offsets, weights.stat().st_size),
         "samples": print_samples(compiled, shapes),
         "suits": f"defined(__{isa.architecture}__)" if isa.architecture else "1",
         "architecture": isa.architecture or "any CPU",
@@ -80,14 +83,31 @@ def write_export(compiled: Compiled, name: str, shapes: Mapping[str, tuple[int, 
         write(folder / path, text)
 
 
-def _generated(program: Program) -> dict[str, str]:
+def _write_weights(programs: Sequence[Program], path: Path) -> list[list[int]]:
+    """Stores equal weights once. Returns the offsets of each program's."""
+    places: dict[bytes, int] = {}
+    with open(path, "wb") as file:
+
+        def place(weight: Weight) -> int:
+            data = weight.make().reshape(-1).view(np.uint8).data
+            if (digest := xxh3_128_digest(data)) not in places:
+                places[digest] = file.tell()
+                file.writelines([data, bytes(-len(data) % 64)])
+            return places[digest]
+
+        return [list(map(place, program.weights)) for program in programs]
+
+
+def _generated(programs: Sequence[Program]) -> dict[str, str]:
     """By path. A kernel's file starts with the ops of each kernel that runs its code."""
     users = defaultdict(list)
-    for kernel in program.kernels:
+    kernels = [kernel for program in programs for kernel in program.kernels]
+    for kernel in kernels:
         users[kernel.source].append(kernel)
-    sources = {kernel.name: kernel.source for kernel in program.kernels}
+    sources = {kernel.name: kernel.source for kernel in kernels}
     parts: dict[str, list[str]] = {}
-    for text, place in zip((*program.units, *program.support), program.places, strict=True):
+    units = (pair for each in programs for pair in zip((*each.units, *each.support), each.places, strict=True))
+    for text, place in dict.fromkeys(units):
         path = f"src/{place.path}.c"
         if path not in parts:
             lines = (

@@ -37,17 +37,19 @@ def to_graph(
     values: Mapping[str, Array] | None = None,
     given: Collection[str] = (),
     careful: bool = False,
+    decisions: Collection[int] = (),
     strict: bool = True,
     named: bool = False,
 ) -> Graph:
     """`shapes` is the user's keyword. `fixed` pins sizes, by input position and axis. `values` pins whole inputs.
 
-    `given` names the inputs that are fed although they have an initializer. `careful` is the builder's. Unless it is
-    `strict`, an op with no translation becomes a foreign one. `named` fills in the graph's field of that name.
+    `given` names the inputs that are fed although they have an initializer. `careful` and `decisions` are the
+    builder's. Unless it is `strict`, an op with no translation becomes a foreign one. `named` fills in the graph's
+    field of that name.
     Raises ValuesNeeded if a shape depends on small inputs that are not in `values`.
     """
     require_supported(source, strict)
-    builder, ports = Builder(careful), source.ports_with(given)
+    builder, ports = Builder(careful, decisions), source.ports_with(given)
     infos = carriers(ports.inputs)
     nodes = iter(
         declare_inputs(builder, infos, {} if shapes is None else shapes, fixed or {}, values, source.unranked).values()

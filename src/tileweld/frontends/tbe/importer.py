@@ -28,12 +28,13 @@ def to_graph(
     shapes: Shapes | None = None,
     fixed: Mapping[tuple[int, int], int] | None = None,
     values: Mapping[str, Array] | None = None,
+    careful: bool = False,
 ) -> Graph:
     """Raises `ValuesNeeded` where a shape is an input that `values` lacks."""
     if unknown := [entry for entry in document.entries if entry.type not in _TRANSLATIONS]:
         names = ", ".join(dict.fromkeys(repr(entry.type) for entry in unknown))
         unknown[0].item.field("type").unsupported(f"tileweld lacks {names}. Write it in simpler ops.")
-    builder = Builder()
+    builder = Builder(careful)
     inputs = declare_inputs(builder, document.inputs, shapes or {}, fixed or {}, values)
     tensors: dict[str, Tensor] = {}
     for source in document.sources:

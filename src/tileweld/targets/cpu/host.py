@@ -16,12 +16,15 @@ from .invocations import print_invocation
 from .kernels import PLAN_PARAMETERS, RUN_PARAMETERS
 from .segments import Host, Launcher, SegmentPlan, bytes_of
 
-HOST_SYMBOLS = ("tw_solution_of_kernel", "tw_make_plan", "tw_main")
 _CHILD_PARAMETERS = "(tw_call *call, const void *const *inputs, int64_t block, void **outputs, int64_t *shapes)"
 
 
+def host_symbols(suffix: str) -> tuple[str, ...]:
+    return tuple(name + suffix for name in ("tw_solution_of_kernel", "tw_make_plan", "tw_main"))
+
+
 def print_host(
-    root: Plan, launchers: Mapping[int, Launcher], weights: Mapping[tuple[Plan, Buffer], int]
+    root: Plan, launchers: Mapping[int, Launcher], weights: Mapping[tuple[Plan, Buffer], int], suffix: str
 ) -> tuple[str, tuple[Fault, ...]]:
     """`launchers` is keyed by the `id` of each step that counts as a kernel, in the order of the program's kernels."""
     host = Host(root, launchers)
@@ -52,10 +55,11 @@ def print_host(
         for segment in (segment for each in segments.values() for segment in each):
             segment.print_member(out)
     out("", *str(functions).splitlines())
+    solutions, make_plan, main = host_symbols(suffix)
     owners = ", ".join(str(host.solutions.get(step, -1)) for step in launchers)
-    out(f"TW_EXPORT const int64_t tw_solution_of_kernel[] = {{{owners or 0}}};")
-    out("TW_EXPORT int64_t tw_make_plan(tw_call *call) { return plan_segment0(call); }")
-    out("TW_EXPORT const tw_program tw_main = {sizeof(program_plan), run};")
+    out(f"TW_EXPORT const int64_t {solutions}[] = {{{owners or 0}}};")
+    out(f"TW_EXPORT int64_t {make_plan}(tw_call *call) {{ return plan_segment0(call); }}")
+    out(f"TW_EXPORT const tw_program {main} = {{sizeof(program_plan), run}};")
     return str(out), tuple(host.faults)
 
 
@@ -68,7 +72,7 @@ class _Function:
         self.first_fault = host.add_faults(plan.lowered.faults)
         lowered = plan.lowered
         self.pointers = {buffer: f"(void *)inputs[{position}]" for buffer, position in lowered.inputs.items()}
-        self.pointers |= {buffer: f"weights + {offset}" for buffer, offset in weights.items()}
+        self.pointers |= {buffer: f"(char *)weights[{number}]" for buffer, number in weights.items()}
         self.pointers |= {buffer: f"(void *)inputs[{lowered.updates[buffer]}]" for buffer in plan.in_place}
 
     def print(self, segments: list[SegmentPlan]) -> None:
@@ -78,7 +82,7 @@ class _Function:
             if not self.is_root:
                 out.may_ignore("inputs", "block", "outputs", "shapes")
             out("program_plan *const plan = call->plan;")
-            out.declare("weights", "char *const weights = (char *)call->weights;")
+            out.declare("weights", "const void *const *const weights = call->weights;")
             out("int64_t status;")
             if self.is_root:
                 out.declare("inputs", "const void *const *const inputs = call->inputs;")

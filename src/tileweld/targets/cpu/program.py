@@ -13,7 +13,7 @@ from ...ir.stages import Invocation
 from ...ir.tile import Contract
 from ...ir.tiling import Position, ScheduledKernel, TiledPhase
 from ...ir.values import Buffer, Role
-from .host import HOST_SYMBOLS, print_host
+from .host import host_symbols, print_host
 from .isa import Isa
 from .kernels import Signature, print_kernel
 from .phases import print_phase
@@ -24,23 +24,25 @@ from .support import support_units
 _MOST_NAMED_OPS = 6  # in the comment on a launch
 
 
-def assemble(root: Plan, isa: Isa) -> Program:
-    code = _Code(isa)
+def assemble(root: Plan, isa: Isa, library: Library | None = None) -> Program:
+    """Programs that are linked into one library share their kernels, and each has only the units that are new."""
+    code = library or Library(isa)
+    suffix, old, code.programs = code.suffix(code.programs), len(code.units), code.programs + 1
     kernels: list[Kernel] = []
     notes: list[KernelNotes] = []
     launchers: dict[int, Launcher] = {}
-    offsets: dict[tuple[Plan, Buffer], int] = {}
-    weights, end = [], 0
+    numbers: dict[tuple[Plan, Buffer], int] = {}
+    weights: list[Weight] = []
+    end = 0
     foreign: dict[int, str] = {}
-    numbers = count()
     for plan in reversed(list(root.family())):
-        names = [step_name(step, next(numbers)) for step in plan.steps]
+        names = [step_name(step, next(code.numbers)) for step in plan.steps]
         for name, step in zip(names, plan.steps, strict=True):
             signature = None if isinstance(step, Invocation) else Signature.of(step)
             for buffer in signature.buffers if signature else step.reads:
-                if buffer in plan.lowered.constants and (plan, buffer) not in offsets:
+                if buffer in plan.lowered.constants and (plan, buffer) not in numbers:
                     assert isinstance(buffer.size, int)
-                    offsets[plan, buffer] = end
+                    numbers[plan, buffer] = len(weights)
                     weights.append(Weight(end, buffer.size * buffer.dtype.bytes, plan.lowered.constants[buffer]))
                     end += -(-weights[-1].bytes // 64) * 64
             if isinstance(step, Invocation) and not isinstance(step.node, Routine | Foreign):
@@ -54,7 +56,7 @@ def assemble(root: Plan, isa: Isa) -> Program:
             kernels.append(Kernel(name, ops, source))
             notes.append(KernelNotes((), ()) if isinstance(step, Invocation) else _notes(step, names))
     products = [step for tiled in code.phases for step in tiled.phase.steps if isinstance(step, Contract)]
-    host, faults = print_host(root, launchers, offsets)
+    host, faults = print_host(root, launchers, numbers, suffix)
     support = support_units(isa, (product.b.dtype for product in products)) | code.routines
     return Program(
         inputs=inputs_of(root.graph),
@@ -62,28 +64,33 @@ def assemble(root: Plan, isa: Isa) -> Program:
         kernels=tuple(kernels),
         notes=tuple(notes),
         faults=faults,
-        units=(*code.units.values(), host),
+        units=(*list(code.units.values())[old:], host),
         weights=tuple(weights),
         weight_bytes=end,
         support=tuple(support),
-        panel_bytes=sum(w.bytes for (_, b), w in zip(offsets, weights, strict=True) if b.role is Role.PANELS),
+        panel_bytes=sum(w.bytes for (_, b), w in zip(numbers, weights, strict=True) if b.role is Role.PANELS),
         ports=root.graph.ports,
         foreign=foreign,
         operand_types=tuple(sorted({product.b.dtype.numpy.name for product in products})),
-        places=(*code.places, Place("graph", HOST_SYMBOLS), *support.values()),
+        places=(*code.places[old:], Place(f"graph{suffix}", host_symbols(suffix)), *support.values()),
     )
 
 
-class _Code:
+class Library:
     """Prints each kernel, unless it has printed an equal one."""
 
     def __init__(self, isa: Isa) -> None:
-        self.isa = isa
+        self.isa, self.programs, self.numbers = isa, 0, count()
         self.phases: dict[TiledPhase, str] = {}
         self.units: dict[str, str] = {}
         self.places: list[Place] = []  # of the units
         self.routines: dict[str, Place] = {}
         self._functions: dict[str, str] = {}  # by their text under one fixed name
+
+    @staticmethod
+    def suffix(program: int) -> str:
+        """Of the names of a program's host code."""
+        return f"_{program}" if program else ""
 
     def add(self, name: str, step: Step) -> tuple[str, str]:
         """The name of its function, and all of its source. A foreign op has neither."""

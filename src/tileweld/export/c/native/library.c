@@ -12,23 +12,32 @@ enum { STACK_WORDS = 256 };
 struct TW_MODEL {
     const tw_description *description;
     void *weights;
-    tw_session *session;
-    size_t input_dims, output_dims;
+    size_t input_dims, output_dims; /* the latter at most */
+    struct {
+        const void **weights;
+        tw_session *session;
+    } programs[];
 };
 
 static void watch_forks(void) { pthread_atfork(NULL, NULL, tw_after_fork); }
 
 static tileweld_status no_memory(void) { return tw_refuse(TILEWELD_NO_MEMORY, "not enough memory"); }
 
-static tileweld_status open_session(TW_MODEL *model, tw_machine machine) {
+static tileweld_status open_sessions(TW_MODEL *model, tw_machine machine) {
     const tw_description *d = model->description;
-    int64_t *ranks = calloc(d->output_count + 1, sizeof(int64_t));
-    if (!ranks) return no_memory();
     for (size_t i = 0; i < d->input_count; i++) model->input_dims += (size_t)d->inputs[i].rank;
-    for (size_t i = 0; i < d->output_count; i++) model->output_dims += (size_t)(ranks[i] = d->outputs[i].rank);
-    model->session = tw_open(d->program, model->weights, machine, (int64_t)d->output_count, ranks);
-    free(ranks);
-    return model->session ? TILEWELD_OK : no_memory();
+    for (size_t n = 0; n < d->program_count; n++) {
+        const tw_exported_program *p = &d->programs[n];
+        size_t dims = 0;
+        for (size_t i = 0; i < d->output_count; i++) dims += (size_t)p->output_ranks[i];
+        if (dims > model->output_dims) model->output_dims = dims;
+        const void **weights = model->programs[n].weights = calloc(p->weight_count + 1, sizeof *weights);
+        if (!weights) return no_memory();
+        for (size_t i = 0; i < p->weight_count; i++) weights[i] = (const char *)model->weights + p->weight_offsets[i];
+        model->programs[n].session = tw_open(p->program, weights, machine, (int64_t)d->output_count, p->output_ranks);
+        if (!model->programs[n].session) return no_memory();
+    }
+    return TILEWELD_OK;
 }
 
 tileweld_status tw_create(const tw_description *description, const tw_source *source, int threads, TW_MODEL **model) {
@@ -46,12 +55,12 @@ tileweld_status tw_create(const tw_description *description, const tw_source *so
                              "this CPU lacks %s, which the kernels use; export the model with another --isa", *feature);
     pthread_once(&once, watch_forks);
 
-    TW_MODEL *made = calloc(1, sizeof *made);
+    TW_MODEL *made = calloc(1, sizeof *made + description->program_count * sizeof *made->programs);
     if (!made) return no_memory();
     made->description = description;
     const tw_machine machine = tw_this_machine(threads);
     tileweld_status status = tw_load_weights(description, source, machine.threads, &made->weights);
-    if (!status) status = open_session(made, machine);
+    if (!status) status = open_sessions(made, machine);
     if (status) tw_destroy(made);
     else *model = made;
     return status;
@@ -59,7 +68,10 @@ tileweld_status tw_create(const tw_description *description, const tw_source *so
 
 void tw_destroy(TW_MODEL *model) {
     if (!model) return;
-    tw_close(model->session);
+    for (size_t n = 0; n < model->description->program_count; n++) {
+        tw_close(model->programs[n].session);
+        free(model->programs[n].weights);
+    }
     tw_free(model->weights);
     free(model);
 }
@@ -75,11 +87,20 @@ static tileweld_status run(const TW_MODEL *model, const tileweld_tensor *inputs,
         pointers[i] = (void *)(inputs[i].data ? inputs[i].data : nothing);
         for (int axis = 0; axis < inputs[i].rank; axis++) *shapes++ = inputs[i].shape[axis];
     }
-    const int64_t status =
-        tw_run(model->session, (const void *const *)pointers, sizes, made, shapes, detail, (tw_runner){0});
-    if (status != TW_OK) return tw_explain(d, status, detail);
+    int n = 0;
+    for (size_t turn = 1;; turn++) {
+        const int64_t status = tw_run(model->programs[n].session, (const void *const *)pointers, sizes, made, shapes,
+                                      detail, (tw_runner){0});
+        if (status == TW_OK) break;
+        if (status < TW_FIRST_FAULT) return tw_explain(NULL, false, detail);
+        const tw_fault *fault = &d->programs[n].faults[status - TW_FIRST_FAULT];
+        n = fault->needs_one && detail[0] != 1 && detail[1] != 1 ? TW_INVALID : fault->successor;
+        /* Two programs hand a run back and forth if a loop's iterations need both. */
+        if (n < 0 || turn == d->program_count) return tw_explain(fault, n == TW_LEFT_OUT, detail);
+    }
     for (size_t i = 0; i < d->output_count; i++) {
-        outputs[i] = (tileweld_tensor){.dtype = d->outputs[i].dtype, .rank = d->outputs[i].rank, .data = made[i]};
+        const int rank = (int)d->programs[n].output_ranks[i];
+        outputs[i] = (tileweld_tensor){.dtype = d->outputs[i].dtype, .rank = rank, .data = made[i]};
         for (int axis = 0; axis < outputs[i].rank; axis++) outputs[i].shape[axis] = *shapes++;
     }
     return TILEWELD_OK;

@@ -9,11 +9,21 @@
 #include TW_PUBLIC_HEADER
 #pragma GCC visibility pop
 
+enum { TW_INVALID = -1, TW_LEFT_OUT = -2 };
+
 /* A check in the generated code. Its message is whole but for {left} and {right}. */
 typedef struct tw_fault {
     const char *message;
-    bool left_broadcasts, right_broadcasts; /* if that side is 1, an export with its size fixed would run */
+    int successor;  /* the program that takes over; or whether the inputs are at fault, or the export */
+    bool needs_one; /* it takes over only if a side is 1 */
 } tw_fault;
+
+typedef struct tw_exported_program {
+    const tw_program *program;
+    const tw_fault *faults;
+    const int64_t *output_ranks, *weight_offsets;
+    size_t weight_count;
+} tw_exported_program;
 
 /* An input that sizes depend on, and the value that the model was exported for. */
 typedef struct tw_fixed_input {
@@ -24,12 +34,11 @@ typedef struct tw_fixed_input {
 } tw_fixed_input;
 
 typedef struct tw_description {
-    const tw_program *program;
+    const tw_exported_program *programs; /* a run starts with the first */
     const char *const *features; /* of the CPU, as Linux spells them, and then NULL */
-    size_t input_count, output_count, fixed_count;
+    size_t program_count, input_count, output_count, fixed_count;
     const tileweld_port *inputs, *outputs;
     const tw_fixed_input *fixed;
-    const tw_fault *faults;
     int64_t weight_bytes, piece_bytes;
     const uint32_t *checksums; /* the CRC-32 of each piece of the weights */
 } tw_description;
@@ -40,8 +49,6 @@ typedef struct tw_source {
     const void *data;
     size_t bytes;
 } tw_source;
-
-extern const tw_program tw_main;
 
 /* library.c */
 
@@ -63,8 +70,8 @@ tileweld_status tw_check_inputs(const tw_description *description, const tilewel
 
 const char *tw_message(void);
 __attribute__((format(printf, 2, 3))) tileweld_status tw_refuse(tileweld_status status, const char *format, ...);
-/* For a run that ended with a status of abi.h. */
-tileweld_status tw_explain(const tw_description *description, int64_t status, const int64_t detail[2]);
+/* For a run that failed a check, or with NULL, that lacked memory. */
+tileweld_status tw_explain(const tw_fault *fault, bool is_left_out, const int64_t detail[2]);
 
 /* weights.c: on success, `*weights` is a block for tw_free. */
 

@@ -33,15 +33,14 @@ static void append(const char *text, const int64_t detail[2]) {
     }
 }
 
-tileweld_status tw_explain(const tw_description *description, int64_t status, const int64_t detail[2]) {
-    if (status < TW_FIRST_FAULT)
+tileweld_status tw_explain(const tw_fault *fault, bool is_left_out, const int64_t detail[2]) {
+    if (!fault)
         return tw_refuse(TILEWELD_NO_MEMORY,
                          "not enough memory: at these input sizes the model has to allocate at least %" PRId64 " bytes",
                          detail[0]);
-    const tw_fault *fault = &description->faults[status - TW_FIRST_FAULT];
     message[0] = 0;
     append(fault->message, detail);
-    if (!(detail[0] == 1 ? fault->left_broadcasts : detail[1] == 1 && fault->right_broadcasts)) return TILEWELD_BAD_INPUT;
-    append(" If the size 1 is meant to broadcast, export the model again with that size fixed by --fix.", detail);
+    if (!is_left_out) return TILEWELD_BAD_INPUT;
+    append(" If these sizes are meant, export the model again with them fixed by --fix.", detail);
     return TILEWELD_NOT_EXPORTED;
 }

@@ -66,13 +66,13 @@ def _if(op: Operation) -> list[Value]:
         except _FormsDiffer:
             return both(pack=True)
     except (RanksDiffer, _FormsDiffer):
-        if known is None or not b.can_fix(known):
+        if known is None or not (b.careful or b.can_fix(known)):
             op.ask_for_values(condition)
             raise
     # As when an exporter squeezes an axis only if its size is 1. The rare side gets a build of its own.
     usual = typical(known + 1) - 1
-    b.assume_false(1 - known if usual else known, "the rank of its result depends on a size.")
-    return op.run(bodies[not usual], b, [])
+    is_rare = b.decide(1 - known if usual else known, "the rank of its result depends on a size.")
+    return op.run(bodies[bool(usual) == is_rare], b, [])
 
 
 def _trip_count(op: Operation) -> Size | None:

@@ -58,9 +58,8 @@ def _affine_grid(op: Operation) -> Tensor:
     for axis, extent in enumerate(space, 1):
         if corners:
             what = "aligned corners on an axis of size 1"  # engines put that point at -1, or at 0
-            if extent == 1:
+            if op.builder.decide(is_zero(extent - 1), f"tileweld does not support {what} yet."):
                 op.unsupported(what)
-            op.builder.assume_false(is_zero(extent - 1), f"tileweld does not support {what} yet.")
         count = op.wrap(op.builder.scalar(extent, grid.dtype))
         position = (2 * grid.positions(axis, grid.dtype) + 1 - count) / (count - 1 if corners else count)
         grid += position * column(len(space) - axis)  # the matrix takes the axes as x, y, z: from the last

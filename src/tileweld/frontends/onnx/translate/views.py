@@ -6,8 +6,10 @@ from collections.abc import Callable
 from functools import partial
 
 from ....ir import ops
+from ....ir.broadcasting import is_one
 from ....ir.dtypes import DType
-from ....ir.sizes import LARGEST, Expr, Size, ceil_div, exact_quotient, is_measured, maximum, minimum, product, proves
+from ....ir.program import Guess
+from ....ir.sizes import LARGEST, Expr, Size, ceil_div, exact_quotient, maximum, minimum, product, proves
 from ...compose import movement
 from ...compose.tensor import Tensor, concat
 from ..operation import Operation
@@ -21,12 +23,12 @@ def _reshape(op: Operation) -> Tensor:
     own = x.shape
     if entries.count(-1) > 1:
         op.fail(f"its shape {entries} has more than one -1")
-    if op.builder.careful and is_measured(*entries):
+    if op.builder.careful and not all(proves(entry) for entry in entries if isinstance(entry, Expr)):
         return x.reshape(_settled(op, x, zero_copies))
     shape: list[Size | None] = []
     for axis, entry in enumerate(entries):
         if isinstance(entry, Expr):
-            _assume_plain_size(op, entry, own[axis] if zero_copies and axis < x.rank else 0)
+            entry = _plain_size(op, entry, own[axis] if zero_copies and axis < x.rank else 0)
         elif entry == 0 and zero_copies:
             if axis >= x.rank:
                 op.fail(f"the 0 at position {axis} of its shape copies a size, but its input has rank {x.rank}")
@@ -49,16 +51,21 @@ def _settled(op: Operation, x: Tensor, zero_copies: bool) -> list[Size]:
     return [b.measure(sizes.slice(0, axis, 1).node, problem) for axis in range(rank)]
 
 
-def _assume_plain_size(op: Operation, entry: Expr, instead_of_zero: Size) -> None:
+def _plain_size(op: Operation, entry: Expr, instead_of_zero: Size) -> Size:
     """A symbolic entry of a Reshape's shape may turn out to be -1, or a 0 that stands for another size.
 
-    Either changes what the operand means. An expression that covered both would hide every equality of sizes.
+    Either changes what the operand means. An expression that covers both hides every equality of sizes, so only
+    the general build has one.
     """
+    b = op.builder
     problem = "an entry of its shape is negative, or is a 0 that copies a size. Check the shapes of the inputs."
-    if not proves(entry - 1) and exact_quotient(instead_of_zero, entry) is None:
-        op.builder.assume_false(minimum(maximum(minimum(instead_of_zero, 1) - entry, 0), 1), problem)
+    if proves(entry - 1) or exact_quotient(instead_of_zero, entry) is not None:
+        b.assume_false(movement.is_negative(entry), problem, Guess.PLAIN)
+    elif b.careful:
+        return b.named(entry + (1 - minimum(entry, 1)) * instead_of_zero)
     else:
-        op.builder.assume_false(movement.is_negative(entry), problem)
+        b.assume_false(minimum(maximum(minimum(instead_of_zero, 1) - entry, 0), 1), problem, Guess.PLAIN)
+    return entry
 
 
 def _flatten(op: Operation) -> Tensor:
@@ -73,11 +80,8 @@ def _squeeze(op: Operation) -> Tensor:
     if axes is not None and 1 in x.shape:
         op.ambiguous("an empty list of axes")  # some engines take it for all axes, and others for none
     op.ask_for_values()
-    for size in x.shape:
-        if isinstance(size, Expr):
-            problem = "it has no axes, so a size of 1 changes the rank of its result. Give it axes."
-            op.builder.assume_false(movement.is_zero(size - 1), problem)
-    return x.squeeze([axis for axis, size in enumerate(x.shape) if size == 1])
+    problem = "it has no axes, so a size of 1 changes the rank of its result. Give it axes."
+    return x.squeeze([axis for axis, size in enumerate(x.shape) if op.builder.decide(is_one(size), problem)])
 
 
 def _unsqueeze(op: Operation) -> Tensor:

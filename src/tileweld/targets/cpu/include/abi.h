@@ -28,7 +28,7 @@ typedef struct tw_call tw_call;
 struct tw_call {
     const void *const *inputs; /* C-contiguous, native byte order, aligned to their element; some may be written */
     const int64_t *dims;       /* the shapes of all inputs, one after another; fixed sizes are checked by the caller */
-    const char *weights;       /* aligned to 64 bytes */
+    const void *const *weights; /* each is aligned to 64 bytes, and other programs may read it too */
     tw_machine machine;
     /* tw_program.plan_bytes, aligned to 8 and zeroed before first use. It holds the tilings and offsets for the
      * sizes of the last call, so keep it between calls, and give each concurrent call its own. */
