@@ -136,7 +136,7 @@ def test_a_measured_size_that_broadcasts_or_counts_from_the_end_gets_a_careful_b
         for m, end in ((4, 4), (4, 1), (5, -1), (6, 2**63 - 1), (0, 1))
     ]
     compiled = check(text, *feeds, builds=2)
-    with pytest.raises(tileweld.TileweldError, match="does not broadcast"):
+    with pytest.raises(tileweld.TileweldError, match="do not broadcast"):
         compiled.run(feeds[0] | {"end": np.array([3])})
 
 

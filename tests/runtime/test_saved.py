@@ -26,6 +26,7 @@ from tiny_models import (
     control,
     external,
     feeds,
+    lookup,
     numbers,
     reshape_by_input,
     save,
@@ -214,7 +215,7 @@ def test_bf16_has_code_with_and_without_dot_instructions(path):
     source = save(control(), path.with_suffix(".onnx"))
     assert main(["compile", str(source), "--precision", "bf16", "--isa", "avx512,avx2", "-o", str(path)]) == 0
     held = [(each.isa, "avx512_bf16" in each.features) for each in builds_in(path)]
-    assert held == [("avx512", False), ("avx512", True), ("avx2", False)]
+    assert held == [("avx512", False), ("avx512", True), ("avx2", False)] * 2  # the first build, and the general one
     check(tileweld.load(path), feeds())
 
 
@@ -233,7 +234,7 @@ def test_code_for_another_architecture_takes_its_compiler(path, monkeypatch, cap
     assert main(command) == 1 and "set CC to a compiler for aarch64" in capsys.readouterr().err
     monkeypatch.setenv("CC", require("aarch64-linux-gnu-gcc"))
     assert main(command) == 0
-    (each,) = builds_in(path)
+    each = builds_in(path)[0]
     assert each.architecture == "aarch64"
     for name in "model.so", "runtime.so":
         assert SavedOrigin(path).container.read(each.parts[name])[18] == 183  # ELF's number for AArch64
@@ -330,7 +331,7 @@ def test_saving_again_needs_no_compiler_and_changes_nothing(saved, path, lose_co
 
 
 def test_saving_spares_the_source_and_needs_it_unchanged(path, tmp_path):
-    source = save(control(), tmp_path / "model.onnx")
+    source = save(lookup(), tmp_path / "model.onnx")  # which needs no variant, so nothing holds on to its file
     model = tileweld.compile(source)
     with pytest.raises(TileweldError, match="the model's own file"):
         model.save(source)
@@ -380,7 +381,7 @@ def test_the_commands_take_a_saved_model(tmp_path, monkeypatch, capsys, lose_com
         assert main(line.split()) == 0, capsys.readouterr().err
         return capsys.readouterr().out
 
-    assert f"{HERE}: 2 builds" in succeed(f"compile model.onnx --isa {HERE} {inputs} -o model.twm")
+    assert f"{HERE}: 3 builds" in succeed(f"compile model.onnx --isa {HERE} {inputs} -o model.twm")
     assert "agrees" in succeed(f"check model.twm {inputs}")
     assert "model.h" in succeed("export model.twm --target c -o out")
     lose_compiler()

@@ -25,7 +25,7 @@ from tileweld.saved import builds
 
 FORMAT1 = Path(__file__).with_name("format1")  # from tools/save_format_sample.py
 ANSWERS = dict(np.load(FORMAT1 / "answers.npz"))
-CONTRACTS = {1: "e63f8cf57829ab3d"}
+CONTRACTS = {1: "e63f8cf57829ab3d", 2: "f4aaecee10a053f9"}
 
 
 def contract_texts():
@@ -34,7 +34,7 @@ def contract_texts():
     yield (shim.SOURCES / "shim.c").read_text()
     yield from re.findall(r"^typedef struct.*?^}", (INCLUDE / "tiling.h").read_text(), re.M | re.S)
     yield re.search(r"recipe = \{.*?\n    \}", inspect.getsource(fallback), re.S)[0]
-    yield f"{build.LIBRARY} {build.WEIGHTS} {shim.LIBRARY} {builds.FACTS} {program.SHAPE_COLUMNS}"
+    yield f"{build.LIBRARY} {build.WEIGHTS} {build.DIGESTS} {shim.LIBRARY} {builds.FACTS} {program.SHAPE_COLUMNS}"
     manifest = build.facts_of, build._dump_ports, program.dump_info, program.dump_port, program.Form, program.carriers
     others = program.Fault, program.KernelNotes, builds.SavedBuild.dump, interface.interface_of, interface._argument
     yield from map(inspect.getsource, (*manifest, *others))
