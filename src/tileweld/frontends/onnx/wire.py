@@ -21,6 +21,7 @@ _HOLDERS = {
     "tensor": {},
 }
 _RAW_DATA, _EXTERNAL_DATA = 9, 13
+_LISTS = {7, 8, 9}  # an attribute's floats, integers and strings, which have a key for each element
 _WORTH_TAKING = 2048  # bytes of a message
 _DEEPEST = 128  # protobuf refuses less than this
 _VARINT, _DELIMITED = 0, 2
@@ -50,6 +51,9 @@ def split_weights(file: BinaryIO, size: int, take: Callable[[int], bytes] | None
         while file.tell() < end:
             key = varint()
             number, kind = divmod(key, 8)
+            if holder == "attribute" and number in _LISTS and file.tell() <= end:  # a forest's are millions long
+                pieces += [_encoded(key), file.read(end - file.tell())]
+                break
             if kind == _VARINT:
                 pieces += [_encoded(key), _encoded(varint())]
                 continue
