@@ -14,8 +14,8 @@ from string import Template
 
 from onnx import defs
 
-from tileweld.frontends.onnx import translate
-from tileweld.frontends.onnx.expansions import has_expansion, schema_of
+from tileweld.frontends.onnx import fallback_ops, translate
+from tileweld.frontends.onnx.expansions import has_expansion
 from tileweld.frontends.onnx.support import OPSETS
 
 TEMPLATE = Path(__file__).with_name("operators.template.md")
@@ -45,25 +45,21 @@ def _limits() -> list[tuple[str, str]]:
     return sorted(rows, key=lambda row: (row[0].startswith("`"), row))
 
 
-def _untranslated() -> tuple[list[str], list[str]]:
-    """The ops that have an expansion, and the others."""
-    expanded: list[str] = []
-    others: list[str] = []
-    for domain, op in {(schema.domain, schema.name) for schema in defs.get_all_schemas()}:
-        name = f"{domain}.{op}".lstrip(".")
-        if name not in translate.TRANSLATORS and schema_of(domain, op, OPSETS[-1]):
-            (expanded if has_expansion(domain, op, OPSETS[-1]) else others).append(name)
-    return expanded, others
+def _expanded() -> set[str]:
+    """The ops that have no translator, but an expansion."""
+    schemas = (schema for schema in defs.get_all_schemas() if has_expansion(schema.domain, schema.name, OPSETS[-1]))
+    return {f"{schema.domain}.{schema.name}".lstrip(".") for schema in schemas} - set(translate.TRANSLATORS)
 
 
 def page() -> str:
-    expanded, others = _untranslated()
     return Template(TEMPLATE.read_text(encoding="utf-8")).substitute(
         notice=f"<!-- Written by tools/{Path(__file__).name}. Edit tools/{TEMPLATE.name} instead. -->",
         opsets=f"{OPSETS[0]} to {OPSETS[-1]}",
         translated=_table(("Family", "Ops"), ((family, _listed(ops)) for family, ops in translate.FAMILIES.items())),
-        expanded=_listed(expanded),
-        others=_listed(others),
+        expanded=_listed(_expanded()),
+        without_kernel=_listed(fallback_ops.WITHOUT_KERNEL),
+        past_limits=_listed(fallback_ops.PAST_LIMITS),
+        since=" and ".join(f"{op} needs opset {opset}" for op, opset in fallback_ops.SINCE.items()),
         limits=_table(("Op", "Refused"), _limits()),
     )
 

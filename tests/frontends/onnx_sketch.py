@@ -36,8 +36,8 @@ def normal(*shape: int, dtype: Any = np.float32, seed: int = 0) -> np.ndarray:
 class Sketch:
     """An operand is a name, None for an absent one, or the value of a constant (int64 or float32 if not an array)."""
 
-    def __init__(self, opset: int = 21) -> None:
-        self.opset = opset
+    def __init__(self, opset: int = 21, ml: int = 1) -> None:
+        self.opset, self.ml = opset, ml
         self.feeds: dict[str, np.ndarray] = {}
         self.nodes: list[onnx.NodeProto] = []
         self.outputs: list[str] = []
@@ -70,16 +70,16 @@ class Sketch:
     def model(self) -> onnx.ModelProto:
         outputs = [onnx.ValueInfoProto(name=name) for name in self.outputs]
         graph = helper.make_graph(self.nodes, "sketch", self._inputs, outputs, self._constants)
-        opsets = {**{node.domain: 1 for node in self.nodes}, "": self.opset}
+        opsets = {**{node.domain: self.ml if node.domain == "ai.onnx.ml" else 1 for node in self.nodes}, "": self.opset}
         return helper.make_model(graph, opset_imports=[helper.make_opsetid(*x) for x in opsets.items()], ir_version=10)
 
     def run(self) -> list[np.ndarray]:
         return tileweld.compile(self.model()).run(self.feeds)
 
-    def check(self, oracle: Oracle, *more: Feeds, rtol: float = 1e-4, atol: float = 1e-5) -> None:
+    def check(self, oracle: Oracle, *more: Feeds, rtol: float = 1e-4, atol: float = 1e-5, strict: bool = True) -> None:
         """On the sketch's own feeds and on any others, with one compiled model."""
         model = self.model()
-        compiled = tileweld.compile(model, strict=True)
+        compiled = tileweld.compile(model, strict=strict)
         for feeds in self.feeds, *more:
             for name, got, want in zip(self.outputs, compiled.run(feeds), oracle(model, feeds), strict=True):
                 assert_same(got, np.asarray(want), f"{name} at {[x.shape for x in feeds.values()]}", rtol, atol)

@@ -1,12 +1,14 @@
 """Ops with no generated kernel run on onnx.reference, in the middle of the native call."""
 
 import pickle
+import signal
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx.parser
 import pytest
+from onnx.reference.ops.op_string_concat import StringConcat
 from onnx_sketch import assert_same, by_onnxruntime, normal
 
 import tileweld
@@ -45,7 +47,7 @@ def test_strings_run_on_the_fallback_and_the_rest_stays_compiled():
 
 
 def test_strict_refuses_instead_and_an_unknown_op_is_always_refused():
-    with pytest.raises(tileweld.UnsupportedError, match=r"StringConcat, ai\.onnx\.ml\.LabelEncoder"):
+    with pytest.raises(tileweld.UnsupportedError, match=r"StringConcat, ai\.onnx\.ml\.LabelEncoder with strings"):
         tileweld.compile(LABELS, strict=True)
     with pytest.raises(tileweld.UnsupportedError, match=r"custom\.Magic"):
         tileweld.compile(onnx.parser.parse_model(HEAD + "g (float[2] x) => (float[2] y) { y = custom.Magic(x) }"))
@@ -93,3 +95,40 @@ def test_a_translation_that_refuses_falls_back_with_its_reason_under_strict():
     assert (y.tolist(), y.dtype, e.tolist(), "Concat 'y'" in warning) == ([1 + 2j] * 2, np.complex64, [1], True)
     with pytest.raises(tileweld.UnsupportedError, match="complex64"):
         tileweld.compile(onnx.parser.parse_model(HEAD + text), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("(uint8[n] x) => (y) { y = ImageDecoder(x) }", "these ops: ImageDecoder"),
+        ("(float[n] x) => (y) { y = Exp<base = 2>(x) }", "attribute 'base'"),
+        ("(float[1, 9999, 1] x) => (y) { y = LRN<size = 9999>(x) }", "a window of over"),
+        (
+            """(float[2] x) => (y) { sum = ReduceSum(x) c = Cast<to = 9>(sum) y = If(c) <
+                then_branch = t () => (float[2] a) { a = Elu(x) },
+                else_branch = e () => (float[2, 1] b) { b = Flatten(x) }> }""",
+            "Nor can the fallback run the Elu",
+        ),
+    ],
+)
+def test_what_is_not_listed_is_refused(text, words):
+    model = onnx.parser.parse_model(f"{HEAD}g {text}")
+    with pytest.raises(tileweld.UnsupportedError, match=words):
+        tileweld.compile(model)
+
+
+@pytest.mark.parametrize("kind", [TimeoutError, KeyboardInterrupt, TypeError])
+def test_the_callers_exception_passes_through_the_fallback(kind, monkeypatch):
+    (model, _), error = compiled(LABELS), kind("the caller's")
+
+    def handler(number, frame):
+        raise error
+
+    monkeypatch.setattr(StringConcat, "_run", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    previous = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(kind) as caught:
+            model.run({"words": ["a"], "x": [0.0]})
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert caught.value is error

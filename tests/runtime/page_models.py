@@ -100,10 +100,9 @@ def with_control():
 
 
 def with_fallback():
-    nodes = [node("Neg", ["x"], ["t"]), node("Binarizer", ["t"], ["u"], "binarize", domain="ai.onnx.ml")]
-    model = build([*nodes, node("Exp", ["u"], ["y"])], {"x": [4, 8]}, {"y": [4, 8]})
-    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 3))
-    return model
+    """Shrink has no kernel for 64-bit integers."""
+    nodes = [node("Cast", ["x"], ["t"], to=7), node("Shrink", ["t"], ["u"], "shrink")]
+    return build([*nodes, node("Cast", ["u"], ["y"], to=1)], {"x": [4, 8]}, {"y": [4, 8]})
 
 
 def never_running():

@@ -130,7 +130,7 @@ def test_branches_loops_and_sizes_that_depend_on_data(tmp_path):
 
 
 def test_an_op_on_the_fallback_has_a_time_but_no_code(tmp_path):
-    step = step_with(facts_of(write_page(tmp_path, with_fallback())), "binarize")
+    step = step_with(facts_of(write_page(tmp_path, with_fallback())), "shrink")
     assert (step["kind"], step["listings"], step["spent"]["launches"]) == ("fallback", [], 1)
     assert step["spent"]["floor"] is None
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import TileweldError
+from ..errors import TileweldError, genuine, passes_through
 from ..ir.program import dtype_named, load_port
 from .ports import Objects
 
@@ -72,9 +72,10 @@ class _Op:
     @cached_property
     def _evaluator(self) -> Any:
         from onnx import ModelProto
-        from onnx.reference import ReferenceEvaluator
 
-        return ReferenceEvaluator(ModelProto.FromString(base64.b64decode(self._recipe["model"])))
+        from ..frontends.onnx.evaluator import evaluator
+
+        return evaluator(ModelProto.FromString(base64.b64decode(self._recipe["model"])))
 
     def serve(self, request: _Request) -> None:
         values = _run.objects.decode(self._operands(request), self._inputs)
@@ -86,8 +87,13 @@ class _Op:
             _run.lent = [
                 np.asarray(x, dtype_named(dtype), order="C") for x, (dtype, _) in zip(parts, kinds, strict=True)
             ]
-        except Exception as error:  # of whatever type the op's own code raises
-            raise TileweldError(f"{self.name} failed on onnx.reference: {error}. Check the inputs.") from error
+        except genuine(Exception) as error:  # of whatever type the op's own code raises
+            cause = error.__cause__ or error  # onnx.reference rewords some
+            if passes_through(cause):
+                raise cause from None
+            raise TileweldError(
+                f"{self.name} failed on onnx.reference: {cause}. Check the inputs, and report it if they are valid."
+            ) from error
         start = 0
         for number, (x, (_, rank)) in enumerate(zip(_run.lent, kinds, strict=True)):
             expected = request.result_shapes[start : start + rank]

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx
-from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
+from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
-from ...errors import UnsupportedError
+from ...errors import UnsupportedError, genuine
 from ...ir.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.graph import Foreign, Shape
 from ...ir.program import Form, dump_port
 from ...ir.sizes import Size, Symbol
+from .fallback_ops import may_fall_back
 from .source import Call, Reference, Source
 from .tensors import CODED, DTYPES
 from .values import Composite, Value, parts_of, port_of, rebuilt
@@ -62,22 +65,70 @@ def fall_back(
     b: Builder, source: Source, node: NodeProto, operands: Mapping[str, Value], opsets: Mapping[str, int], reason: str
 ) -> list[Value | None]:
     """`operands` has the node's inputs, and what its subgraphs capture."""
+    from .evaluator import evaluator
+
     sizes: dict[str, Size] = {}
-    model = _model(b, source, node, operands, opsets, sizes)
+    model = _model(b, node, operands, opsets, sizes)
+    _admit(source, model, reason)
     source.embed(model)
     try:
-        from onnx.reference import ReferenceEvaluator
-
-        ReferenceEvaluator(model)
+        evaluator(model)
         inferred = onnx.shape_inference.infer_shapes(model).graph.output
-    except Exception as error:  # of whatever type the op's own code raises
+    except genuine(Exception) as error:  # of whatever type the op's own code raises
         raise UnsupportedError(
             f"{reason} Nor can onnx.reference run it: {str(error).partition(chr(10))[0][:200]}"
         ) from None
+    for output in inferred:
+        output.type.CopyFrom(_better(output.type, source.declared.get(output.name)))
+    values = iter(_foreign(b, model, operands, inferred, sizes))
+    return [next(values) if name else None for name in node.output]
+
+
+def fall_back_in_part(b: Builder, op: str, x: Value, result: TypeProto | None = None, **attributes: Any) -> Value:
+    """One step of a translation, as an op of `ai.onnx.ml`. `result` is for a type that ONNX cannot infer."""
+    tensors = {name: numpy_helper.from_array(a) for name, a in attributes.items() if isinstance(a, np.ndarray)}
+    node = helper.make_node(op, ["x"], ["y"], domain="ai.onnx.ml", **attributes | tensors)
+    sizes: dict[str, Size] = {}
+    model = _model(b, node, {"x": x}, {"": 21, node.domain: 4}, sizes)
+    inferred = (
+        [helper.make_value_info("y", result)] if result else onnx.shape_inference.infer_shapes(model).graph.output
+    )
+    origin = b.origin
+    if origin and origin.op.endswith("Classifier"):  # so that the warning does not say that it has no kernel
+        b.origin = replace(origin, op=op, name=f"{origin.name}/labels")
+    (made,), b.origin = _foreign(b, model, {"x": x}, inferred, sizes), origin
+    return made
+
+
+def _admit(source: Source, model: ModelProto, reason: str) -> None:
+    """Refuses an op or an attribute that is not known to be right there. The model gains the functions it calls."""
+    (top,) = pending = list(model.graph.node)
+    opsets, called = {entry.domain: entry.version for entry in model.opset_import}, set()
+    while pending:
+        node = pending.pop()
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        pending += (inner for attribute in node.attribute for inner in attribute.g.node)
+        if function := source.functions.get(key := (domain, node.op_type, node.overload)):
+            if key not in called:
+                called.add(key)
+                pending += (proto := FunctionProto.FromString(function.wire)).node
+                model.functions.append(proto)
+        elif not may_fall_back(node, opsets):
+            inside = f" Nor can the fallback run the {node.op_type} in it."
+            raise UnsupportedError(reason if node is top else reason + inside)
+
+
+def _foreign(
+    b: Builder,
+    model: ModelProto,
+    operands: Mapping[str, Value],
+    inferred: Sequence[ValueInfoProto],
+    sizes: Mapping[str, Size],
+) -> list[Value]:
     binds: list[Symbol] = []
     likes, results = [], []
     for output in inferred:
-        like, dtype, shape = _result(b, _better(output.type, source.declared.get(output.name)), sizes, binds)
+        like, dtype, shape = _result(b, output.type, sizes, binds)
         likes.append(like)
         results.append((dtype, shape))
     inputs = tuple(part for value in operands.values() for part in parts_of(value))
@@ -90,13 +141,11 @@ def fall_back(
         "results": [(dtype.numpy.name, len(shape)) for dtype, shape in results],
     }
     call = Foreign(DType.BOOL, (), inputs, b.origin, tuple(results), tuple(binds), json.dumps(recipe))
-    values = iter(rebuilt(likes, b.results_of(call)))
-    return [next(values) if name else None for name in node.output]
+    return rebuilt(likes, b.results_of(call))
 
 
 def _model(
     b: Builder,
-    source: Source,
     node: NodeProto,
     operands: Mapping[str, Value],
     opsets: Mapping[str, int],
@@ -113,7 +162,6 @@ def _model(
         opset_imports=[
             helper.make_opsetid(*entry) for entry in opsets.items() if entry[0] in ("", node.domain) or has_graphs
         ],
-        functions=[FunctionProto.FromString(f.wire) for f in source.functions.values() if has_graphs],
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
+from onnx import NodeProto, TensorProto
 
 from ...errors import Ambiguous, UnsupportedError, ValuesNeeded
 from ...ir.builder import Builder
@@ -267,6 +268,15 @@ class Operation:
 
     def array(self, name: str, default: object = ...) -> Array:
         return np.asarray(self._attribute(name, np.ndarray, "a tensor", default))
+
+    def any_array(self, name: str) -> Array:
+        """Like `array`, but it may hold strings, as objects."""
+        if isinstance(value := self._attributes.get(name), Unreadable) and value.wire:
+            tensor = NodeProto.FromString(value.wire).attribute[0].t
+            if tensor.data_type == TensorProto.STRING:
+                self.ignore(name)
+                return np.array([text.decode(errors="replace") for text in tensor.string_data], object)
+        return self.array(name)
 
     def coded(self, name: str) -> Coded | None:
         """The attribute, if it is a tensor of a small type."""

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 
+import numpy as np
 from onnx import TypeProto, defs
 
 from ...errors import TileweldError, UnsupportedError
 from ...ir.program import Form
 from .expansions import has_expansion, schema_of
-from .source import Body, Call, Source
+from .fallback_ops import FALLBACK_OPS
+from .source import Body, Call, Source, Unreadable
 from .translate import TRANSLATORS
 from .values import type_text
 
@@ -18,7 +20,7 @@ OPSETS = range(7, 30)  # those whose meanings the translators know
 
 
 def require_supported(source: Source, strict: bool) -> None:
-    """Unless it is strict, every op that the onnx package defines may still run on the fallback."""
+    """Unless it is strict, an op with no translation may still be one that the fallback runs."""
     missing: Counter[str] = Counter()
     pending, called = [(source.body, source.opsets)], set()
     while pending:
@@ -45,9 +47,20 @@ def _lack(call: Call, opsets: Mapping[str, int], strict: bool) -> list[str]:
     if not call.domain and "" not in opsets:
         raise TileweldError(f"{call}: the model imports no opset of the standard domain. Add one to `opset_import`.")
     translated = call.full_name in TRANSLATORS or has_expansion(call.domain, call.op, opset)
-    if not translated and (strict or schema_of(call.domain, call.op, opset) is None):
+    if not translated and (strict or call.full_name not in FALLBACK_OPS):
         return [call.full_name]
+    if strict and call.domain == "ai.onnx.ml" and _needs_python(call):
+        return [f"{call.full_name} with strings or maps"]
     return [] if call.domain or opset in OPSETS or _is_unchanged(call.op, opset) else [f"{call.op} of opset {opset}"]
+
+
+def _needs_python(call: Call) -> bool:
+    """Whether an op of `ai.onnx.ml` leaves a step to the fallback."""
+    return any(
+        (value and name.endswith(("_strings", "_vocabulary"))) or isinstance(value, Unreadable)
+        for name, value in call.attributes.items()
+        if not isinstance(value, np.ndarray)
+    )
 
 
 def _is_unchanged(op: str, opset: int) -> bool:

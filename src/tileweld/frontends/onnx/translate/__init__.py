@@ -24,6 +24,7 @@ from . import (
     grouped_attention,
     indexing,
     losses,
+    ml,
     ngrams,
     normalisation,
     optimisers,
@@ -69,6 +70,7 @@ FAMILIES: dict[str, dict[str, Translator]] = {
     "Optimisers": {**optimisers.OPS},
     "Signals": {**signals.OPS},
     "ONNX Runtime's fusions": {**fused.OPS, **fused_attention.OPS, **grouped_attention.OPS},
+    "Classical models": {**ml.OPS},
     "Control flow": {**control.OPS},
     "Sequences and optionals": {**sequences.OPS},
 }
