@@ -203,6 +203,10 @@ for x, kind in (WORDS, "string"), (X[0, :2, :3], "float"):
     branches = dict(zip(("then_branch", "else_branch"), sides, strict=True))
     for flag in True, False:
         case("If", np.array(flag), ..., x, **branches)
+    body = graph(f"""g (int64 i, bool c, {kind}[] s) => (bool go, {kind}[] t) <int64 two = {{2}}> {{
+        go = Less(i, two) t = Concat<axis = 0>(s, s) }}""")
+    for most, flag in itertools.product((0, 2, 9, None), (True, False)):
+        case("Loop", most, np.array(flag), x, body=body)
     case(
         "SequenceMap",
         ("SequenceConstruct", x, x[:1]),

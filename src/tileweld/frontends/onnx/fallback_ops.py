@@ -15,8 +15,8 @@ PAST_LIMITS = {
     "Abs", "Add", "And", "ArgMax", "ArgMin", "Cast", "CastLike", "Ceil", "Clip", "Compress", "Concat",
     "ConcatFromSequence", "Constant", "ConstantOfShape", "Conv", "Cos", "CumSum", "Div", "Einsum", "Equal", "Erf",
     "Exp", "Expand", "Flatten", "Floor", "Gather", "GatherElements", "GatherND", "Gemm", "Greater", "GreaterOrEqual",
-    "Identity", "If", "IsNaN", "Less", "LessOrEqual", "Log", "MatMul", "Max", "Min", "Mul", "Neg", "NonZero", "Not",
-    "OneHot", "OptionalGetElement", "OptionalHasElement", "Or", "Pad", "Pow", "Range", "Reciprocal", "ReduceL1",
+    "Identity", "If", "IsNaN", "Less", "LessOrEqual", "Log", "Loop", "MatMul", "Max", "Min", "Mul", "Neg", "NonZero",
+    "Not", "OneHot", "OptionalGetElement", "OptionalHasElement", "Or", "Pad", "Pow", "Range", "Reciprocal", "ReduceL1",
     "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum",
     "ReduceSumSquare", "Relu", "Reshape", "Resize", "ReverseSequence", "Round", "ScatterElements", "ScatterND",
     "SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceLength",
@@ -32,5 +32,7 @@ def may_fall_back(node: NodeProto, opsets: Mapping[str, int]) -> bool:
     """Never with an attribute that ONNX does not define. The ops in its subgraphs are not looked at."""
     domain = "" if node.domain == "ai.onnx" else node.domain
     name, opset = f"{domain}.{node.op_type}".lstrip("."), opsets.get(domain, 1)
+    if name == "Loop" and (not any(node.input[1:2]) or len(node.output) != len(node.input) - 2):
+        return False  # onnx.reference needs a condition, and stacks scan outputs in the wrong shape
     schema = schema_of(domain, node.op_type, opset) if name in FALLBACK_OPS and opset >= SINCE.get(name, 1) else None
     return schema is not None and all(attribute.name in schema.attributes for attribute in node.attribute)
