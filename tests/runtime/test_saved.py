@@ -270,19 +270,26 @@ def test_variants_that_have_run_are_saved_beside_the_general_build(path, tmp_pat
         assert list(map(str, loaded._made.values())) == ["a variant", "the general build"]
 
 
-def test_a_deferred_build_is_saved_for_each_value_that_has_run(path, lose_compiler):
-    model, x, to = tileweld.compile(reshape_by_input()), numbers(24), np.zeros(2, np.int64)
-    with pytest.warns(UserWarning, match="'to', so the file holds no code yet"):
-        model.save(path, isa=HERE)
-    for to[:] in (3, 8), (8, 3):
-        model.run({"x": x, "to": to})
-    model.save(path, isa=HERE)
+def test_a_shape_that_is_an_input_is_saved_for_every_value(path, lose_compiler):
+    x = numbers(24)
+    tileweld.compile(reshape_by_input()).save(path, isa=HERE)
     lose_compiler()
     loaded = tileweld.load(path)
-    for shape in (3, 8), (8, 3):
+    for shape in (3, 8), (8, 3), (-1, 12):
         check(loaded, {"x": x, "to": list(shape)}, -x.reshape(shape))
-    with pytest.raises(TileweldError, match=r"one more build.*values of 'to'"):
-        loaded.run({"x": x, "to": [2, 12]})
+
+
+def test_axes_that_are_an_input_are_saved_for_each_value_that_has_run(path, lose_compiler):
+    graph = "g (float[a,b] x, int64[1] axes) => (y) { y = ReduceMax(x, axes) }"
+    model = tileweld.compile(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}'))
+    with pytest.warns(UserWarning, match="'axes', so the file holds no code yet"):
+        model.save(path, isa=HERE)
+    model.run({"x": (x := numbers(3, 8)), "axes": [1]})
+    model.save(path, isa=HERE)
+    lose_compiler()
+    check(tileweld.load(path), {"x": x, "axes": [1]}, x.max(1, keepdims=True))
+    with pytest.raises(TileweldError, match=r"one more build.*values of 'axes'"):
+        tileweld.load(path).run({"x": x, "axes": [0]})
 
 
 def test_ops_on_the_fallback(path, lose_compiler):

@@ -161,11 +161,12 @@ class Operation:
     def sizes(self, position: int) -> list[Size]:
         """Those that depend on data are measured in mid-run, and one build serves them all.
 
-        An input that is a whole shape is pinned, since it seldom changes and its values make better kernels.
+        Except in the general build, an input that is a whole shape is pinned, since its values make better kernels.
         """
         x = self.input(position, (DType.I64, DType.I32), ranks=(0, 1))
         count = product(x.shape)
-        pinned = not isinstance(count, int) or count > MOST_ELEMENTS or (isinstance(x.node, Input) and count > 1)
+        is_whole = isinstance(x.node, Input) and not self.builder.careful
+        pinned = not isinstance(count, int) or count > MOST_ELEMENTS or (is_whole and count > 1)
         if (elements := self._elements(x)) is None and pinned:
             self.ask_for_values(x)
         if elements is None and (not isinstance(count, int) or count > MOST_ELEMENTS):
