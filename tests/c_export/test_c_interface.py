@@ -109,7 +109,8 @@ def test_the_example_refuses_bad_files_and_arguments(pair):
 def test_it_sees_the_machine_as_the_python_api_does(fixed, tmp_path):
     source, cpu = fixed.folder / "src", f"sys/devices/system/cpu/cpu{min(os.sched_getaffinity(0))}"
     flags = ("-include", source / "names.h", f"-I{source}/runtime", f"-I{source}/include", '-DTW_ROOT="."')
-    succeed("gcc", *flags, HERE / "machine_driver.c", source / "runtime/machine.c", "-o", tmp_path / "driver")
+    sources = HERE / "machine_driver.c", source / "runtime/machine.c", source / "runtime/cgroups.c"
+    succeed("gcc", *flags, *sources, "-o", tmp_path / "driver")
 
     def seen(files):
         root = tmp_path / f"root{len(list(tmp_path.iterdir()))}"

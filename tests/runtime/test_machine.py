@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
+import subprocess
 from pathlib import Path
 
 import fresh
 import pytest
 
-from tileweld.runtime import machine
+from tileweld import cgroups
+from tileweld.runtime import machine, shim
+from tileweld.runtime.toolchain import INCLUDE, require_compiler
 
 V2 = "30 1 0:26 {root} /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n"
 V1 = (
@@ -47,13 +51,61 @@ def lay_out(root: Path, files: dict[str, str]) -> Path:
 def test_cgroup_quota(tmp_path: Path, groups: str, mounts: str, limits: dict[str, str], quota: float | None) -> None:
     files = {f"sys/fs/cgroup/{name}": text for name, text in limits.items()}
     root = lay_out(tmp_path, files | {"proc/self/cgroup": groups, "proc/self/mountinfo": mounts})
-    assert machine.cgroup_quota(root) == quota
+    assert cgroups.cpu_quota(root) == quota
+
+
+MEMORY_V1 = "39 36 0:35 {root} /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n"
+MB, UNLIMITED = 1 << 20, 9223372036854771712
+
+
+@pytest.fixture(scope="module")
+def allocator(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A program that prints its limit, and whether it gets 60 MB and 70 MB, with its working folder as the root."""
+    folder = tmp_path_factory.mktemp("allocator")
+    (folder / "main.c").write_text(
+        '#include "runtime.h"\n#include <stdio.h>\n'
+        'int main(void) { printf("%ld %d %d", tw_memory_bytes(), !!tw_allocate(60 << 20), !!tw_allocate(70 << 20)); }'
+    )
+    sources = folder / "main.c", shim.SOURCES / "memory.c", shim.SOURCES / "cgroups.c"
+    flags = f"-I{shim.SOURCES}", f"-I{INCLUDE}", '-DTW_ROOT="."', "-pthread"
+    subprocess.run([*require_compiler().command, *flags, *sources, "-o", folder / "main"], check=True)
+    return folder / "main"
+
+
+@pytest.mark.parametrize(
+    ("groups", "mounts", "limits", "limited"),
+    [
+        ("0::/", V2.format(root="/"), {"memory.max": 64 * MB}, True),
+        ("0::/", V2.format(root="/"), {"memory.max": "max"}, False),
+        ("0::/a/b", V2.format(root="/"), {"a/memory.max": 64 * MB, "a/b/memory.max": 128 * MB}, True),
+        ("0::/a/b", V2.format(root="/"), {"c/memory.max": 64 * MB}, False),
+        ("4:memory:/docker/f", MEMORY_V1.format(root="/docker/f"), {"memory/memory.limit_in_bytes": 64 * MB}, True),
+        ("4:memory:/a/b", MEMORY_V1.format(root="/"), {"memory/a/memory.limit_in_bytes": 64 * MB}, True),
+        ("4:memory:/", MEMORY_V1.format(root="/"), {"memory/memory.limit_in_bytes": UNLIMITED}, False),
+        (
+            "4:memory:/pod/f",
+            MEMORY_V1.format(root="/pod/f"),
+            {
+                "memory/memory.limit_in_bytes": UNLIMITED,
+                "memory/memory.stat": f"cache 5\nhierarchical_memory_limit {64 * MB}\nhierarchical_memsw_limit 7",
+            },
+            True,
+        ),
+        ("nonsense", "nonsense", {}, False),
+    ],
+)
+def test_a_groups_memory_counts_as_the_machines(tmp_path, allocator, groups, mounts, limits, limited) -> None:
+    files = {f"sys/fs/cgroup/{name}": f"{text}\n" for name, text in limits.items()}
+    root = lay_out(tmp_path, files | {"proc/self/cgroup": groups, "proc/self/mountinfo": mounts})
+    expected = 64 * MB if limited else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    assert cgroups.memory_bytes(root) == expected
+    assert subprocess.check_output(allocator, cwd=root, text=True) == f"{expected} 1 {int(not limited)}"
 
 
 @pytest.mark.parametrize(("quota", "cores"), [(None, 8), (0.25, 1), (2.5, 2), (64, 8)])
 def test_a_quota_caps_the_cores(monkeypatch: pytest.MonkeyPatch, quota: float | None, cores: int) -> None:
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)))
-    monkeypatch.setattr(machine, "cgroup_quota", lambda: quota)
+    monkeypatch.setattr(machine, "cpu_quota", lambda: quota)
     assert machine.describe(None).threads == cores
     assert machine.describe(3).threads == 3
 

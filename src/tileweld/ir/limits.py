@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+from ..cgroups import memory_bytes
 
 MOST_AXES = 32  # NumPy's limit is 64, and a translation may double the rank
 MOST_CELLS = 1 << 56  # the product of a tensor's fixed sizes, so that its offsets in bytes fit 64 bits
@@ -12,7 +12,7 @@ MOST_NESTING = 64  # of subgraphs and functions together; protobuf itself reads 
 MOST_REBUILDS = 256
 
 # No single allocation is larger, be it the weights, an arena or an output (runtime/native/memory.c).
-MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+MEMORY_BYTES = memory_bytes()
 # Past these, a large constant is not computed at compile time, but in each run.
 MOST_FOLDED_BYTES = MEMORY_BYTES // 4  # in all
 MOST_GROWN_ELEMENTS = 1 << 26  # in one that is larger than each of its operands

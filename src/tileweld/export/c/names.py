@@ -22,6 +22,7 @@ _PRIVATE = {
     "session.c": "open close run after_fork",
     "openmp.c": "use_openmp parallel_openmp",
     "memory.c": "allocate free capacity take give stock_expect stock_shrink stock_after_fork",
+    "cgroups.c": "within_quotas memory_bytes",
     "library.h": "create destroy infer release check_inputs message refuse explain load_weights cpu_has this_machine",
     "tiling.h": "observer account rank solve choose spread launch raise is_planned mark_planned",
     "contract.h": "contract contract_i8 contract_packed contract_packed_f16 contract_packed_bf16 contract_packed_u8 "

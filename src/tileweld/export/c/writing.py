@@ -27,7 +27,7 @@ from .names import SHARED, private_symbols
 
 _HERE = Path(__file__).parent
 _RUNTIME = (
-    *(SOURCES / name for name in ("runtime.h", "session.c", "pool.c", "openmp.c", "memory.c")),
+    *(SOURCES / name for name in ("runtime.h", "session.c", "pool.c", "openmp.c", "memory.c", "cgroups.c")),
     *sorted((_HERE / "native").glob("*.[ch]")),
 )
 

@@ -14,7 +14,8 @@ tw_session *tw_open(const tw_program *program, const void *weights, tw_machine m
                     const int64_t *output_ranks);
 void tw_close(tw_session *session);
 
-/* Who serves a call's `outside`. It is polled at most every 50 ms. `ask` may be NULL if no op is foreign. */
+/* Who serves a call's `outside`. It is polled at most every 20 ms, and only in the main thread, which handles the
+ * signals. `ask` may be NULL if no op is foreign. */
 typedef struct tw_runner {
     int64_t (*ask)(void *state, int64_t kernel, tw_foreign *request);
     void *state;
@@ -43,6 +44,18 @@ void tw_pool_after_fork(void);
 void tw_use_openmp(void *parallel, void *thread_number, void *most_threads);
 /* tw_parallel on those threads; on ours if there are none. */
 void tw_parallel_openmp(tw_task task, const void *job, int64_t count, int64_t threads);
+
+/* cgroups.c: what a container allows. */
+
+/* Where /proc and /sys are. */
+#ifndef TW_ROOT
+#define TW_ROOT ""
+#endif
+
+/* So many cores, or fewer if a control group grants less time than they have. */
+int64_t tw_within_quotas(int64_t cores);
+/* The machine's memory, or a control group's limit if that is less. */
+int64_t tw_memory_bytes(void);
 
 /* memory.c: blocks aligned to TW_LINE, the large ones on huge pages. NULL if there is not enough memory. */
 

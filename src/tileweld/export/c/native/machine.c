@@ -10,11 +10,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Where /proc and /sys are. */
-#ifndef TW_ROOT
-#define TW_ROOT ""
-#endif
-
 enum { MOST_CPUS = 8192, MOST_CACHES = 8, LINE_BYTES = MOST_CPUS / 2 };
 
 #if defined(__x86_64__)
@@ -67,40 +62,6 @@ __attribute__((format(printf, 2, 3))) static const char *read_line(char line[LIN
     return line;
 }
 
-/* The cores that one control group has time for, rounded down; 0 if it has no limit. That is spelled "max" in version
- * 2, and -1 in version 1. */
-static int64_t quota_of(const char *group) {
-    char line[LINE_BYTES], *rest;
-    int64_t quota = strtoll(read_line(line, TW_ROOT "/sys/fs/cgroup%s/cpu.max", group), &rest, 10), period = atoll(rest);
-    if (quota <= 0) {
-        quota = atoll(read_line(line, TW_ROOT "/sys/fs/cgroup/cpu%s/cpu.cfs_quota_us", group));
-        period = atoll(read_line(line, TW_ROOT "/sys/fs/cgroup/cpu%s/cpu.cfs_period_us", group));
-    }
-    return quota <= 0 || period <= 0 ? 0 : quota < period ? 1 : quota / period;
-}
-
-/* Looks at the process's groups and their ancestors. A container sees its own group as the last of them, the root. */
-static int64_t within_quotas(int64_t cores) {
-    FILE *file = fopen(TW_ROOT "/proc/self/cgroup", "re");
-    if (!file) return cores;
-    for (char line[PATH_MAX]; fgets(line, sizeof line, file);) {
-        char *controllers = strchr(line, ':'), *group = controllers ? strchr(++controllers, ':') : NULL, *rest;
-        if (!group) continue;
-        *group++ = 0;
-        group[strcspn(group, "\n")] = 0;
-        bool has_cpu = !*controllers;
-        for (char *name = strtok_r(controllers, ",", &rest); name; name = strtok_r(NULL, ",", &rest))
-            has_cpu |= !strcmp(name, "cpu");
-        for (char *end = group + strlen(group); has_cpu && end; end = strrchr(group, '/')) {
-            *end = 0;
-            const int64_t quota = quota_of(group);
-            if (quota && quota < cores) cores = quota;
-        }
-    }
-    fclose(file);
-    return cores;
-}
-
 /* The bits of a mask such as "00000000,000000ff". */
 static int64_t count_cpus(const char *mask) {
     static const char digits[] = "0123456789abcdef";
@@ -141,7 +102,7 @@ tw_machine tw_this_machine(int64_t threads) {
         cores = CPU_COUNT_S(sizeof allowed, allowed);
         while (first < MOST_CPUS && !CPU_ISSET_S((size_t)first, sizeof allowed, allowed)) first++;
     }
-    if (!threads) machine.threads = within_quotas(cores < TW_MAX_THREADS ? cores : TW_MAX_THREADS);
+    if (!threads) machine.threads = tw_within_quotas(cores < TW_MAX_THREADS ? cores : TW_MAX_THREADS);
     read_caches(first, &machine);
     return machine;
 }
