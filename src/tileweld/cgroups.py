@@ -51,7 +51,7 @@ def _folders(root: Path, controller: str) -> Iterator[Path]:
             continue
         # A container sees only its own part of the tree, so the mount's root comes off the group's path.
         own = groups[system[0]]
-        below = own.relative_to(mount[3]) if own.is_relative_to(mount[3]) else PurePosixPath()
+        below = own.relative_to(mount[3]) if PurePosixPath(mount[3]) in (own, *own.parents) else PurePosixPath()
         for part in (below, *below.parents):
             yield root / mount[4].lstrip("/") / part
 

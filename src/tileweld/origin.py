@@ -6,6 +6,7 @@ import gc
 import hashlib
 import io
 import os
+import stat
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,6 +18,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 from .errors import Contradiction, TileweldError, ValuesNeeded, genuine, suppress
 from .ir.program import Program, carriers
 from .ir.trace import Trace
+from .paths import is_file, mode_of
 from .runtime.build import Deferral
 from .runtime.cache import Cache, digest
 from .runtime.digests import bytes_digest, file_digest, sources_digest
@@ -186,7 +188,7 @@ class ModelOrigin(FileOrigin):
 
     def reads(self, path: str | os.PathLike[str]) -> bool:
         """Whether that is the model's file, or holds its external data."""
-        return os.path.exists(path) and any(own.exists() and own.samefile(path) for own in self._paths(self._content))
+        return is_file(path) and any(is_file(own) and own.samefile(path) for own in self._paths(self._content))
 
     def __getstate__(self) -> dict[str, Any]:
         """A model in one file travels whole, since the path may mean nothing where it arrives."""
@@ -283,7 +285,7 @@ def path_or_bytes(source: object) -> Path | bytes:
         # lies beside the link in the Hugging Face cache, and not beside its target.
         path = Path(os.fsdecode(source)).absolute()
         try:
-            return path.read_bytes() if path.is_fifo() else path  # a pipe can be read only once
+            return path.read_bytes() if stat.S_ISFIFO(mode_of(path)) else path  # a pipe can be read only once
         except genuine(OSError):
             return path
     if (onnx := sys.modules.get("onnx")) and isinstance(source, onnx.ModelProto):

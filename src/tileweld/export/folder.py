@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..errors import TileweldError, genuine, suppress
+from ..paths import concerns
 from ..runtime.atomic import staging
 
 MANIFEST = ".tileweld-export"  # the digest of each file, by which a later export knows what it may replace
@@ -46,8 +47,8 @@ def exporting(name: str, entries: Iterable[str]) -> Iterator[Path]:
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 new.rename(folder)
     except genuine(OSError) as error:
-        if isinstance(error.filename, str) and not Path(error.filename).absolute().is_relative_to(home.absolute()):
-            raise  # it is about some other file
+        if not concerns(error, home):
+            raise
         raise TileweldError(f"cannot export to {name}: {error.strerror or error}") from error
 
 

@@ -66,7 +66,7 @@ class InferenceSession:
             self._scalars = [x["name"] for x in self._declared["inputs"] if is_scalar(x)]
             if self._unranked or self._scalars:
                 self._origin.hold()
-        except TileweldError as error:
+        except genuine(TileweldError) as error:
             absent = self._model_path is not None and not os.path.exists(self._model_path)
             raise translated(error, NoSuchFile if absent else BadModel) from error.__cause__
         self._by_shapes: dict[object, Model] = {}  # where inputs declare no shape, or are scalars
@@ -83,7 +83,7 @@ class InferenceSession:
         picked = self._pick(output_names) if output_names and output_names != self._output_names else None
         try:
             outputs = model.run(input_feed) if (model := self._direct) else None
-        except TileweldError as error:
+        except genuine(TileweldError) as error:
             outputs = self._run_adapted(input_feed, error)
         if outputs is None:
             outputs = self._run_adapted(input_feed, None)
@@ -182,7 +182,7 @@ class InferenceSession:
             raise BadType(f"run takes a list of output names, such as [{names!r}]")
         try:
             return [self._positions[name] for name in names]
-        except KeyError as error:
+        except genuine(KeyError) as error:
             raise InvalidArgument(unknown_name(error.args[0], self._output_names, "output")) from None
 
     def _run_adapted(self, given: object, failure: TileweldError | None) -> list[Any]:
@@ -198,7 +198,7 @@ class InferenceSession:
             if failure and feeds is given and model is self._model:
                 raise failure
             outputs = model.run(feeds)
-        except TileweldError as error:
+        except genuine(TileweldError) as error:
             raise translated(error, FailedRun) from error.__cause__
         self._direct = None
         return outputs

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..errors import TileweldError, genuine, suppress
+from ..paths import mode_of
 
 _PARTIAL = re.compile(r"\.tileweld-[0-9a-f]{16}\.partial")
 _LOCK = "lock"  # in a staging folder, since a lock on the folder itself would not reach other hosts
@@ -36,7 +37,7 @@ def replacing(name: str, *, durable: bool = False) -> Iterator[BinaryIO]:
         raise TileweldError(f"cannot write {name!r}: no path holds a null character")
     with ExitStack() as stack:
         with _writing(name):
-            mode, path, partial = _mode(name), Path(os.path.realpath(name)), None
+            mode, path, partial = _mode(name), _behind_links(Path(name).absolute()), None
             is_file = mode is None or stat.S_ISREG(mode)  # a device or a pipe must not be replaced
             if is_file:
                 _sweep(path.parent)
@@ -109,12 +110,16 @@ def _writing(name: str) -> Iterator[None]:
 
 def _mode(name: str) -> int | None:
     """None if there is no such file yet."""
-    try:
+    with suppress(FileNotFoundError):
         return os.stat(name).st_mode
-    except FileNotFoundError:
-        if os.path.lexists(os.path.realpath(name)):  # absent/../file is no name for that file
-            raise
-        return None
+    return None
+
+
+def _behind_links(path: Path) -> Path:
+    """Its folders are left for the system to resolve: `realpath` would take absent/../file for that file."""
+    while stat.S_ISLNK(mode_of(path, follow=False)):
+        path = path.parent / os.readlink(path)
+    return path
 
 
 def _nameless_file(folder: Path, stack: ExitStack) -> tuple[int, None] | None:

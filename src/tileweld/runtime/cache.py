@@ -15,6 +15,7 @@ import json
 import os
 import re
 import shutil
+import stat
 import tempfile
 import time
 import warnings
@@ -28,6 +29,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
 import platformdirs
 
 from ..errors import TileweldError, genuine, suppress
+from ..paths import concerns, mode_of
 
 Kind = Literal["model", "source", "support", "runtime", "note"]
 
@@ -154,7 +156,7 @@ class Cache:
                 folders = [root / name for name in _names(root) if name.startswith(f"{kind}-{key}")]
             else:
                 folders = [root / _name(kind, key, builder)]
-            for folder in filter(os.path.lexists, folders):
+            for folder in (folder for folder in folders if mode_of(folder, follow=False)):
                 try:
                     return Entry.open(folder)
                 except Damaged:
@@ -169,12 +171,15 @@ class Cache:
             folder.mkdir()
             yield folder
         except genuine(OSError) as error:
+            if not concerns(error, folder.parent):
+                raise
             raise TileweldError(
                 f"cannot write to the cache in {folder.parent}: {error.strerror or error}; "
                 "make room there, or set TILEWELD_CACHE_DIR to another folder"
             ) from error
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):
+                shutil.rmtree(folder)
 
     def publish(self, scratch: Path, kind: Kind, key: str, builder: str = "", facts: Any = None) -> Entry:
         """Makes an entry of a scratch folder, in one rename. The checksums make an fsync needless."""
@@ -226,7 +231,7 @@ class Cache:
         items = []
         for path in (self.root / name for name in _names(self.root)):
             with suppress(OSError):  # another process may be deleting it
-                parts = [path, *path.iterdir()] if path.is_dir() else [path]
+                parts = [path, *path.iterdir()] if stat.S_ISDIR(mode_of(path)) else [path]
                 items.append(Item(path.lstat().st_mtime, path, sum(part.lstat().st_blocks * 512 for part in parts)))
         return sorted(items)
 
@@ -241,7 +246,8 @@ class Cache:
 
     def _why_unwritable(self) -> str | None:
         try:
-            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)  # private, for it holds code that we run
+            if not stat.S_ISDIR(mode_of(self.root)):
+                self.root.mkdir(mode=0o700, parents=True, exist_ok=True)  # private, for it holds code that we run
         except FileExistsError:
             return "it is not a folder"
         except genuine(OSError) as error:
@@ -269,7 +275,7 @@ _stand_ins: dict[Path, Path] = {}  # for cache folders that cannot be written
 def discard(path: Path) -> None:
     """Deletes an item, as far as permissions allow. Code that is already loaded from it keeps running."""
     with suppress(OSError):
-        if path.is_dir() and not path.is_symlink():
+        if stat.S_ISDIR(mode_of(path, follow=False)):
             # Renamed first, so that nobody finds half an entry or publishes into the remains of one.
             shutil.rmtree(path.rename(path.with_name(f"partial-{os.urandom(16).hex()}")))
         else:

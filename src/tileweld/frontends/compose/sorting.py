@@ -64,7 +64,7 @@ def suppress_overlaps(corners: Tensor, scores: Tensor, most: Size, share: Tensor
     """
     images, classes, boxes = scores.shape
     corners.require_shape([images, boxes, 4])
-    items, most = images * classes, minimum(most, boxes)
+    items, most = images * classes * minimum(boxes, 1), minimum(most, boxes)
     operands = [x.cast(DType.F32) for x in (corners, scores, share, floor or share)]
     results = [(DType.I64, ()), (DType.I64, (items * most, 3)), (DType.I64, (items,)), entries(workers(items), boxes)]
     sizes = (images, classes, boxes, most, int(floor is not None))

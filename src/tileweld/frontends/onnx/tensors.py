@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import mmap
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
@@ -17,6 +16,7 @@ from ...errors import LimitError, TileweldError, genuine
 from ...ir.dtypes import HALVES, DType
 from ...ir.limits import MEMORY_BYTES, MOST_AXES
 from ...ir.ops import Array
+from ...paths import is_file
 from .source import Coded, Unreadable
 from .wire import TAKEN
 
@@ -194,7 +194,7 @@ def _shape(dims: tuple[int, ...], name: str) -> tuple[int, ...]:
 
 def _map(path: Path, subject: str) -> mmap.mmap | bytes:
     fix = "Put that file beside the model."
-    if not os.path.isfile(path):
+    if not is_file(path):
         raise TileweldError(f"{subject}, but there is no file {path}. {fix}")
     try:
         with path.open("rb") as file:
