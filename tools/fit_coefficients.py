@@ -167,9 +167,9 @@ def fits() -> list[Fit]:
 
 def horner(name: str, coefficients: Sequence[Real], single: bool) -> str:
     literals = [f"{np.float32(c)!s}f" if single else repr(float(c)) for c in coefficients]
-    body = "~+~(x)~*~(".join(literals[:-1]) + f"~+~(x)~*~{literals[-1]}" + ")" * (len(literals) - 2)
-    lines = textwrap.wrap(f"({body})".replace("~+~", " +~"), 112, break_on_hyphens=False)
-    return " \\\n    ".join([f"#define TW_{name}(x)", *lines]).replace("~", " ")
+    body = "tw_fma(x, " * (len(literals) - 1) + f"{literals[-1]}, " + "), ".join(reversed(literals[:-1])) + ")"
+    lines = textwrap.wrap(body, 112, break_on_hyphens=False)
+    return " \\\n    ".join([f"#define TW_{name}(x)", *lines])
 
 
 def two_over_pi() -> str:

@@ -22,6 +22,7 @@ from .passes.cut_bands import cut_bands
 from .passes.drop_conversions import drop_conversions
 from .passes.expand_windows import expand_windows
 from .passes.fold_scales import fold_scales
+from .passes.fusible_products import fusible_products
 from .passes.look_up_rows import look_up_rows
 from .passes.lower import lower
 from .passes.quantised_products import quantised_products
@@ -46,6 +47,7 @@ class Unit:
     target: Target
     fuse: bool
     graph: Graph
+    is_child: bool = False
     is_single_op: bool = False
     bundled: set[Node] = field(default_factory=set)
     lowered: Lowered = field(init=False)
@@ -73,6 +75,16 @@ class PipelineStage:
 def _on_graph(function: Callable[[Graph, Target], Graph]) -> Pass:
     def run(unit: Unit) -> None:
         unit.graph = function(unit.graph, unit.target)
+        verify(unit.graph, blame=function.__name__)
+
+    return Pass(function.__name__, run)
+
+
+def _on_rounding(function: Callable[[Graph, Target, bool], Graph]) -> Pass:
+    """For a pass that has to know whether a parent reads the graph's results."""
+
+    def run(unit: Unit) -> None:
+        unit.graph = function(unit.graph, unit.target, unit.is_child)
         verify(unit.graph, blame=function.__name__)
 
     return Pass(function.__name__, run)
@@ -124,19 +136,15 @@ def _place_updates(unit: Unit) -> None:
 
 _UNIFY = PipelineStage("unify", (Pass("count_ops", _count_ops), *map(_on_graph, (unify, quantised_products, simplify))))
 _PREPARE = (_on_graph(fold_scales), _on_graph(look_up_rows))
-_SELECT = tuple(
-    map(
-        _on_graph,
-        (
-            assign_layouts,  # before the windows are expanded, which fixes the order of their loops
-            drop_conversions,
-            cut_bands,
-            expand_windows,
-            reciprocals,
-            simplify,  # folds the conversions of constants, and composes the others with their neighbours
-            sink_crops,  # after that, since it looks for broadcasts
-        ),
-    )
+_SELECT = (
+    _on_graph(assign_layouts),  # before the windows are expanded, which fixes the order of their loops
+    _on_graph(drop_conversions),
+    _on_graph(cut_bands),
+    _on_graph(expand_windows),
+    _on_rounding(reciprocals),
+    _on_graph(simplify),  # folds the conversions of constants, and composes the others with their neighbours
+    _on_graph(sink_crops),  # after that, since it looks for broadcasts
+    _on_rounding(fusible_products),  # last, since it counts a product's readers
 )
 _FUSE = (Pass("bundle", _bundle), Pass("lower", _lower), Pass("split_axes", _split_axes), Pass("fuse", _fuse))
 _FINISH = (Pass("schedule", _schedule), Pass("place_updates", _place_updates))
@@ -158,7 +166,7 @@ def plan_graph(
 
     def visit(original: Graph, stage: PipelineStage, seen: set[Graph]) -> None:
         seen.add(original)
-        unit = units.setdefault(original, Unit(target, fuse, original))
+        unit = units.setdefault(original, Unit(target, fuse, original, is_child=original is not graph))
         for each in stage.passes:
             with trace.stage(each.name):
                 each.run(unit)

@@ -75,10 +75,27 @@ def test_an_export_repeats_exactly_and_loses_no_file_of_the_user_s(tmp_path, cap
     assert content() == before | {folder / "example/main.c": b"edited"}
 
 
-def test_flags_that_would_change_the_numbers_are_refused(tmp_path):
-    folder = Export.of(model_of(NEGATE), tmp_path).folder
-    result = subprocess.run([require("make"), "CFLAGS=-Ofast"], cwd=folder, capture_output=True, text=True)
-    assert result.returncode and "would change the model's results" in result.stderr
+@pytest.mark.parametrize("cc", ["gcc", "clang"])
+def test_no_flag_changes_the_numbers(cc, tmp_path):
+    text = "g (float[n] a, float[n] b) => (y, z) { p = Mul(a, a)  q = Mul(b, b)  y = Sub(p, q)  z = Add(a, b) }"
+    export = Export.of(model_of(text), tmp_path)
+    a = np.float32([*np.random.default_rng(0).normal(size=1 << 18), np.nan, 1e-42])
+    a[::1000] = 1e-40
+    export.make("LDFLAGS=-ffast-math", cc=cc, flags="-w -Ofast -ffp-contract=fast")
+    y, z = export.run({"a": a, "b": a}, "--threads", 2)
+    np.testing.assert_array_equal(y, a * a - a * a)
+    np.testing.assert_array_equal(z, a + a)
+
+
+@pytest.mark.parametrize(
+    ("cc", "flags"), [("gcc", "-Ofast"), ("clang", "-ffp-contract=fast"), ("clang", "-funsafe-math-optimizations")]
+)
+def test_a_build_whose_last_flags_would_change_the_numbers_is_refused(cc, flags, tmp_path):
+    export = Export.of(model_of(NEGATE), tmp_path)
+    words = [require("make"), f"CC={require(cc)}", "NEEDED=-O1", f"CFLAGS={flags}"]
+    built = subprocess.run(words, cwd=export.folder, capture_output=True, text=True)
+    message = built.stderr if built.returncode else export.error({"x": np.ones(3, np.float32)})
+    assert "would change the model's results" in message
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The exact pointwise ops, casts and folds of `vector.h`, against NumPy."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from vector_driver import COMPUTE, FOLDS, OPS, SHORT
@@ -22,6 +24,15 @@ def test_exact_ops_match_their_reference(driver, rng, dtype, subtests):
         expected = np.asarray(op.reference(*arguments)).astype(result.numpy)
         with subtests.test(op.name):
             assert_same(driver.map(f"{op}_{dtype}", result, *arguments), expected, op not in (ops.MAX, ops.MIN))
+
+
+@pytest.mark.parametrize("dtype", [DType.F32, DType.F64], ids=str)
+def test_fma_rounds_once_where_the_instruction_set_has_one(driver, rng, dtype):
+    a, b = rng.normal(size=(2, 256)).astype(dtype.numpy)
+    rounded = a * b
+    errors = [Fraction(x) * Fraction(y) - Fraction(p) for x, y, p in np.stack([a, b, rounded], 1).tolist()]
+    expected = np.array([float(error) * driver.has_fma for error in errors], dtype.numpy)
+    np.testing.assert_array_equal(driver.map(f"fma_{dtype}", dtype, a, b, -rounded), expected)
 
 
 def test_division_of_indices_is_exact(driver, rng):

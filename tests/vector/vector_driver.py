@@ -18,14 +18,14 @@ from tileweld.targets.cpu.isa import runnable
 INCLUDE = Path(tileweld.targets.cpu.__file__).parent / "include"
 SYSTEM_CC = shlex.split(os.environ.get("CC", "cc"))
 ZIG_CC = [sys.executable, "-m", "ziglang", "cc"]
-FLAGS = ["-O2", "-ffp-contract=fast", "-fno-math-errno", "-Wno-psabi", "-Wall", "-Wextra", "-Werror"]
+FLAGS = ["-O2", "-ffp-contract=off", "-fno-math-errno", "-Wno-psabi", "-Wall", "-Wextra", "-Werror"]
 
 COMPUTE = [DType.F32, DType.F64, DType.I32, DType.U32, DType.I64, DType.U64, DType.BOOL]
 SHORT = {DType.F16: DType.F32, DType.BF16: DType.F32} | dict.fromkeys(
     [DType.I8, DType.U8, DType.I16, DType.U16], DType.I32
 )
 COMPUTED_AS = {dtype: dtype for dtype in COMPUTE} | SHORT
-OPS = [op for op in vars(ops).values() if isinstance(op, ops.Op) and op is not ops.CAST]
+OPS = [op for op in vars(ops).values() if isinstance(op, ops.Op) and op not in (ops.CAST, ops.FUSIBLE_MUL)]
 FOLDS = [(op, t) for op in (ops.ADD, ops.MUL, ops.MAX, ops.MIN) for t in COMPUTE if t is not DType.BOOL]
 FOLDS += [(ops.AND, DType.BOOL), (ops.OR, DType.BOOL)]
 
@@ -52,6 +52,8 @@ def _pointwise_cases():
         yield f"round_{s}", _map(t, f"tw_round_{s}", t)
     for s in ("f16", "bf16"):
         yield f"round_f64_{s}", _map("f32", f"tw_round_f64_{s}", "f64")
+    for t in ("f32", "f64"):
+        yield f"fma_{t}", _map(t, f"tw_fma_{t}", t, t, t)
     yield "exp_nonpositive_f32", _map("f32", "tw_exp_nonpositive_f32", "f32")
     yield "iota", "tw_store_i32(x, tw_iota_i32()); tw_store_i64(y, tw_iota_i64());"
     yield "lanes_below", "tw_store_bool(x, tw_lanes_below(n));"
@@ -130,6 +132,7 @@ class Driver:
     def __init__(self, compiler, isa, folder, flags=(), names=tuple(CASES), bodies=CASES, objects=()):
         linker, emulator = (SYSTEM_CC, []) if isa in runnable() else (aarch64.gcc(), aarch64.emulator(isa.name))
         self.lanes = isa.lanes
+        self.has_fma = not isa.name.startswith("portable")
         self.sanitized = any(flag.startswith("-fsanitize") for flag in flags)
         self.cases = compile_cases(compiler, isa, folder, flags, names, bodies)
         self._indices = {name: index for index, name in enumerate(names)}

@@ -69,6 +69,8 @@ TRUNC = Op("trunc", 1, FLOATS, np.trunc, 1)
 ADD = Op("add", 2, NUMBERS, np.add, 1)
 SUB = Op("sub", 2, NUMBERS, np.subtract, 1)
 MUL = Op("mul", 2, NUMBERS, np.multiply, 1)
+# A product that a sum which reads it may take unrounded. Only passes make it, and only for a target with an FMA.
+FUSIBLE_MUL = Op("fusible_mul", 2, FLOATS, np.multiply, 1)
 DIV = Op("div", 2, NUMBERS, _divide, 6)
 REM = Op("rem", 2, NUMBERS, np.fmod, 30)  # has the sign of the dividend; 0 for an integer divisor of 0
 POW = Op("pow", 2, NUMBERS, _power, 70)

@@ -20,12 +20,11 @@ def cost(value: Value) -> float:
 def in_each_stage(value: Value) -> bool:
     """Whether it is cheap, no more traffic than its stored form, and sure to give the same bits each time.
 
-    A product is not: it may become part of a fused multiply-add in one place only, and then x - max(x) is not 0
-    at the maximum.
+    A fusible product is not: it may be fused in one place only, and then x - max(x) is not 0 at the maximum.
     """
 
     def inexact_product(part: Value) -> bool:
-        if not isinstance(part, Map) or part.op is not ops.MUL or not part.dtype.is_float:
+        if not isinstance(part, Map) or part.op is not ops.FUSIBLE_MUL:
             return False
         return not any(isinstance(x, Literal) and abs(math.frexp(x.value)[0]) == 0.5 for x in part.inputs)
 

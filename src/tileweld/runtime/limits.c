@@ -23,7 +23,7 @@ static inline void keep(vf32 value) { __asm__ volatile("" : : "m"(value)); }
 #ifdef TW_NEON /* Its FMA overwrites the addend, so the other form would cost a copy. */
 #define STEP(i) sum##i = tw_fma_f32(x, y, sum##i);
 #else
-#define STEP(i) sum##i = sum##i * x + y;
+#define STEP(i) sum##i = tw_fma_f32(sum##i, x, y);
 #endif
 #define FINISH(i) keep(sum##i);
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
 from collections.abc import Sequence
@@ -16,19 +17,23 @@ from .cache import digest
 from .digests import PACKAGE
 
 INCLUDE = PACKAGE / "targets" / "cpu" / "include"
+_PROBE = PACKAGE / "runtime" / "probe.c"
 FLAGS = (
     "-std=gnu11",
     "-O2",
-    "-ffp-contract=fast",
+    # These follow the user's flags, and undo -ffast-math and each of its parts. include/arithmetic.h checks that.
+    "-ffp-contract=off",
+    "-fno-fast-math",
     "-fno-math-errno",
     "-fPIC",
     "-fvisibility=hidden",
     "-fno-stack-protector",
     "-Wno-psabi",
 )
-# gcc 12's PRE pass makes invalid code of a cast splat, and then crashes (-fchecking shows it). Each of these keeps that
-# pass running. Kernels come hoisted and vectorised, so they lose nothing. clang refuses the flags.
-GCC_FLAGS = ("-fno-tree-pre", "-fno-code-hoisting", "-fno-tree-vectorize")
+# gcc 12's PRE pass makes invalid code of a cast splat, and then crashes (-fchecking shows it). Each of the first three
+# would keep that pass running. Kernels come hoisted and vectorised, so they lose nothing. clang refuses the flags.
+GCC_FLAGS = ("-fno-tree-pre", "-fno-code-hoisting", "-fno-tree-vectorize", "-fno-single-precision-constant")
+_GCC_X86_FLAGS = ("-mfpmath=sse",)  # x87 registers keep more digits than a float has
 # Otherwise each atomic operation is a call into libgcc, which is not linked.
 _AARCH64_FLAGS = ("-mno-outline-atomics",)
 
@@ -44,7 +49,7 @@ def extra_flags() -> tuple[str, ...]:
 
 def settings_digest() -> str:
     """Of all that shapes native code, except its source, its instruction set and its compiler."""
-    return digest(platform.machine(), *FLAGS, *GCC_FLAGS, *_AARCH64_FLAGS, *extra_flags())
+    return digest(platform.machine(), *FLAGS, *GCC_FLAGS, *_GCC_X86_FLAGS, *_AARCH64_FLAGS, *extra_flags())
 
 
 @dataclass(frozen=True)
@@ -67,9 +72,13 @@ class Compiler:
         """Lists the predefined macros. They tell which compiler this is, where `cc` or a wrapper's name does not."""
         return [*self.command, "-E", "-dM", "-x", "c", os.devnull, "-o", str(output)]
 
+    def probe_command(self, output: Path) -> list[str]:
+        """For clang alone: lists a product and a sum as LLVM's code, which names each liberty taken with them."""
+        return [*self.command, *FLAGS, "-w", "-S", "-emit-llvm", str(_PROBE), "-o", str(output)]
+
     def link_command(self, objects: Sequence[Path], output: Path) -> list[str]:
-        # The interpreter has loaded libc already, and linking to it makes zig build its stubs, for seconds.
-        # A sanitizer does need its library.
+        # The interpreter has loaded libc already, and linking to it makes zig build its stubs, for seconds. This also
+        # keeps out the start-up file with which -ffast-math flushes subnormals to zero. A sanitizer needs its library.
         libraries = extra_flags() or ("-nostdlib",)
         return [*self.command, "-shared", *libraries, *map(str, objects), "-o", str(output)]
 
@@ -77,7 +86,17 @@ class Compiler:
 def workarounds(macros: str) -> tuple[str, ...]:
     """The flags for the compiler that predefines these macros. clang, and so zig, also claims to be GNU C."""
     is_gcc = "__GNUC__" in macros and "__clang__" not in macros
-    return (*(GCC_FLAGS if is_gcc else ()), *(_AARCH64_FLAGS if "__aarch64__" in macros else ()))
+    for_gcc = (*GCC_FLAGS, *(_GCC_X86_FLAGS if "__x86_64__" in macros else ()))
+    return (*(for_gcc if is_gcc else ()), *(_AARCH64_FLAGS if "__aarch64__" in macros else ()))
+
+
+def require_ieee(compiler: Compiler, listing: str) -> None:
+    """Given what `probe_command` wrote. A wrapper script may put flags after ours, and no pragma overrules clang's."""
+    if re.search(r"= f(mul|add) (fast|reassoc|nnan|ninf|nsz|arcp|contract|afn)\b", listing):
+        raise TileweldError(
+            f"the C compiler {shlex.join(compiler.command)} adds -ffp-contract=fast or a part of -ffast-math after "
+            "tileweld's own flags, which would change the model's results; set CC to a plain gcc or clang"
+        )
 
 
 def require_compiler() -> Compiler:

@@ -20,7 +20,7 @@ from .cache import Cache, Damaged, Entry, digest, discard
 from .digests import sources_digest
 from .jobs import Jobs
 from .machine import usable_cores
-from .toolchain import INCLUDE, Compiler, settings_digest, workarounds
+from .toolchain import INCLUDE, Compiler, require_ieee, settings_digest, workarounds
 
 # Starting a compiler and parsing the headers takes as long as compiling about this many characters of kernels.
 _WORTH_A_PROCESS = 2000
@@ -90,7 +90,12 @@ class Workshop:
         macros = self._folder / "macros.txt"
         macros.touch()
         self._jobs.run(self._compiler.macros_command(macros), self._folder)
-        return macros.read_text(errors="replace")
+        text = macros.read_text(errors="replace")
+        if "__clang__" in text:
+            listing = self._folder / "probe.ll"
+            self._jobs.run(self._compiler.probe_command(listing), self._folder)
+            require_ieee(self._compiler, listing.read_text(errors="replace"))
+        return text
 
     def _runtime(self) -> Entry:
         if entry := self._cache.find("runtime", shim.key(), self._compiler.identity):

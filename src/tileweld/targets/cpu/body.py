@@ -17,6 +17,7 @@ from .c_text import SHORT_INTEGERS, computed, converted, declare_size, splat
 from .columns import Record, records
 
 _OPERATORS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.DIV: "/"}
+_EXPS = (ops.EXP, ops.EXP_NONPOSITIVE)
 _MAY_OVERFLOW = {ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.NOT, ops.SHL, ops.POW}
 
 
@@ -68,10 +69,10 @@ class Body:
     def _in_order(self) -> list[Value]:
         """Copies go in step, so that what they share is used up at once and needs no register for long."""
         if self.abreast == 1:
-            return self.sweep.values
+            return [value for value in self.sweep.values if not _is_fusible(value)]
         stores, each = self.sweep.stores, len(self.sweep.stores) // self.abreast
         copies = (walk(x.value for x in stores[first : first + each]) for first in range(0, len(stores), each))
-        return [value for step in zip_longest(*copies) for value in step if isinstance(value, Map)]
+        return [x for step in zip_longest(*copies) for x in step if isinstance(x, Map) and not _is_fusible(x)]
 
     def __getitem__(self, value: Value) -> str:
         self.compute([value])
@@ -101,7 +102,33 @@ class Body:
             test = value.inputs[0]
             if isinstance(test, Holds) and not self._open(test.conditions):
                 return value.inputs[1:2]
+        if (position := self._fused_operand(value)) is not None:
+            return (*value.inputs[position].inputs, value.inputs[1 - position])
         return value.inputs
+
+    def fuses(self, term: Value, into_nonnegative: bool) -> bool:
+        """Whether a sum takes the term's last product unrounded. That of an exp is exact, so the IR need not say."""
+        if not (into_nonnegative and isinstance(term, Map) and term.op in _EXPS and term.dtype is DType.F32):
+            return _is_fusible(term)
+        reads = [*(x for value in self.sweep.values for x in value.inputs), *(x.value for x in self.sweep.stores)]
+        return reads.count(term) == 1
+
+    def fused(self, total: str, term: Value, negated: bool = False) -> str:
+        """The total plus a term that it `fuses`."""
+        assert isinstance(term, Map)
+        first, *rest = (self[x] for x in term.inputs)
+        if term.op in _EXPS:
+            return f"tw_add_{term.op.name}_f32({total}, {first})"
+        return f"tw_fma_{term.dtype}({apply(ops.NEG, term.dtype, first) if negated else first}, {rest[0]}, {total})"
+
+    def _fused_operand(self, value: Value) -> int | None:
+        """The position of the term that a sum or a difference fuses."""
+        if isinstance(value, Map) and value.op in (ops.ADD, ops.SUB):
+            for position, other in (1, value.inputs[0]), (0, value.inputs[1]):
+                positive = value.op is ops.ADD and isinstance(other, Literal) and other.value > 0
+                if self.fuses(value.inputs[position], positive):
+                    return position
+        return None
 
     def _varies(self, value: Value) -> bool:
         return self.sweep.lane in value.axes
@@ -111,7 +138,7 @@ class Body:
         match value:
             case Literal():
                 return splat(value.dtype, value.value)
-            case Map() if self._needs(value) != value.inputs:
+            case Map(op=ops.SELECT) if self._needs(value) != value.inputs:
                 return self.names[value.inputs[1]]
             case Map():
                 text = self._map(value)
@@ -130,6 +157,11 @@ class Body:
         return name
 
     def _map(self, value: Map) -> str:
+        if (position := self._fused_operand(value)) is not None:
+            term, other = value.inputs[position], self.names[value.inputs[1 - position]]
+            if value.op is ops.SUB and position == 0:
+                other = apply(ops.NEG, value.dtype, other)
+            return self.fused(other, term, negated=value.op is ops.SUB and position == 1)
         operands, source = [self.names[x] for x in value.inputs], value.inputs[-1].dtype
         if value.op is ops.CAST:
             if source is DType.F64 and value.dtype in HALVES:
@@ -139,7 +171,7 @@ class Body:
         last = value.inputs[-1]
         if value.op in (ops.DIV, ops.REM) and source.is_integer and isinstance(last, Literal) and last.value > 0:
             return f"tw_{value.op.name}_by_{computed(source)}({operands[0]}, {int(last.value)}u)"
-        text = apply(value.op, source, *operands)
+        text = apply(ops.MUL if _is_fusible(value) else value.op, source, *operands)
         return f"tw_round_{source}({text})" if source in SHORT_INTEGERS and value.op in _MAY_OVERFLOW else text
 
     def _by_lane(self, dtype: DType, element: str, conditions: str = "") -> str:
@@ -293,6 +325,10 @@ def apply(op: ops.Op, dtype: DType, *operands: str) -> str:
     if computed(dtype) is DType.F32 and op in _OPERATORS:
         return f" {_OPERATORS[op]} ".join(operands)
     return f"tw_{op.name}_{computed(dtype)}({', '.join(operands)})"
+
+
+def _is_fusible(value: Value) -> bool:
+    return isinstance(value, Map) and value.op is ops.FUSIBLE_MUL
 
 
 def _all_hold(conditions: Iterable[Size], names: Mapping[Var, str] | None = None) -> str:

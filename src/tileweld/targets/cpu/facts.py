@@ -41,4 +41,5 @@ def cpu_target(isa: Isa) -> Target:
         lambda exact: panel_storage(exact, isa),
     )
     conversions = frozenset(permutations(Layout, 2))
-    return Target(f"cpu-{isa.name}", isa.lanes, _LEAST_L2_BYTES, True, unit, _SUPPORTS, conversions)
+    name = f"cpu-{isa.name}"
+    return Target(name, isa.lanes, _LEAST_L2_BYTES, True, unit, _SUPPORTS, conversions, fuses_products=True)

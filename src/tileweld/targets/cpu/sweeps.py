@@ -157,11 +157,17 @@ class _Accumulator:
         self.out(f"v{computed(self.dtype)} {', '.join(f'{name} = {self.identity}' for name in self.names)};")
 
     def add(self, body: Body, term: Value, copy: int, masked: bool) -> None:
-        value = body[term]
-        if masked and body.count:
+        def in_use(value: str, spare: str) -> str:
+            mask = f"tw_lanes_below({body.count})"
+            return apply(ops.SELECT, self.dtype, mask, value, spare) if masked and body.count else value
+
+        name = self.names[copy]
+        if self.is_float_sum and body.fuses(term, into_nonnegative=True):
+            result = in_use(body.fused(name, term), name)
+        else:
             # Spare lanes take the identity, not 0: that would win the maximum of a negative row.
-            value = apply(ops.SELECT, self.dtype, f"tw_lanes_below({body.count})", value, self.identity)
-        self.out(f"{self.names[copy]} = {apply(self.op, self.dtype, self.names[copy], value)};")
+            result = apply(self.op, self.dtype, name, in_use(body[term], self.identity))
+        self.out(f"{name} = {result};")
 
     def combined(self) -> str:
         terms = self.names

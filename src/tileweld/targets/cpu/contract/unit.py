@@ -202,7 +202,8 @@ def _flat_tile(tile: _Tile, panel_vectors: int) -> list[str]:
         step = _steps_by_lane(tile, 1, places)
     else:
         # A flat tile waits for memory, so where C has an operator the compiler may order it as it likes.
-        add = "{sum} += {a} * y" if elements.a == "f32" else f"{elements.add}(&{{sum}}, {elements.splat}({{a}}), y)"
+        add = f"{elements.add}(&{{sum}}, {elements.splat}({{a}}), y)"
+        add = "{sum} = tw_fma(y, {a}, {sum})" if elements.a == "f32" else add
         step = ["vf32 y;"]
         for j, place in enumerate(places):
             sums = (add.format(sum=f"c{i}_{j}", a=f"a{i}[p]") for i in range(tile.rows))

@@ -53,9 +53,9 @@ TW_INLINE void rows_by_codes(const int rows, const int bits, header h, int64_t k
             UNROLLED for (int v = 0; v < PAIR; v++) {
                 vf32 sum = rows == 1 ? sums[0][v] + sums[1][v] : sums[i][v];
                 for (int code = 0; __builtin_expect(code < end - p, 0); code++)
-                    sum += a[i * a_row + p + code] *
-                           (masked_code(tw_load_u32(row + v * TW_LANES) >> code * bits, mask) - zeros[v]);
-                totals[i][v] += sum * (vf32)tw_load_u32(block + v * TW_LANES);
+                    sum = tw_fma(masked_code(tw_load_u32(row + v * TW_LANES) >> code * bits, mask) - zeros[v],
+                                 a[i * a_row + p + code], sum);
+                totals[i][v] = tw_fma(sum, (vf32)tw_load_u32(block + v * TW_LANES), totals[i][v]);
             }
     }
     UNROLLED for (int i = 0; i < rows; i++) {

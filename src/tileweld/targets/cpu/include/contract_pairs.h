@@ -24,7 +24,7 @@ COMPILED_ONCE void add_odd_row(int64_t m, int64_t n, int64_t k, const float *a, 
         vf32 x = tw_round_bf16(tw_splat_f32(a[i * a_row]));
         for (int64_t j = 0; j < n; j += TW_LANES) {
             int64_t within = j % TILE_COLUMNS;
-            tw_store_f32(c + j, tw_load_f32(c + j) + x * panel_bf16(b + (j - within) * k, within / TW_LANES));
+            tw_store_f32(c + j, tw_fma(x, panel_bf16(b + (j - within) * k, within / TW_LANES), tw_load_f32(c + j)));
         }
     }
 }

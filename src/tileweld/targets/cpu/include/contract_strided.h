@@ -118,13 +118,15 @@ COMPILED_ONCE vf32 dot_rows(int64_t count, int64_t k, const float *x, const floa
         int64_t p = 0;
         for (; p + TW_LANES <= k; p += TW_LANES) {
             vf32 v = tw_load_f32(x + p);
-            sum0 += v * tw_load_f32(y0 + p), sum1 += v * tw_load_f32(y1 + p);
-            sum2 += v * tw_load_f32(y2 + p), sum3 += v * tw_load_f32(y3 + p);
+            sum0 = tw_fma(v, tw_load_f32(y0 + p), sum0), sum1 = tw_fma(v, tw_load_f32(y1 + p), sum1);
+            sum2 = tw_fma(v, tw_load_f32(y2 + p), sum2), sum3 = tw_fma(v, tw_load_f32(y3 + p), sum3);
         }
         if (p < k) {
             vf32 v = tw_load_part_f32(x + p, k - p);
-            sum0 += v * tw_load_part_f32(y0 + p, k - p), sum1 += v * tw_load_part_f32(y1 + p, k - p);
-            sum2 += v * tw_load_part_f32(y2 + p, k - p), sum3 += v * tw_load_part_f32(y3 + p, k - p);
+            sum0 = tw_fma(v, tw_load_part_f32(y0 + p, k - p), sum0);
+            sum1 = tw_fma(v, tw_load_part_f32(y1 + p, k - p), sum1);
+            sum2 = tw_fma(v, tw_load_part_f32(y2 + p, k - p), sum2);
+            sum3 = tw_fma(v, tw_load_part_f32(y3 + p, k - p), sum3);
         }
         tw_store_f32(partial + l * TW_LANES, sum0), tw_store_f32(partial + (l + 1) * TW_LANES, sum1);
         tw_store_f32(partial + (l + 2) * TW_LANES, sum2), tw_store_f32(partial + (l + 3) * TW_LANES, sum3);

@@ -64,7 +64,7 @@ static inline __attribute__((always_inline)) void add_product(vf32 *sum, vf32 x,
 #if defined(TW_AVX2) || defined(TW_AVX512)
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(*sum) : "v"(x), "v"(y));
 #else
-    *sum += x * y;
+    *sum = tw_fma(x, y, *sum);
 #endif
 }
 
@@ -81,8 +81,8 @@ static inline __attribute__((always_inline)) void add_pair_products(vf32 *sum, v
 #if defined(TW_AVX512)
     __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(*sum) : "v"(x), "v"(y));
 #else
-    *sum += (vf32)((vu32)x & 0xffff0000) * (vf32)((vu32)y & 0xffff0000);
-    *sum += (vf32)((vu32)x << 16) * (vf32)((vu32)y << 16);
+    *sum = tw_fma_f32((vf32)((vu32)x & 0xffff0000), (vf32)((vu32)y & 0xffff0000), *sum);
+    *sum = tw_fma_f32((vf32)((vu32)x << 16), (vf32)((vu32)y << 16), *sum);
 #endif
 }
 

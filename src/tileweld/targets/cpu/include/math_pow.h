@@ -19,9 +19,10 @@ TW_DEFINE_POW_CASES(hf64, vhbool)
 /* Enough for float32: doubles, with short series. */
 TW_INLINE vhf64 tw_short_pow(vhf64 x, vhf64 y) {
     vhf64 k, f = tw_split_normal(x, &k), s = f / (2 + f), z = s * s;
-    vhf64 power = tw_clamp_hf64(y * (k + s * (2 * TW_LOG2_E) * (1 + z * TW_P_POW_ATANH_F64(z))), -200, 200);
+    vhf64 logarithm = tw_fma(s * (2 * TW_LOG2_E), tw_fma(z, TW_P_POW_ATANH_F64(z), 1), k);
+    vhf64 power = tw_clamp_hf64(y * logarithm, -200, 200);
     vhf64 biased = power + (TW_ROUNDER_F64 + 1023), r = (power - (biased - (TW_ROUNDER_F64 + 1023))) * (1 / TW_LOG2_E);
-    return (1 + r + r * r * TW_P_POW_EXPM1_F64(r)) * (vhf64)((vhu64)biased << 52);
+    return tw_fma(r * r, TW_P_POW_EXPM1_F64(r), 1 + r) * (vhf64)((vhu64)biased << 52);
 }
 
 /* An infinite y is made finite, or its product with log 1 would be NaN. */
@@ -37,13 +38,14 @@ TW_INLINE vf32 tw_pow_f32(vf32 x, vf32 y) {
 TW_INLINE vhf64 tw_long_log(vhf64 x, vhf64 *tail) {
     vhf64 k, f = tw_split_positive(x, &k), f_head = tw_head(f, 26);
     vhf64 s_head = tw_head(f / (2 + f), 17);
-    vhf64 s_tail = (f - 2 * s_head - s_head * f_head - s_head * (f - f_head)) / (2 + f);
+    vhf64 s_tail = tw_fma(s_head, f_head - f, tw_fma(s_head, -f_head, f - 2 * s_head)) / (2 + f);
     vhf64 s = s_head + s_tail, z = s * s, cube = s_head * s_head * s_head, cube_head = tw_head(cube, 26);
-    vhf64 cube_tail = (cube - cube_head) + s_tail * (z + s * s_head + s_head * s_head);
+    vhf64 cube_tail = tw_fma(s_tail, tw_fma(s, s_head, z) + s_head * s_head, cube - cube_head);
     vhf64 first = k * TW_LN2_HEAD, second = 2 * s_head, third = cube_head * 0x1.5555558p-1;
     vhf64 two = first + second, three = two + third;
-    vhf64 small = cube_head * -0x1.5555555555555p-28 + k * TW_LN2_TAIL + (first - two + second) + (two - three + third);
-    vhf64 rest = small + cube_tail * (2.0 / 3) + 2 * s_tail + 2 * s * z * z * TW_P_ATANH_TAIL_F64(z);
+    vhf64 small = tw_fma(cube_head, -0x1.5555555555555p-28, k * TW_LN2_TAIL);
+    small = tw_fma(cube_tail, 2.0 / 3, small + (first - two + second) + (two - three + third));
+    vhf64 rest = tw_fma(2 * s * z * z, TW_P_ATANH_TAIL_F64(z), small + 2 * s_tail);
     vhf64 head = tw_head(three + rest, 26);
     *tail = (three - head) + rest;
     return head;
@@ -52,6 +54,6 @@ TW_INLINE vhf64 tw_long_log(vhf64 x, vhf64 *tail) {
 TW_OUTLINE vhf64 tw_pow_hf64(vhf64 x, vhf64 y) {
     vhf64 log_tail, log_head = tw_long_log(tw_abs_hf64(x), &log_tail);
     vhf64 power = tw_clamp_hf64(y, -0x1p70, 0x1p70), head = tw_head(power, 26);
-    return tw_pow_cases_hf64(x, y, tw_exp_of_sum(head * log_head, (power - head) * log_head + power * log_tail));
+    return tw_pow_cases_hf64(x, y, tw_exp_of_sum(head * log_head, tw_fma(power - head, log_head, power * log_tail)));
 }
 TW_LIFT2(pow, f64)

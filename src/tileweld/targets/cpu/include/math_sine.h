@@ -41,15 +41,15 @@ TW_DEFINE_HUGE_LANES(hf64, hu64)
 
 /* Each term of pi / 2 but the last has 33 bits, so its product with n is exact. */
 TW_INLINE vhf64 tw_less_quadrants(vhf64 x, vhf64 n) {
-    return x - n * 0x1.921fb544p0 - n * 0x1.0b4611a6p-34 - n * 0x1.3198a2ep-69 - n * 0x1.b839a252049c1p-104;
+    x = tw_fma(n, -0x1.0b4611a6p-34, tw_fma(n, -0x1.921fb544p0, x));
+    return tw_fma(n, -0x1.b839a252049c1p-104, tw_fma(n, -0x1.3198a2ep-69, x));
 }
 
 /* sin(size + ahead * pi / 2), for a size that is not negative. */
 TW_INLINE vf32 tw_sine_f32(vf32 size, unsigned ahead) {
-    vf32 biased = size * (float)TW_2_OVER_PI + TW_ROUNDER_F32, n = biased - TW_ROUNDER_F32;
+    vf32 biased = tw_fma(size, (float)TW_2_OVER_PI, TW_ROUNDER_F32), n = biased - TW_ROUNDER_F32;
 #ifdef TW_HAS_FMA
-    vf32 r = tw_fma_f32(n, tw_splat_f32(-0x1.921fb6p0f), size);
-    r = tw_fma_f32(n, tw_splat_f32(0x1.ee59dap-50f), tw_fma_f32(n, tw_splat_f32(0x1.777a5cp-25f), r));
+    vf32 r = tw_fma(n, 0x1.ee59dap-50f, tw_fma(n, 0x1.777a5cp-25f, tw_fma(n, -0x1.921fb6p0f, size)));
 #else
     vf64 wide = tw_cast_f32_f64(size), turns = tw_cast_f32_f64(n);
     vf32 r = tw_cast_f64_f32((vf64){tw_less_quadrants(wide.low, turns.low), tw_less_quadrants(wide.high, turns.high)});
@@ -60,17 +60,17 @@ TW_INLINE vf32 tw_sine_f32(vf32 size, unsigned ahead) {
         r = angles.r, quadrant = angles.quadrant;
     }
     quadrant += ahead;
-    vf32 z = r * r, sine = r + r * z * TW_P_SIN_F32(z), cosine = 1 + z * TW_P_COS_F32(z);
+    vf32 z = r * r, sine = tw_fma(r * z, TW_P_SIN_F32(z), r), cosine = tw_fma(z, TW_P_COS_F32(z), 1);
     return tw_flip_sign_f32(tw_select_f32(tw_eq_u32(quadrant & 1, (vu32){0}), sine, cosine), (vf32)(quadrant << 30));
 }
 
 TW_OUTLINE vhf64 tw_sine_hf64(vhf64 size, uint64_t ahead) {
-    vhf64 biased = size * TW_2_OVER_PI + TW_ROUNDER_F64;
+    vhf64 biased = tw_fma(size, TW_2_OVER_PI, TW_ROUNDER_F64);
     tw_angles_hf64 angles = {tw_less_quadrants(size, biased - TW_ROUNDER_F64), (vhu64)biased};
     if (tw_any_half(tw_le_hf64(tw_splat_hf64(TW_SINE_REACH), size)))
         angles = tw_reduce_huge_hf64(size, angles.r, angles.quadrant);
     vhu64 quadrant = angles.quadrant + ahead;
-    vhf64 r = angles.r, z = r * r, sine = r + r * z * TW_P_SIN_F64(z), cosine = 1 + z * TW_P_COS_F64(z);
+    vhf64 r = angles.r, z = r * r, sine = tw_fma(r * z, TW_P_SIN_F64(z), r), cosine = tw_fma(z, TW_P_COS_F64(z), 1);
     vhf64 chosen = tw_select_hf64(tw_eq_hu64(quadrant & 1, (vhu64){0}), sine, cosine);
     return tw_flip_sign_hf64(chosen, (vhf64)(quadrant << 62));
 }

@@ -1,5 +1,5 @@
 /* The vector operations that generated kernels are written in. Build with the flags of an instruction set from
- * isa.py, and with -O2 -ffp-contract=fast -fno-math-errno -Wno-psabi. Nothing here calls a library.
+ * isa.py, and with those of runtime/toolchain.py. Nothing here calls a library.
  *
  * Every vector has TW_LANES lanes. The compute types T are f32, f64, i32, u32, i64, u64 and bool, and their vectors
  * are vf32 and so on. Only vf32 may be used with C's operators. The storage types S, with elements tw_<S>, are
@@ -7,6 +7,8 @@
  *
  *   tw_<op>_<T>                  every op of ir/ops.py, with the meaning that it has there
  *   tw_exp_nonpositive_f32(x)    exp, cheaper, for x that is at most 0 or is NaN
+ *   tw_add_<exp>_f32(sum, x)     sum + exp(x) for either exp, cheaper, for a sum that is not negative
+ *   tw_fma_<T>(a, b, c)          a * b + c, rounded once if TW_HAS_FMA. No other product is fused with a sum.
  *   tw_splat_<T>, tw_first_<T>   a scalar to every lane, and lane 0 to a scalar
  *   tw_cast_<T>_<U>              a float that no integer of type U holds gives an unspecified value
  *   tw_round_<S>                 the value after a round trip through a short type; tw_round_f64_<S> rounds once

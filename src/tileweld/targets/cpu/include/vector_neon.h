@@ -56,10 +56,13 @@ TW_DEFINE_BINARY(min, i32, "smin", "4s")
 TW_DEFINE_BINARY(max, u32, "umax", "4s")
 TW_DEFINE_BINARY(min, u32, "umin", "4s")
 
-TW_INLINE vf32 tw_fma_f32(vf32 a, vf32 b, vf32 c) {
-    __asm__("fmla %0.4s, %1.4s, %2.4s" : "+w"(c) : "w"(a), "w"(b));
-    return c;
-}
+#define TW_DEFINE_FMA(T, shape)                                                            \
+    TW_INLINE v##T tw_fma_##T(v##T a, v##T b, v##T c) {                                    \
+        __asm__("fmla %0." shape ", %1." shape ", %2." shape : "+w"(c) : "w"(a), "w"(b));  \
+        return c;                                                                          \
+    }
+TW_DEFINE_FMA(f32, "4s")
+TW_DEFINE_FMA(hf64, "2d")
 
 #define TW_DEFINE_WIDENING(T, U, name)                                                                    \
     TW_INLINE v##U tw_cast_##T##_##U(v##T x) {                                                            \

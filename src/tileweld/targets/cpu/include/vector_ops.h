@@ -39,6 +39,10 @@ TW_INLINE vbool tw_fold_and_bool(vbool m) { return tw_splat_bool(tw_mask_bits(m)
 TW_DEFINE_FLOAT(f32, vu32)
 TW_DEFINE_FLOAT(hf64, vhu64)
 
+/* For one register of either float. b and c may be scalars: taking 0 away spreads one, and changes no value. */
+#define tw_fma(a, b, c) \
+    _Generic(a, vf32: tw_fma_f32, vhf64: tw_fma_hf64)(a, (b) - (__typeof__(a)){0}, (c) - (__typeof__(a)){0})
+
 /* U is the unsigned type of T's size, in which a negative shift count is a long one. */
 #define TW_DEFINE_INTEGER(T, U, bits)                                                             \
     TW_DEFINE_ARITHMETIC(T, v##U)                                                                 \
@@ -104,6 +108,9 @@ TW_LIFT1(floor, f64)
 TW_LIFT1(ceil, f64)
 TW_LIFT1(rint, f64)
 TW_LIFT1(trunc, f64)
+TW_INLINE vf64 tw_fma_f64(vf64 a, vf64 b, vf64 c) {
+    return (vf64){tw_fma_hf64(a.low, b.low, c.low), tw_fma_hf64(a.high, b.high, c.high)};
+}
 
 /* Folds are butterflies: each step combines every lane with the one `distance` 32-bit words away. */
 #define TW_ACROSS(l, distance) (l ^ distance) % TW_LANES

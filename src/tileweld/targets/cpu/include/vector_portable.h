@@ -37,6 +37,10 @@ TW_DEFINE_EXTREMES(hf64, above, below)
 TW_DEFINE_EXTREMES(i32, max, min)
 TW_DEFINE_EXTREMES(u32, max, min)
 
+/* Two roundings, since the CPU may have no instruction for one. */
+TW_INLINE vf32 tw_fma_f32(vf32 a, vf32 b, vf32 c) { return a * b + c; }
+TW_INLINE vhf64 tw_fma_hf64(vhf64 a, vhf64 b, vhf64 c) { return a * b + c; }
+
 /* Every float from `whole` up is an integer, so adding `whole` rounds. A result has the sign of its argument. */
 #define TW_DEFINE_ROUNDING(T, Bits, whole, sqrt)                                                                    \
     TW_INLINE v##T tw_sqrt_##T(v##T x) {                                                                            \

@@ -1,4 +1,6 @@
 /* The vector types, and the macros that the other vector headers are written with. */
+#include "arithmetic.h"
+
 #include <stdint.h>
 
 #define TW_INLINE static inline __attribute__((always_inline))

@@ -48,11 +48,16 @@ TW_DEFINE_ROUNDING(floor, "$9")
 TW_DEFINE_ROUNDING(ceil, "$10")
 TW_DEFINE_ROUNDING(trunc, "$11")
 
-/* a * b + c with one rounding, for code that is wrong without that. Elsewhere the compiler contracts. */
-TW_INLINE vf32 tw_fma_f32(vf32 a, vf32 b, vf32 c) {
-    __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), TW_SOURCE(b));
-    return c;
-}
+/* Builtins after all, so that the compiler picks the operand to overwrite, and folds negations in. */
+#if __has_builtin(__builtin_elementwise_fma)
+#define TW_FMA(suffix, a, b, c) __builtin_elementwise_fma(a, b, c)
+#elif defined(TW_AVX512)
+#define TW_FMA(suffix, a, b, c) __builtin_ia32_vfmadd##suffix##512_mask(a, b, c, -1, 4)
+#else
+#define TW_FMA(suffix, a, b, c) __builtin_ia32_vfmadd##suffix##256(a, b, c)
+#endif
+TW_INLINE vf32 tw_fma_f32(vf32 a, vf32 b, vf32 c) { return TW_FMA(ps, a, b, c); }
+TW_INLINE vhf64 tw_fma_hf64(vhf64 a, vhf64 b, vhf64 c) { return TW_FMA(pd, a, b, c); }
 
 /* A float that does not fit gives INT32_MIN. */
 TW_INLINE vi32 tw_cast_f32_i32(vf32 x) { return TW_ASM1(vi32, "vcvttps2dq", x); }

@@ -64,7 +64,7 @@ TW_INLINE vf32 given_to(const job *j, const row *r, int gate, int64_t unit, int6
             for (int64_t k = 0; k < depth; k++) {                                                                      \
                 if (rows > 3) __builtin_prefetch((const void *)((uintptr_t)(w[0] + k * BLOCK) + ahead), 0, 2);         \
                 UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int v = 0; v < WIDE; v++)                        \
-                    sums[i][v] += r[i].before[k] * tw_load_f32(w[v] + k * BLOCK);                                      \
+                    sums[i][v] = tw_fma(tw_load_f32(w[v] + k * BLOCK), r[i].before[k], sums[i][v]);                    \
             }                                                                                                          \
             UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int v = 0; v < WIDE; v++)                            \
                 products[i][first + v] = sums[i][v];                                                                   \
