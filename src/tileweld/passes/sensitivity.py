@@ -91,6 +91,8 @@ class Sensitivity:
             reach &= ~Reach.ZERO_EDGE
         if op in (ops.SQRT, ops.LOG, ops.POW) or (op is ops.DIV and position == 1):
             reach |= Reach.ZERO_EDGE
+        if op is ops.DIV and position == 1 and self.bounds[node.inputs[1]].low > 0:
+            reach &= ~Reach.CANCELLATION  # a divisor with an epsilon in it is meant to match nothing exactly
         return reach
 
 
@@ -129,7 +131,9 @@ def _bounds(node: Node, operands: list[Bounds]) -> Bounds:
             return Bounds(1) if whole else _NONNEGATIVE
         case Reduce(reduction=ops.SUM) if operands[0].low >= 0:
             return _NONNEGATIVE
-        case Pointwise(op=ops.EXP | ops.EXP_NONPOSITIVE | ops.ABS | ops.SQRT):
+        case Pointwise(op=ops.SQRT):
+            return Bounds(math.sqrt(max(operands[0].low, 0)))
+        case Pointwise(op=ops.EXP | ops.EXP_NONPOSITIVE | ops.ABS):
             return _NONNEGATIVE
         case Pointwise(op=ops.MUL) if node.inputs[0] is node.inputs[1]:
             return _NONNEGATIVE
