@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from ..errors import suppress
+from ..errors import CompilerBug, suppress
 from ..ir.program import Program
 from ..ir.trace import Trace
 from ..targets.cpu.isa import Isa
@@ -18,13 +18,14 @@ from . import build, shim
 from .baseline import baseline
 from .cache import Cache, Damaged, Entry, digest, discard
 from .digests import sources_digest
-from .jobs import Jobs
+from .jobs import CompilerFailed, Jobs
 from .machine import usable_cores
 from .toolchain import INCLUDE, Compiler, require_ieee, settings_digest, workarounds
 
 # Starting a compiler and parsing the headers takes as long as compiling about this many characters of kernels.
 _WORTH_A_PROCESS = 2000
 _OBJECT = "unit.o"
+_PROBE = '#include "contract.h"\n#include "index.h"\nint tw_probe(void) { return 0; }\n'
 
 
 def batches(units: Sequence[str], cores: int) -> list[str]:
@@ -76,15 +77,30 @@ class Workshop:
         with self._cache.scratch() as folder:
             with trace.stage("pack weights"):
                 build.write_weights(program, folder / build.WEIGHTS)
-            with trace.stage("compile C"):
+            with trace.stage("compile C"), self._blaming():
                 paths = [future.result() for future in (*objects, *map(self._support.__getitem__, program.support))]
-            with trace.stage("link"):
+            with trace.stage("link"), self._blaming():
                 self._jobs.start(functools.partial(self._link, paths, folder / build.LIBRARY)).result()
             facts = build.facts_of(program, trace.seconds)
             return self._cache.publish(folder, "model", key, self._compiler.identity, facts)
 
     def baseline(self) -> dict[str, Any]:
         return baseline(self._macros.result())
+
+    @contextmanager
+    def _blaming(self) -> Iterator[None]:
+        """A compiler that builds our headers for this instruction set works, so what it rejects is our mistake."""
+        try:
+            yield
+        except CompilerFailed as failure:
+            if failure.rejects_source:
+                with suppress(CompilerFailed):
+                    self._jobs.start(self._probe).result()
+                    raise CompilerBug(f"a working compiler rejected the generated C; {failure.report}") from None
+            raise
+
+    def _probe(self) -> None:
+        self._link([self._compile_text("probe", _PROBE)], self._folder / "probe.so")
 
     def _ask_compiler(self) -> str:
         macros = self._folder / "macros.txt"
