@@ -45,9 +45,9 @@ def _stages(times: Mapping[str, float]) -> list[str]:
 
 def _kernel(kernel: Kernel, notes: KernelNotes, solution: Solution, hertz: float) -> Iterator[str]:
     yield f"{kernel.name}: {_totals(list(solution.phases[solution.schedule]), hertz)}"
-    yield from textwrap.wrap(
-        ", ".join(kernel.ops) or "a copy", _WIDTH, initial_indent="  ops: ", subsequent_indent=" " * 7
-    )
+    ops = ", ".join(op.replace(" ", "\N{NO-BREAK SPACE}") for op in kernel.ops) or "a copy"
+    for line in textwrap.wrap(ops, _WIDTH, initial_indent="  ops: ", subsequent_indent=" " * 7):
+        yield line.replace("\N{NO-BREAK SPACE}", " ")
     yield from (f"  apart from {border}" for border in notes.borders)
     if solution is UNSOLVED:
         return

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
-import sys
-import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from types import MethodType
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import numpy as np
 
 from .errors import TileweldError
-from .runtime.build import Build
+from .frontends.numpy.recording import Assumptions
+from .frontends.numpy.tracing import Traced, Untraced, trace
+from .frontends.numpy.wrapper import MISS, Miss
+from .ir.fingerprint import fingerprint
+from .ir.graph import Graph
 from .runtime.driver import Variant
 from .runtime.options import Options
+from .traced import TracedModel
 
-if TYPE_CHECKING:
-    from .frontends.numpy.tracing import Rebuild
-    from .ir.graph import Graph
-
-_NUMBERS = (float, int, bool)
+_MOST_TRACES = 64  # that are kept for one set of argument types
+_MOST_MISSES = 32  # in a row, after which a trace is tried only now and then
 
 
 @overload
@@ -35,7 +35,7 @@ def jit(function: Callable[..., Any] | None = None, /, *, static: str | Collecti
 
     Args:
         static: The names of parameters whose values are built in, so that Python can branch and loop on them. Each new
-            value compiles again. Strings, None, types and tuples are always static.
+            value compiles again. Strings, None and types are always static.
         options: `target`, `threads`, `precision`, `fuse` and `isa`, as for `compile`.
     """
     if unknown := options.keys() - {"target", "threads", "precision", "fuse", "isa"}:
@@ -46,55 +46,80 @@ def jit(function: Callable[..., Any] | None = None, /, *, static: str | Collecti
     return make if function is None else make(function)
 
 
+@dataclass
+class _Traces:
+    """Those for one set of argument types and keywords, newest first. Threads replace the tuples whole."""
+
+    compiled: tuple[Callable[..., Any], ...] = ()
+    untraced: tuple[Callable[..., Any], ...] = ()  # each says whether NumPy has to run a call
+    misses: int = 0
+    seen: dict[int, Any] = field(default_factory=dict)
+
+
+class _OtherVariant(Miss):
+    """The sizes of a call need another build. It takes a trace of its own, since Python may go another way."""
+
+    def __init__(self, fixed: Mapping[tuple[int, int], int], careful: bool) -> None:
+        self.fixed, self.careful = fixed, careful
+
+
 class Jitted:
     """What `jit` returns. It is called as the function is."""
+
+    __slots__ = ("__dict__", "__weakref__", "_function", "_models", "_options", "_static", "_traces", "_warned")
 
     def __init__(self, function: Callable[..., Any], static: set[str], options: Options) -> None:
         if not callable(function):
             raise TileweldError(f"jit takes a function, not a {type(function).__name__}; write static= before a name")
-        functools.update_wrapper(self, function)
+        functools.update_wrapper(self, function, updated=())
         self._function, self._static, self._options = function, static, options
-        self._signature = inspect.signature(function)
-        if unknown := static - self._signature.parameters.keys():
-            raise TileweldError(
-                f"static names {min(unknown)!r}, and the parameters are {[*self._signature.parameters]}"
-            )
-        self._compiled: dict[object, _Compiled] = {}
-        # For calls with nothing but arrays and numbers by position: by their types, their feeder and what to run.
-        self._shortcuts: dict[object, tuple[Callable[..., object], tuple[_Compiled, ...]]] = {}
+        parameters = inspect.signature(function).parameters
+        if unknown := static - parameters.keys():
+            raise TileweldError(f"static names {min(unknown)!r}, and the parameters are {[*parameters]}")
+        self._traces: dict[object, _Traces] = {}
+        self._models: dict[str, TracedModel] = {}  # by the fingerprints of their graphs
+        self._warned: set[str] = set()
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        key = None if keywords else tuple(map(type, arguments))
-        if shortcut := self._shortcuts.get(key):
-            feeder, candidates = shortcut
-            feeds = feeder(*arguments)
-            for compiled in candidates:
-                for native, rebuild in compiled.ready:  # each declines other dtypes and ranks than its own
-                    if type(outcome := native(feeds)) is list:
-                        return rebuild(iter(outcome))
-        if (array := sys.modules.get("tileweld.frontends.numpy.array")) and (
-            traced := next((x for x in (*arguments, *keywords.values()) if isinstance(x, array.Array)), None)
-        ) is not None:
-            from .frontends.numpy.shadows import Shadows
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        values = (*arguments, *keywords.values()) if keywords else arguments
+        key = (*map(type, values), *keywords)
+        traces = self._traces.get(key) or self._traces.setdefault(key, _Traces())
+        variant = None
+        for call in traces.compiled:
+            try:
+                result = call(*values)
+            except _OtherVariant as other:
+                variant = variant or other
+                continue
+            if result is not MISS:
+                traces.misses = 0
+                return result
+        if all(needs_numpy(*values) is MISS for needs_numpy in traces.untraced):
+            return self._compile_and_call(traces, variant, arguments, keywords)
+        return self._function(*arguments, **keywords)
 
-            return Shadows(traced.recording).function(self._function)(*arguments, **keywords)
-        call = _Call(self._signature, self._static, arguments, keywords)
-        compiled = self._compiled_for(call)
-        result = compiled.run(call)
-        names = tuple(call.samples)[: len(arguments)]
-        if key is not None and len(names) == len(arguments) and call.leads_with(names):
-            feeder, candidates = shortcut or (_feeder(call.samples, key), ())
-            self._shortcuts[key] = feeder, (compiled, *(each for each in candidates if each is not compiled))
-        return result
-
-    def explain(self, *arguments: Any, **keywords: Any) -> str:
+    def explain(self, /, *arguments: Any, **keywords: Any) -> str:
         """Its kernels and their tiles for these arguments, as `tileweld explain` gives a model's."""
         from .explain import explain
 
-        call = _Call(self._signature, self._static, arguments, keywords)
-        compiled = self._compiled_for(call)
-        with compiled.serving(call):
-            return explain(compiled.model, {name: np.array(x) for name, x in call.samples.items()})
+        traces = self._traces.get((*map(type, (*arguments, *keywords.values())), *keywords)) or _Traces()
+        assumptions = Assumptions(traces.seen, {}, False)
+        while isinstance(traced := trace(self._function, arguments, keywords, self._static, assumptions), Traced):
+            feeds = {name: np.array(traced.wrapper.value(variable)) for name, variable in traced.feeds.items()}
+            try:
+                return explain(self._model(traced.graph), feeds)
+            except _OtherVariant as other:
+                assumptions = _assuming(traces, _by_path(other, traced.paths, assumptions))
+        return f"NumPy runs it, since {traced.reason}\n"
+
+    # The function may keep state in its own attributes, which it reaches through this object.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_function"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_own = name.startswith("__") or name in Jitted.__slots__
+        object.__setattr__(self, name, value) if is_own else setattr(self._function, name, value)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -102,132 +127,88 @@ class Jitted:
     def __reduce__(self) -> str:
         return self.__qualname__  # type: ignore[attr-defined,no-any-return]
 
-    def _compiled_for(self, call: _Call) -> _Compiled:
-        if call.key not in self._compiled:
-            self._compiled[call.key] = _Compiled(self._function, call, self._options)
-        return self._compiled[call.key]
+    def _compile_and_call(
+        self, traces: _Traces, variant: _OtherVariant | None, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        traces.misses += 1
+        traced: Traced | Untraced = Untraced("what it reads changes in every call", None)
+        while traces.misses <= _MOST_MISSES or traces.misses.bit_count() == 1:
+            assumptions = _assuming(traces, variant)
+            if isinstance(traced := trace(self._function, arguments, keywords, self._static, assumptions), Untraced):
+                break
+            call = self._wrapped(traced, assumptions)
+            traces.compiled = (call, *traces.compiled[: _MOST_TRACES - 1])
+            try:
+                result = call(*arguments, *keywords.values())
+            except _OtherVariant as other:
+                variant = other
+                continue
+            if result is not MISS:
+                return result
+            traced = Untraced("what it reads changed while it was compiled", None)
+            break
+        assert isinstance(traced, Untraced)
+        result = self._function(*arguments, **keywords)  # first, since an error of its own is no reason to warn
+        if traced.wrapper:
+            traces.untraced = (
+                traced.wrapper.finish(["return None"], (MISS, None)),
+                *traces.untraced[: _MOST_TRACES - 1],
+            )
+        if traced.reason not in self._warned:
+            self._warned.add(traced.reason)
+            name = getattr(self, "__name__", "a function")
+            warnings.warn(f"jit leaves {name} to NumPy, since {traced.reason}", stacklevel=3)
+        return result
+
+    def _model(self, graph: Graph) -> TracedModel:
+        def graph_for(variant: Variant) -> tuple[Graph, None]:
+            if variant.fixed or variant.careful:
+                raise _OtherVariant(variant.fixed, variant.careful)
+            return graphs.pop(), None
+
+        if (key := fingerprint(graph)) not in self._models:
+            graphs = [graph]
+            self._models[key] = TracedModel(graph_for, self._options)
+            for stale in list(self._models)[:-_MOST_TRACES]:
+                self._models.pop(stale, None)
+        return self._models[key]
+
+    def _wrapped(self, traced: Traced, assumptions: Assumptions) -> Callable[..., Any]:
+        model, wrapper, paths = self._model(traced.graph), traced.wrapper, traced.paths
+
+        def run_slowly(feeds: dict[str, Any]) -> Any:
+            try:
+                return _run(model, feeds)
+            except _OtherVariant as other:
+                raise _by_path(other, paths, assumptions) from None
+
+        feeds = ", ".join(f"{wrapper.constant(name)}: {variable}" for name, variable in traced.feeds.items())
+        run = [
+            f"feeds = {{{feeds}}}",
+            "outputs = native(feeds)",
+            "if type(outputs) is not list: outputs = run_slowly(feeds)",
+        ]
+        return wrapper.finish([*run, *traced.ending], native=model._call, run_slowly=run_slowly)
 
 
-def _feeder(samples: Mapping[str, Any], types: tuple[type, ...]) -> Callable[..., object]:
-    """Makes feeds of arguments of these types, and of the other samples, which are defaults.
-
-    It is generated, since a dict display is several times quicker than any loop.
-    """
-    values = [f"a{n}" if kind is np.ndarray else f"asarray(a{n})" for n, kind in enumerate(types)]
-    values += (f"default{n}" for n in range(len(types), len(samples)))
-    scope: dict[str, Any] = {"asarray": np.asarray}
-    for n, (name, value) in enumerate(samples.items()):
-        scope |= {f"name{n}": name, f"default{n}": np.asarray(value) if n >= len(types) else None}
-    parameters, items = (f"a{n}" for n in range(len(types))), (f"name{n}: {x}" for n, x in enumerate(values))
-    feeder: Callable[..., object] = eval(f"lambda {', '.join(parameters)}: {{{', '.join(items)}}}", scope)
-    return feeder
+def _assuming(traces: _Traces, variant: _OtherVariant | None) -> Assumptions:
+    return Assumptions(traces.seen, variant.fixed, variant.careful) if variant else Assumptions(traces.seen, {}, False)
 
 
-class _Call:
-    """The arguments of one call: those that are traced, and a key for all that the graph depends on."""
-
-    def __init__(
-        self, signature: inspect.Signature, static: set[str], arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> None:
-        self._bound = bound = signature.bind(*arguments, **keywords)
-        bound.apply_defaults()
-        self.samples: dict[str, Any] = {}
-        key: list[tuple[str, object]] = []
-        for name, value, is_static in self._each(static):
-            if not is_static and isinstance(value, list):
-                value = np.asarray(value)
-            if not is_static and (type(value) in _NUMBERS or isinstance(value, np.ndarray | np.generic)):
-                if type(value) not in (np.ndarray, np.memmap) and isinstance(value, np.ndarray):
-                    raise TileweldError(f"the argument {name!r} is a {type(value).__name__}; pass np.asarray of it")
-                if type(value) is int and not -(2**63) <= value < 2**63:
-                    raise TileweldError(f"the argument {name!r} does not fit int64; pass a float or a NumPy scalar")
-                if isinstance(value, np.ndarray) and not value.dtype.isnative:
-                    value = value.astype(value.dtype.newbyteorder())
-                self.samples[name] = value
-                key.append((name, type(value) if type(value) in _NUMBERS else (value.dtype, value.ndim)))
-            else:
-                key.append((name, _static_key(name, value)))
-        self.key = tuple(key)
-
-    def _each(self, static: set[str]) -> list[tuple[str, Any, bool]]:
-        found = []
-        for name, value in self._bound.arguments.items():
-            kind = self._bound.signature.parameters[name].kind
-            if kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD):
-                items = value.items() if isinstance(value, dict) else enumerate(value)
-                found += [(f"{name}[{at}]", item, name in static) for at, item in items]
-            else:
-                found.append((name, value, name in static))
-        return found
-
-    def leads_with(self, names: tuple[str, ...]) -> bool:
-        return tuple(name for name, _ in self.key[: len(names)]) == names
-
-    def invoke(self, function: Callable[..., Any], arrays: Mapping[str, Any]) -> Any:
-        bound = inspect.BoundArguments(self._bound.signature, dict(self._bound.arguments))
-        for name, value in self._bound.arguments.items():
-            kind = bound.signature.parameters[name].kind
-            if kind is inspect.Parameter.VAR_POSITIONAL:
-                bound.arguments[name] = tuple(arrays.get(f"{name}[{at}]", item) for at, item in enumerate(value))
-            elif kind is inspect.Parameter.VAR_KEYWORD:
-                bound.arguments[name] = {at: arrays.get(f"{name}[{at}]", item) for at, item in value.items()}
-            else:
-                bound.arguments[name] = arrays.get(name, value)
-        return function(*bound.args, **bound.kwargs)
+def _by_path(other: _OtherVariant, paths: Sequence[int], assumptions: Assumptions) -> _OtherVariant:
+    """A model knows its inputs by position, and nothing of what its own trace had fixed."""
+    fixed = {(paths[position], axis): size for (position, axis), size in other.fixed.items()}
+    return _OtherVariant({**assumptions.fixed, **fixed}, assumptions.careful or other.careful)
 
 
-def _static_key(name: str, value: Any) -> object:
-    """Python takes 1, 1.0 and True for equal, and 0.0 and -0.0, though they give other results."""
-    if isinstance(value, tuple):
-        return type(value), tuple(_static_key(name, item) for item in value)
-    try:
-        hash(value)
-    except TypeError:
-        raise TileweldError(
-            f"the argument {name!r} is or holds a {type(value).__name__}, which jit can neither trace nor build in; "
-            "pass each array as an argument of its own, and tuples for settings"
-        ) from None
-    return type(value), repr(value) if isinstance(value, float | np.floating) else value
-
-
-class _Compiled:
-    """The builds for one key. They may differ in what the function returns, if it branches on sizes."""
-
-    def __init__(self, function: Callable[..., Any], call: _Call, options: Options) -> None:
-        from .traced import TracedModel
-
-        self._function, self._current = function, threading.local()
-        with self.serving(call):
-            self.model = TracedModel(self._trace, options)
-        self._updated = [info.name for info in self.model.inputs if info.updated]
-        self.ready: tuple[tuple[Callable[[object], object], Rebuild], ...] = ()  # the first build, and the latest
-
-    @contextmanager
-    def serving(self, call: _Call) -> Iterator[None]:
-        self._current.call = call
-        try:
-            yield
-        finally:
-            del self._current.call
-
-    def _trace(self, variant: Variant) -> tuple[Graph, Rebuild]:
-        from .frontends.numpy import trace
-
-        call = self._current.call
-        return trace(self._function, call.invoke, call.samples, variant.fixed, variant.careful)
-
-    def run(self, call: _Call) -> Any:
-        feeds = {name: np.asarray(x) for name, x in call.samples.items()}
-        for name, other in itertools.product(self._updated, feeds):
-            if name != other and np.may_share_memory(feeds[name], feeds[other]):
-                raise TileweldError(f"the function writes to {name!r}, which overlaps {other!r}; pass a copy of one")
-        apart = {name: feeds[name] for name in self._updated if not feeds[name].flags.c_contiguous}
-        feeds |= {name: x.copy() for name, x in apart.items() if x.flags.writeable}
-        with self.serving(call):
-            outcome, build = self.model._run_slowly(feeds)
-        for name, x in apart.items():
-            x[...] = feeds[name]
-        notes, builds = self.model.notes, {id(each): each for each in (self.model._first, build)}
-        if not self._updated and isinstance(outcome, list):
-            self.ready = tuple((each.call, notes[key]) for key, each in builds.items() if isinstance(each, Build))
-        return notes[id(build)](iter(outcome if isinstance(outcome, list) else outcome.report.outputs))
+def _run(model: TracedModel, feeds: dict[str, Any]) -> Any:
+    """For arrays that the kernels cannot read as they are, and for errors."""
+    copies = {
+        info.name: x.astype(info.dtype, order="C")
+        for info in model.inputs
+        if info.updated and not ((x := feeds[info.name]).flags.carray and x.dtype.isnative)
+    }
+    outputs = model.run(feeds | copies)
+    for name, copy in copies.items():
+        feeds[name][...] = copy
+    return outputs

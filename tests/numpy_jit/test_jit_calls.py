@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import signal
 from collections import namedtuple
 
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 from against_numpy import assert_same, builds, check, normal
 
 import tileweld
+from tileweld.errors import CompilerBug
+from tileweld.frontends.numpy.array import FUNCTIONS
 
 
 def centred(x):
@@ -83,11 +86,11 @@ def writes_through_a_reshape(x):
     flat[0] = 1
 
 
-OUTSIDE = np.zeros((2, 2))
-
-
-def leaks(x):
-    np.add(OUTSIDE, x, out=OUTSIDE)
+def hides_a_refusal(x):
+    try:
+        return x * 2 if x.max() > 0 else x
+    except Exception:
+        return x
 
 
 @pytest.mark.parametrize(
@@ -97,7 +100,7 @@ def leaks(x):
         (loops, "range(n)", "static="),
         (solves, "np.linalg.inv(x)", "outside the function"),
         (writes_through_a_reshape, "flat[0] = 1", ".copy()"),
-        (leaks, "out=OUTSIDE", "as an argument"),
+        (hides_a_refusal, "x.max() > 0", "np.where"),
     ],
 )
 def test_an_error_points_at_the_line_and_says_what_to_write(function, line, advice):
@@ -119,9 +122,7 @@ def test_bad_arguments_get_clear_errors():
         ((small, np.zeros((9, 2), np.int8), 1), r"add 'test_jit_calls.py:\d+': sizes 3 and 2"),
         ((small, np.zeros((9, 3), np.int8), 9), "out of range"),
         ((small, np.zeros((300, 3), np.int8), 200), "does not fit int8"),
-        ((small, small[None], 0), "overlaps 'b'"),
         ((small, np.zeros((9, 3)), 1), "Cannot cast"),
-        ((small, {"b": small}, 1), "'b' is or holds a dict"),
         ((np.ma.array(small), small, 1), "MaskedArray"),
         ((small.astype(complex), small, 1), "complex128"),
     ]:
@@ -129,3 +130,45 @@ def test_bad_arguments_get_clear_errors():
             jitted(*arguments)
     with pytest.raises(tileweld.TileweldError, match="static names 'z'"):
         tileweld.jit(function, static="z")
+
+
+@pytest.mark.parametrize("kind", [TimeoutError, TypeError, KeyError, KeyboardInterrupt, tileweld.TileweldError])
+def test_the_functions_own_exception_passes_through_after_its_writes(kind):
+    error, x = kind("mine"), np.zeros(2)
+
+    def function(x, n):
+        x += 1
+        if n < 0:
+            raise error
+
+    with pytest.raises(kind) as caught:
+        tileweld.jit(function)(x, -1)
+    assert caught.value is error and x.tolist() == [1, 1]
+
+
+def test_an_exception_from_a_signal_handler_passes_through_a_trace(monkeypatch):
+    def handler(number, frame):
+        raise ValueError("time is up")
+
+    monkeypatch.setitem(FUNCTIONS, "sum", lambda r, a: signal.raise_signal(signal.SIGUSR1))
+    old = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(ValueError, match="time is up"):
+            tileweld.jit(lambda x: x.sum())(np.ones(2))
+    finally:
+        signal.signal(signal.SIGUSR1, old)
+
+
+def test_a_bug_of_ours_is_not_blamed_on_the_function(monkeypatch):
+    from tileweld.frontends.numpy import ufuncs
+
+    monkeypatch.setitem(ufuncs._UFUNCS, "exp", None)
+    with pytest.warns(UserWarning, match="failed inside tileweld"):
+        assert tileweld.jit(lambda x: np.exp(x))(np.zeros(1)) == 1
+
+    def broken(x):
+        raise CompilerBug("a rule is broken")
+
+    monkeypatch.setitem(ufuncs._UFUNCS, "exp", broken)
+    with pytest.raises(CompilerBug):
+        tileweld.jit(lambda x: np.exp(x))(np.zeros(1))

@@ -17,6 +17,7 @@ from ..compose.einsum import einsum
 from ..compose.tensor import Tensor
 from .array import FUNCTIONS, Array, as_array
 from .functions import axes_of, translates
+from .numbers import Number
 from .recording import Recording
 from .shapes import promoted
 
@@ -172,7 +173,7 @@ def _clip(r: Recording, a: Any, a_min: Any = None, a_max: Any = None, *, min: An
         for number, (op, bound) in enumerate(given):
             edge = a.tensor.dtype.lowest if op is ops.MAX else builtins.min(a.tensor.dtype.highest, 2**63 - 1)
             if bound.weak and bound.dtype.kind == "i":
-                given[number] = op, Array(r, bound.tensor.apply(op, edge), weak=True)
+                given[number] = op, Number(r, bound.tensor.apply(op, edge))
     x, *limits = promoted(r, [a, *(bound for _, bound in given)])
     result = _numeric(x)
     for (op, _), limit in zip(given, limits, strict=True):
@@ -214,7 +215,8 @@ def _einsum(r: Recording, subscripts: Any, *operands: Any, optimize: Any = False
         r.refuse("jit takes only a string of subscripts", "Write it as in np.einsum('ij,jk->ik', a, b).")
     tensors = promoted(r, operands, weak=False)
     result = einsum(subscripts, list(map(_numeric, tensors))).cast(tensors[0].dtype)
-    return operands[0].viewed(lambda _: result, None, sure=False) if len(operands) == 1 else Array(r, result)
+    is_view = len(operands) == 1 and result.rank
+    return as_array(r, operands[0]).viewed(lambda _: result, None, lambda: False) if is_view else Array(r, result)
 
 
 @translates("tensordot")

@@ -1,4 +1,4 @@
-"""The stand-in for an array, a NumPy scalar or a Python number while a function is traced."""
+"""The stand-ins for arrays, NumPy scalars and lists while a function is traced."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ...ir.dtypes import DType
-from ...ir.sizes import LARGEST, Size, maximum, product
-from ..compose.movement import is_negative, is_zero
+from ...ir.sizes import LARGEST, Size, product
 from ..compose.tensor import Tensor
 from .recording import Recording
 
@@ -23,68 +22,109 @@ _METHODS = frozenset(
     "squeeze std sum swapaxes take trace var".split()
 )
 _STATIC = "If it is an argument that seldom changes, name it in jit(static=...)."
+LOOP_ADVICE = f"Use an array expression in place of the loop. {_STATIC}"
 
 
 class Lens(NamedTuple):
     """How a view shows its base."""
 
     base: Array
-    read: Callable[[Tensor], Tensor] | None  # None where NumPy may have made a copy
+    read: Callable[[Tensor], Tensor]
     write: Callable[[Tensor, Tensor], Tensor] | None  # the base's old elements and the view's new ones give the base's
+    is_view: Callable[[], bool] | None  # asked only where it matters, if NumPy may have made a copy
 
 
 class Array:
-    __hash__ = None  # type: ignore[assignment]
+    """`isinstance` takes it for what it stands for, so our own code has to ask for `Array` first."""
 
-    def __init__(self, recording: Recording, tensor: Tensor, weak: bool = False, size: Size | None = None) -> None:
+    __slots__ = ("_lens", "_seen", "_tensor", "is_lent", "is_ordered", "is_scalar", "recording", "variable")
+    __hash__ = None  # type: ignore[assignment]
+    weak = False  # a Python number, whose type gives way to an array's
+
+    def __init__(self, recording: Recording, tensor: Tensor, variable: str | None = None) -> None:
         self.recording, self._tensor = recording, tensor
-        self.weak = weak  # a Python number, whose type gives way to an array's
-        self.symbolic = size  # its value, if that is made of sizes
+        self.variable = variable  # the wrapper's, if it comes from outside the function
+        self.is_scalar = not tensor.rank  # which is replaced where an array of rank 0 is changed
+        self.is_ordered = False  # known to be C-contiguous
+        self.is_lent = False  # NumPy has its elements, in an array that a change would not reach
         self._lens: Lens | None = None
         self._seen: Tensor | None = None  # the base, when this was last read from it
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.dtype.type if self.is_scalar else np.ndarray
+
     @staticmethod
-    def of_size(recording: Recording, size: Size, dtype: DType = DType.I64) -> Any:
-        size = recording.builder.resolve(size)
-        if isinstance(size, int):
-            return bool(size) if dtype is DType.BOOL else size
-        return Array(recording, Tensor(recording.builder, recording.builder.scalar(size, dtype)), True, size)
+    def of_size(recording: Recording, size: Size) -> Any:
+        return PROTOCOLS["size"](recording, size)
 
     def like(self, tensor: Tensor) -> Array:
         return Array(self.recording, tensor)
 
+    def boxed(self, is_ordered: bool = False) -> Array:
+        """Marks a new one as an array, whatever its rank."""
+        self.is_scalar, self.is_ordered = False, is_ordered
+        return self
+
     def viewed(
-        self, read: Callable[[Tensor], Tensor], write: Callable[[Tensor, Tensor], Tensor] | None, sure: bool = True
+        self,
+        read: Callable[[Tensor], Tensor],
+        write: Callable[[Tensor, Tensor], Tensor] | None,
+        is_view: Callable[[], bool] | None = None,
     ) -> Array:
         view = self.like(read(self.tensor))
-        view._lens, view._seen = Lens(self, read if sure else None, write), self.tensor
+        if not self.is_scalar:
+            view.boxed()._lens, view._seen = Lens(self, read, write, is_view), self.tensor
         return view
+
+    @property
+    def root(self) -> Array:
+        """The array that owns its memory."""
+        return self._lens.base.root if self._lens else self
+
+    def is_contiguous(self) -> bool:
+        """False means "not known"."""
+        if self.variable and not self.is_scalar:
+            return self.recording.wrapper.test(f"{self.variable}.flags.c_contiguous")
+        if self._lens:
+            return bool(self._lens.is_view and self._lens.is_view())
+        return self.is_ordered or self.ndim < 2
 
     @property
     def tensor(self) -> Tensor:
         """Its elements now."""
         if self._lens and (base := self._lens.base.tensor) is not self._seen:
-            self._tensor, self._seen = (self._lens.read or self._may_be_a_copy())(base), base
+            self._require_view(self._lens)
+            self._tensor, self._seen = self._lens.read(base), base
         return self._tensor
+
+    def tensor_as(self, dtype: DType) -> Tensor:
+        return self.tensor.cast(dtype)
 
     def assign(self, new: Tensor) -> None:
         """Over all its elements, and so over its base's."""
+        if self.is_scalar:
+            raise TypeError("a scalar cannot be written to")
+        if self.is_lent:
+            self.recording.leave_to_numpy("it changes an array of which an untraced call may have made a view")
         new = new.cast(self.tensor.dtype).broadcast(self.tensor.shape)
         if self._lens:
-            base, read, write = self._lens
+            base, _, write, _ = self._lens
+            self._require_view(self._lens)
             if write is None:
-                if read is None:
-                    self._may_be_a_copy()
                 self.recording.refuse("this view is read-only", "Copy it.")
             base.assign(write(base.tensor, new))
             self._seen = base.tensor
         self._tensor = new
 
-    def _may_be_a_copy(self) -> NoReturn:
-        self.recording.refuse(
-            "an array changes while its reshape is in use, and jit cannot tell if NumPy would share their memory",
-            "Write .reshape(...).copy(), or reshape after the assignment.",
-        )
+    def _require_view(self, lens: Lens) -> None:
+        if lens.is_view and not lens.is_view():
+            cause = (
+                "an array changes while its reshape is in use, and jit cannot tell if NumPy would share their memory"
+            )
+            if self.root.variable:
+                self.recording.leave_to_numpy(cause)
+            self.recording.refuse(cause, "Write .reshape(...).copy(), or reshape after the assignment.")
 
     # What NumPy and Python ask of it
 
@@ -103,7 +143,7 @@ class Array:
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS:
             return lambda *arguments, **keywords: getattr(np, name)(self, *arguments, **keywords)
-        if name.startswith("_") or not hasattr(np.ndarray, name):
+        if name.startswith("_") or not hasattr(self.__class__, name):
             raise AttributeError(name)
         self.recording.refuse(f"jit cannot trace an array's .{name}", "Use it on the result, outside the function.")
 
@@ -126,17 +166,41 @@ class Array:
     T = property(np.transpose)
     mT = property(np.matrix_transpose)
 
-    def astype(self, dtype: Any, copy: bool = True) -> Array:
+    @property
+    def flat(self) -> Flat:
+        return Flat(self)
+
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        Flat(self)[:] = value
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Array:
         self.recording.step("astype")
-        return self.like(self.tensor.cast(self.recording.dtype(dtype))) if copy or self.dtype != dtype else self
+        if not copy and self.dtype == dtype:
+            return self
+        result = self.like(self.tensor_as(self.recording.dtype(dtype)))
+        return result if self.is_scalar else result.boxed(self.is_ordered)
 
     def copy(self) -> Array:
-        return self.like(self.tensor)
+        return self.like(self.tensor) if self.is_scalar else self.like(self.tensor).boxed(is_ordered=True)
+
+    def __copy__(self, memo: Any = None) -> Array:
+        return self if self.is_scalar else self.like(self.tensor).boxed()
+
+    __deepcopy__ = __copy__
+
+    def sort(self, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
+        self.assign(FUNCTIONS["sort"](self.recording, self, operator.index(axis)).tensor)
+
+    def put(self, indices: Any, values: Any) -> None:
+        FUNCTIONS["put"](self.recording, self, indices, values)
 
     def flatten(self) -> Array:
         return self.reshape(-1).copy()
 
     def fill(self, value: Any) -> None:
+        if np.ndim(value):
+            raise ValueError("an array is filled with a scalar")
         self[...] = value
 
     def reshape(self, *shape: Any) -> Array:
@@ -145,12 +209,12 @@ class Array:
     def transpose(self, *axes: Any) -> Any:
         return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
-    # Its value, which a trace has only if it is constant or made of sizes
+    # Its value, which a trace has only if it is constant or can be built in
 
     def known(self) -> Any:
-        if self.symbolic is not None and (value := self.recording.pinned(self.symbolic)) is not None:
-            return np.array(value, self.dtype)
-        return self.recording.builder.constant_value(self.tensor.node)
+        if (value := self.recording.builder.constant_value(self.tensor.node)) is None:
+            self.recording.build_in_sources(self.tensor)
+        return value
 
     def _value(self, use: str, fix: str) -> Any:
         if (value := self.known()) is None:
@@ -159,10 +223,10 @@ class Array:
 
     def __bool__(self) -> bool:
         fix = "Write np.where(condition, a, b) for a branch, and & or | for `and` or `or`."
-        return bool(self._value("a branch", f"{fix} {_STATIC}" if self.weak else fix))
+        return bool(self._value("a branch", fix))
 
     def __index__(self) -> int:
-        return operator.index(self._value("an integer", f"Use an array expression in place of the loop. {_STATIC}"))
+        return operator.index(self._value("an integer", LOOP_ADVICE))
 
     def __int__(self) -> int:
         return int(self._value("int()", f"Write .astype(int). {_STATIC}"))
@@ -171,7 +235,10 @@ class Array:
         return float(self._value("a Python float", f"Use NumPy's function, or .astype(float). {_STATIC}"))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.array(self._value("this call", "Write it with NumPy's functions, or .astype() for a type."), dtype)
+        array = np.array(self._value("this call", "Write it with NumPy's functions, or .astype() for a type."), dtype)
+        if not copy and not self.is_scalar:
+            array.flags.writeable, self.root.is_lent = False, True
+        return array
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -179,16 +246,26 @@ class Array:
         return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[number] for number in range(len(self)))
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return (self[number] for whole in [self] for number in range(len(whole)))  # lazily, for np.iterable
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
 
     def __repr__(self) -> str:
+        if not self.recording.is_over:
+            self.recording.leave_to_numpy("it makes text of an array")
         return f"<traced {self.dtype}{list(self._tensor.shape)}>"
 
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
     def as_size(self) -> Size:
-        if self.symbolic is not None:
-            return self.symbolic
         if self.ndim or not self.tensor.dtype.is_integer:
-            self.recording.refuse(f"a size or a bound must be an integer, not {self!r}", "Write .astype(int).")
+            self.recording.refuse(
+                f"a size or a bound must be an integer, not {self.dtype} of rank {self.ndim}", "Write .astype(int)."
+            )
         builder, bounded = self.recording.builder, self.tensor.cast(DType.I64).at_least(-LARGEST).at_most(LARGEST)
         return builder.measure(builder.once((Array, self.tensor.node), lambda: bounded.node), "", -LARGEST)
 
@@ -201,76 +278,110 @@ def as_array(recording: Recording, value: Any) -> Array:
     """`np.asarray`, but a Python number stays one."""
     if isinstance(value, Array):
         return value
+    if isinstance(value, List):
+        return value.as_array()
     if isinstance(value, list | tuple) and contains_array(value):
         return FUNCTIONS["stack"](recording, value)  # type: ignore[no-any-return]
-    return Array(recording, recording.constant(value), weak=type(value) in (bool, int, float))
+    if type(value) in (bool, int, float):
+        return PROTOCOLS["number"](recording, value)  # type: ignore[no-any-return]
+    return Array(recording, recording.constant(value))
 
 
 def contains_array(value: Any) -> bool:
-    return any(map(contains_array, value)) if isinstance(value, list | tuple) else isinstance(value, Array)
+    if isinstance(value, Array | List):
+        return True
+    return isinstance(value, list | tuple) and any(map(contains_array, value))
 
 
-# Operators
+class Flat:
+    """An array's `.flat`."""
 
-_ON_SIZES: dict[np.ufunc, Callable[..., Size]] = {
-    np.add: operator.add,
-    np.subtract: operator.sub,
-    np.multiply: operator.mul,
-    np.negative: operator.neg,
-    np.absolute: lambda a: maximum(a, -a),
-}
-_COMPARISONS: dict[np.ufunc, Callable[..., Size]] = {
-    np.equal: lambda a, b: is_zero(a - b),
-    np.not_equal: lambda a, b: 1 - is_zero(a - b),
-    np.less: lambda a, b: is_negative(a - b),
-    np.less_equal: lambda a, b: 1 - is_negative(b - a),
-    np.greater: lambda a, b: is_negative(b - a),
-    np.greater_equal: lambda a, b: 1 - is_negative(a - b),
-}
-_DIVISIONS: dict[np.ufunc, Callable[..., Size]] = {np.floor_divide: operator.floordiv, np.remainder: operator.mod}
-_KEEP_BOOLS = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+    def __init__(self, base: Array) -> None:
+        self.base = base
 
+    def __getitem__(self, key: Any) -> Any:
+        return self.base.flatten()[key]
 
-def _operate(ufunc: np.ufunc, recording: Recording, *operands: Any) -> Any:
-    """Among Python's numbers alone, an operator has Python's meaning and gives another."""
-    if not all(x.weak if isinstance(x, Array) else type(x) in (bool, int, float) for x in operands):
-        return ufunc(*operands)
-    recording.step(ufunc.__name__)
-    sizes = [
-        x.symbolic if isinstance(x, Array) else int(x) if isinstance(x, int) and abs(x) < 2**31 else None
-        for x in operands
-    ]
-    function = (_ON_SIZES | _COMPARISONS).get(ufunc) or (
-        _DIVISIONS.get(ufunc) if isinstance(sizes[-1], int) and sizes[-1] > 0 else None
-    )
-    if function and None not in sizes:
-        return Array.of_size(recording, function(*sizes), DType.BOOL if ufunc in _COMPARISONS else DType.I64)
-    arrays = [as_array(recording, x) for x in operands]
-    if ufunc is np.power and arrays[1].dtype.kind != "f" and not isinstance(operands[1], Array) and operands[1] < 0:
-        arrays[1] = as_array(recording, float(operands[1]))
-    bools = ufunc in _KEEP_BOOLS and all(x.dtype == bool for x in arrays)
-    result = ufunc(*(x.astype(np.int64) if x.dtype == bool and not bools else x.copy() for x in arrays))
-    return Array(recording, result.tensor, weak=True)
+    def __setitem__(self, key: Any, value: Any) -> None:
+        flat, new = self.base.flatten(), as_array(self.base.recording, value)
+        if new.ndim and (target := flat[key]).ndim:  # values repeat, or are cut short
+            new = new.flatten()
+            positions = FUNCTIONS["arange"](flat.recording, target.size)
+            value = new[positions if new.size >= target.size else positions % new.size].reshape(target.shape)
+        flat[key] = value
+        self.base.assign(flat.tensor.reshape(self.base.tensor.shape))
+
+    def __len__(self) -> int:
+        return operator.index(self.base.size)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[number] for number in range(len(self)))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        self.base.recording.refuse("jit can only index and iterate over .flat", "Write .flatten().")
+
+    def __eq__(self, other: object) -> Any:
+        return self.base.flatten() == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.base.flatten() != other
 
 
-def _add_operators(name: str, ufunc: np.ufunc, reflects: bool) -> None:
-    def in_place(self: Array, other: Any) -> Any:
-        return ufunc(self, other, out=(self,)) if self.ndim else NotImplemented  # a scalar is replaced, not changed
+@Sequence.register
+class List:
+    """A list from outside. It can become an array of any length, and be appended to, with no look at its items.
 
-    setattr(Array, f"__{name}__", lambda self, *other: _operate(ufunc, self.recording, self, *other))
-    if reflects:
-        setattr(Array, f"__r{name}__", lambda self, other: _operate(ufunc, self.recording, other, self))
-        setattr(Array, f"__i{name}__", in_place)
+    Any other use starts the trace over with a real list.
+    """
+
+    __slots__ = ("appended", "array", "recording", "variable")
+    __hash__ = None  # type: ignore[assignment]
+    __class__ = list  # type: ignore[assignment]
+
+    def __init__(self, recording: Recording, variable: str) -> None:
+        self.recording, self.variable = recording, variable
+        self.appended: list[Any] = []
+        self.array: Tensor | None = None
+
+    def append(self, item: Any) -> None:
+        self.appended.append(item)
+
+    def as_array(self) -> Array:
+        wrapper = self.recording.wrapper
+        code = wrapper.apply(_packed, self.variable)
+        if self.appended or (self.array is None and wrapper.value(code) is None):
+            self.unpack()
+        if self.array is None:
+            packed = wrapper.let(code)
+            sample = wrapper.value(packed)
+            wrapper.require(f"{packed}.dtype == {wrapper.constant(sample.dtype)} and {packed}.ndim == {sample.ndim}")
+            self.array = self.recording.input(packed, None, outside=self.variable)
+        return Array(self.recording, self.array)
+
+    def unpack(self, *_: Any, **__: Any) -> NoReturn:
+        self.recording.build_in(self.variable)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        inputs = tuple(x.as_array() if isinstance(x, List) else x for x in inputs)
+        return PROTOCOLS["ufunc"](self.recording, ufunc, method, inputs, keywords)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        return PROTOCOLS["function"](self.recording, function, arguments, keywords)
+
+    def _beside(self, other: Any) -> Any:
+        return NotImplemented if isinstance(other, Array) and other.ndim else self.unpack()
+
+    __add__ = __mul__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _beside
+    __getattr__ = __getitem__ = __setitem__ = __delitem__ = __len__ = __iter__ = __contains__ = __repr__ = unpack
+    __radd__ = __rmul__ = __iadd__ = __imul__ = __reversed__ = __array__ = __reduce_ex__ = __format__ = unpack
 
 
-for _name, _ufunc in {
-    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.true_divide, "floordiv": np.floor_divide},
-    **{"mod": np.remainder, "pow": np.power, "matmul": np.matmul, "lshift": np.left_shift, "rshift": np.right_shift},
-    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
-}.items():
-    _add_operators(_name, _ufunc, reflects=True)
-for _name, _ufunc in {
-    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater},
-    **{"ge": np.greater_equal, "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert},
-}.items():
-    _add_operators(_name, _ufunc, reflects=False)
+def _packed(items: list[Any]) -> Any:
+    """The array of a list that holds only numbers, at any depth. Arrays in it might be written to meanwhile."""
+    level: Any = items
+    while (kinds := set(map(type, level))) and kinds <= {list, tuple}:
+        level = [item for row in level for item in row]
+    if not all(kind in (bool, int, float) or issubclass(kind, np.number | np.bool_) for kind in kinds):
+        return None
+    array = np.asarray(items)
+    return array if DType.of(array.dtype) else None

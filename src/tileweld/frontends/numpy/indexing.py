@@ -12,7 +12,9 @@ from ...ir.sizes import LARGEST, Size, maximum, minimum
 from ..compose import masks, movement
 from ..compose.indexing import Entry, Range, fitted, read, scattered, write
 from ..compose.tensor import Tensor
-from .array import PROTOCOLS, Array, as_array, as_size
+from .array import FUNCTIONS, PROTOCOLS, Array, as_array, as_size
+from .functions import translates
+from .recording import Recording
 from .ufuncs import converted
 
 
@@ -86,7 +88,11 @@ def _get(x: Array, key: Any) -> Array:
     if any(isinstance(entry, Tensor) for entry in entries):
         return x.like(read(x.tensor, entries, adjacent))
     view = x.viewed(lambda base: read(base, entries, True), lambda base, new: write(base, entries, new))
-    return view if view.ndim or key is ... else view.copy()
+    items = key if isinstance(key, tuple) else (key,)
+    if not view.ndim and not any(item is ... for item in items):
+        return x.like(view.tensor)
+    # An array of rank 0 selects as an integer does, but makes a copy as any other array does.
+    return x.like(view.tensor).boxed() if any(isinstance(item, np.ndarray) for item in items) else view.boxed()
 
 
 def _set(x: Array, key: Any, value: Any) -> None:
@@ -100,6 +106,44 @@ def _set(x: Array, key: Any, value: Any) -> None:
     if not any(isinstance(entry, Tensor) for entry in entries):
         return x.assign(write(old, entries, fitted(new, read(old, entries, True).shape)))
     return x.assign(scattered(old, entries, adjacent, new))
+
+
+@translates("copyto")
+def _copy_to(r: Recording, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    source, dst = as_array(r, src), _writable(r, dst)
+    if not np.can_cast(np.result_type(source, dst.dtype) if source.weak else source.dtype, dst.dtype, casting):
+        raise TypeError(f"{source.dtype} cannot be cast to {dst.dtype}")
+    new = fitted(converted(source, dst.dtype), dst.tensor.shape)
+    dst.assign(new if where is True else as_array(r, where).tensor.select(new, dst.tensor))
+
+
+@translates("put")
+def _put(r: Recording, a: Any, ind: Any, v: Any) -> None:
+    _writable(r, a).flat[as_array(r, ind).flatten()] = v
+
+
+@translates("putmask")
+def _put_mask(r: Recording, a: Any, mask: Any, values: Any) -> None:
+    new = _writable(r, a).copy()
+    new.flat = values
+    _copy_to(r, a, new, where=as_array(r, mask).astype(bool).reshape(a.shape))
+
+
+@translates("fill_diagonal")
+def _fill_diagonal(r: Recording, a: Any, val: Any) -> None:
+    if _writable(r, a).ndim != 2:
+        r.leave_to_numpy("it fills the diagonal of something other than a matrix")
+    count = Array.of_size(r, minimum(*a.tensor.shape))
+    if not as_array(r, val).ndim:
+        a[FUNCTIONS["eye"](r, *a.shape, dtype=bool)] = val
+    else:
+        a.flat[FUNCTIONS["arange"](r, count) * (a.shape[1] + 1)] = val
+
+
+def _writable(r: Recording, target: Any) -> Array:
+    if not isinstance(target, Array):
+        r.leave_to_numpy("it writes a traced value to an array that is not traced")
+    return target
 
 
 PROTOCOLS.update({"get": _get, "set": _set})

@@ -39,13 +39,13 @@ def _full(r: Recording, shape: Any, fill_value: Any, dtype: Any = None) -> Array
     sizes, fill = _sizes(shape), as_array(r, fill_value)
     for size in sizes:
         r.builder.require_at_most(0, size, "a size is {right}. Check the shapes.")
-    return Array(r, converted(fill, dtype or fill.dtype).broadcast(sizes))
+    return Array(r, converted(fill, dtype or fill.dtype).broadcast(sizes)).boxed(is_ordered=True)
 
 
 @translates("full_like")
 def _full_like(r: Recording, a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
     a = as_array(r, a)
-    return _full(r, a.shape if shape is None else shape, fill_value, dtype or a.dtype)
+    return _full(r, a.shape if shape is None else shape, fill_value, dtype or a.dtype).boxed(a.is_ordered)
 
 
 for _name, _fill in ("zeros", 0), ("empty", 0), ("ones", 1):
@@ -63,9 +63,11 @@ def _array(r: Recording, a: Any, dtype: Any = None) -> Array:
 
 @translates("asarray", "asanyarray")
 def _as_array(r: Recording, a: Any, dtype: Any = None) -> Any:
-    if isinstance(a, np.ndarray):
+    if type(a) is np.ndarray:
         return np.asarray(a, dtype)  # which stays the caller's own
-    return a if isinstance(a, Array) and not a.weak and (dtype is None or a.dtype == dtype) else _array(r, a, dtype)
+    return (
+        a if isinstance(a, Array) and not a.is_scalar and (dtype is None or a.dtype == dtype) else _array(r, a, dtype)
+    )
 
 
 @translates("arange")
@@ -91,7 +93,7 @@ def _linspace(r: Recording, start: Any, stop: Any, num: Any = 50, endpoint: bool
     return (np.floor(result) if np.dtype(dtype).kind in "iu" else result).astype(dtype or result.dtype)
 
 
-@translates("eye", "identity")
+@translates("eye")
 def _eye(r: Recording, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     return (_arange(r, N)[:, None] + k == _arange(r, N if M is None else M)).astype(dtype)
 
@@ -120,10 +122,10 @@ FUNCTIONS["result_type"] = lambda r, *values: np.result_type(
 @translates("reshape")
 def _reshape(r: Recording, a: Array, shape: Any) -> Array:
     r.step("reshape")
-    sizes = [None if isinstance(size, int) and size < 0 else size for size in _sizes(shape)]
+    sizes = [None if type(size) is int and size < 0 else size for size in _sizes(shape)]
     if sizes.count(None) > 1:
         r.builder.fail("only one size can be -1. Give the others.")
-    return a.viewed(lambda x: x.reshape(sizes), None, sure=False)
+    return a.viewed(lambda x: x.reshape(sizes), lambda old, new: new.reshape(old.shape), a.is_contiguous)
 
 
 @translates("transpose", "permute_dims")
@@ -173,6 +175,7 @@ def _diagonal(r: Recording, a: Array, offset: int = 0, axis1: int = 0, axis2: in
 
 FUNCTIONS.update(
     {
+        "identity": lambda r, n, dtype=None: _eye(r, n, dtype=dtype or float),
         "ravel": lambda r, a: a.reshape(a.size),
         "matrix_transpose": lambda r, x: _swap(r, x, -2, -1),
         "flipud": lambda r, m: m[::-1],
@@ -225,7 +228,7 @@ FUNCTIONS["append"] = lambda r, arr, values, axis=None: _concatenate(r, [arr, va
 @translates("split")
 def _split(r: Recording, ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     (axis,), cuts = axes_of(axis, ary.ndim), indices_or_sections
-    if not isinstance(cuts, list | tuple | np.ndarray):
+    if not isinstance(cuts, list | tuple) and not np.ndim(cuts):
         count, extent = operator.index(cuts), ary.tensor.shape[axis]
         r.builder.require_equal(
             extent % count, 0, f"the axis does not divide into {count} equal parts. Check the shapes."

@@ -15,6 +15,7 @@ from ...ir.dtypes import DType
 from ..compose import binary, elementwise
 from ..compose.tensor import Tensor
 from .array import FUNCTIONS, PROTOCOLS, Array, as_array
+from .functions import stored
 from .recording import Recording
 
 
@@ -113,13 +114,7 @@ def kind_of(x: Array) -> Any:
 
 def converted(x: Array, dtype: Any) -> Tensor:
     """A Python integer has to fit."""
-    target, tensor = x.recording.dtype(dtype), x.tensor
-    if x.weak and tensor.dtype.is_integer and target.is_integer and tensor.dtype is not target:
-        low, high = max(target.lowest, tensor.dtype.lowest), min(target.highest, tensor.dtype.highest)
-        x.recording.forbid(
-            (tensor < low) | (tensor > high), f"a Python integer does not fit {target.numpy}. Cast the array."
-        )
-    return tensor.cast(target)
+    return x.tensor_as(x.recording.dtype(dtype))
 
 
 def _compare_integers(name: str, a: Tensor, b: Tensor) -> Tensor:
@@ -132,16 +127,19 @@ def _compare_integers(name: str, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _call(recording: Recording, ufunc: np.ufunc, arrays: Sequence[Array], dtype: Any, out: Array | None) -> Tensor:
-    name, tensors = ufunc.__name__, [x.tensor for x in arrays]
-    if name in _COMPARISONS and all(x.dtype.is_integer for x in tensors) and tensors[0].dtype is not tensors[1].dtype:
-        return _compare_integers(name, *tensors)
+    name = ufunc.__name__
+    if name in _COMPARISONS and all(x.dtype.kind in "iu" for x in arrays) and arrays[0].dtype != arrays[1].dtype:
+        return _compare_integers(name, *(x.tensor for x in arrays))
     signature: dict[str, Any] = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
     kinds = [x.dtype if all(x.weak for x in arrays) else kind_of(x) for x in arrays]
-    *types, result = ufunc.resolve_dtypes((*kinds, out.dtype if out is not None else None), **signature)
+    try:
+        *types, result = ufunc.resolve_dtypes((*kinds, out.dtype if out is not None else None), **signature)
+    except TypeError as error:
+        recording.builder.fail(f"{error}. Change the types with .astype().")
     operands = [converted(x, own).widened() for x, own in zip(arrays, types, strict=True)]
     if name not in _ON_BITS and not name.startswith("logical"):
         operands = [x.cast(DType.I32) if x.dtype is DType.BOOL else x for x in operands]
-    if name == "power" and operands[1].dtype.is_signed and (tensors[1].uniform_value() or -1) < 0:
+    if name == "power" and operands[1].dtype.is_signed and (arrays[1].tensor.uniform_value() or -1) < 0:
         recording.forbid(operands[1] < 0, "an integer cannot have a negative power. Cast it to a float.")
     return _UFUNCS[name](*operands).cast(recording.dtype(result))
 
@@ -152,7 +150,8 @@ def _apply(recording: Recording, ufunc: np.ufunc, method: str, inputs: Sequence[
     if method == "reduce" and name in _REDUCERS:
         return getattr(np, _REDUCERS[name])(inputs[0], **{"axis": 0} | keywords)
     if method == "accumulate" and name in ("add", "multiply", "maximum", "minimum"):
-        return FUNCTIONS["accumulate"](recording, _REDUCERS[name], inputs[0], **keywords)
+        (out,) = keywords.pop("out", (None,))
+        return stored(recording, FUNCTIONS["accumulate"](recording, _REDUCERS[name], inputs[0], **keywords), out)
     (out,), mask, dtype = keywords.pop("out", (None,))[:1], keywords.pop("where", True), keywords.pop("dtype", None)
     if name not in _UFUNCS or method not in ("__call__", "outer") or keywords:
         called = name if method == "__call__" else f"{name}.{method}"
@@ -160,17 +159,14 @@ def _apply(recording: Recording, ufunc: np.ufunc, method: str, inputs: Sequence[
             recording, called, getattr(ufunc, method), inputs, keywords, out is None and mask is True and dtype is None
         )
     if out is not None and not isinstance(out, Array):
-        recording.refuse("a traced value cannot be written to an array from outside", "Pass that as an argument.")
+        recording.leave_to_numpy("it writes a traced value to an array that is not traced")
     if mask is not True and out is None:
         recording.refuse("`where` without `out` leaves elements undefined", "Write np.where(condition, a, b).")
     arrays = [as_array(recording, x) for x in inputs]
     if method == "outer":
         first, second = (x.tensor for x in arrays)
         arrays = [Array(recording, first.unsqueeze(range(first.rank, first.rank + second.rank))), arrays[1].copy()]
-    try:
-        result = _call(recording, ufunc, arrays, dtype, out)
-    except TypeError as error:
-        recording.builder.fail(f"{error}. Change the types with .astype().")
+    result = _call(recording, ufunc, arrays, dtype, out)
     if out is None:
         return Array(recording, result)
     result = result.cast(out.tensor.dtype)
