@@ -8,19 +8,20 @@ import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MethodType
-from typing import Any, overload
+from typing import Any, NoReturn, overload
 
 import numpy as np
 
-from .errors import TileweldError
+from .errors import CompilerBug, TileweldError
 from .frontends.numpy.recording import Assumptions
 from .frontends.numpy.tracing import Traced, Untraced, trace
 from .frontends.numpy.wrapper import MISS, Miss
 from .ir.fingerprint import fingerprint
 from .ir.graph import Graph
-from .runtime.driver import Variant
+from .model import Model
 from .runtime.options import Options
-from .traced import TracedModel
+from .runtime.variants import Variant
+from .traced import OneGraph
 
 _MOST_TRACES = 64  # that are kept for one set of argument types
 _MOST_MISSES = 32  # in a row, after which a trace is tried only now and then
@@ -63,6 +64,11 @@ class _OtherVariant(Miss):
         self.fixed, self.careful = fixed, careful
 
 
+class _OneBuild(Model):
+    def _variant(self, variant: Variant, reason: str) -> NoReturn:
+        raise _OtherVariant(variant.fixed, variant.careful)
+
+
 class Jitted:
     """What `jit` returns. It is called as the function is."""
 
@@ -77,7 +83,7 @@ class Jitted:
         if unknown := static - parameters.keys():
             raise TileweldError(f"static names {min(unknown)!r}, and the parameters are {[*parameters]}")
         self._traces: dict[object, _Traces] = {}
-        self._models: dict[str, TracedModel] = {}  # by the fingerprints of their graphs
+        self._models: dict[str, Model] = {}  # by the fingerprints of their graphs
         self._warned: set[str] = set()
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
@@ -125,7 +131,7 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> str:
-        return self.__qualname__  # type: ignore[attr-defined,no-any-return]
+        return self.__qualname__  # type: ignore[no-any-return]
 
     def _compile_and_call(
         self, traces: _Traces, variant: _OtherVariant | None, arguments: tuple[Any, ...], keywords: dict[str, Any]
@@ -137,10 +143,13 @@ class Jitted:
             if isinstance(traced := trace(self._function, arguments, keywords, self._static, assumptions), Untraced):
                 break
             call = self._wrapped(traced, assumptions)
-            traces.compiled = (call, *traces.compiled[: _MOST_TRACES - 1])
+            kept = traces.compiled[: _MOST_TRACES - 1]
+            traces.compiled = (*kept, call) if assumptions.careful else (call, *kept)  # a general build is slower
             try:
                 result = call(*arguments, *keywords.values())
             except _OtherVariant as other:
+                if (other.fixed, other.careful) == (assumptions.fixed, assumptions.careful):
+                    raise CompilerBug("a build of a jitted function asks to be replaced by itself") from None
                 variant = other
                 continue
             if result is not MISS:
@@ -160,18 +169,12 @@ class Jitted:
             warnings.warn(f"jit leaves {name} to NumPy, since {traced.reason}", stacklevel=3)
         return result
 
-    def _model(self, graph: Graph) -> TracedModel:
-        def graph_for(variant: Variant) -> tuple[Graph, None]:
-            if variant.fixed or variant.careful:
-                raise _OtherVariant(variant.fixed, variant.careful)
-            return graphs.pop(), None
-
-        if (key := fingerprint(graph)) not in self._models:
-            graphs = [graph]
-            self._models[key] = TracedModel(graph_for, self._options)
+    def _model(self, graph: Graph) -> Model:
+        if (model := self._models.get(key := fingerprint(graph))) is None:
+            model = self._models[key] = _OneBuild(OneGraph(graph), self._options)
             for stale in list(self._models)[:-_MOST_TRACES]:
                 self._models.pop(stale, None)
-        return self._models[key]
+        return model
 
     def _wrapped(self, traced: Traced, assumptions: Assumptions) -> Callable[..., Any]:
         model, wrapper, paths = self._model(traced.graph), traced.wrapper, traced.paths
@@ -201,7 +204,7 @@ def _by_path(other: _OtherVariant, paths: Sequence[int], assumptions: Assumption
     return _OtherVariant({**assumptions.fixed, **fixed}, assumptions.careful or other.careful)
 
 
-def _run(model: TracedModel, feeds: dict[str, Any]) -> Any:
+def _run(model: Model, feeds: dict[str, Any]) -> Any:
     """For arrays that the kernels cannot read as they are, and for errors."""
     copies = {
         info.name: x.astype(info.dtype, order="C")

@@ -72,7 +72,7 @@ def check_program(source, count=None, compiled=True):
         warnings.simplefilter("always")
         for values, wrap in zip(seen, (lambda function, **_: function, jit), strict=True):
             np.random.seed(0), random.seed(0)
-            names = {"__name__": "program", "np": np, "jit": wrap, "x": np.arange(1.0, 5)}
+            names = {"np": np, "jit": wrap, "x": np.arange(1.0, 5)}
             exec(textwrap.dedent(source), names | {"see": lambda *items, to=values: to.append(deepcopy(items))})
     assert seen[0]
     assert_same(seen[1], seen[0])

@@ -71,7 +71,7 @@ def is_immutable(value: Any) -> bool:
     """Whether nothing about it can change."""
     if type(value) in (tuple, frozenset):
         return all(map(is_immutable, value))
-    return (issubclass(type(value), VALUES) and is_library(type(value).__module__)) or is_constant(value)
+    return (issubclass(type(value), VALUES) and is_library_class(type(value))) or is_constant(value)
 
 
 def is_library_function(function: FunctionType) -> bool:
@@ -86,7 +86,7 @@ def is_constant(value: Any) -> bool:
     if value is None or value is ... or value is NotImplemented or kind is object:
         return True
     if issubclass(kind, enum.Enum | enum.EnumType):
-        own = [each for each in (value if isinstance(value, type) else kind).__mro__ if not _is_libraries(each)]
+        own = [each for each in (value if isinstance(value, type) else kind).__mro__ if not is_library_class(each)]
         code = [x for each in own for x in vars(each).values() if isinstance(x, FunctionType | property | classmethod)]
         members: Any = value if isinstance(value, type) else kind
         return all(is_library(getattr(x, "__module__", None)) for x in code) and all(
@@ -98,14 +98,14 @@ def is_constant(value: Any) -> bool:
         is_generator = any(value is each for each in (np.random.Generator, np.random.BitGenerator))
         if issubclass(value, BaseException):  # `except` needs the class itself
             return all(
-                name.startswith("__") for base in value.__mro__ if not _is_libraries(base) for name in vars(base)
+                name.startswith("__") for base in value.__mro__ if not is_library_class(base) for name in vars(base)
             )
-        return is_generator or is_pure(value.__module__, value.__name__)
+        return is_generator or (is_library_class(value) and is_pure(value.__module__, value.__name__))
     if kind is FunctionType:
         return is_library_function(value) and is_pure(value.__module__, value.__name__)
     if kind is type(np.sum) or (kind is type(len) and isinstance(value.__self__, ModuleType | None)):
         return is_pure(value.__module__, value.__name__)
-    return kind.__module__ == "typing" or kind in (
+    return (kind.__module__ == "typing" and is_library_class(kind)) or kind in (
         type(int | str),
         np.finfo,
         np.iinfo,
@@ -114,17 +114,21 @@ def is_constant(value: Any) -> bool:
     )
 
 
-def _is_libraries(kind: type) -> bool:
-    return is_library(kind.__module__)
+def is_library_class(kind: type) -> bool:
+    """One that `exec` or a factory has made names a library as its module, which does not have it."""
+    if not is_library(kind.__module__):
+        return False
+    home = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+    return kind.__flags__ & _MADE_BY_PYTHON != _HEAP_TYPE or home.get(kind.__name__) is kind
 
 
 def can_copy(kind: type) -> bool:
     """Whether it is the user's class, and keeps all its state in attributes."""
-    if _is_libraries(kind) or type(kind) not in (type, ABCMeta):
+    if is_library_class(kind) or type(kind) not in (type, ABCMeta):
         return False
     return all(
         base in (object, tuple, dict, ABC, typing.Generic) or base.__module__ == "collections.abc"
-        if _is_libraries(base)
+        if is_library_class(base)
         else bool(base.__flags__ & _MADE_BY_PYTHON == _HEAP_TYPE)
         and not any(type(x) is WrapperDescriptorType and x.__objclass__ is base for x in vars(base).values())
         and not vars(base).keys() & {"__getattribute__", "__del__"}

@@ -106,7 +106,7 @@ class Shadows:
             wrapper.require_type(variable)
             recording.has_outside_inputs = True
             return self._array(variable, None) if is_scalar else host_number(recording, variable)
-        if issubclass(kind, VALUES) and purity.is_library(kind.__module__):
+        if issubclass(kind, VALUES) and purity.is_library_class(kind):
             if variable in recording.drawn and kind is not bool:
                 recording.build_in(variable)
             return wrapper.require_equal(variable)
@@ -189,7 +189,7 @@ class Shadows:
             return getattr(of(f"{variable}.__self__"), value.__name__)
         if issubclass(kind, type) and can_copy(value):
             return self._class(variable, value)
-        if can_copy(kind):
+        if can_copy(kind) and (not isinstance(value, dict) or all(map(is_immutable, dict.keys(value)))):
             return self._instance(variable, value, is_static)
         what = getattr(value, "__name__", None) if issubclass(kind, type | FunctionType | type(len)) else None
         return Untraceable(partial(self._recording.leave_to_numpy, f"it uses {what or 'a ' + kind.__name__}"))
@@ -424,8 +424,8 @@ class Shadows:
                 is_data = hasattr(type(value), "__set__")
                 load = cache(partial(self._member, f"{members}[{wrapper.constant(name)}]", name))
                 names[name] = (DataMember if is_data else Member)(load)
-        kept = (base for base in original.__bases__ if base is not typing.Generic)  # type: ignore[comparison-overlap]
-        bases = tuple(base if purity.is_library(base.__module__) else self.of(wrapper.constant(base)) for base in kept)
+        kept = (base for base in original.__bases__ if base is not typing.Generic)
+        bases = tuple(base if purity.is_library_class(base) else self.of(wrapper.constant(base)) for base in kept)
         if id(original) in self._copies:
             return self._copies[id(original)][1]  # type: ignore[no-any-return]
         if isinstance(original, ABCMeta):  # which knows the classes that are registered with it
@@ -496,7 +496,7 @@ class Shadows:
         return twin
 
     def _type_of(self, value: Any) -> type:
-        return value.__class__ if isinstance(value, Array | List | LazyAttributes | Untraceable) else type(value)  # type: ignore[no-any-return]
+        return value.__class__ if isinstance(value, Array | List | LazyAttributes | Untraceable) else type(value)
 
     # After the trace
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from traceback import walk_tb
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import TileweldError, UnsupportedError, passes_through
+from ...errors import Contradiction, TileweldError, passes_through
 from ...ir.graph import Graph, Node
 from . import arithmetic, indexing
 from .array import Array
@@ -21,7 +22,7 @@ from .shadows import Shadows
 from .wrapper import Wrapper, take_back
 
 _TRANSLATIONS = arithmetic, indexing  # importing them fills the tables
-_OVERLAP_WORK = 1000  # steps that NumPy may take to tell two interleaved arrays apart
+_OVERLAP_WORK: Any = 1000  # steps that NumPy may take to tell two interleaved arrays apart
 
 
 class Traced(NamedTuple):
@@ -58,8 +59,10 @@ def trace(
             if passes_through(error) and not _is_raised_by_user(error):
                 raise
             is_ours = isinstance(error, TileweldError) and not _is_raised_by_user(error)
-            if is_ours and not isinstance(error, UnsupportedError) and not assumptions.ones_fixed:
+            if isinstance(error, Contradiction) and not assumptions.ones_fixed:
                 assumptions.ones_fixed = True  # a size that broadcasts may have been taken to equal two others
+            elif isinstance(error, Contradiction) and not assumptions.careful:
+                assumptions.careful = True
             elif recording.has_outside_inputs and not assumptions.all_built_in:
                 assumptions.all_built_in = True  # real values serve where a stand-in may not
             elif is_ours:
@@ -124,7 +127,7 @@ def _bind(
         for number, name in enumerate(names[len(names) - len(defaults) :]):
             bound.arguments.setdefault(name, f"{own}.__defaults__[{number}]")
     for name, parameter in signature.parameters.items():
-        given, make = bound.arguments.get(name), lambda code, label: shadows.argument(code, label, name in static)  # noqa: B023
+        given, make = bound.arguments.get(name), partial(shadows.argument, is_static=name in static)
         if given and parameter.kind is parameter.VAR_POSITIONAL:
             bound.arguments[name] = tuple(make(code, f"{name}[{at}]") for at, code in enumerate(given))
         elif given and parameter.kind is parameter.VAR_KEYWORD:
