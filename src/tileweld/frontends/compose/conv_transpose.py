@@ -2,17 +2,21 @@
 
 Input i and tap k add to output i * stride + k * dilation. Taps a whole stride apart reach the same outputs, and form
 a phase. Each phase is a convolution of stride 1, all of them run as one, and a view interleaves their results.
+
+That convolution multiplies by zeros that the op does not have: spare taps, where some phases have fewer than others,
+and padding. Where one could meet an infinity or a NaN, each tap's products are made apart instead, and then added up.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ...ir import control, ops
 from ...ir.graph import flat_index
-from ...ir.sizes import Size, ceil_div
+from ...ir.sizes import Size, ceil_div, product, proves
 from . import movement, windows
 from .tensor import Tensor
 from .windows import Slide
@@ -30,7 +34,12 @@ class _Phases:
         self.first = ceil_div(slide.before // self.spacing - (self.count - 1) * self.dilation, self.count)
         last = (slide.before + self.length - 1) // self.spacing // self.count
         before = (self.taps - 1) * self.dilation - self.first
-        self.slide = Slide(self.taps, 1, self.dilation, before).with_outputs(extent, last + 1 - self.first)
+        self.places = last + 1 - self.first
+        self.slide = Slide(self.taps, 1, self.dilation, before).with_outputs(extent, self.places)
+
+    def tap(self, phase: Size, tap: Size) -> Size:
+        """The op's tap that is this one of the phase's convolution."""
+        return phase + (self.taps - 1 - tap) * self.count
 
     def source(self, output: Size) -> tuple[Size, Size]:
         """The phase that holds this output, and the position in it."""
@@ -39,23 +48,56 @@ class _Phases:
         return phase, (position - phase * self.dilation) // self.count - self.first
 
 
-def _by_phase(filters: Tensor, axes: Sequence[_Phases], groups: int) -> Tensor:
-    """As the filters of a convolution whose outputs are in the order group, phase, channel."""
+def _at_once(x: Tensor, filters: Tensor, axes: Sequence[_Phases], groups: int) -> Tensor:
+    """The channels of the result are in the order group, phase, output."""
     inputs, outputs, count = filters.shape[0] // groups, filters.shape[1], len(axes)
-    spare = [0, 0, *(a.count * a.taps - size for a, size in zip(axes, filters.shape[2:], strict=True))]
-    if (values := filters.builder.constant_value(filters.node)) is None:
-        padded = movement.pad(filters, [0] * filters.rank, spare)
-    else:  # constant folding would leave a large tensor that grows to run time
-        padded = filters.wrap(filters.builder.constant(np.pad(values, np.array([(0, n) for n in spare]))))
 
     def index(group: Size, *i: Size) -> list[Size]:
         phases, (output, channel), taps = i[:count], i[count : count + 2], i[count + 2 :]
-        flipped = (phase + (a.taps - 1 - tap) * a.count for a, phase, tap in zip(axes, phases, taps, strict=True))
-        return [group * inputs + channel, output, *flipped]
+        return [group * inputs + channel, output, *map(_Phases.tap, axes, phases, taps)]
 
     counts, window = [a.count for a in axes], [a.taps for a in axes]
-    split = padded.view([groups, *counts, outputs, inputs, *window], index)
-    return split.reshape([groups * math.prod(counts) * outputs, inputs, *window])
+    split = filters.view([groups, *counts, outputs, inputs, *window], index)
+    stacked = split.reshape([groups * math.prod(counts) * outputs, inputs, *window])
+    return windows.conv(x, stacked, [a.slide for a in axes], groups)
+
+
+def _tap_by_tap(x: Tensor, filters: Tensor, axes: Sequence[_Phases], groups: int) -> Tensor:
+    """What `_at_once` gives, from only the products that the op has."""
+    (batch, _, *space), (channels, outputs, *window), count = x.shape, filters.shape, len(axes)
+    split = filters.reshape([groups, channels // groups, outputs, *window])
+    stacked = split.transpose([0, *range(3, 3 + count), 2, 1])
+    pointwise = stacked.reshape([groups * product(window) * outputs, channels // groups, *[1] * count])
+    products = windows.conv(x, pointwise, [Slide(1)] * count, groups).reshape([batch, groups, *window, outputs, *space])
+    _, _, before, after = windows.geometry_of([a.slide for a in axes])
+    spare = (a.count * a.taps - size for a, size in zip(axes, window, strict=True))
+    padded = movement.pad(products, [0] * (3 + count) + before, [0, 0, *spare, 0, *after])
+
+    def index(n: Size, *i: Size) -> list[Size]:
+        positions, taps, (group, *phases, output) = i[:count], i[count : 2 * count], i[2 * count :]
+        sources = (position + tap * a.dilation for a, position, tap in zip(axes, positions, taps, strict=True))
+        return [n, group, *map(_Phases.tap, axes, phases, taps), output, *sources]
+
+    places, counts = [a.places for a in axes], [a.count for a in axes]
+    terms = padded.view([batch, *places, *(a.taps for a in axes), groups, *counts, outputs], index)
+    sums = terms.sum(range(1 + count, 1 + 2 * count)).reshape([batch, *places, groups * product(counts) * outputs])
+    return sums.transpose([0, 1 + count, *range(1, 1 + count)])
+
+
+def _phases(x: Tensor, filters: Tensor, axes: Sequence[_Phases], groups: int) -> Tensor:
+    """As one convolution, unless its spare taps could meet an infinite input, or its padding an infinite weight."""
+    if any(a.count * a.taps != size for a, size in zip(axes, filters.shape[2:], strict=True)):
+        return _tap_by_tap(x, filters, axes, groups)
+    if all(proves(-a.slide.before) and proves(-a.slide.overhang) for a in axes):
+        return _at_once(x, filters, axes, groups)
+    if (values := x.builder.constant_value(filters.node)) is not None:
+        return (_at_once if np.isfinite(values).all() else _tap_by_tap)(x, filters, axes, groups)
+
+    def made_by(form: Callable[[Tensor, Tensor, Sequence[_Phases], int], Tensor]) -> control.Branch:
+        return lambda b: [form(Tensor(b, b.capture(x.node)), Tensor(b, b.capture(filters.node)), axes, groups).node]
+
+    finite = (abs(filters) < math.inf).reduce(ops.EVERY, range(filters.rank))
+    return x.wrap(control.branch(x.builder, finite.node, made_by(_at_once), made_by(_tap_by_tap))[0])
 
 
 def conv_transpose(x: Tensor, filters: Tensor, slides: Sequence[Slide], groups: int = 1) -> Tensor:
@@ -78,5 +120,5 @@ def conv_transpose(x: Tensor, filters: Tensor, slides: Sequence[Slide], groups: 
     def off_the_taps(*space: Size) -> Size:
         return sum((i + a.cropped) % a.spacing for a, i in zip(axes, space, strict=True))
 
-    y = windows.conv(x, _by_phase(filters, axes, groups), [a.slide for a in axes], groups).view(shape, index)
+    y = _phases(x, filters, axes, groups).view(shape, index)
     return y if all(a.spacing == 1 for a in axes) else x.wrap(b.iota(shape[2:], off_the_taps)).equals(0).select(y, 0)
