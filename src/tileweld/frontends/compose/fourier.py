@@ -29,12 +29,14 @@ def inverse_real_dft(x: Tensor, length: Size) -> Tensor:
     """The real signal of that length whose spectrum starts with x."""
     axis, bins = x.rank - 2, length // 2 + 1
     x = _grown(with_length(x, bins), axis + 1, 2)
+    places = x.positions(axis)
+    single = places.equals(0) | (2 * places).equals(x.wrap(x.builder.scalar(length)))
+    # A bin that is its own conjugate has no imaginary part, whatever is written there.
+    x = (single & x.positions(axis + 1).equals(1)).select(0, x)
     if isinstance(length, int) and 0 < length <= _LONGEST_BASIS:
         k = np.arange(length // 2 + 1).reshape(-1, 1, 1, 1)
         return _times(x, _basis(length, True)[: k.size, :, :, :1] * np.where(2 * k % length == 0, 1, 2) / length)
     # The missing bins are the conjugates of these, so each doubles the real part of its partner's term.
-    places = x.positions(axis)
-    single = places.equals(0) | (2 * places).equals(x.wrap(x.builder.scalar(length)))
     return _fast(_grown(single.select(x, x + x), axis, length), True).slice(axis + 1, 0, 1)
 
 

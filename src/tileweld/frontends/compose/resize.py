@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
-from ...ir.sizes import Size, ceil_div, maximum, minimum
+from ...ir.sizes import Size, ceil_div, maximum, minimum, proves
 from .tensor import Tensor
 
 
@@ -90,6 +90,10 @@ def nearest(x: Tensor, grid: Grid, rounding: str) -> Tensor:
 def interpolate(x: Tensor, grid: Grid, kernel: Kernel, exclude_outside: bool = False) -> Tensor:
     """A tap beyond the axis reads its edge, or else is left out and the others make up for it."""
     fraction = _table(x, grid, lambda i: grid.at(i) % grid.unit).cast(x.dtype) / _number(x, grid.unit)
+    if kernel.radius == 1:  # from the edge on both taps are one element, and a weight of 0 would make NaN of infinity
+        last = (x.shape[grid.axis] - 1) * grid.unit
+        between = _table(x, grid, lambda i: minimum(grid.at(i), last - 1 - grid.at(i))) >= 0
+        fraction, exclude_outside = between.select(fraction, 0.5), False
 
     def tap(offset: int) -> tuple[Tensor, Tensor]:
         def source(i: Size) -> Size:
@@ -102,7 +106,7 @@ def interpolate(x: Tensor, grid: Grid, kernel: Kernel, exclude_outside: bool = F
     if exclude_outside:
         total = reduce(operator.add, (weight for _, weight in taps))
         taps = [(values, weight / total) for values, weight in taps]
-    return reduce(operator.add, (values * weight for values, weight in taps))
+    return _unless_copied(x, grid, reduce(operator.add, (values * weight for values, weight in taps)))
 
 
 def antialiased(x: Tensor, grid: Grid, kernel: Kernel, scale: tuple[Size, Size], exclude_outside: bool) -> Tensor:
@@ -113,12 +117,33 @@ def antialiased(x: Tensor, grid: Grid, kernel: Kernel, scale: tuple[Size, Size],
     def source(i: Size, tap: Size) -> Size:
         return grid.at(i) // grid.unit + tap + 1 - radius
 
-    apart = _table(x, grid, lambda i, tap: source(i, tap) * grid.unit - grid.at(i), 2 * radius).cast(x.dtype)
-    weights = kernel.weight(abs(apart) * (_number(x, narrow) / (_number(x, wide) * _number(x, grid.unit))))
+    def apart(i: Size, tap: Size) -> Size:
+        return source(i, tap) * grid.unit - grid.at(i)
+
+    def in_support(i: Size, tap: Size) -> Size:
+        """Engines read an element at its upper end, with a weight of 0, if there is one."""
+        reach = kernel.radius * wide * grid.unit
+        beyond = minimum(maximum(source(i, tap) + 1 - x.shape[grid.axis], 0), 1)
+        return minimum(reach - apart(i, tap) * narrow - beyond, reach + apart(i, tap) * narrow - 1)
+
+    distances = abs(_table(x, grid, apart, 2 * radius).cast(x.dtype))
+    weights = kernel.weight(distances * (_number(x, narrow) / (_number(x, wide) * _number(x, grid.unit))))
+    # The radius is rounded up, and a weight of 0 would not keep an infinity or a NaN out.
+    read = _table(x, grid, in_support, 2 * radius) >= 0
     if exclude_outside:
-        weights = _inside(x, grid, source, 2 * radius).select(weights, 0)
-    taps = [x.rank]
-    return (_samples(x, grid, source, 2 * radius) * (weights / weights.sum(taps))).sum(taps).squeeze(taps)
+        read &= _inside(x, grid, source, 2 * radius)
+    weights, taps = read.select(weights, 0), [x.rank]
+    terms = read.select(_samples(x, grid, source, 2 * radius), 0) * (weights / weights.sum(taps))
+    return _unless_copied(x, grid, terms.sum(taps).squeeze(taps))
+
+
+def _unless_copied(x: Tensor, grid: Grid, resampled: Tensor) -> Tensor:
+    """An axis that turns out to keep its samples reads no neighbours, just as one that is known to."""
+    differences = grid.first, -grid.first, grid.step - grid.unit, grid.unit - grid.step
+    if any(proves(difference - 1) for difference in differences):
+        return resampled
+    moved = x.wrap(x.builder.scalar(reduce(maximum, differences))) > 0
+    return moved.select(resampled, nearest(x, grid, "floor"))
 
 
 def _inside(x: Tensor, grid: Grid, source: Callable[..., Size], *extra: Size) -> Tensor:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from ...ir import ops
 from ...ir.dtypes import DType
 from ...ir.sizes import Size, maximum
-from .elementwise import clip
 from .tensor import Tensor
 
 _CUBIC_SLOPE = -0.75
@@ -32,7 +31,8 @@ def taps(position: Tensor, extent: Size, mode: str, padding: str, corners: bool 
     """
     last = position.wrap(position.builder.scalar(extent - 1, position.dtype))
     if padding == "border" and mode != "cubic":
-        position = clip(position, 0, last)
+        # Half a step outside, both taps are the edge. On the edge, its neighbour would be read with a weight of 0.
+        position = (position < 0).select(-0.5, (position > last).select(last + 0.5, position))
 
     def tap(place: Tensor, weight: Tensor | None) -> Tap:
         if padding == "reflection":

@@ -76,8 +76,10 @@ def _roi_align(op: Operation) -> Tensor:
         sample = _counting(op, 4 + axis, samples[-1], x.dtype)
         position = start + _counting(op, 2 + axis, bins[axis], x.dtype) * step + (sample + 0.5) * step / counts[-1]
         needed.append(sample < counts[-1])
-        inside = needed[-1] & (position >= -1) & (position <= op.wrap(op.builder.scalar(extent, x.dtype)))
-        axes.append([tap._replace(inside=inside) for tap in sampling.taps(position, extent, "linear", "border")])
+        size = op.wrap(op.builder.scalar(extent, x.dtype))
+        inside = needed[-1] & (position >= -1) & (position <= size)
+        taps = sampling.taps(clip(position, 0, size - 1), extent, "linear", "border")
+        axes.append([tap._replace(inside=inside) for tap in taps])
     shape = [images.shape[0], x.shape[1], *bins, *samples]
     image = from_the_start(images).along(0, shape)
     if op.choice("mode", ("avg", "max")) == "avg":
