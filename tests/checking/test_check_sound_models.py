@@ -93,13 +93,13 @@ def test_signed_codes_are_found_where_they_are_stored_unsigned(capsys):
     check(capsys, AGREES, "model.onnx --reference onnx")
 
 
-def test_winograd_spreads_nan_and_rounding_over_its_tiles(capsys):
+def test_a_nan_in_a_convolution_needs_no_excuse(capsys):
     text = "(float[1, 64, 16, 16] x) => (float[1, 64, 16, 16] y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }"
     save(text, w=normal(64, 64, 3, 3))
     x = normal(1, 64, 16, 16)
     x[0, 0, 5, 5] = np.nan
     np.save("x.npy", x)
-    assert "rounding explains" in check(capsys, AGREES, "model.onnx --input x.npy")
+    assert "rounding explains" not in check(capsys, AGREES, "model.onnx --input x.npy")
 
 
 def test_full_range_int8_weights_which_saturate_in_some_references(capsys):

@@ -31,7 +31,7 @@ def test_residual_convolutions_along_one_axis(taps, dilation, cut, monkeypatch):
         y = conv(sketch, rng, leaky(sketch, x), 19, [taps], dilations=[dilation], pads=pads)
         x = sketch.op("Add", [y, x], np.add)
     model = sketch.check([x], *LENGTHS)
-    assert len(model.kernels) <= 5
+    assert sum(not kernel.name.endswith("outliers") for kernel in model.kernels) <= 5
 
 
 def test_wide_convolution_keeps_its_columns_tiled(monkeypatch):

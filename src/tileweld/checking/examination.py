@@ -18,7 +18,7 @@ from ..ir.dtypes import DType
 from ..ir.graph import Call, Foreign, Node, Routine
 from ..ir.plan import Plan, Step
 from ..ir.stages import Invocation
-from .comparing import Difference, Tolerance, compare, flattened, has_infinity, is_float, nans, rounding_of
+from .comparing import Difference, Tolerance, compare, flattened, is_float, rounding_of
 from .pieces import Piece
 from .references import EVALUATOR, Reference, Refusal, Session, Values
 from .rounding import slacks
@@ -155,7 +155,7 @@ class Examination:
         own = strict = compare(sighting.value, expected, tolerance)
         if own.wrong and not own.mismatch and not (self.tolerance.is_given and is_float(flattened(expected)[1])):
             least = rounding_of(_BF16) if rounded else 0
-            spread = _winograd_slack(piece, feeds, sighting.value, expected, least)
+            spread = _winograd_slack(piece, sighting.value, expected, least)
             own = compare(sighting.value, expected, tolerance, spread)
             with suppress(Refusal):
                 for slack in slacks(self.file, piece, feeds, reference, least) if own.wrong else ():
@@ -166,11 +166,9 @@ class Examination:
         return finding, session
 
 
-def _winograd_slack(piece: Piece, feeds: Values, got: Any, expected: Any, least: float) -> Any:
-    """Its transforms spread the rounding of a large element over a whole tile, and a NaN or an infinity too."""
+def _winograd_slack(piece: Piece, got: Any, expected: Any, least: float) -> float:
+    """Its transforms spread the rounding of a large element over a whole tile."""
     if not (is_float(got) and any(op.call.op in ("Conv", "ConvTranspose") for op in piece.ops)):
         return 0
     largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-    slack = _WINOGRAD_GROWTH * max(rounding_of(_F32), least) * largest
-    spreads = any(nans(x).any() or has_infinity(x) for x in feeds.values())
-    return np.where(np.isfinite(got), slack, np.inf) if spreads else slack
+    return _WINOGRAD_GROWTH * max(rounding_of(_F32), least) * largest

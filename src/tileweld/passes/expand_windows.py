@@ -70,7 +70,7 @@ def _conv(b: Builder, node: Conv, target: Target) -> Node:
         source = windows(copy(x) if isinstance(x, Conversion) else x, node)
         repeated = b.view(source, (*source.shape[:-1], outputs), lambda *i: (*i[:-1], i[-1] // (outputs // groups)))
         return _over_taps(b, ops.SUM, b.apply(ops.MUL, repeated, b.reshape(filters, (*node.window, outputs))), node)
-    if weights is not None and (cuts := winograd.best_cuts(node, target)):
+    if weights is not None and (cuts := winograd.best_cuts(node, target)) and winograd.can_transform(weights):
         return winograd.convolve(b, copy(x) if isinstance(x, Conversion) else x, weights, node, cuts)
     if taps > 1 and inputs * groups < _FEW_CHANNELS:
         x, node = _with_padding(x, node)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from ..ir.graph import Constant, Graph, Node, Pointwise, Shape, View, axes_of
 from ..ir.sizes import leaves
 from ..ir.target import Target
+from .outliers import Outliers
 from .padding import WholeTiles, copy, padded_view
 from .recompute import THROUGH_SCRATCH
 
@@ -26,7 +27,7 @@ def sink_crops(graph: Graph, target: Target) -> Graph:
         # An operand that needs the crop in any other way, such as its mean, cannot be had in its tiles.
         if isinstance(node, Pointwise) and last >= 0 and all(x in crops or x in sinks for x in own):
             sinks[node] = own
-    staying = _cheaper_again(graph, sinks)
+    staying = _cheaper_again(graph, sinks) - {node.inputs[0] for node in graph.nodes if isinstance(node, Outliers)}
     new: dict[Node, Node] = {}
     whole: dict[Node, Node] = {}  # before the crop
     for old in graph.nodes:
@@ -39,6 +40,8 @@ def sink_crops(graph: Graph, target: Target) -> Graph:
             whole[old] = replace(node, shape=shape, inputs=inputs)
             if old not in staying:
                 new[old] = View(node.dtype, node.shape, (copy(whole[old]),), node.origin, axes_of(node.shape))
+        elif isinstance(node, Outliers) and old.inputs[0] in whole:
+            new[old] = node.reading(node.inputs[0].inputs[0])
     return graph.rewritten(new)
 
 

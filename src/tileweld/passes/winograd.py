@@ -3,7 +3,7 @@
 It runs along both axes of a 3 x 3 window, or along one axis of any window. There a long window is cut into pieces,
 which add up in the matmul, and a tile's outputs lie a dilation apart.
 
-It changes rounding, and a NaN or an infinity in the input spreads to the whole of each tile that reads it.
+It changes rounding. The transforms mix all the inputs of a tile, so one that has an outlier is computed directly.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from ..ir.graph import Conv, Node, axes_of
 from ..ir.sizes import Size, ceil_div, product
 from ..ir.stages import typical
 from ..ir.target import Target
+from .outliers import MOST_AXES, Tiles, direct_tiles
 from .padding import WholeTiles, copy, padded_view
 
 # Where the polynomials are evaluated, besides 0, infinity and the negatives of these, by the length of a tile's input.
@@ -32,6 +33,7 @@ _WEIGHT_RATE = 5  # bytes a cycle from memory
 _TRANSFORM_CYCLES = {1: 0.7, 2: 1.2}  # for each transformed element, by the number of axes
 _COPY_CYCLES = 0.15  # for each element of the windows that the direct method copies
 _LEAST_GAIN = 1.25
+_LARGEST_WEIGHT = 1e36
 _LONG_ROW = 24  # of an image; a matmul that reads shorter ones with gaps between them is slow
 _SHORT_SHARE = 8  # the lengths of sequences are often this far below `typical`
 
@@ -53,7 +55,7 @@ DIRECT = Cut()
 
 def best_cuts(node: Conv, target: Target) -> tuple[Cut, ...] | None:
     """For each axis, what the model expects to be fastest for one image; None for the direct method."""
-    if node.groups != 1 or node.dtype is not DType.F32 or target.matrix_unit is None:
+    if node.groups != 1 or node.dtype is not DType.F32 or target.matrix_unit is None or len(node.window) > MOST_AXES:
         return None
     inputs, outputs = map(typical, node.inputs[1].shape[-2:])
     space = [typical(size) for size in node.shape[1:-1]]
@@ -153,6 +155,17 @@ def _transformed_filters(filters: ops.Array, node: Conv, cuts: Sequence[Cut]) ->
     return result.reshape(*(cut.inputs for cut in transformed), -1, filters.shape[-1])
 
 
+def can_transform(filters: ops.Array) -> bool:
+    """The transform would spread a NaN or an infinity over all of a filter's taps, or make one of a huge weight."""
+    return bool(filters.min() > -_LARGEST_WEIGHT and filters.max() < _LARGEST_WEIGHT)
+
+
+def _gains(cuts: Sequence[Cut]) -> tuple[float, float]:
+    """The most by which the input transform, and all three together, can magnify values."""
+    each = np.prod([[np.abs(matrix).sum(1).max() for matrix in _matrices(cut)] for cut in cuts if cut != DIRECT], 0)
+    return float(each[0]), float(each.prod())
+
+
 def convolve(b: Builder, x: Node, filters: ops.Array, node: Conv, cuts: Sequence[Cut]) -> Node:
     """`filters` is [*window, inputs, outputs]. The result may be a crop of whole tiles, for `sink_crops`."""
     count, axes = len(cuts), _cut_axes(cuts)
@@ -185,13 +198,19 @@ def convolve(b: Builder, x: Node, filters: ops.Array, node: Conv, cuts: Sequence
     result = b.transpose(products, np.argsort(order).tolist())
     for position, axis in enumerate(axes, lead):
         result = _transformed_output(b, cuts[axis], result, position)
+    spans = [cut.outputs + n * cut.taps - 1 for cut, n in zip(cuts, _pieces(node, cuts), strict=True)]
+    layout = [Tiles(*each) for each in zip(runs, woven, (cut.outputs for cut in cuts), spans, strict=True)]
+    slots, patches = direct_tiles(b, x, filters, node, layout, _gains(cuts))
+    slot = b.view(slots, result.shape, lambda *i: i[:lead])
+    direct = b.gather(patches, result.shape, lambda *i: (slot, *i[lead:]))
+    result = b.apply(ops.SELECT, b.apply(ops.NE, slot, 0), direct, copy(result))
 
     def in_tile(n: Size, *at: Size) -> list[Size]:
         places = [size for y, cut, n in zip(at, cuts, woven, strict=False) for size in (y // (cut.outputs * n), y % n)]
         return [n, *places, *(at[axis] // woven[axis] % cuts[axis].outputs for axis in axes), at[-1]]
 
     space = (size * cut.outputs * n for size, cut, n in zip(runs, cuts, woven, strict=True))
-    whole = b.view(copy(result), (node.shape[0], *space, node.shape[-1]), in_tile)
+    whole = b.view(result, (node.shape[0], *space, node.shape[-1]), in_tile)
     if whole.shape == node.shape:
         return whole
     if sum(size != 1 for size in node.shape[1:-1]) > 1 and typical(node.shape[-2]) < _LONG_ROW:

@@ -1,7 +1,9 @@
 /* What routines share. A unit defines TW_ROUTINE, the function's name, and TW_TYPE, then includes one routine.
  * Half types reach a routine only as bits to be moved. Scratch memory is a result that nothing reads. */
 #include "../host.h"
+#ifndef TW_VECTOR_H /* most routines need none of its functions, which take long to compile */
 #include "../vector_types.h"
+#endif
 
 #define TW_JOIN_(a, b) a##b
 #define TW_JOIN(a, b) TW_JOIN_(a, b)
