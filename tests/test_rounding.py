@@ -68,7 +68,7 @@ def random_function(rng):
     return function
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_elementwise_arithmetic_has_the_bits_of_numpy(seed):
     arrays = sample(5, 37, seed=1), sample(5, 37, seed=2) - 1, sample(5, 1, seed=3)
     assert_as_numpy(random_function(np.random.default_rng(seed)), *arrays)

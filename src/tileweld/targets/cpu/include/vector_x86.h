@@ -21,9 +21,10 @@ typedef char tw_quarter TW_VECTOR(TW_LANES);
 TW_INLINE tw_half tw_low_half(vf32 x) { return (tw_half){TW_EACH_HALF(TW_LANE_OF, x)}; }
 TW_INLINE tw_half tw_high_half(vf32 x) { return TW_ASM1(tw_half, TW_EXTRACT_HALF " $1,", x); }
 
+/* `low` keeps to the first 16 registers, since clang 22 gives the others wrong names when it widens them. */
 TW_INLINE vf32 tw_join_halves(tw_half low, tw_half high) {
     vf32 r;
-    __asm__(TW_INSERT_HALF " $1, %2, %" TW_WHOLE "1, %0" : "=v"(r) : "v"(low), TW_SOURCE(high));
+    __asm__(TW_INSERT_HALF " $1, %2, %" TW_WHOLE "1, %0" : "=v"(r) : "x"(low), TW_SOURCE(high));
     return r;
 }
 
