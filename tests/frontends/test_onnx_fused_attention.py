@@ -101,6 +101,20 @@ def test_one_build_of_grouped_attention_prefills_and_decodes():
         compiled.run(feeds(1, 2, [9]))
 
 
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min])
+def test_rows_that_are_wholly_masked(hidden):
+    """The first key is padding, so a causal first query sees nothing."""
+    s = Sketch(opset=24)
+    q, k, v = (s.input(normal(1, 3, 16, seed=n)) for n in range(3))
+    bias = s.input(np.tile(np.float32([hidden, 0, 0]), (1, 1, 3, 1)))
+    grouped = q, k, v, None, None, np.int32([2]), np.int32([3]), None, None, None, bias
+    for more in {}, {"local_window_size": 2}, {"smooth_softmax": 1}:
+        s.output(MS + "GroupQueryAttention", *grouped, num_heads=1, kv_num_heads=1, count=3, **more)
+    s.output(MS + "MultiHeadAttention", q, k, v, None, None, bias, num_heads=1, unidirectional=1)
+    s.output("Attention", q, k, v, bias, q_num_heads=1, kv_num_heads=1, is_causal=1, softcap=2.0)
+    s.check(by_onnxruntime)
+
+
 def test_rotary_embedding():
     s, op = Sketch(), MS + "RotaryEmbedding"
     x, ids = s.input(normal(2, 3, 64), ["b", "s", 64]), s.input(np.array([[4, 0, 9], [1, 2, 3]]), ["b", "s"])

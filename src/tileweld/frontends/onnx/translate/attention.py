@@ -9,7 +9,7 @@ from functools import reduce
 
 from ....ir.dtypes import FLOATS, DType
 from ....ir.sizes import Size
-from ...compose import attention, movement, statistics
+from ...compose import attention, elementwise, movement, statistics
 from ...compose.tensor import Tensor, concat
 from ..operation import Operation
 from .indexing import INDICES
@@ -54,7 +54,9 @@ def _attention(op: Operation) -> list[Tensor]:
     precise = op.dtype("softmax_precision", DType.F32) is DType.F64
     weights = statistics.softmax(biased.cast(DType.F64) if precise else biased, [3]).cast(scores.dtype)
     if bias and may_hide_a_row:
-        weights = bias.max([bias.rank - 1]).equals(-math.inf).select(0, weights)
+        # Exporters mask with the type's lowest number, which ONNX Runtime takes for minus infinity here.
+        hidden = -elementwise.largest_finite(given.dtype)
+        weights = (bias.max([bias.rank - 1]) <= hidden).select(0, weights)
     y = (weights @ for_each_query_head(value).cast(weights.dtype)).cast(given.dtype)
     if (mode := op.integer("qk_matmul_output_mode", 0)) not in range(4):
         op.fail(f"its attribute 'qk_matmul_output_mode' is {mode}", "Use 0, 1, 2 or 3.")

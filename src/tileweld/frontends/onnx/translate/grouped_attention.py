@@ -128,7 +128,8 @@ def _group_query_attention(op: Operation) -> list[Tensor]:
         return movement.repeat_each(x.slice(2, 0, total).widened(), 1, group, heads)
 
     scores = attention.scaled_scores(query.widened(), for_each_query_head(keys), op.real("scale", 0) or None)
-    scores = attention.soft_capped(scores, max(op.real("softcap", 0), 0))
+    cap = max(op.real("softcap", 0), 0)
+    scores = attention.soft_capped(scores, cap)
     if op.has_input(10):
         scores += op.input(10, FLOATS, [4]).cast(scores.dtype).broadcast(scores.shape)
     columns, window = scores.positions(3, DType.I32), op.integer("local_window_size", -1)
@@ -136,7 +137,14 @@ def _group_query_attention(op: Operation) -> list[Tensor]:
         op.fail(f"its attribute 'local_window_size' is {window}", "Use -1, or a positive size with `causal`.")
     last = places.at_most(end - 1) if op.flag("causal", True) else end - 1
     visible = (columns <= last) & (columns > last - min(window, 2**30)) if window > 0 else columns <= last
-    y = _weights(op, visible.select(scores, -math.inf)) @ for_each_query_head(values)
+    scores = visible.select(scores, -math.inf)
+    weights = _weights(op, scores)
+    if op.has_input(10):
+        # A row that the bias hides gives zeros. In ONNX Runtime's plain kernel the lowest number hides a key too.
+        is_plain = not (cap or op.has_input(11) or op.integer("smooth_softmax", 0) == 1)
+        hidden = -elementwise.largest_finite(scores.dtype) if is_plain else -math.inf
+        weights = (scores.max([3]) <= hidden).select(0, weights)
+    y = weights @ for_each_query_head(values)
     return [attention.join_heads(y).cast(dtype), keys, values]
 
 
