@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_FRAME, _HOP = 1024, 256  # samples
-
 
 class Answer(NamedTuple):
     name: str
@@ -27,12 +25,6 @@ def close(name: str, value: Any, most: float) -> Answer:
 
 def parallel(name: str, rows: Any, least: float) -> Answer:
     return Answer(name, "cosine", np.asarray(rows, np.float64), least)
-
-
-def sounds_alike(name: str, samples: np.ndarray, least: float) -> Answer:
-    """By the magnitudes of the spectrogram, for a model whose phases amplify every rounding."""
-    frames = np.lib.stride_tricks.sliding_window_view(samples.reshape(-1), _FRAME)[::_HOP]
-    return parallel(f"{name}'s spectrogram", np.abs(np.fft.rfft(frames * np.hanning(_FRAME))).reshape(1, -1), least)
 
 
 def compare(got: Answer, want: Answer) -> tuple[bool, str]:

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,8 +23,9 @@ import numpy as np
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
 
-from client_answers import Answer, close, equal, parallel, sounds_alike
+from client_answers import Answer, close, equal, parallel
 from client_inputs import LINES, SENTENCES, files_to_type, hub_files, page, speech, voice_path
+from client_kokoro import kokoro, kokoro_reference
 
 Answers = Iterator[Answer]
 _OPTIONS = ("intra_op_num_threads", "inter_op_num_threads", "enable_cpu_mem_arena", "enable_mem_pattern")
@@ -137,30 +139,9 @@ def nakdimon(_: None) -> Answers:
     yield equal("text", NakdimonDiacritizer()("הילד הלך לבית הספר בבוקר וקרא ספר על תולדות העיר"))
 
 
-def kokoro(folder: Path, file: str = "model.onnx", least: float = 0.99) -> Answers:
-    """It has no library here, and its voices are not needed: a style is any small vector."""
-    import onnxruntime
-
-    random = np.random.default_rng(0)
-    feeds = {
-        "input_ids": np.array([[0, *random.integers(43, 69, 28), 0]]),
-        "style": random.normal(0, 0.1, (1, 256)).astype(np.float32),
-        "speed": np.ones(1, np.float32),
-    }
-    yield sounds_alike("waveform", onnxruntime.InferenceSession(folder / "onnx" / file).run(None, feeds)[0], least)
-
-
-def kokoro_int8(folder: Path) -> Answers:
-    return kokoro(folder, "model_quantized.onnx", 0.95)
-
-
 def _minilm_files() -> Path:
     files = "tokenizer.json", "tokenizer_config.json", "onnx/model.onnx", "onnx/model_quantized.onnx"
     return hub_files("Xenova/all-MiniLM-L6-v2", *files)
-
-
-def _kokoro_files() -> Path:
-    return hub_files("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx", "onnx/model_quantized.onnx")
 
 
 # Each program, and what fetches its argument.
@@ -177,8 +158,8 @@ PROGRAMS: dict[str, tuple[Callable[[Any], Answers], Callable[[], Any] | None]] =
     "piper": (piper, voice_path),
     "tashkeel": (tashkeel, None),
     "nakdimon": (nakdimon, None),
-    "kokoro": (kokoro, _kokoro_files),
-    "kokoro-int8": (kokoro_int8, _kokoro_files),
+    "kokoro": (kokoro, partial(kokoro_reference, "model.onnx")),
+    "kokoro-int8": (kokoro, partial(kokoro_reference, "model_quantized.onnx")),
 }
 
 
