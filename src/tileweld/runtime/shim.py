@@ -30,12 +30,13 @@ class Unloadable(TileweldError):
 
 
 class Shim(NamedTuple):
-    """The functions of shim.c."""
+    """The functions of shim.c, and the library that has them."""
 
     bind: Callable[..., Callable[[object], Outcome]]
     allocate: Callable[[int, np.dtype[np.uint8]], NDArray[np.uint8]]
     after_fork: Callable[[], None]
     by_address: Callable[[object, int, int, int], None]
+    library: ctypes.PyDLL
 
 
 # Threads that race to load it all take the first. A lock could be left held by a fork.
@@ -55,12 +56,13 @@ def load(entry: Stored) -> Shim:
     if not _loaded:
         path = entry.checked_path(LIBRARY)
         with loading(path):
-            start = ctypes.PyDLL(str(path)).tw_shim
+            library = ctypes.PyDLL(str(path))
+        start = library.tw_shim
         start.argtypes, start.restype = (ctypes.py_object, ctypes.c_ssize_t), ctypes.py_object
         functions = start(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API, object.__basicsize__)
         if functions is None:
             raise UnsupportedError(f"tileweld needs NumPy 2, and this is NumPy {np.__version__}")
-        _loaded.append(Shim(*functions))
+        _loaded.append(Shim._make((*functions, library)))
         os.register_at_fork(after_in_child=_loaded[0].after_fork)
     return _loaded[0]
 

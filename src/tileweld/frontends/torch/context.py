@@ -29,6 +29,10 @@ def translates(*names: str) -> Callable[[_F], _F]:
     return register
 
 
+def name_of(target: Any) -> str:
+    return str(getattr(target, "overloadpacket", None) or getattr(target, "__name__", target)).removeprefix("aten.")
+
+
 def computed(dtype: DType) -> DType:
     """The type for arithmetic on this one."""
     return DType.F32 if dtype in HALVES else DType.I32 if dtype is DType.BOOL else dtype

@@ -9,52 +9,62 @@ from __future__ import annotations
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch._functorch._aot_autograd.descriptors import BackwardTokenAOTInput, ForwardTokenAOTInput
 from torch.fx import GraphModule
 from torch.fx import Node as FxNode
 
-from ...errors import CompilerBug, TileweldError, UnsupportedError
+from ...errors import CompilerBug, TileweldError, UnsupportedError, genuine
 from ...ir.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.graph import Graph, Origin
 from ...ir.sizes import Size, maximum, minimum, product, total
 from ..compose.tensor import Tensor
 from . import movement, pointwise, reductions, windows
-from .context import DTYPES, TRANSLATORS, Context
+from .checks import CONVERTS_NUMBERS, overflows, wholly_computed
+from .context import DTYPES, TRANSLATORS, Context, name_of
 from .sizes import SYMBOLIC, Sizes
 
-__all__ = ["TRANSLATORS", "Imported", "Refusals", "name_of", "to_graph"]
+__all__ = ["TRANSLATORS", "Imported", "Refusals", "Signature", "name_of", "to_graph"]
 _FAMILIES = movement, pointwise, reductions, windows  # importing them fills the table
 _CHECKS = ("_assert_tensor_metadata",)  # Dynamo's guards have made them
 _WRITE = "copy_"
 
 
+@dataclass
+class Signature:
+    """The arguments that a graph was traced with. The texts are Python, in which a call's are a0, a1 and so on."""
+
+    count: int
+    assignments: list[str]  # of the variables for their symbolic numbers, which the other texts use
+    tensors: dict[int, torch.Tensor]  # by position, the examples of those that a kernel could read
+    layouts: dict[int, list[str]]  # the sizes and then the strides of each
+    has_other_tensors: bool
+
+
 class Refusals(Exception):
     """The nodes that have to run in eager PyTorch, each with the reason."""
 
-    def __init__(self, reasons: Mapping[FxNode, str]) -> None:
-        self.reasons = reasons
+    def __init__(self, reasons: Mapping[FxNode, str], signature: Signature) -> None:
+        self.reasons, self.signature = reasons, signature
 
 
 @dataclass
 class Imported:
-    """The texts are Python, in which the call's arguments are a0, a1 and so on, and the graph's outputs o0, o1."""
+    """In its texts, the addresses of the arguments are p0, p1 and so on, and the graph's outputs o0, o1."""
 
     graph: Graph = field(init=False)
-    assignments: list[str] = field(default_factory=list)  # of the variables that the other texts use
-    layouts: dict[str, tuple[str, str]] = field(default_factory=dict)  # the shape and the strides of each tensor read
+    signature: Signature = field(init=False)
+    assignments: list[str] = field(default_factory=list)  # of further variables that the other texts use
     addresses: list[str] = field(default_factory=list)  # of the graph's inputs
     sizes: list[str] = field(default_factory=list)
     keys: int = 0  # how many random keys it needs, in the variable `keys`
     outputs: list[str] = field(default_factory=list)  # each makes a tensor of an output
     results: list[str] = field(default_factory=list)
-
-
-def name_of(target: Any) -> str:
-    return str(getattr(target, "overloadpacket", None) or getattr(target, "__name__", target)).removeprefix("aten.")
 
 
 def to_graph(module: GraphModule, frozen: Mapping[int, torch.Tensor]) -> Imported:
@@ -67,6 +77,12 @@ def _is_plain(example: Any) -> bool:
         return example is None or isinstance(example, (*SYMBOLIC, int, float))
     native = example.device.type == "cpu" and example.layout is torch.strided and example.dtype in DTYPES
     return native and not (example.is_nested or example.is_neg() or example.is_conj())
+
+
+def _is_token(node: FxNode) -> bool:
+    """It only orders ops that have effects. It is traced as a tensor, and passed as None."""
+    is_used = any(name_of(user.target) == "with_effects" and user.args[0] is node for user in node.users)
+    return is_used or isinstance(node.meta.get("desc"), ForwardTokenAOTInput | BackwardTokenAOTInput)
 
 
 def _base(node: FxNode) -> FxNode:
@@ -90,21 +106,23 @@ class _Importer:
         self.refused: dict[FxNode, str] = {}
         self.outputs: dict[FxNode, Tensor] = {}
         self.written = {node.args[0] for node in module.graph.nodes if name_of(node.target) == _WRITE}
+        self.whole = wholly_computed(module.graph)
 
     def run(self) -> Imported:
         b, made = self.builder, self.made
         self.learn_sizes()
+        made.signature = self.signature()
         for position, node in enumerate(self.module.graph.nodes):
             b.origin = Origin(position, name_of(node.target), node.name)
             if node.op == "call_function":
                 self.call(node)
         if self.refused:
-            raise Refusals(self.refused)
+            raise Refusals(self.refused, made.signature)
         (results,) = self.module.graph.output_node().args
         made.results = [self.result(x) for x in (results if isinstance(results, Sequence) else [results])]
         b.input("sizes", DType.BOOL, list(self.sizes.passed))
         made.addresses.append("0")
-        made.assignments[:0], made.sizes = self.sizes.assignments, list(self.sizes.passed.values())
+        made.sizes = list(self.sizes.passed.values())
         made.graph = b.finish([(f"o{number}", x.node) for number, x in enumerate(self.outputs.values())])
         return made
 
@@ -118,6 +136,16 @@ class _Importer:
                     for kind, numbers in ("size", example.shape), ("stride", example.stride()):
                         for axis, size in enumerate(numbers):
                             self.sizes.learn(size, f"a{number}.{kind}({axis})", whole)
+
+    def signature(self) -> Signature:
+        examples = {
+            number: x
+            for node, number in self.arguments.items()
+            if isinstance(x := node.meta.get("val"), torch.Tensor) and not _is_token(node)
+        }
+        plain = {number: x for number, x in examples.items() if _is_plain(x)}
+        layouts = {number: [*map(self.sizes.code, (*x.shape, *x.stride()))] for number, x in plain.items()}
+        return Signature(len(self.arguments), [*self.sizes.assignments], plain, layouts, len(plain) < len(examples))
 
     # Values
 
@@ -136,21 +164,22 @@ class _Importer:
 
     def constant(self, tensor: torch.Tensor) -> Tensor:
         plain = tensor.detach()
-        array = (plain.view(torch.uint16) if plain.dtype is torch.bfloat16 else plain).numpy()
+        # `numpy()` would forbid resizing its storage from then on.
+        array = np.from_dlpack(plain.view(torch.uint16) if plain.dtype is torch.bfloat16 else plain)
         return Tensor(self.builder, self.builder.constant(array.view(DTYPES[plain.dtype].numpy)))
 
     def number(self, example: Any) -> Tensor:
         name = f"n{len(self.made.addresses)}"
         self.made.assignments.append(f"{name} = torch.tensor(float({self.sizes.code(example)}), dtype=torch.float64)")
-        return self.passed(name, DType.F64, ())
+        return self.passed(name, f"{name}.data_ptr()", DType.F64, ())
 
     def random_key(self) -> Tensor:
         self.made.keys += 1
         self.made.addresses.append(f"keys.data_ptr() + {8 * (self.made.keys - 1)}")
         return Tensor(self.builder, self.builder.unchecked_input(f"key{self.made.keys}", DType.U32, (2,)))
 
-    def passed(self, name: str, dtype: DType, shape: Sequence[Size]) -> Tensor:
-        self.made.addresses.append(f"{name}.data_ptr()")
+    def passed(self, name: str, address: str, dtype: DType, shape: Sequence[Size]) -> Tensor:
+        self.made.addresses.append(address)
         return Tensor(self.builder, self.builder.unchecked_input(name, dtype, shape))
 
     def argument(self, node: FxNode, example: torch.Tensor) -> Tensor:
@@ -159,12 +188,12 @@ class _Importer:
         if number in self.frozen and node not in self.written:
             return self.constant(self.frozen[number])
         shape, strides = (tuple(map(self.sizes.of, sizes)) for sizes in (example.shape, example.stride()))
-        self.made.layouts[f"a{number}"] = self.listed(example.shape), self.listed(example.stride())
+        passed = partial(self.passed, f"a{number}", f"p{number}", DTYPES[example.dtype])
         if (order := self.storage_order(example)) is not None:
-            self.stored[node] = self.passed(f"a{number}", DTYPES[example.dtype], [shape[axis] for axis in order])
+            self.stored[node] = passed([shape[axis] for axis in order])
             return self.stored[node].transpose(np.argsort(order).tolist())
         span = maximum(1 + total((size - 1) * step for size, step in zip(shape, strides, strict=True)), 0)
-        memory = self.stored[node] = self.passed(f"a{number}", DTYPES[example.dtype], [span])
+        memory = self.stored[node] = passed([span])
         return memory.view(shape, lambda *i: [total(j * step for j, step in zip(i, strides, strict=True))])
 
     def storage_order(self, example: torch.Tensor) -> list[int] | None:
@@ -223,15 +252,16 @@ class _Importer:
             ):
                 raise UnsupportedError(f"{self.builder.origin}: tileweld takes only real, dense tensors on the CPU.")
             self.values[node] = self.translate(node, name, examples)
-        except CompilerBug:
-            raise
-        except TileweldError as error:  # PyTorch has found the graph valid, so whatever we find wrong is our limit
+        except genuine(TileweldError) as error:  # if it is no limit of ours, eager PyTorch will raise its own
             self.refused[node] = str(error)
             for each in (x for x in examples if isinstance(x, torch.Tensor) and _is_plain(x)):
                 for size in (*each.shape, *each.stride()):
                     self.sizes.learn(size, "0", whole=True)
             if isinstance(example, SYMBOLIC):
                 self.sizes.learn(example, "0", whole=True)
+        except genuine(AssertionError, LookupError, TypeError, ValueError) as error:
+            # PyTorch has found the graph valid, and these are what it raises for the caller's mistakes.
+            raise CompilerBug(f"translating {self.builder.origin} raised {error!r}") from error
 
     def translate(self, node: FxNode, name: str, examples: Sequence[Any]) -> Any:
         b = self.builder
@@ -245,6 +275,8 @@ class _Importer:
         if name == _WRITE:
             return self.write(node.args[0], values[0], values[1])
         context = Context(b, self.sizes, node, arguments, self)
+        if name in CONVERTS_NUMBERS and context.shape and any(overflows(x, examples[0].dtype) for x in values):
+            context.unsupported(f"a number that overflows {context.dtype}")
         made = TRANSLATORS[name](context, *values)
         results = [
             None if example is None else x.cast(DTYPES[example.dtype]).broadcast(context.shape_of(example))

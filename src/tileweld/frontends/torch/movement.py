@@ -10,9 +10,10 @@ from typing import Any
 from ...ir import ops
 from ...ir.dtypes import DType
 from ...ir.sizes import LARGEST, Size, maximum, minimum, product
-from ..compose import indexing, masks, movement, scans, scatter
+from ..compose import binary, indexing, masks, movement, scans, scatter
 from ..compose.indexing import Range
 from ..compose.tensor import Tensor, concat
+from .checks import checked_indices
 from .context import TRANSLATORS, Context, axes_of, axis_of, translates
 
 _REDUCTIONS = {
@@ -148,10 +149,11 @@ for _name, _mode in ("reflection", "reflect"), ("replication", "edge"):
 
 @translates("index_select")
 def _index_select(c: Context, x: Tensor, dim: int, indices: Tensor) -> Tensor:
-    return _vector(x).take(_vector(indices), axis_of(dim, x.rank)).reshape(c.shape)
+    x, axis = _vector(x), axis_of(dim, x.rank)
+    return x.take(checked_indices(c, _vector(indices), x.shape[axis]), axis).reshape(c.shape)
 
 
-TRANSLATORS["embedding"] = lambda c, table, indices, *_: table.take(indices, 0)
+TRANSLATORS["embedding"] = lambda c, table, indices, *_: table.take(checked_indices(c, indices, table.shape[0]), 0)
 
 
 @translates("embedding_dense_backward")
@@ -175,7 +177,8 @@ def _vector(x: Tensor) -> Tensor:
 def _gather(c: Context, x: Tensor, dim: int, indices: Tensor, sparse: bool) -> Tensor:
     if 0 in indices.shape:  # then PyTorch allows any rank
         return c.tensor(0, c.dtype)
-    x, indices, axis = _vector(x), _vector(indices), axis_of(dim, x.rank)
+    x, axis = _vector(x), axis_of(dim, x.rank)
+    indices = checked_indices(c, _vector(indices), x.shape[axis])
     return x.gather(indices.shape, lambda *i: [*i[:axis], indices, *i[axis + 1 :]]).reshape(c.shape)
 
 
@@ -188,9 +191,16 @@ def _entries(c: Context, x: Tensor, indices: Sequence[Tensor | None]) -> tuple[l
     return entries, not places or places[-1] - places[0] == len(places) - 1
 
 
-TRANSLATORS.update(
-    dict.fromkeys(("index", "_unsafe_index"), lambda c, x, indices: indexing.read(x, *_entries(c, x, indices)))
-)
+TRANSLATORS["_unsafe_index"] = lambda c, x, indices: indexing.read(x, *_entries(c, x, indices))
+
+
+@translates("index")
+def _index(c: Context, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    entries, adjacent = _entries(c, x, indices)
+    for entry, extent in zip(entries, x.shape, strict=True):
+        if isinstance(entry, Tensor):
+            checked_indices(c, entry, extent, wraps=True)
+    return indexing.read(x, entries, adjacent)
 
 
 @translates("index_put", "_unsafe_index_put")
@@ -237,12 +247,13 @@ def _scatter_reduce(c: Context, x: Tensor, dim: int, indices: Tensor, new: Tenso
     if how != "mean":
         return total
     counts = _scatter(c, c.tensor(int(with_self), DType.I64).broadcast(x.shape), dim, indices, 1, "sum")
-    return TRANSLATORS["div"](c, total, counts.at_least(1), None if x.dtype.is_float else "floor")  # type: ignore[no-any-return]
+    total, counts = c.operand(total), c.operand(counts.at_least(1))
+    return total / counts if x.dtype.is_float else binary.floor_divide(total, counts)
 
 
 @translates("masked_scatter")
 def _masked_scatter(c: Context, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     flags, supply = mask.broadcast(c.shape).reshape([product(c.shape)]), source.reshape([product(source.shape)])
     places = scans.scan(ops.SUM, flags.cast(DType.I64), 0)
-    taken = movement.pad(supply, [1], [0]).take(flags.select(places, 0), 0)
+    taken = movement.pad(supply, [1], [0]).take(checked_indices(c, flags.select(places, 0), supply.shape[0] + 1), 0)
     return mask.select(taken.reshape(c.shape), x)

@@ -11,8 +11,10 @@ from typing import Any
 from ...ir import ops
 from ...ir.dtypes import DType
 from ...ir.graph import flat_index
+from ...ir.sizes import Expr, maximum
 from ..compose import binary, elementwise, random
 from ..compose.tensor import Tensor
+from .checks import require
 from .context import TRANSLATORS, Context, translates
 
 
@@ -42,13 +44,6 @@ def _clamp(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> 
     return x if high is None else x.at_most(high)
 
 
-def _power(base: Tensor, exponent: Tensor) -> Tensor:
-    """PyTorch's is a plain square root at 0.5."""
-    if base.dtype.is_float and not exponent.rank and (known := exponent.uniform_value()) in (0.5, -0.5):
-        return elementwise.sqrt(base) if known == 0.5 else 1 / elementwise.sqrt(base)
-    return elementwise.power(base, exponent)
-
-
 _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     **{
         name: partial(lambda op, x: x.apply(op), getattr(ops, name.upper()))
@@ -68,7 +63,6 @@ _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "exp2": lambda x: x.constant(2).apply(ops.POW, x),
     "fmax": partial(binary.ignoring_nan, ops.MAX),
     "fmin": partial(binary.ignoring_nan, ops.MIN),
-    "fmod": lambda a, b: a.apply(ops.REM, b),
     "hypot": binary.hypot,
     "log10": partial(elementwise.logarithm, 10),
     "log2": partial(elementwise.logarithm, 2),
@@ -77,11 +71,9 @@ _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "minimum": Tensor.at_most,
     "mul": operator.mul,
     "neg": operator.neg,
-    "pow": _power,
     "prims.fma": lambda a, b, c: a * b + c,
     "reciprocal": lambda x: 1 / x,
     "relu": lambda x: x.at_least(0),
-    "remainder": elementwise.floor_mod,
     "rsqrt": lambda x: 1 / elementwise.sqrt(x),
     "sign": lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype),
     "silu": elementwise.swish,
@@ -112,9 +104,34 @@ TRANSLATORS.update(
 )
 
 
+@translates("pow")
+def _power(c: Context, x: Any, power: Any) -> Tensor:
+    """PyTorch's is a plain square root at 0.5."""
+    base, exponent = c.operand(x), c.operand(power)
+    if not c.dtype.is_float and isinstance(power, int | Expr):
+        c.builder.require_at_most(0, power, "it raises integers to the negative power {right}. Cast them first.")
+    if c.dtype.is_float and not exponent.rank and (known := exponent.uniform_value()) in (0.5, -0.5):
+        return elementwise.sqrt(base) if known == 0.5 else 1 / elementwise.sqrt(base)
+    return elementwise.power(base, exponent)
+
+
+def _divisor(c: Context, value: Any) -> Tensor:
+    divisor, problem = c.operand(value), "ZeroDivisionError: it divides an integer by 0. Check the divisor."
+    if not c.dtype.is_float and 0 not in c.shape:
+        if isinstance(value, Expr):
+            c.builder.require_at_most(1, maximum(value, -value), problem)
+        else:
+            require(divisor.differs(0), problem)
+    return divisor
+
+
+TRANSLATORS["fmod"] = lambda c, a, b: c.operand(a).apply(ops.REM, _divisor(c, b))
+TRANSLATORS["remainder"] = lambda c, a, b: elementwise.floor_mod(c.operand(a), _divisor(c, b))
+
+
 @translates("div")
 def _divide(c: Context, a: Any, b: Any, rounding: str | None = None) -> Tensor:
-    a, b = c.operand(a), c.operand(b)
+    a, b = c.operand(a), _divisor(c, b)
     if rounding == "floor":
         return binary.floor_divide(a, b)
     return elementwise.rounded(ops.TRUNC, a / b) if rounding else a / b
@@ -140,9 +157,7 @@ def _where(c: Context, condition: Tensor, a: Any, b: Any) -> Tensor:
 
 @translates("_assert_async")
 def _assert(c: Context, condition: Tensor, message: str = "an assertion failed") -> list[None]:
-    c.builder.measure(
-        condition.cast(DType.BOOL).cast(DType.I64).node, f"{message.rstrip('.')}. Check the inputs.", 1, 1
-    )
+    require(condition, f"{message.rstrip('.')}. Check the inputs.")
     return [None]
 
 
@@ -206,7 +221,9 @@ def _normal(c: Context, *_: Any) -> Tensor:
 @translates("bernoulli")
 def _bernoulli(c: Context, x: Tensor, p: Any = None, *_: Any) -> Tensor:
     _require_default_generator(c)
-    return random.fraction(_bits(c), DType.F32) < c.tensor(x if p is None else p, DType.F32)
+    chance = c.tensor(x if p is None else p, DType.F64 if x.dtype is DType.F64 else DType.F32)
+    require((chance >= 0) & (chance <= 1), "a probability is not between 0 and 1. Check the inputs.")
+    return random.fraction(_bits(c), DType.F32) < chance.cast(DType.F32)
 
 
 @translates("native_dropout")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from ...ir import ops
@@ -13,6 +14,8 @@ from ...ir.sizes import Size, product
 from ..compose import elementwise, movement, scans, sorting, statistics
 from ..compose.tensor import Tensor
 from .context import TRANSLATORS, Context, axes_of, axis_of, computed, translates
+
+_LEAST_BATCHED_BLAS = 400  # multiplications in each matrix of a batch, below which eager PyTorch has loops of its own
 
 
 def _dims(c: Context, x: Tensor, rest: Sequence[Any]) -> list[int]:
@@ -77,10 +80,29 @@ def _multiply(c: Context, a: Tensor, b: Tensor) -> Tensor:
     return c.operand(a) @ c.operand(b)
 
 
-@translates("addmm", "baddbmm")
+def _term(c: Context, x: Tensor, factor: Any, may_skip: Tensor) -> Tensor | None:
+    """x times the factor. Where eager PyTorch may skip it for a factor of 0, not even a NaN in x counts."""
+    factor = c.operand(factor)
+    skipped = may_skip & factor.equals(0)
+    if (known := skipped.uniform_value()) is None:
+        return skipped.select(0, x * factor)
+    return None if known else x if factor.uniform_value() == 1 else x * factor
+
+
+@translates("addmm", "addmv", "addbmm", "baddbmm")
 def _add_product(c: Context, bias: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
-    result = _multiply(c, a, b) if alpha == 1 else _multiply(c, a, b) * c.operand(alpha)
-    return result if beta == 0 else result + (c.operand(bias) if beta == 1 else c.operand(bias) * c.operand(beta))
+    """Eager PyTorch's own loops multiply by an alpha of 0, while BLAS skips the product."""
+    by_blas = c.tensor(c.dtype in (DType.F32, DType.F64), DType.BOOL)
+    if b.rank == 1:
+        result = (c.operand(a) * c.operand(b)).sum([1]).squeeze([1])
+    elif a.rank > len(c.shape):
+        result = _multiply(c, a, b).sum([0]).squeeze([0])
+    else:
+        result = _multiply(c, a, b)
+        if a.rank == 3 and c.operand(alpha).uniform_value() in (0, None):
+            by_blas &= c.tensor(product((*a.shape[1:], b.shape[2])), DType.I64) >= _LEAST_BATCHED_BLAS
+    terms = _term(c, result, alpha, by_blas), _term(c, c.operand(bias), beta, c.tensor(True, DType.BOOL))
+    return reduce(operator.add, [term for term in terms if term] or [c.operand(0)])
 
 
 @translates("_cdist_forward")
