@@ -91,7 +91,7 @@ class Arguments:
                 if (number in self._written or other in self._written) and np.may_share_memory(
                     _bytes(arguments[number]),
                     _bytes(arguments[other]),
-                    max_work=_MOST_OVERLAP_WORK,  # type: ignore[call-arg]
+                    max_work=_MOST_OVERLAP_WORK,  # type: ignore[arg-type]
                 ):
                     raise NeedsEager("it writes to an argument that overlaps another")
             reaching.append((start + length, number))
@@ -152,7 +152,7 @@ def _is_dense(x: Any) -> bool:
 
 def _span(x: torch.Tensor) -> int:
     """The bytes from its first element to the end of its last."""
-    return (1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))) * x.itemsize
+    return int(1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))) * int(x.itemsize)
 
 
 def _require_storage(x: torch.Tensor) -> None:

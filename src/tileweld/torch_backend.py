@@ -99,15 +99,21 @@ def _built_when_called(build: Callable[[Mapping[int, torch.Tensor]], Boxed], fro
     """The first call has the parameters to freeze, and Dynamo would wrap any exception that is raised before it."""
     # By the addresses of the frozen tensors, since modules of one class may share a graph. They are kept alive.
     builds: dict[tuple[int, ...], tuple[Boxed, object]] = {}
+    only: Boxed | None = None  # where nothing is frozen
 
     def call(arguments: list[Any]) -> Any:
-        key = tuple([arguments[number].data_ptr() for number in frozen]) if frozen else ()
+        return (only or find(arguments))(arguments)
+
+    def find(arguments: list[Any]) -> Boxed:
+        nonlocal only
+        key = tuple([arguments[number].data_ptr() for number in frozen])
         if (found := builds.get(key)) is None:
             kept = {number: arguments[number].detach() for number in frozen}
             for stale in list(builds)[: 1 - _MOST_FROZEN_SETS]:
                 del builds[stale]
             found = builds[key] = build({number: readable(x) for number, x in kept.items()}), kept
-        return found[0](arguments)
+        only = None if frozen else found[0]
+        return found[0]
 
     call._boxed_call = True  # type: ignore[attr-defined]
     return call

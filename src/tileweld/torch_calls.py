@@ -12,7 +12,7 @@ from .errors import CompilerBug
 from .frontends.torch import Imported, Signature
 from .frontends.torch.checks import OUT_OF_RANGE, index_as_given
 from .ir.sizes import is_measured
-from .model import Model, _diagnose, _fault
+from .model import Model, _fault
 from .runtime import shim
 from .runtime.build import Build
 from .runtime.machine import MAX_THREADS
@@ -49,8 +49,8 @@ def native_call(imported: Imported, options: Options, written: Collection[int], 
         status, left, right = outcome
         fault = _fault(faults, status, left)
         if OUT_OF_RANGE in fault.message:
-            raise OutOfRange(_diagnose(fault, index_as_given(left), right)[0])
-        raise (NeedsEager if fault.message in doubtful else RunError)(_diagnose(fault, left, right)[0])
+            raise OutOfRange(fault.text(index_as_given(left), right))
+        raise (NeedsEager if fault.message in doubtful else RunError)(fault.text(left, right))
 
     lines = list(imported.assignments)
     if imported.keys:

@@ -82,11 +82,11 @@ def _multiply(c: Context, a: Tensor, b: Tensor) -> Tensor:
 
 def _term(c: Context, x: Tensor, factor: Any, may_skip: Tensor) -> Tensor | None:
     """x times the factor. Where eager PyTorch may skip it for a factor of 0, not even a NaN in x counts."""
-    factor = c.operand(factor)
-    skipped = may_skip & factor.equals(0)
+    scale = c.operand(factor)
+    skipped = may_skip & scale.equals(0)
     if (known := skipped.uniform_value()) is None:
-        return skipped.select(0, x * factor)
-    return None if known else x if factor.uniform_value() == 1 else x * factor
+        return skipped.select(0, x * scale)
+    return None if known else x if scale.uniform_value() == 1 else x * scale
 
 
 @translates("addmm", "addmv", "addbmm", "baddbmm")

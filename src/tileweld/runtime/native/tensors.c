@@ -7,6 +7,8 @@
 
 typedef int32_t getter(void *tensor, void *result); /* 0 is success */
 
+enum { FEW = 64 };
+
 static Py_ssize_t tensor_offset; /* in its Python object */
 static getter *get_rank, *get_sizes, *get_strides, *get_offset, *get_storage_bytes, *get_data;
 
@@ -62,7 +64,7 @@ static bool are_apart(stretch *all, Py_ssize_t count) {
 static PyObject *addresses(PyObject *self, PyObject *arguments) {
     (void)self;
     const Py_ssize_t count = PyTuple_Size(arguments) - 1;
-    stretch *all = malloc((size_t)(count + 1) * sizeof *all);
+    stretch few[FEW], *all = count <= FEW ? few : malloc((size_t)count * sizeof *all);
     if (!all) return PyErr_NoMemory();
     PyObject *wanted = PyTuple_GetItem(arguments, 0), *list = PyList_New(count);
     bool sound = list, writes = false;
@@ -72,7 +74,7 @@ static PyObject *addresses(PyObject *self, PyObject *arguments) {
         if ((sound = address)) PyList_SetItem(list, i, address), writes |= all[i].written;
     }
     sound = sound && (!writes || are_apart(all, count));
-    free(all);
+    if (all != few) free(all);
     if (sound) return list;
     Py_DecRef(list);
     return PyErr_Occurred() ? NULL : Py_BuildValue("");
