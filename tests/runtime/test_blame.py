@@ -18,8 +18,9 @@ def new_model():
 
 
 @pytest.mark.parametrize("start", [tileweld.compile, InferenceSession])
-def test_c_that_is_rejected_is_our_bug(monkeypatch, start):
-    monkeypatch.setattr(program, "print_phase", lambda *_: "this is not C")
+@pytest.mark.parametrize("text", ["this is not C", ""], ids=["does not compile", "does not link"])
+def test_c_that_is_rejected_is_our_bug(monkeypatch, start, text):
+    monkeypatch.setattr(program, "print_phase", lambda *_: text)
     with pytest.raises(CompilerBug, match="bug in tileweld") as caught:
         start(new_model())
     assert "Set CC" not in str(caught.value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import TileweldError, UnsupportedError, genuine
+from ..errors import CompilerBug, TileweldError, UnsupportedError, genuine
 from .cache import Damaged, Stored, digest
 from .digests import PACKAGE, sources_digest
 from .toolchain import INCLUDE, settings_digest
@@ -75,6 +76,8 @@ def loading(library: Path) -> Iterator[None]:
     except genuine(OSError) as error:
         if not library.exists():
             raise Damaged(library.parent) from error  # evicted this instant, by another process
+        if re.search(r"undefined symbol: (tw_|k\d+_)", str(error)):
+            raise CompilerBug(f"the generated code is incomplete: {error}") from error
         raise Unloadable(
             f"cannot load compiled code from the cache: {error}. If that file system is mounted noexec, "
             "set TILEWELD_CACHE_DIR to a folder on another"
