@@ -1,14 +1,14 @@
 /* Finds the tiles of a convolution that Winograd's transforms would get wrong, and computes those directly.
  *
- * The transforms mix all of a tile's inputs, so each output takes a rounding error in proportion to the largest of them,
+ * The transforms mix all of a tile's inputs, so each output takes a rounding error in proportion to the largest,
  * whether or not its window holds that one. A pixel's energy is the sum of squares of its channels, each scaled as the
  * filters weigh it. A tile has an outlier if its greatest energy is not finite, could overflow a transform, or is over
  * MOST_RATIO times what one of its windows holds.
  *
  * sizes: the number of spatial axes, the outputs' channels, the fields of `axis` for each, then the input's shape as it
  *   is stored, [batch, *space, channels]
- * buffers: the input, the filters [taps, panels, channels, PANEL], each channel's scale, the least share that each tap has
- *   in a filter's energy, the greatest energy that cannot overflow (float64), each tile's slot (0 unless it has an
+ * buffers: the input, the filters [taps, panels, channels, PANEL], each channel's scale, each tap's least share of
+ *   a filter's energy, the greatest energy that cannot overflow (float64), each tile's slot (0 unless it has an
  *   outlier), the outputs in each slot [slots, *tile, panels * PANEL], scratch for an index for each tile, and for each
  *   pixel's energy */
 #include "../vector.h"
@@ -16,8 +16,8 @@
 
 enum {
     AXES = 3, /* fewer are led by axes of size 1 */
-    /* Errors are then 64 times those of even data at most. No tile of ResNet-50 or of Whisper comes near it. */
-    MOST_RATIO = 64 * 64,
+    /* An error grows with its square root. On photographs, ResNet-50 computes next to nothing directly at 16 * 16. */
+    MOST_RATIO = 32 * 32,
     PANEL = 16,
     VECTORS = PANEL / TW_LANES,
     ROWS = 6,  /* outputs whose sums stay in registers */
@@ -256,7 +256,8 @@ int64_t TW_ROUTINE(tw_call *call, const int64_t *sizes, void *const *buffers) {
     for (int64_t tile = 0; tile < tiles; tile++)
         if (j.slots[tile]) j.tiles[j.found++] = tile, j.slots[tile] = j.found;
     const int64_t outputs = j.found * j.per_tile, width = j.panels * PANEL;
-    __builtin_memset(j.patches, 0, (size_t)(j.per_tile * width) * sizeof *j.patches); /* slot 0 is loaded, and dropped */
+    /* Slot 0 is loaded for every other tile, though never selected. */
+    __builtin_memset(j.patches, 0, (size_t)(j.per_tile * width) * sizeof *j.patches);
     share(call, convolve, &j, (outputs + ROWS - 1) / ROWS, outputs * j.taps * j.channels * j.panels);
     return TW_OK;
 }
