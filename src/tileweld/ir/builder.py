@@ -44,6 +44,7 @@ from .sizes import (
     Measured,
     Size,
     Symbol,
+    bounded,
     exact_quotient,
     is_measured,
     minimum,
@@ -324,13 +325,13 @@ class Builder:
 
     def slice(self, x: Node, axis: int, start: Size, length: Size, step: int = 1) -> Node:
         """Elements start, start + step and so on. The caller has clamped them to the axis."""
-        start, shape = self.resolve(start), (*x.shape[:axis], length, *x.shape[axis + 1 :])
+        start, shape = self.resolve(start), (*x.shape[:axis], bounded(length), *x.shape[axis + 1 :])
         return self.view(x, shape, lambda *i: (*i[:axis], start + i[axis] * step, *i[axis + 1 :]))
 
     def pad(self, x: Node, before: Sequence[Size], after: Sequence[Size], fill: float = 0) -> Node:
         """Negative amounts crop."""
         own = self.shape(x)
-        shape = tuple(self.resolve(a + n + b) for a, n, b in zip(before, own, after, strict=True))
+        shape = tuple(self.resolve(bounded(a + n + b)) for a, n, b in zip(before, own, after, strict=True))
         for size in shape:
             self.require_at_most(0, size, f"cropping leaves a size of {{right}}. {_CHECK_SHAPES}")
         index = tuple(i - self.resolve(a) for i, a in zip(axes_of(shape), before, strict=True))
@@ -351,7 +352,7 @@ class Builder:
             return (*own[:axis], self.resolve(length), *own[axis + 1 :])
 
         inputs = tuple(self._relabel(part, with_length(part.shape[axis])) for part in parts)
-        shape = with_length(total(part.shape[axis] for part in parts))
+        shape = with_length(bounded(total(self.resolve(part.shape[axis]) for part in parts)))
         return inputs[0] if len(inputs) == 1 else Concat(first.dtype, shape, inputs, self.origin, axis)
 
     def _relabel(self, x: Node, shape: Shape) -> Node:

@@ -3,18 +3,27 @@
 An expression is a polynomial over atoms, kept in one canonical form, so equal forms compare equal. There is no
 remainder atom: `a % b` is `a - b * (a // b)`, so the digits of a reshaped index add up to the flat index by
 themselves. Division rounds down; what a division by zero gives is unspecified.
+
+Sizes nest as deep as a graph is long, and each level may mention the last twice. So a long size is `Named`, and what
+is built on it is short again.
 """
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
+from .order import needs_first
+
 LARGEST = 2**48  # of any one dimension; checked on entry, so that proofs may rely on it
 # The `index_length` past which views are not composed. Each reshape can triple it; a pass through scratch costs less.
 LONGEST_INDEX = 64
+_MOST_ATOMS, _MOST_TERMS, _MOST_DEPTH = 48, 16, 8  # in a size that has no name. Each level may double a proof.
+TYPICAL_SIZE = 1000  # stands for a symbol wherever a choice has to be made before the sizes are known
+_INT64 = 2**63 - 1
 _MOST_REMEMBERED = 16  # replacements in a substitution whose result is cached
 
 Size: TypeAlias = "int | Expr"
@@ -135,6 +144,25 @@ class FloorDiv(Atom):
             self.interval = (-math.inf, math.inf)
 
 
+class Named(FloorDiv):
+    """A size that is worked out once, and then goes by a name. Proofs know only its range.
+
+    It is its value divided by 1, so whatever evaluates or prints a quotient needs no case for it.
+    """
+
+    def __init__(self, value: Expr) -> None:
+        self.name = f"size_{hashlib.blake2b(value.key.encode(), digest_size=8).hexdigest()}"
+        Atom.__init__(self, self.name, value, 1)
+        # Vast ranges are all alike, so that kernels that differ in nothing else are equal.
+        low, high = (int(end) if abs(end) <= LARGEST else _INT64 if end > 0 else -_INT64 for end in value.interval)
+        low, high = 0 if low < 0 and proves(value) else min(low, LARGEST), max(high, -LARGEST)
+        self.interval = self.low, self.high = low, high
+        self.value, self.depth = value, 0
+        # Known from the start, so that nothing has to recurse through a chain of names.
+        self.symbols, self.guess = _symbols(value), max(-_INT64, min(guess(value), _INT64))
+        self.substituted: dict[tuple[tuple[Atom, Size], ...], Size] = {}
+
+
 class Extreme(Atom):
     """The least or the greatest of two expressions."""
 
@@ -144,6 +172,9 @@ class Extreme(Atom):
         self.pick = pick
         low, high = map(min if pick == "min" else max, interval(a), interval(b))
         self.interval = (low, high)
+
+
+Parameter: TypeAlias = Symbol | Named
 
 
 # Taking expressions apart and putting them together ---------------------------------------------------------------
@@ -218,20 +249,78 @@ def leaves(size: Size) -> frozenset[Var]:
 @lru_cache(maxsize=1 << 14)
 def symbols(size: Size) -> tuple[Symbol, ...]:
     """Every symbol, those in the extents of axes too, in canonical order."""
+    return tuple(_symbols(size))
+
+
+def _symbols(size: Size) -> dict[Symbol, None]:
     found: dict[Symbol, None] = {}
+    for atom in parameters(size):
+        found |= atom.symbols if isinstance(atom, Named) else {atom: None}
+    return found
+
+
+@lru_cache(maxsize=1 << 14)
+def parameters(size: Size) -> tuple[Parameter, ...]:
+    """As `symbols`, but with each named size in the place of those inside it."""
+    found: dict[Parameter, None] = {}
     for atom in atoms(size):
-        inside = [atom] if isinstance(atom, Symbol) else [s for part in atom.parts for s in symbols(part)]
+        inside = [atom] if isinstance(atom, Symbol | Named) else [p for part in atom.parts for p in parameters(part)]
         found |= dict.fromkeys(inside)
     return tuple(found)
 
 
+def named_in(sizes: Iterable[Size], wanted: Callable[[Named], bool] = lambda _: True) -> list[Named]:
+    """The named sizes under these, each after those inside it. One that is not wanted hides those."""
+
+    def outermost(size: Size) -> list[Named]:
+        return [atom for atom in parameters(size) if isinstance(atom, Named) and wanted(atom)]
+
+    return needs_first((atom for size in sizes for atom in outermost(size)), lambda atom: outermost(atom.value))
+
+
+def bounded(size: Size) -> Size:
+    """The size, under a name if it is long. Quotients, minima and maxima see to it themselves; sums cannot."""
+    if not isinstance(size, Expr):
+        return size
+    is_deep = isinstance(size, Atom) and size.depth > _MOST_DEPTH
+    is_long = is_deep or len(size.terms) > _MOST_TERMS or _atom_count(size) > _MOST_ATOMS
+    return Named(size) if is_long and not any(isinstance(var, Axis) for var in size.leaves) else size
+
+
+@lru_cache(maxsize=1 << 14)
+def _atom_count(size: Size) -> int:
+    inside = (() if isinstance(atom, Var | Named) else atom.parts for monomial in terms_of(size) for atom in monomial)
+    return sum(1 + sum(map(_atom_count, parts)) for parts in inside)
+
+
+def guess(size: Size) -> int:
+    """Its value if each symbol has a typical size, and each index is 0."""
+    known: dict[Atom, Size] = {
+        atom: atom.guess if isinstance(atom, Named) else max(atom.low, min(atom.high, TYPICAL_SIZE))
+        for atom in parameters(size)
+    }
+    result = substitute(size, known | {var: 0 for var in leaves(size) if isinstance(var, Axis)})
+    assert isinstance(result, int)
+    return result
+
+
+def mentions(size: Size, atom: Atom) -> bool:
+    """Whether the atom may occur in it. False is certain."""
+    if not isinstance(size, Expr):
+        return False
+    return atom.key in size.key or any(isinstance(x, Named) and atom.leaves <= x.leaves for x in parameters(size))
+
+
 @lru_cache(maxsize=1 << 14)
 def index_length(index: Size) -> int:
-    """The atoms in its text. One that no axis changes is worked out before any loop, and counts as one."""
+    """The atoms in its text, and a quarter more for each level of nesting, which slows proofs.
+
+    One that no axis changes is worked out before any loop, and counts as one.
+    """
 
     def length(atom: Atom) -> int:
-        inside = not isinstance(atom, Var) and any(isinstance(var, Axis) for var in atom.leaves)
-        return 1 + sum(map(index_length, atom.parts)) if inside else 1
+        inside = not isinstance(atom, Var | Named) and any(isinstance(var, Axis) for var in atom.leaves)
+        return 1 + sum(map(index_length, atom.parts)) * 5 // 4 if inside else 1
 
     return sum(length(atom) for monomial in terms_of(index) for atom in monomial)
 
@@ -295,8 +384,26 @@ def _replace(size: Expr, mapping: Mapping[Any, Size]) -> Size:
         if not isinstance(part, Expr):
             return part
         if part not in known:
-            known[part] = rebuild(part)
+            known[part] = rename(part) if isinstance(part, Named) else rebuild(part)
         return known[part]
+
+    def rename(outer: Named) -> Size:
+        """From the inside out, as the chain may be long. Each size in a chain asks about all before it."""
+        request = tuple(mapping.items()) if len(mapping) <= _MOST_REMEMBERED else None
+
+        def is_pending(atom: Named) -> bool:
+            if atom not in known and not any(old.leaves <= atom.leaves for old in mapping):
+                known[atom] = atom
+            if atom not in known and request in atom.substituted:
+                known[atom] = atom.substituted[request]
+            return atom not in known
+
+        for atom in named_in([outer], is_pending):
+            value = visit(atom.value)
+            known[atom] = atom if value == atom.value else bounded(value)
+            if request and isinstance(value, Expr):
+                atom.substituted[request] = known[atom]
+        return known[outer]
 
     def rebuild(part: Expr) -> Size:
         inside: list[Size] = list(part.parts if isinstance(part, Atom) else atoms(part))
@@ -321,11 +428,15 @@ def evaluate(size: Size, value_of: Callable[[Var], int]) -> int:
 
 
 def text(size: Size, name: Callable[[Var], str] = lambda var: var.name) -> str:
-    """The expression as Python would read it."""
+    """The expression as Python would read it. A named size that is built on another is left as its name."""
 
     def factor(atom: Atom, alone: bool) -> str:
         if isinstance(atom, Var):
             return name(atom)
+        if isinstance(atom, Named):
+            if any(isinstance(inner, Named) for inner in parameters(atom.value)):
+                return atom.name
+            return text(atom.value, name) if alone else f"({text(atom.value, name)})"
         a, b = (text(part, name) for part in atom.parts)
         if isinstance(atom, Extreme):
             return f"{atom.pick}({a}, {b})"
@@ -423,9 +534,10 @@ def _floordiv(a: Size, b: Size) -> Size:
         if proves(b) and (lower == 0 or below(lower, factor)):
             return quotient + _floordiv(upper, split_multiples(b, factor)[0])
     offset = constant_term(a)
-    if isinstance(inner := a - offset, FloorDiv) and proves(inner.parts[1]) and proves(b):
+    inner = a - offset
+    if isinstance(inner, FloorDiv) and not isinstance(inner, Named) and proves(inner.parts[1]) and proves(b):
         return quotient + _floordiv(inner.parts[0] + offset * inner.parts[1], inner.parts[1] * b)
-    return quotient + FloorDiv(a, b)
+    return quotient + bounded(FloorDiv(a, b))
 
 
 def ceil_div(a: Size, b: Size) -> Size:
@@ -441,7 +553,7 @@ def _extreme(pick: str, a: Size, b: Size) -> Size:
     for small, large in (a, b), (b, a):
         if proves(large - small):
             return small if pick == "min" else large
-    return Extreme(pick, a, b)
+    return bounded(Extreme(pick, a, b))
 
 
 def minimum(a: Size, b: Size) -> Size:
@@ -455,6 +567,8 @@ def maximum(a: Size, b: Size) -> Size:
 # Proofs ------------------------------------------------------------------------------------------------------------
 
 _MOST_BRANCHING_ATOMS = 6  # each may double the work of a proof
+_MOST_STEPS = 256  # after which a proof starts no further lemma
+_Prover: TypeAlias = Callable[[Size], bool]
 
 
 def below(index: Size, extent: Size) -> bool:
@@ -465,36 +579,56 @@ def below(index: Size, extent: Size) -> bool:
 @lru_cache(maxsize=1 << 16)
 def proves(size: Size) -> bool:
     """Whether size >= 0 can be proved. False means "not known"."""
+    return _proof(size)[0]
+
+
+@lru_cache(maxsize=1 << 16)
+def _proof(size: Size) -> tuple[bool, int]:
+    """Also the steps that it takes. A remembered lemma counts in full, so no result depends on the cache."""
+    steps = 1
+
+    def lemma(other: Size) -> bool:
+        nonlocal steps
+        if steps > _MOST_STEPS:
+            return False
+        holds, taken = _proof(other)
+        steps += taken
+        return holds
+
+    return _follows(size, lemma), steps
+
+
+def _follows(size: Size, proves: _Prover) -> bool:
     low, high = interval(size)
     if low >= 0 or high < 0:
         return low >= 0
-    compound = [atom for atom in atoms(size) if not isinstance(atom, Symbol)]
+    compound = [atom for atom in atoms(size) if not isinstance(atom, Parameter)]
     if not compound:
-        shifted = substitute(size, {s: Symbol(s.key, 0, s.high - s.low) + s.low for s in symbols(size) if s.low})
+        shifted = substitute(size, {s: Symbol(s.key, 0, s.high - s.low) + s.low for s in parameters(size) if s.low})
         return interval(shifted)[0] >= 0
     if sum(not isinstance(atom, Axis) for atom in compound) > _MOST_BRANCHING_ATOMS:
         return False
     # The deepest atom goes first, so that what it is made of can cancel against the rest. Among equals, one that
     # needs both of its cases goes before one that may choose a case, so that the choice can differ between them.
-    atom = max(compound, key=lambda a: (a.depth, not _may_choose(size, a)))
+    atom = max(compound, key=lambda a: (a.depth, not _may_choose(size, a, proves)))
     if (parts := _linear(size, atom)) is None:
         return False
     slope, rest = parts
     if isinstance(atom, Extreme):
-        return (any if _may_choose(size, atom) else all)(proves(slope * part + rest) for part in atom.parts)
+        return (any if _may_choose(size, atom, proves) else all)(proves(slope * part + rest) for part in atom.parts)
     if isinstance(atom, Axis):
         return (proves(-slope) or proves(rest)) and (proves(slope) or proves(slope * (atom.extent - 1) + rest))
-    return _proves_with_quotient(atom, slope, rest)
+    return _proves_with_quotient(atom, slope, rest, proves)
 
 
-def _may_choose(size: Size, atom: Atom) -> bool:
+def _may_choose(size: Size, atom: Atom, proves: _Prover) -> bool:
     """Whether either operand of a min or max bounds the whole expression from below."""
     if not isinstance(atom, Extreme) or (parts := _linear(size, atom)) is None:
         return False
     return proves(parts[0] if atom.pick == "max" else -parts[0])
 
 
-def _proves_with_quotient(quotient: Atom, slope: Size, rest: Size) -> bool:
+def _proves_with_quotient(quotient: Atom, slope: Size, rest: Size, proves: _Prover) -> bool:
     """Whether slope * (a // b) + rest >= 0, from a - b < b * (a // b) <= a."""
     a, b = quotient.parts
     rising = proves(slope)

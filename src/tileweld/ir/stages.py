@@ -9,17 +9,14 @@ from typing import Any
 
 from .graph import Foreign, If, Loop, Node, Origin
 from .ops import Array, Reduction
-from .sizes import Axis, Size, Symbol, atoms, evaluate, product, substitute, symbols
+from .sizes import TYPICAL_SIZE, Axis, Named, Size, Symbol, atoms, guess, product, substitute, symbols
 from .values import Buffer, Load, Value, loads, reindex, show, walk
-
-_TYPICAL_SIZE = 1000  # stands for a symbol wherever a choice has to be made before the sizes are known
 
 
 @lru_cache(maxsize=1 << 14)
 def typical(size: Size) -> int:
     """A guess at a size. It may steer a choice between correct programs, and nothing else."""
-    guess = evaluate(size, lambda s: max(s.low, min(s.high, _TYPICAL_SIZE)) if isinstance(s, Symbol) else 0)
-    return guess or (0 if size == 0 else _TYPICAL_SIZE)  # a difference of two symbols is seldom 0
+    return guess(size) or (0 if size == 0 else TYPICAL_SIZE)  # a difference of two symbols is seldom 0
 
 
 def volume(axes: Iterable[Axis]) -> Size:
@@ -130,7 +127,8 @@ class Stage:
 
 
 def _axes_in(size: Size) -> list[Axis]:
-    found = [[atom] if isinstance(atom, Axis) else [a for p in atom.parts for a in _axes_in(p)] for atom in atoms(size)]
+    open_atoms = (atom for atom in atoms(size) if not isinstance(atom, Named))
+    found = [[atom] if isinstance(atom, Axis) else [a for p in atom.parts for a in _axes_in(p)] for atom in open_atoms]
     return sorted((axis for axes in found for axis in axes), key=lambda axis: axis.name)
 
 

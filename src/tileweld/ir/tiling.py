@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from .graph import Origin
-from .sizes import Size, Symbol
+from .sizes import Parameter, Size, Symbol
 from .tile import Phase, TileLoop
 from .values import Buffer
 
@@ -70,7 +70,7 @@ class Launch:
     """One use of a phase."""
 
     tiled: TiledPhase
-    sizes: tuple[Symbol, ...]
+    sizes: tuple[Parameter, ...]  # only symbols, for a target that launches kernel by kernel
     buffers: tuple[Buffer, ...]
     faults: tuple[int, ...]  # what each of the phase's own fault numbers stands for
     exports: tuple[tuple[Symbol, tuple[TileLoop, ...]], ...]  # sizes for later phases: the tile count of these loops

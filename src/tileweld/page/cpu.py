@@ -13,7 +13,7 @@ from ..ir.graph import Graph
 from ..ir.ops import Array
 from ..ir.plan import Plan, Step
 from ..ir.program import KernelNotes
-from ..ir.sizes import Measured, Symbol
+from ..ir.sizes import Measured, Parameter
 from ..ir.stages import Invocation
 from ..ir.trace import Trace
 from ..measuring.kernels import measure_kernels
@@ -84,9 +84,9 @@ def _learn_measured(sizes: Sizes, model: Model, build: Build, plan: Plan, kernel
     """Sizes that depend on data, as the last kernel that took each saw it in a run, or as an output has it."""
     if all(len(each.segments) == 1 and not each.children for each in plan.family()):
         return
-    taken: list[tuple[Symbol, ...]] = [() if isinstance(x, Invocation) else Signature.of(x).sizes for x in kernels]
+    taken = [() if isinstance(x, Invocation) else Signature.of(x).sizes for x in kernels]
     latest: list[int] = []
-    seen: dict[Symbol, int] = {}
+    seen: dict[Parameter, int] = {}
 
     def wrote(values: Any, count: int, *_: object) -> None:
         latest[:] = values[:count] if count else ()  # they are gone by the time that the kernel tells its number

@@ -31,7 +31,7 @@ from ..ir.graph import (
     axes_of,
     flat_index,
 )
-from ..ir.sizes import LONGEST_INDEX, Axis, Size, axis, index_length, product, stride, total
+from ..ir.sizes import LONGEST_INDEX, Axis, Expr, Named, Size, axis, index_length, product, stride
 from ..ir.stages import Invocation, Lowered, Stage, typical, volume
 from ..ir.target import Target
 from ..ir.values import Buffer, Literal, Load, Map, Role, Value
@@ -356,10 +356,14 @@ class _Lowering:
 
     def concat(self, node: Concat) -> _Term:
         parts = [part for part in node.inputs if part.shape[node.axis] != 0]
-        starts = [total(part.shape[node.axis] for part in parts[:1])]
-        for part in parts[1:]:
-            starts.append(starts[-1] + part.shape[node.axis])
-        bounds = list(zip(parts, [0, *starts], starts, strict=False))
+        length = node.shape[node.axis]
+        starts: list[Size] = [0]
+        for part in parts[:-1]:
+            start = starts[-1] + part.shape[node.axis]
+            # Under names, the starts of many parts stay short, and the parts can share their code.
+            many = isinstance(length, Named) and len(parts) > _MOST_INLINED_PARTS
+            starts.append(Named(start) if many and isinstance(start, Expr) else start)
+        bounds = list(zip(parts, starts, [*starts[1:], length], strict=True))
 
         def shifted(shape: Shape, by: Size) -> Shape:
             return tuple(i + by if position == node.axis else i for position, i in enumerate(axes_of(shape)))

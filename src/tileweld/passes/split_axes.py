@@ -8,13 +8,14 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from ..ir.sizes import Atom, Axis, FloorDiv, Size, atoms, axis, exact_quotient, leaves, proves, stride
+from ..ir.sizes import Atom, Axis, FloorDiv, Named, Size, atoms, axis, exact_quotient, leaves, proves, stride
 from ..ir.stages import Lowered, Stage
 from ..ir.target import Target
 from ..ir.values import Buffer, Holds
 
 _LONGEST_NAME = 3  # each split adds a letter. Without a limit, a chain of strided layers halves an axis over and over.
 _MOST_PIECES = 8  # that the borders of concats may cut one stage into
+_MOST_CUTS = 32  # of one buffer. Each of its users tries them all, and each part of a concat may bring one.
 
 
 def split_axes(lowered: Lowered, target: Target) -> Lowered:
@@ -27,9 +28,9 @@ def split_axes(lowered: Lowered, target: Target) -> Lowered:
     pending = dict.fromkeys(stage.buffer for stage in stages)
     while pending:
         buffer, _ = pending.popitem()
-        cuts = dict.fromkeys(cut for number in users[buffer] for cut in _cuts(stages[number], buffer))
+        cuts = [*dict.fromkeys(cut for number in users[buffer] for cut in _cuts(stages[number], buffer))][:_MOST_CUTS]
         for number in users[buffer]:
-            while new := _cut(stages[number], buffer, list(cuts)):
+            while new := _cut(stages[number], buffer, cuts):
                 stages[number] = new
                 pending |= {b: None for b in (new.buffer, *(load.buffer for load in new.loads)) if b in written}
     return replace(lowered, stages=tuple(stages))
@@ -47,10 +48,9 @@ def _split(stage: Stage, loop: Axis, inner: Size) -> Stage | None:
 
 
 def _divisions(size: Size) -> list[Atom]:
-    inside = [
-        found for atom in atoms(size) if not isinstance(atom, Axis) for p in atom.parts for found in _divisions(p)
-    ]
-    return inside + [atom for atom in atoms(size) if isinstance(atom, FloorDiv)]
+    compound = [atom for atom in atoms(size) if not isinstance(atom, Axis | Named)]
+    inside = [found for atom in compound for part in atom.parts for found in _divisions(part)]
+    return inside + [atom for atom in compound if isinstance(atom, FloorDiv)]
 
 
 def _without_divisions(stage: Stage) -> Stage:

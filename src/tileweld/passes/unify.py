@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from ..ir.constraints import Equalities
-from ..ir.graph import Call, Graph, Node
-from ..ir.sizes import Expr
+from ..ir.graph import Call, Concat, Graph, Node, View, axes_of
+from ..ir.sizes import Expr, bounded, total
 from ..ir.target import Target
 
 _DEFINED = ("binds", "varying")  # a symbol gets its value even if another has taken its place
@@ -32,4 +32,15 @@ def unify(graph: Graph, target: Target) -> Graph:
                 for dtype, shape in node.results
             )
         new[node] = replace(node, shape=resolve(node.shape), inputs=tuple(new[x] for x in node.inputs), **attributes)
+        if isinstance(concat := new[node], Concat):
+            new[node] = _with_own_length(concat)
     return graph.rewritten(new, equalities=())
+
+
+def _with_own_length(node: Concat) -> Node:
+    """An equality may have replaced the name of its length. A view then takes the new size."""
+    length = total(part.shape[node.axis] for part in node.inputs)
+    if node.shape[node.axis] in (length, bounded(length)):
+        return node
+    own = replace(node, shape=(*node.shape[: node.axis], bounded(length), *node.shape[node.axis + 1 :]))
+    return View(node.dtype, node.shape, (own,), node.origin, axes_of(node.shape))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..errors import CompilerBug
 from ..ir import ops
 from ..ir.graph import Concat, Gather, Graph, Iota, MatMul, Node, Pointwise, Reduce, View, axes_of
-from ..ir.sizes import Axis, Size, leaves, total
+from ..ir.sizes import Axis, Size, bounded, leaves, total
 from ..ir.stages import Lowered
 from ..ir.values import Role
 
@@ -39,7 +39,8 @@ def _well_formed(node: Node) -> bool:
             return selectors and len(node.index) == len(shapes[0]) and own_axes(*node.index)
         case Concat():
             others = {shape[: node.axis] + shape[node.axis + 1 :] for shape in (node.shape, *shapes)}
-            return len(others) == 1 and total(shape[node.axis] for shape in shapes) == node.shape[node.axis]
+            length = total(shape[node.axis] for shape in shapes)
+            return len(others) == 1 and node.shape[node.axis] in (length, bounded(length))
         case Reduce():
             return node.shape == tuple(1 if a in node.axes else size for a, size in enumerate(shapes[0]))
         case MatMul():

@@ -5,12 +5,13 @@ In a draft, the offset and the size of a scratch buffer leave out the tiled axes
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ..ir import values
-from ..ir.sizes import Axis, Size, Symbol, round_up, stride, substitute, symbols
+from ..ir.sizes import Axis, Parameter, Size, Symbol, parameters, round_up, stride, substitute, symbols
 from ..ir.stages import Stage, typical, volume
 from ..ir.values import Buffer, Checked, Load, Role, Value
 from ..passes.clusters import Cluster, Shared, extent, local_offsets
@@ -35,7 +36,7 @@ class Draft:
 class Bindings:
     """What a canonical draft's names stand for."""
 
-    sizes: dict[Symbol, Symbol]
+    sizes: dict[Symbol, Parameter]
     buffers: dict[Buffer, Buffer]
     faults: tuple[int, ...]
 
@@ -111,21 +112,26 @@ def _localised(
     return [replace(new, buffer=found[0], offset=found[1]), *([copy] if stage.buffer in visible else [])]
 
 
-def canonical(original: Draft) -> tuple[Draft, Bindings]:
-    """With names that depend on nothing but its structure, so that equal drafts compare equal."""
+def canonical(original: Draft, is_given_names: bool) -> tuple[Draft, Bindings]:
+    """With names that depend on nothing but its structure, so that equal drafts compare equal.
+
+    A phase that is given the values of named sizes takes each as a symbol of its own.
+    """
     stages = original.stages
     used = dict.fromkeys(b for stage in stages for b in (*(load.buffer for load in stage.loads), stage.buffer))
     expressions = [*original.outer, *(e for s in stages for e in (*s.axes, *s.reduced, *s.indices))]
-    found = dict.fromkeys(s for e in (*expressions, *(buffer.size for buffer in used)) for s in symbols(e))
+    expressions += (buffer.size for buffer in used)
+    found = dict.fromkeys(s for e in expressions for s in (parameters(e) if is_given_names else symbols(e)))
     sizes = {old: Symbol(f"s{position}", old.low, old.high) for position, old in enumerate(found)}
     renamed: dict[Any, Size] = {old: new for old, new in sizes.items() if old != new}
     written = {stage.buffer for stage in stages}
     buffers: dict[Buffer, Buffer] = {}
+    counts: Counter[Role] = Counter()
     for old in used:
         role = old.role if old.role in (Role.SCRATCH, Role.PANELS) else Role.OUTPUT if old in written else Role.INPUT
         prefix = {Role.SCRATCH: "tmp", Role.PANELS: "panels", Role.OUTPUT: "out", Role.INPUT: "in"}[role]
-        position = sum(new.role is role for new in buffers.values())
-        buffers[old] = Buffer(f"{prefix}{position}", old.dtype, substitute(old.size, renamed), role)
+        buffers[old] = Buffer(f"{prefix}{counts[role]}", old.dtype, substitute(old.size, renamed), role)
+        counts[role] += 1
     faults = list(dict.fromkeys(v.fault for stage in stages for v in stage.values if isinstance(v, Checked)))
 
     def rule(value: Value) -> Value:
@@ -138,8 +144,8 @@ def canonical(original: Draft) -> tuple[Draft, Bindings]:
         tuple(stage.substitute(renamed) if renamed else stage for stage in new_stages),
         tuple(Axis(axis.name, substitute(axis.extent, renamed)) for axis in original.outer),
     )
-    parameters = {new: old for old, new in buffers.items() if new.role is not Role.SCRATCH}
-    return result, Bindings({new: old for old, new in sizes.items()}, parameters, tuple(faults))
+    passed = {new: old for old, new in buffers.items() if new.role is not Role.SCRATCH}
+    return result, Bindings({new: old for old, new in sizes.items()}, passed, tuple(faults))
 
 
 def with_scratch(stage: Stage, change: Callable[[Buffer, Size], tuple[Buffer, Size]]) -> Stage:

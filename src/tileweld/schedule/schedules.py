@@ -8,6 +8,7 @@ so that a few long rows, or a reduction down columns, can use every core. It exi
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -96,17 +97,19 @@ class Scheduler:
     def schedule(self, name: str, group: Group, plan: list[tuple[Cluster, list[Shared]]], score: Size) -> Schedule:
         launches: list[Launch] = []
         workspace: dict[Buffer, None] = {}
+        users = Counter(buffer for cluster, _ in plan for buffer in cluster.reads | cluster.writes)
+        writers = Counter(buffer for cluster, _ in plan for buffer in cluster.writes)
+        visible = group.results.union(buffer for buffer, count in users.items() if count > 1)
+        co_written = group.co_written.union(buffer for buffer, count in writers.items() if count > 1)
         for cluster, outer in plan:
-            others = {buffer for other, _ in plan if other is not cluster for buffer in other.reads | other.writes}
-            elsewhere = group.co_written.union(*(other.writes for other, _ in plan if other is not cluster))
-            first = draft(group.stages, cluster, outer, others | group.results, elsewhere, self.keeps_order)
-            workspace |= dict.fromkeys(buffer for buffer in cluster.writes if buffer in others - group.results)
+            first = draft(group.stages, cluster, outer, visible, co_written, self.keeps_order)
+            workspace |= dict.fromkeys(b for b in cluster.writes if users[b] > 1 and b not in group.results)
             launches += self.launches(first, workspace)
         return Schedule(name, tuple(launches), tuple(workspace), score)
 
     def launches(self, original: Draft, workspace: dict[Buffer, None]) -> list[Launch]:
         """The draft's phase, then one that finishes its partial results, if it has any."""
-        key, bindings = canonical(original)
+        key, bindings = canonical(original, self.target.whole_graph)
         if key not in self.phases:
             self.phases[key] = self.phase(key, tuple(bindings.sizes), tuple(bindings.buffers))
         tiled = self.phases[key]

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
-from ..ir.sizes import Atom, Extreme, Size, Var, polynomial, proves
+from ..ir.sizes import Atom, Extreme, Named, Size, Var, polynomial, proves
 
 # The last group is a name that is no member and stands in no comment.
 _TOKEN = re.compile(r"/\*.*?\*/|(?:\.|->)\w+|(\w+)")
@@ -66,23 +67,25 @@ class Writer:
                 yield line
 
 
-def integer(size: Size, names: Mapping[Var, str] | None = None) -> str:
+def integer(size: Size, names: Mapping[Any, str] | None = None) -> str:
     """As an int64_t expression, which may be a sum."""
     return polynomial(size, lambda atom: _atom(atom, names or {}))
 
 
-def operand(size: Size, names: Mapping[Var, str] | None = None) -> str:
+def operand(size: Size, names: Mapping[Any, str] | None = None) -> str:
     """As an expression that can stand beside any operator."""
     text = integer(size, names)
     return text if isinstance(size, Atom) or (isinstance(size, int) and size >= 0) else f"({text})"
 
 
-def real(size: Size) -> str:
+def real(size: Size, names: Mapping[Any, str] | None = None) -> str:
     """As a double, which cannot overflow."""
-    return polynomial(size, lambda atom: f"(double){_atom(atom, {})}")
+    return polynomial(size, lambda atom: f"(double){_atom(atom, names or {})}")
 
 
-def _atom(atom: Atom, names: Mapping[Var, str]) -> str:
+def _atom(atom: Atom, names: Mapping[Any, str]) -> str:
+    if isinstance(atom, Named):
+        return names.get(atom) or operand(atom.value, names)
     if isinstance(atom, Var):
         return names.get(atom, atom.name)
     a, b = atom.parts

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ...ir.sizes import LARGEST, Size, maximum, minimum, product, proves
+from ...ir.sizes import LARGEST, Size, bounded, maximum, minimum, product, proves
 from .tensor import Tensor, concat
 
 
@@ -47,7 +47,7 @@ def split(x: Tensor, axis: int, lengths: Sequence[Size]) -> list[Tensor]:
     for length in lengths:
         x.builder.require_at_most(0, length, "a part would have the size {right}. Check the sizes of the parts.")
         parts.append(x.slice(axis, start, length))
-        start = start + length
+        start = bounded(start + length)
     problem = f"the parts add up to {{right}}, but axis {axis} has the size {{left}}. Check the sizes of the parts."
     x.builder.require_equal(x.shape[axis], start, problem)
     return parts

@@ -26,6 +26,7 @@ from ...ir.sizes import (
     Measured,
     Size,
     Symbol,
+    bounded,
     maximum,
     minimum,
     proves,
@@ -330,7 +331,7 @@ def _apply(op: ops.Op, operands: list[Any], node: Node, provided: set[tuple[Size
     function = (_ON_TRUTHS.get(op) if dtype is DType.BOOL else None) or _ON_WHOLE_NUMBERS.get(op)
     if function is None:
         raise _Unknown
-    return function(*map(_whole, operands))
+    return bounded(function(*map(_whole, operands)))
 
 
 def _whole(element: Any) -> Size:

@@ -10,11 +10,11 @@ from ...ir.signature import range_guards
 from ...ir.sizes import Symbol
 from ...ir.stages import Invocation
 from ...ir.values import Buffer
-from ..c_text import Writer, comment, integer
+from ..c_text import Writer, comment
 from .c_text import array
 from .invocations import print_invocation
 from .kernels import PLAN_PARAMETERS, RUN_PARAMETERS
-from .segments import Host, Launcher, SegmentPlan, bytes_of
+from .segments import Host, Launcher, SegmentPlan
 
 _CHILD_PARAMETERS = "(tw_call *call, const void *const *inputs, int64_t block, void **outputs, int64_t *shapes)"
 
@@ -91,7 +91,7 @@ class _Function:
                 self.segment(segment)
             for buffer, position in lowered.updates.items():
                 if buffer not in self.plan.in_place and buffer in self.pointers:
-                    out(f"tw_copy((void *)inputs[{position}], {self.pointers[buffer]}, {bytes_of(buffer)});")
+                    out(f"tw_copy((void *)inputs[{position}], {self.pointers[buffer]}, {self.host.bytes_of(buffer)});")
             out("return TW_OK;")
         out("")
 
@@ -108,14 +108,14 @@ class _Function:
         for buffer in buffers:
             number = self.plan.lowered.outputs.index(buffer)
             name, node = results[number]
-            self.pointers[buffer], size = f"output{number}", bytes_of(buffer)
+            self.pointers[buffer], size = f"output{number}", self.host.bytes_of(buffer)
             if self.is_root:
-                shape = array("const int64_t", map(integer, node.shape))
+                shape = array("const int64_t", map(self.host.integer, node.shape))
                 out(f"void *const output{number} = call->output(call, {number}, {shape}, {size}); {comment(name)}")
             else:
                 out(f"void *const output{number} = outputs[{number}] = call->block(call, block + {number}, {size}, 0);")
                 start = sum(x.rank for _, x in results[:number])
-                out(*(f"shapes[{start + axis}] = {integer(size)};" for axis, size in enumerate(node.shape)))
+                out(*(f"shapes[{start + axis}] = {self.host.integer(size)};" for axis, size in enumerate(node.shape)))
             out(f"if (!output{number}) return tw_fail(call, TW_NO_MEMORY, {size}, 0);")
 
     def step(self, step: Step, segment: SegmentPlan) -> None:
@@ -132,7 +132,7 @@ class _Function:
         else:
             assert launcher and launcher.signature
             signature = launcher.signature
-            sizes = array("const int64_t", map(integer, signature.sizes))
+            sizes = array("const int64_t", map(self.host.integer, signature.sizes))
             buffers = array("void *const", map(pointer, signature.buffers))
             text = (
                 f"{launcher.function}_run(call, {sizes}, {buffers}, {segment.solution(launcher)}, {segment.workspace})"

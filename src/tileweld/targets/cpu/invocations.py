@@ -12,7 +12,7 @@ from ...ir.plan import Plan
 from ...ir.sizes import Symbol
 from ...ir.stages import Invocation
 from ...ir.values import Buffer
-from ..c_text import Writer, comment, integer
+from ..c_text import Writer, comment
 from .c_text import array
 from .segments import Host
 
@@ -23,7 +23,7 @@ def print_invocation(
     """Gives the addresses of the results that it has allocated."""
     node, operands = step.node, list(map(pointer, step.operands))
     if isinstance(node, Routine):
-        sizes = array("const int64_t", map(integer, node.sizes))
+        sizes = array("const int64_t", map(host.integer, node.sizes))
         buffers = array("void *const", (*operands, *map(pointer, step.results)))
         call, first = f"{host.launchers[id(step)].function}(call, {sizes}, {buffers})", host.add_faults(node.faults)
         out(f"if ((status = {call})) return status < TW_FIRST_FAULT ? status : status + {first};")
@@ -86,11 +86,11 @@ class _Printer:
         first = [*(size for x in node.inputs[1 : 1 + carried] for size in x.shape)]
         first += (0 if size in node.binds else size for _, (_, shape) in stacks for size in shape)
         needs_sizes = bool(carried or node.binds)
-        out(*(f"sizes[{position}] = {integer(size)};" for position, size in enumerate(first) if needs_sizes))
+        out(*(f"sizes[{position}] = {host.integer(size)};" for position, size in enumerate(first) if needs_sizes))
         out(f"int64_t turn = 0, made_sizes[{made[-1]} + 1];", f"void *made[{width}];")
         out(f"const void *carried[] = {{{', '.join(['&turn', *self.operands[1:]])}}};")
         out(*(f"{self.results}[{number}] = &plan->since; /* empty so far */" for number, _ in stacks))
-        limit = "" if node.count is None else f" && turn < {integer(node.count)}"
+        limit = "" if node.count is None else f" && turn < {host.integer(node.count)}"
         with out.block(f"for (char goes_on = *(const char *)({self.operands[0]}); goes_on{limit}; turn++)"):
             out("if ((status = call->outside(call, TW_POLL, 0))) return status;")
             self.bind(node.varying, [parameter.dims for parameter in node.body.parameters[1 : 1 + carried]])
@@ -127,11 +127,11 @@ class _Printer:
         dims = [size for _, shape in node.results for size in shape]
         out(
             *(
-                f"sizes[{position}] = {-1 if size in node.binds else integer(size)};"
+                f"sizes[{position}] = {-1 if size in node.binds else self.host.integer(size)};"
                 for position, size in enumerate(dims)
             )
         )
-        shapes = array("const int64_t", (integer(size) for x in node.inputs for size in x.shape))
+        shapes = array("const int64_t", (self.host.integer(size) for x in node.inputs for size in x.shape))
         out(f"tw_foreign request = {{{array('const void *const', self.operands)}, {shapes}, {self.results}, sizes}};")
         out(f"if ((status = call->outside(call, {kernel}, &request))) return status;")
         for number, (dtype, shape) in enumerate(node.results):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...ir.sizes import Size, Symbol, substitute, symbols
+from ...ir.sizes import LARGEST, Parameter, Size, Symbol, parameters, substitute
 from ...ir.tiling import Launch, Schedule, ScheduledKernel, TiledPhase
 from ...ir.values import Buffer
 from ..c_text import Writer, comment, integer, real
@@ -22,7 +22,7 @@ RUN_PARAMETERS = (
 class Signature:
     """What a kernel is called with, in order."""
 
-    sizes: tuple[Symbol, ...]
+    sizes: tuple[Parameter, ...]
     buffers: tuple[Buffer, ...]
     faults: tuple[int, ...]
     tilings: int
@@ -32,7 +32,10 @@ class Signature:
         launches = [launch for schedule in kernel.schedules for launch in schedule.launches]
         made = {size for launch in launches for size, _ in launch.exports}
         others = [size for s in kernel.schedules for size in (s.score, *(buffer.size for buffer in s.workspace))]
-        used = [*(size for launch in launches for size in launch.sizes), *(s for size in others for s in symbols(size))]
+        used = [
+            *(size for launch in launches for size in launch.sizes),
+            *(s for size in others for s in parameters(size)),
+        ]
         buffers = (b for s in kernel.schedules for launch in s.launches for b in launch.buffers if b not in s.workspace)
         return Signature(
             tuple(size for size in dict.fromkeys(used) if size not in made),
@@ -45,7 +48,10 @@ class Signature:
 def print_kernel(name: str, kernel: ScheduledKernel, phase_name: Callable[[TiledPhase], str]) -> str:
     """The text depends on the name and the kernel's structure alone."""
     signature, out = Signature.of(kernel), Writer()
-    renamed = {size: Symbol(f"s{position}") for position, size in enumerate(signature.sizes)}
+    renamed = {
+        size: Symbol(f"s{position}", min(size.low, 0), max(size.high, LARGEST))
+        for position, size in enumerate(signature.sizes)
+    }
     starts = [sum(len(s.launches) for s in kernel.schedules[:end]) for end in range(len(kernel.schedules))]
 
     def declare_sizes() -> None:

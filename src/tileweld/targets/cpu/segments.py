@@ -12,7 +12,7 @@ from ...ir.graph import Call, Guard, Loop, Routine
 from ...ir.plan import Plan, Segment, Step
 from ...ir.program import Fault
 from ...ir.signature import fault_of
-from ...ir.sizes import Measured, Size, Symbol, symbols
+from ...ir.sizes import Measured, Named, Parameter, Size, Symbol, named_in, parameters
 from ...ir.stages import Invocation
 from ...ir.values import Buffer
 from ...schedule.memory import plan_slots
@@ -34,10 +34,6 @@ class Launcher:
     description: str
 
 
-def bytes_of(buffer: Buffer) -> str:
-    return f"tw_bytes({real(buffer.size * buffer.dtype.bytes)})"
-
-
 class Host:
     """What is numbered across all the graphs of a program."""
 
@@ -48,7 +44,9 @@ class Host:
         self.solutions: dict[int, int] = {}  # for the `id` of each fused kernel
         self.solution_count = self.segment_count = self._blocks = 0
         self._graphs = {plan: number for number, plan in enumerate(root.family())}
-        self._dims = [size for parameter in root.graph.parameters for size in parameter.dims]
+        dims = [size for parameter in root.graph.parameters for size in parameter.dims]
+        self._dims = {size: position for position, size in reversed(list(enumerate(dims)))}
+        self.names: dict[Named, str] = {}  # those that the function being printed has declared so far
 
     def segment(self, plan: Plan, segment: Segment) -> SegmentPlan:
         self.segment_count += 1
@@ -65,11 +63,23 @@ class Host:
     def place(self, symbol: Symbol) -> str:
         if isinstance(symbol, Measured):
             return f"plan->bound[{self.bound.setdefault(symbol, len(self.bound))}]"
-        return f"call->dims[{self._dims.index(symbol)}]"
+        return f"call->dims[{self._dims[symbol]}]"
 
     def declare(self, out: Writer, symbols: Iterable[Symbol]) -> None:
         for symbol in symbols:
             declare_size(out, symbol, self.place(symbol))
+
+    def declare_named(self, out: Writer, sizes: Iterable[Size]) -> None:
+        """Not before the guards on their symbols' ranges, without which a divisor may be 0."""
+        for size in named_in(sizes, lambda size: size not in self.names):
+            declare_size(out, size.name, self.integer(size.value))
+            self.names[size] = size.name
+
+    def integer(self, size: Size) -> str:
+        return integer(size, self.names)
+
+    def bytes_of(self, buffer: Buffer) -> str:
+        return f"tw_bytes({real(buffer.size * buffer.dtype.bytes, self.names)})"
 
     def add_faults(self, messages: Iterable[str]) -> int:
         """Gives the number of the first."""
@@ -78,7 +88,7 @@ class Host:
         return first
 
     def check(self, guard: Guard) -> str:
-        left, right = integer(guard.left), integer(guard.right)
+        left, right = self.integer(guard.left), self.integer(guard.right)
         failure = f"tw_fail(call, TW_FIRST_FAULT + {len(self.faults)}, {left}, {right})"
         self.faults.append(fault_of(guard, self.root.graph))
         return f"if ({left} {'!=' if guard.relation == '==' else '>'} {right}) return {failure};"
@@ -98,7 +108,7 @@ class SegmentPlan:
         kept = {buffer for step in later for buffer in step.reads + step.writes} | plan.lowered.updates.keys()
         self.slots = plan_slots(self.steps, placed.union(plan.lowered.outputs), kept)
         # Calls of one kernel at the same sizes share a solution.
-        self.solutions: dict[tuple[str, tuple[Symbol, ...]], tuple[int, int]] = {}
+        self.solutions: dict[tuple[str, tuple[Parameter, ...]], tuple[int, int]] = {}
         self.tilings, self.first_solution = 0, host.solution_count
         for step in self.steps:
             if (launcher := host.launchers.get(id(step))) and (signature := launcher.signature):
@@ -120,7 +130,10 @@ class SegmentPlan:
             *(size for step in self.steps if isinstance(step, Invocation) for size in _sizes(step)),
         ]
         bound_here = set(_binds(self.steps[-1]) if self.steps else ())
-        self.symbols = [s for s in dict.fromkeys(s for size in sizes for s in symbols(size)) if s not in bound_here]
+        named = named_in(sizes)
+        found = dict.fromkeys(s for size in (*sizes, *(x.value for x in named)) for s in parameters(size))
+        self.symbols = [s for s in found if isinstance(s, Symbol) and s not in bound_here]
+        self.named = [size for size in named if bound_here.isdisjoint(size.leaves)]
 
     def solution(self, launcher: Launcher) -> str:
         assert launcher.signature
@@ -138,31 +151,37 @@ class SegmentPlan:
             out(f"tw_choice choices[{max(len(self.solutions), 1)}];", f"tw_tiling tilings[{max(self.tilings, 1)}];")
 
     def print_planner(self, out: Writer) -> None:
-        member = self.member
+        member, host = self.member, self.host
+        host.names.clear()
         with out.block(f"static int64_t plan_segment{self.number}(tw_call *call)"):
             out("program_plan *const plan = call->plan;", f"{member}.key[0] = 0;")
-            self.host.declare(out, self.symbols)
-            out(*map(self.host.check, self.guards))
+            host.declare(out, self.symbols)
+            for guard in self.guards:
+                host.declare_named(out, (guard.left, guard.right))
+                out(host.check(guard))
+            host.declare_named(out, self.named)
             out("int64_t bytes, all = 0;")
             for number, slot in enumerate(self.slots):
-                sizes = dict.fromkeys(real(buffer.size * buffer.dtype.bytes) for buffer in slot)
+                sizes = dict.fromkeys(real(buffer.size * buffer.dtype.bytes, host.names) for buffer in slot)
                 out("bytes = 0;", *(f"bytes = tw_most(bytes, tw_lines({size}));" for size in sizes))
                 out(f"{member}.slots[{number + 1}] = all = tw_least(all + bytes + {STAGGER}, TW_TOO_LARGE);")
-            out(*(f"all = tw_most(all, {size});" for size in dict.fromkeys(map(bytes_of, self.outputs))))
+            out(*(f"all = tw_most(all, {size});" for size in dict.fromkeys(map(host.bytes_of, self.outputs))))
             out("if (all >= TW_TOO_LARGE) return tw_fail(call, TW_NO_MEMORY, all, 0);", "bytes = 0;")
             for (function, used), (choice, tiling) in self.solutions.items():
-                arguments = f"{array('const int64_t', map(integer, used))}, &call->machine"
+                arguments = f"{array('const int64_t', map(host.integer, used))}, &call->machine"
                 out(f"tw_solving({self.first_solution + choice});")
                 out(f"{function}_plan({arguments}, {self._storage(choice, tiling)});")
                 out(f"bytes = tw_most(bytes, {member}.choices[{choice}].bytes);")
             out(f"{member}.arena_bytes = {member}.slots[{len(self.slots)}] + bytes;")
             out(f"tw_mark_planned({self._key()});", "return TW_OK;")
         out("")
+        host.names.clear()
 
     def print_entry(self, out: Writer, allocate_outputs: Callable[[list[Buffer]], None]) -> dict[Buffer, str]:
         """Gives the address of each tensor in the arena."""
         member, arena = self.member, self.arena
         out(f"if (!tw_is_planned({self._key()}) && (status = plan_segment{self.number}(call))) return status;")
+        self.host.declare_named(out, self.named)
         allocate_outputs(self.outputs)
         if self.steps:
             out(f"char *const {arena} = call->block(call, {self.block}, {member}.arena_bytes, 0);")

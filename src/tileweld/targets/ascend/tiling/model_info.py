@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
-from ....ir.sizes import LARGEST, Size, Symbol, Var, interval
+from ....ir.sizes import LARGEST, Size, Var, interval
 from ....ir.tiling import Case, Launch, ModelAxis, Position, ScheduledKernel
 from .costs import PIPES
 from .formulas import Formula, Number, Scope, ascir_text, ceil_div, names, variable
@@ -40,7 +41,7 @@ def _wrapped(x: Number | str) -> list[list[str]]:
 class _Description:
     """The shared model has no axes for the split over cores, since every machine makes it alike; these are added."""
 
-    def __init__(self, model: Model, launch: Launch, sizes: dict[Symbol, str]) -> None:
+    def __init__(self, model: Model, launch: Launch, sizes: Mapping[Any, str]) -> None:
         self.axes = {axis.name: axis for axis in model.tiled.axes}
         self.inner = {axis.name: axis.loop for axis in model.tiled.axes if axis.loop}
         known: dict[Var, Number] = {a: variable(sizes[b]) for a, b in zip(model.phase.sizes, launch.sizes, strict=True)}

@@ -25,7 +25,7 @@ def arguments(kernel: ScheduledKernel) -> tuple[Symbol, ...]:
     """The sizes that the kernel's tiling depends on, in the order in which its host function takes them."""
     found = dict.fromkeys(kernel.sizes)
     for schedule in kernel.schedules:
-        used = [size for launch in schedule.launches for size in launch.sizes]
+        used = [s for launch in schedule.launches for size in launch.sizes for s in symbols(size)]
         used += (s for size in (schedule.score, *(x.size for x in schedule.workspace)) for s in symbols(size))
         found |= dict.fromkeys(size for size in used if size not in exports(schedule))
     return (*found,)
