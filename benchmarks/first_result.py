@@ -6,6 +6,8 @@ python first_result.py ENGINE MODEL.onnx FEEDS.npz THREADS
 from __future__ import annotations
 
 import json
+import os
+import resource
 import sys
 import time
 from collections.abc import Callable
@@ -34,17 +36,24 @@ def loader(engine: str, threads: int) -> Callable[[str], Run]:
     return load
 
 
+def cpu_seconds() -> float:
+    """Of this process, and of the children that have ended."""
+    return sum(os.times()[:4])
+
+
 def main(engine: str, path: str, feeds_path: str, threads: str) -> None:
     feeds, began = dict(np.load(feeds_path)), time.monotonic()
     load = loader(engine, int(threads))
-    imported = time.monotonic()
+    imported, cpu = time.monotonic(), cpu_seconds()
     run = load(path)
     loaded = time.monotonic()
     run(feeds)
-    done = time.monotonic()
+    done, cpu = time.monotonic(), cpu_seconds() - cpu
     with open("/proc/self/status") as status:
         peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
-    print(json.dumps({"began": began, "imported": imported, "loaded": loaded, "done": done, "peak_mb": peak}))
+    children_peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+    times = {"began": began, "imported": imported, "loaded": loaded, "done": done, "cpu": cpu}
+    print(json.dumps(times | {"peak_mb": peak, "children_peak_mb": children_peak}))
 
 
 if __name__ == "__main__":

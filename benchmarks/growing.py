@@ -130,7 +130,7 @@ def slices(g: Sketch, x: str, i: int) -> str:
 
 @chained(10, 2, ("n", 70))
 def strided_slices(g: Sketch, x: str, i: int) -> str:
-    return g("Slice", g("Tile", x, [1, 3]), [1], [_END], [1], [3 - i % 2 * 0])
+    return g("Slice", g("Tile", x, [1, 3]), [1], [_END], [1], [3])
 
 
 @chained(10, 2, ("n", 70))
@@ -170,9 +170,16 @@ def pools(g: Sketch, x: str, i: int) -> str:
     return g("MaxPool", x, kernel_shape=[3], strides=[2 - i % 2], auto_pad="SAME_UPPER")
 
 
-@chained(10, 2, ("n", 700))
+@chained(30, 2, ("n", 700))
 def differences(g: Sketch, x: str, i: int) -> str:
     return g("Max", g("Slice", x, [1], [_END], [1]), g("Slice", x, [0], [-1], [1]))
+
+
+@chained(10, 2, ("n", 70))
+def computed_pads(g: Sketch, x: str, i: int) -> str:
+    """Each size is a sum over all the sizes before it."""
+    amount = g("Div", g("Shape", x, start=1), [50 + i])
+    return g("Pad", x, g("Concat", [0, 0, 0], amount, axis=0))
 
 
 @chained(20, ("n", 3), WIDTH)
@@ -188,6 +195,16 @@ def pointwise(g: Sketch, count: int) -> list[str]:
     for op, *others in (steps[i % len(steps)] for i in range(count)):
         x = g(op, x, *others)
     return [x]
+
+
+@wide(10)
+def shuffled_ranges(g: Sketch, count: int) -> list[str]:
+    """Index arithmetic alone: no link reads memory."""
+    x = g.input(("n", 3), 60)
+    positions = g("Reshape", g("Range", 0, g("Size", x), 1), [-1, 60])
+    for i in range(count):
+        positions = _shuffle(g, g("Add", positions, i), i)
+    return [g("Add", x, g("Cast", positions, to=onnx.TensorProto.FLOAT))]
 
 
 @wide(30)
@@ -246,6 +263,14 @@ def free_split(g: Sketch, count: int) -> list[str]:
 
 
 @wide(30)
+def concat_and_split(g: Sketch, count: int) -> list[str]:
+    """Packs tensors for one op, and unpacks them."""
+    parts = [g.input((f"n{i}", i % 5), 4) for i in range(count)]
+    lengths = g("Concat", *(g("Shape", part, end=1) for part in parts), axis=0)
+    return g.several(count, "Split", g("Softmax", g("Concat", *parts, axis=0)), lengths, axis=0)
+
+
+@wide(30)
 def sum_of_many(g: Sketch, count: int) -> list[str]:
     """Each input has sizes of its own, which the op makes equal."""
     return [g("Sum", *(g.input((f"n{i}", 3), (f"m{i}", 5)) for i in range(count)))]
@@ -266,3 +291,12 @@ def fan_out(g: Sketch, count: int) -> list[str]:
 def reductions(g: Sketch, count: int) -> list[str]:
     x = g.input(("n", 3), WIDTH)
     return [g("Sum", *(g("ReduceMax", g("Add", x, float(i)), [1]) for i in range(count)))]
+
+
+# The size of an empty tensor
+
+
+@wide(10**12)
+def empty(g: Sketch, count: int) -> list[str]:
+    """So long that a run which steps through the axis does not end."""
+    return [g("Softmax", g("Relu", g.input(("n", count), ("m", 0))))]

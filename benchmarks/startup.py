@@ -3,20 +3,24 @@
 minilm   time to the first result and peak memory, cold and warm, beside ONNX Runtime
 call     a call of a one-op model on 8 elements, beside ONNX Runtime
 fusion   the cold start of each subgraph of the fusion suite
-scaling  the cold start of graphs that are long, wide, or deep in reductions, at half and at full size
+growth   the first result of each family in growing.py, at one size and at ten times that, with the runtime cached.
+         The C compiler counts too. The exit status is 1 if the time or the memory grows more than 15 times.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,25 +28,30 @@ import numpy as np
 import onnx
 from cases import print_head, print_row
 from first_result import loader
-from onnx import helper, numpy_helper
+from growing import FAMILIES
+from onnx import helper
 from workloads import FUSION, MODELS
 
 from tileweld.runtime.machine import usable_cores
 
 Feeds = dict[str, np.ndarray]
 CALLS = 20_000  # timed together, since reading the clock costs a good part of one
-WIDTH = 64
+MOST_GROWTH = 15
+MOST_SECONDS = 600  # of one start
 
 
 class Start(NamedTuple):
     process: float  # seconds from a new process to the first result
     library: float  # the part of them after the engine is imported, which is what the race counts
     peak_mb: float  # of that process, and not of the compilers that it starts
+    cpu: float  # seconds after the import, of that process and those compilers
+    all_peak_mb: float  # of the largest of them all
 
 
 class Bench:
-    def __init__(self, folder: Path, threads: int, rounds: int) -> None:
-        self.folder, self.threads, self.rounds = folder, threads, rounds
+    def __init__(self, folder: Path, threads: int, rounds: int, families: list[str]) -> None:
+        self.folder, self.threads, self.rounds, self.families = folder, threads, rounds, families
+        self.failures: list[str] = []
 
     def empty_cache(self) -> str:
         return tempfile.mkdtemp(dir=self.folder)
@@ -52,16 +61,34 @@ class Bench:
         script = Path(__file__).with_name("first_result.py")
         command = [sys.executable, script, engine, path, self.folder / "feeds.npz", str(self.threads)]
         begun = time.monotonic()  # the same clock in every process
-        report = json.loads(subprocess.check_output(command, env=os.environ | {"TILEWELD_CACHE_DIR": cache}))
-        return Start(report["done"] - begun, report["done"] - report["imported"], report["peak_mb"])
+        environment = os.environ | {"TILEWELD_CACHE_DIR": cache}
+        report = json.loads(subprocess.check_output(command, env=environment, timeout=MOST_SECONDS))
+        times = report["done"] - begun, report["done"] - report["imported"]
+        return Start(*times, report["peak_mb"], report["cpu"], max(report["peak_mb"], report["children_peak_mb"]))
+
+    @cached_property
+    def shared_cache(self) -> str:
+        """One that holds only what all models share."""
+        self.start("tileweld", *self.saved(one_op()), cache := self.empty_cache())
+        return cache
+
+    def primed_cache(self) -> str:
+        return str(shutil.copytree(self.shared_cache, self.empty_cache(), dirs_exist_ok=True))
+
+    def primed(self, model: onnx.ModelProto, feeds: Feeds) -> Start:
+        """A start that fails, or does not end, takes for ever."""
+        onnx.save(model, path := self.folder / "growing.onnx")
+        try:
+            return median([self.start("tileweld", path, feeds, self.primed_cache()) for _ in range(self.rounds)])
+        except subprocess.SubprocessError:
+            return Start(*[math.inf] * len(Start._fields))
 
     def cold_and_primed(self, path: Path, feeds: Feeds) -> list[str]:
         """Seconds with an empty cache, and with one that holds only what all models share."""
         cold, primed = [], []
         for _ in range(self.rounds):
             cold.append(self.start("tileweld", path, feeds, self.empty_cache()))
-            self.start("tileweld", *self.saved(one_op()), cache := self.empty_cache())
-            primed.append(self.start("tileweld", path, feeds, cache))
+            primed.append(self.start("tileweld", path, feeds, self.primed_cache()))
         return [f"{median(starts).library:.2f}" for starts in (cold, primed)]
 
     def saved(self, model: onnx.ModelProto) -> tuple[Path, Feeds]:
@@ -75,43 +102,10 @@ def median(starts: Iterable[Start]) -> Start:
     return Start(*map(statistics.median, zip(*starts, strict=True)))
 
 
-def model_of(
-    name: str, nodes: list[onnx.NodeProto], inputs: dict[str, list[int | str]], **constants: np.ndarray
-) -> onnx.ModelProto:
-    graph = helper.make_graph(
-        nodes,
-        name,
-        [helper.make_tensor_value_info(key, onnx.TensorProto.FLOAT, shape) for key, shape in inputs.items()],
-        [helper.make_tensor_value_info(nodes[-1].output[0], onnx.TensorProto.FLOAT, None)],
-        [numpy_helper.from_array(value, key) for key, value in constants.items()],
-    )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
-
-
 def one_op() -> onnx.ModelProto:
-    return model_of("one_op", [helper.make_node("Relu", ["x"], ["y"])], {"x": ["n"]})
-
-
-def chain(count: int) -> onnx.ModelProto:
-    """Mixes in a second input, so that nothing folds."""
-    steps = [("Add", "y"), ("Tanh",), ("Mul", "y"), ("Abs",), ("Sub", "y")]
-    nodes = [
-        helper.make_node(op, [f"x{i}", *others], [f"x{i + 1}"])
-        for i in range(count)
-        for op, *others in [steps[i % len(steps)]]
-    ]
-    return model_of("chain", nodes, {"x0": ["n", WIDTH], "y": ["n", WIDTH]})
-
-
-def concat(count: int) -> onnx.ModelProto:
-    inputs: dict[str, list[int | str]] = {f"x{i}": ["n", 1 + i % 7] for i in range(count)}
-    return model_of("concat", [helper.make_node("Concat", list(inputs), ["y"], axis=1)], inputs)
-
-
-def normalisations(count: int) -> onnx.ModelProto:
-    scales = {f"scale{i}": np.random.default_rng(i).random(WIDTH, np.float32) for i in range(count)}
-    nodes = [helper.make_node("LayerNormalization", [f"x{i}", f"scale{i}"], [f"x{i + 1}"]) for i in range(count)]
-    return model_of("normalisations", nodes, {"x0": ["n", WIDTH]}, **scales)
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["n"]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "one_op", [x], [y])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
 
 
 def report_minilm(bench: Bench) -> None:
@@ -125,7 +119,7 @@ def report_minilm(bench: Bench) -> None:
     peer = median(starts["ONNX Runtime"])
     print_head("MiniLM's first result", "From a new process, s", "Ratio", "After imports, s", "Ratio", "Peak, MB")
     for title, each in starts.items():
-        process, library, peak = median(each)
+        process, library, peak, *_ = median(each)
         ratios = process / peer.process, library / peer.library
         print_row(title, f"{process:.3f}", f"{ratios[0]:.2f}", f"{library:.3f}", f"{ratios[1]:.2f}", f"{peak:.0f}")
 
@@ -151,19 +145,24 @@ def report_fusion(bench: Bench) -> None:
         print_row(name, *bench.cold_and_primed(workload.onnx_path(name), workload.feeds(workload.sizes[0], 0)))
 
 
-def report_scaling(bench: Bench) -> None:
-    print_head("First result after imports", "Empty cache, s", "Runtime cached, s")
-    graphs = [(chain, 5000, "chained nodes"), (concat, 300, "inputs of a Concat"), (normalisations, 20, "layer norms")]
-    for make, full, noun in graphs:
-        for count in full // 2, full:
-            print_row(f"{count:,} {noun}", *bench.cold_and_primed(*bench.saved(make(count))))
+def report_growth(bench: Bench) -> None:
+    print_head("Graph", "Count", "CPU s", "x 10, CPU s", "Ratio", "Peak, MB", "x 10, MB", "Ratio")
+    for name in bench.families:
+        family = FAMILIES[name]
+        small, large = (bench.primed(*family.model(count)) for count in (family.count, 10 * family.count))
+        time_ratio, memory_ratio = large.cpu / small.cpu, large.all_peak_mb / small.all_peak_mb
+        times = f"{small.cpu:.2f}", f"{large.cpu:.2f}", f"{time_ratio:.1f}"
+        memory = f"{small.all_peak_mb:.0f}", f"{large.all_peak_mb:.0f}", f"{memory_ratio:.1f}"
+        print_row(name, f"{family.count:,}", *times, *memory)
+        if not max(time_ratio, memory_ratio) <= MOST_GROWTH:  # the ratio of two runs that never ended is NaN
+            bench.failures.append(f"{name}: ten times the graph takes over {MOST_GROWTH} times the time or memory")
 
 
 REPORTS: dict[str, Callable[[Bench], None]] = {
     "minilm": report_minilm,
     "call": report_call,
     "fusion": report_fusion,
-    "scaling": report_scaling,
+    "growth": report_growth,
 }
 
 
@@ -172,13 +171,17 @@ def main() -> None:
     parser.add_argument("reports", nargs="*", metavar="|".join(REPORTS), default=list(REPORTS))
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES), metavar="NAME")
     args = parser.parse_args()
     if unknown := set(args.reports) - set(REPORTS):
         parser.error(f"no report is called {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), args.threads, args.rounds, args.families)
         for name in args.reports:
-            REPORTS[name](Bench(Path(folder), args.threads, args.rounds))
+            REPORTS[name](bench)
             print()
+    if bench.failures:
+        sys.exit("\n".join(bench.failures))
 
 
 if __name__ == "__main__":
