@@ -14,6 +14,7 @@ import numpy as np
 
 from .errors import CompilerBug, TileweldError
 from .frontends.numpy.recording import Assumptions
+from .frontends.numpy.shadows import Inlined
 from .frontends.numpy.tracing import Traced, Untraced, trace
 from .frontends.numpy.wrapper import MISS, Miss
 from .ir.fingerprint import fingerprint
@@ -69,10 +70,10 @@ class _OneBuild(Model):
         raise _OtherVariant(variant.fixed, variant.careful)
 
 
-class Jitted:
+class Jitted(Inlined):
     """What `jit` returns. It is called as the function is."""
 
-    __slots__ = ("__dict__", "__weakref__", "_function", "_models", "_options", "_static", "_traces", "_warned")
+    __slots__ = ("__dict__", "__weakref__", "_models", "_options", "_static", "_traces", "_warned")
 
     def __init__(self, function: Callable[..., Any], static: set[str], options: Options) -> None:
         if not callable(function):
@@ -124,7 +125,7 @@ class Jitted:
         return getattr(object.__getattribute__(self, "_function"), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        is_own = name.startswith("__") or name in Jitted.__slots__
+        is_own = name.startswith("__") or name in (*Jitted.__slots__, *Inlined.__slots__)
         object.__setattr__(self, name, value) if is_own else setattr(self._function, name, value)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

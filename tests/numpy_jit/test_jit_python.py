@@ -103,6 +103,17 @@ COMPILED = {
             see(f(x[:n], settings), dict(settings))
         """,
     ),
+    "a transposed outside matrix": (
+        1,
+        """
+        M = np.arange(8.0).reshape(4, 2).T
+        @jit
+        def f(x):
+            M[0] += x
+            return M @ x
+        see(f(x), f(x), M)
+        """,
+    ),
     "random numbers": (
         None,
         """
@@ -196,6 +207,14 @@ COMPILED = {
         f = jit(lambda x, w, flag: x * float(w) if flag and w > 0 else x - max(w, 1))
         for w in 1, 2, -3, 4, -5:
             see(f(x, w, True), f(x, w, False))
+        """,
+    ),
+    "sizes that broadcast": (
+        None,
+        """
+        f = jit(lambda y: (y + np.ones(2), y + np.ones(3)))
+        g = jit(lambda y: [row * len(y) for row in y[:2] + y[1:3]])
+        see(f(x[:1]), g(x), g(x[:2]))
         """,
     ),
     "integers of any size": (
@@ -315,6 +334,12 @@ LEFT_TO_NUMPY = {
             except ZeroDivisionError:
                 return x
         see(f(x, 0), f(x, 2), f(x, 0))
+        """,
+    "shared attributes": """
+        class Box: ...
+        a, b = Box(), Box()
+        a.v, b.__dict__ = 1.0, vars(a)
+        see(jit(lambda x: setattr(a, "v", 2.0) or x * b.v)(x))
         """,
     "a stored view": """
         state = {}

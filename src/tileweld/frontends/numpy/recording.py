@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
@@ -16,7 +16,7 @@ from ...errors import UnsupportedError
 from ...ir.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.graph import Input, Origin
-from ...ir.sizes import Size, Var, leaves, text
+from ...ir.sizes import LARGEST, Size, Symbol, Var, leaves, text
 from ..compose.tensor import Tensor
 from .wrapper import Wrapper
 
@@ -55,9 +55,23 @@ def user_frame() -> FrameType:
     return frame
 
 
+class _Builder(Builder):
+    """Tells of each symbol that a general build makes to stand for an expression."""
+
+    def __init__(self, careful: bool, on_name: Callable[[Symbol, Size], None]) -> None:
+        super().__init__(careful)
+        self._on_name = on_name
+
+    def named(self, size: Size, low: int = 0, high: int = LARGEST) -> Size:
+        if isinstance(symbol := super().named(size, low, high), Symbol):
+            self._on_name(symbol, size)
+        return symbol
+
+
 class Recording:
     def __init__(self, arguments: Sequence[Any], assumptions: Assumptions) -> None:
-        self.builder, self.wrapper, self.assumptions = Builder(assumptions.careful), Wrapper(arguments), assumptions
+        self.builder: Builder = _Builder(assumptions.careful, self._note_size)
+        self.wrapper, self.assumptions = Wrapper(arguments), assumptions
         self.feeds: dict[str, str] = {}  # the wrapper's expression for each input, by name
         self.paths: list[int] = []  # of each input
         self.sizes: dict[Var, str] = {}  # the wrapper's expression for each size that it can know
@@ -153,6 +167,10 @@ class Recording:
     def size_code(self, size: Size) -> str | None:
         """The wrapper's expression for a size, or None if data decides it."""
         return text(size, self.sizes.__getitem__) if leaves(size) <= self.sizes.keys() else None
+
+    def _note_size(self, symbol: Symbol, size: Size) -> None:
+        if symbol not in self.sizes and (code := self.size_code(size)) is not None:
+            self.sizes[symbol] = self.wrapper.let(code)
 
     def dtype(self, dtype: Any) -> DType:
         if (ours := DType.of(np.dtype(dtype).newbyteorder("="))) is None:

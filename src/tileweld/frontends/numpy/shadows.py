@@ -14,7 +14,6 @@ from abc import ABCMeta
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property, lru_cache, partial
-from itertools import combinations
 from operator import setitem
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -37,6 +36,13 @@ _MOST_ITEMS = 64  # numbers in a container that may become inputs one by one
 _NOT_COPIED = ("__dict__", "__weakref__", "__slots__", "__init_subclass__", "__abstractmethods__", "_abc_impl")
 _CHANGING, _ABSENT = object(), object()
 _Cached = type(lru_cache(len))
+
+
+class Inlined:
+    """A callable that a trace looks through, to its function."""
+
+    __slots__ = ("_function",)
+    _function: Callable[..., Any]
 
 
 class Store(NamedTuple):
@@ -70,6 +76,7 @@ class Shadows:
         self._passed = set(self._wrapper.parameters)  # the arguments, and their items at any depth
         self._entries: list[_Entries] = []
         self._lists: list[List] = []
+        self._dicts: dict[str, None] = {}  # the variables of those that hold attributes and globals
         self._instances: dict[int, Callable[[str | None], None]] = {}  # what reads a twin's attribute, or all of them
 
     def argument(self, code: str, name: str, is_static: bool) -> Any:
@@ -137,8 +144,6 @@ class Shadows:
         return copy
 
     def _composite(self, variable: str, value: Any, is_static: bool) -> Any:
-        from ...jitting import Jitted
-
         kind, wrapper, of = type(value), self._wrapper, self.of
         if kind is list and not is_static and not self._recording.is_built_in(variable):
             self._recording.has_outside_inputs = True
@@ -166,7 +171,7 @@ class Shadows:
             return copy
         if kind is FunctionType and not is_library_function(value):
             return self._function(variable, value)
-        if kind is Jitted:
+        if issubclass(kind, Inlined):
             return of(f"{variable}._function")
         if kind is partial:
             return partial(of(f"{variable}.func"), *of(f"{variable}.args"), **of(f"{variable}.keywords"))
@@ -215,6 +220,11 @@ class Shadows:
             for other, _ in self.inputs if recording.assumptions.compares_identity else ():
                 if wrapper.test(f"{variable} is {other.variable}"):
                     return other
+        is_transposed = not name and value.flags.fnc and not recording.assumptions.compares_identity
+        if is_transposed and wrapper.test(f"{variable}.flags.fnc"):  # kernels would need a copy in every call
+            view = self.of(f"{variable}.T").T
+            self.originals[id(view)] = variable
+            return view  # type: ignore[no-any-return]
         code = variable if type(value) is np.ndarray else f"asarray({variable})"
         free = bool(name) or variable in self._passed or self._changes(variable, value.shape, "shape")
         array = Array(recording, recording.input(code, name, free, None if name else variable), variable)
@@ -297,6 +307,7 @@ class Shadows:
         if (key := -id(original)) in self._copies:  # apart from the same dict as a value
             return self._copies[key][1]  # type: ignore[no-any-return]
         variable = wrapper.constant(original)
+        self._dicts[variable] = None
         read = {"__name__": original.get("__name__"), "__package__": original.get("__package__")}
         read["__builtins__"] = vars(builtins) | {"__import__": self._import}
 
@@ -475,6 +486,8 @@ class Shadows:
         own, has_dict = object.__getattribute__(twin, "__dict__"), type(original).__dictoffset__ != 0
         slots = {n: x for c in type(original).__mro__ for n, x in vars(c).items() if type(x) is MemberDescriptorType}
         read: dict[str, Any] = {}
+        if has_dict:
+            self._dicts[wrapper.let(f"{variable}.__dict__")] = None
 
         def load(name: str | None) -> None:
             if name is None:
@@ -524,16 +537,15 @@ class Shadows:
 
     def require_distinct(self) -> None:
         """Objects that had copies of their own must not be one object in a later call."""
-        wrapper, by_type = self._wrapper, defaultdict(list)
+        wrapper, by_type = self._wrapper, defaultdict(list, {dict: list(self._dicts)})
         for key, (variable, _) in self._copies.items():
             if key > 0 and not isinstance(value := wrapper.value(variable), tuple | type | ModuleType | MethodType):
                 by_type[type(value)].append(variable)
         for variables in by_type.values():
-            if len(variables) > 2:
-                wrapper.require(f"len({{{', '.join(f'id({each})' for each in variables)}}}) == {len(variables)}")
-            else:
-                for a, b in combinations(variables, 2):
-                    wrapper.require(f"{a} is not {b}")
+            if len(variables) > 1:
+                condition = f"len({{{', '.join(f'id({each})' for each in variables)}}}) == {len(variables)}"
+                if not wrapper.test(condition):
+                    self._recording.leave_to_numpy("it reaches the same attributes in two ways")
 
 
 def _append(items: list[Any], _: None, item: Any) -> None:
