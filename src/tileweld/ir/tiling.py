@@ -83,6 +83,7 @@ class Schedule:
     workspace: tuple[Buffer, ...]  # passed between its phases
     score: Size  # only the schedules with the top score are solved
     key: int | None = None  # its tiling key, if the model gave it one
+    if_zero: Size | None = None  # it is right only when this is 0, and is then taken whatever the scores; it comes last
 
 
 @dataclass(frozen=True)

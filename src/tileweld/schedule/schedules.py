@@ -3,6 +3,7 @@
 "fused" keeps each row in one tile, so that its reductions read it once from memory. "split" gives no long axis up,
 so that a few long rows, or a reduction down columns, can use every core. It exists only where it differs.
 "staged" runs each stage as a phase, with no scratch. It exists only where a hard capacity could rule both out.
+"empty" serves when a reduction over several axes has no elements, so that nothing walks the long ones among them.
 """
 
 from __future__ import annotations
@@ -13,10 +14,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..ir import values
-from ..ir.sizes import Axis, Size, Symbol, axis, interval, maximum, minimum, stride, substitute, total
+from ..ir.sizes import (
+    Axis,
+    Size,
+    Symbol,
+    axis,
+    exact_quotient,
+    interval,
+    maximum,
+    minimum,
+    product,
+    stride,
+    substitute,
+    total,
+)
 from ..ir.stages import Stage, typical, volume
 from ..ir.target import Target
-from ..ir.tile import Partial, Phase
+from ..ir.tile import Partial, Phase, Sweep
 from ..ir.tiling import Launch, Schedule, ScheduledKernel, TiledPhase
 from ..ir.values import Buffer, Role
 from ..passes.clusters import LONG, Cluster, Clustering, Shared, extent, is_long
@@ -30,6 +44,7 @@ from .vectorize import vectorize
 
 _AMPLE_ROWS = 64  # with this many known at compile time, there is no need to divide a row among cores
 _MOST_SPLIT_PHASES = 16  # each reads its input again, and has to be compiled
+_MOST_IDLE_TURNS = 1 << 24  # of loops around an empty one; so many take milliseconds
 _SCRATCH_SHARE = 8  # padding can make short rows four times as long, and the sweeps need the other half
 
 
@@ -57,6 +72,34 @@ def _needs_split(clustering: Clustering, cluster: Cluster, outer: list[Shared]) 
     return known_rows < _AMPLE_ROWS or down_columns
 
 
+def _reduced_in_a_nest(schedules: Sequence[Schedule]) -> Size | None:
+    """The length of the last reduction whose loops did not merge, if one of them may be empty and the others long."""
+    for launch in (launch for schedule in schedules for launch in reversed(schedule.launches)):
+        phase = launch.tiled.phase
+        whole = {loop.axis: loop.extent for loop in phase.loops}
+        for sweep in (step for step in reversed(phase.steps) if isinstance(step, Sweep)):
+            sizes = dict(zip(phase.sizes, launch.sizes, strict=True))
+            extents = [substitute(whole.get(a, a.extent), sizes) for a in sweep.reduced]
+            others = (product(extents[:n] + extents[n + 1 :]) for n, x in enumerate(extents) if interval(x)[0] <= 0)
+            if any(interval(size)[1] > _MOST_IDLE_TURNS for size in others):
+                return product(extents)
+    return None
+
+
+def _without_elements(group: Group, count: Size) -> Group:
+    """What is left of the group when `count` is 0: reductions over so many give their identities, and read nothing."""
+    needed, stages = set(group.results), []
+    for stage in reversed(group.stages):
+        if stage.buffer not in needed or exact_quotient(volume(stage.axes), count) is not None:
+            continue
+        if stage.reduction and exact_quotient(volume(stage.reduced), count) is not None:
+            identity = values.literal(stage.value.dtype, stage.reduction.identity(stage.value.dtype))
+            stage = Stage(stage.buffer, stage.offset, identity, stage.axes, origins=stage.origins)
+        needed.update(stage.reads)
+        stages.append(stage)
+    return replace(group, stages=tuple(reversed(stages)))
+
+
 class Scheduler:
     keeps_order = False  # of the axes that it is told to tile
 
@@ -79,6 +122,12 @@ class Scheduler:
             apart = Clustering(group.stages, self.target, merge=False)
             plan = [(cluster, _tiled_axes(apart, cluster, False)) for cluster in apart.clusters]
             schedules.append(self.schedule("staged", group, plan, -2))
+        if self.target.whole_graph and (count := _reduced_in_a_nest(schedules)) is not None:  # a chip's are numbered
+            rest = _without_elements(group, count)
+            if rest.stages:
+                left = Clustering(rest.stages, self.target)
+                plan = [(cluster, _tiled_axes(left, cluster, False)) for cluster in left.clusters]
+                schedules.append(replace(self.schedule("empty", rest, plan, 0), if_zero=count))
         written = dict.fromkeys(stage.buffer for stage in group.stages)
         reads = dict.fromkeys(x.buffer for stage in group.stages for x in stage.loads if x.buffer not in written)
         writes = tuple(buffer for buffer in written if buffer in group.results)

@@ -31,6 +31,8 @@ def _may_share(old: Buffer | None, new: Buffer, steps: Sequence[Step], target: T
 def _within_schedule(old: Buffer, new: Buffer, schedule: Schedule) -> bool:
     """Phases that share no buffer may run at once on some machines, so only one phase may touch the two."""
     touching = [launch for launch in schedule.launches if old in launch.buffers or new in launch.buffers]
+    if not any(new in launch.buffers for launch in touching):  # it is empty whenever this schedule is taken
+        return True
     if len(touching) > 1:
         return False
     phase = touching[0].tiled.phase

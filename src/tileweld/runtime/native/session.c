@@ -6,14 +6,18 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 enum {
     IDLE_CONTEXTS = 64,
     /* A block this large, and mostly unused for this many calls in a row, is given up for a smaller one. */
     LARGE_BLOCK = 64 << 20,
     PATIENCE = 64,
-    POLL_NS = 50 * 1000 * 1000,
+    POLL_NS = 20 * 1000 * 1000,
+    LONGEST_POLL_NS = 300 * 1000 * 1000,
+    WAITING_SHARE = 50,
 };
 
 typedef struct {
@@ -25,7 +29,7 @@ typedef struct {
     tw_call call; /* first, so that a callback finds its context */
     tw_session *session;
     block *blocks;
-    int64_t block_count, polled;
+    int64_t block_count, next_poll;
     tw_runner runner;
     void **outputs;
     int64_t *shapes;
@@ -74,18 +78,28 @@ static void review_blocks(context *c) {
     }
 }
 
+static int64_t coarse_time(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
 static int64_t ask_outside(tw_call *call, int64_t kernel, tw_foreign *request) {
     context *c = (context *)call;
     if (!c->runner.ask) return kernel == TW_POLL ? TW_OK : TW_STOPPED;
-    if (kernel == TW_POLL) {
-        struct timespec time;
-        clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-        const int64_t now = time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
-        if (!c->polled) c->polled = now;
-        if (now - c->polled < POLL_NS) return TW_OK;
-        c->polled = now;
+    if (kernel != TW_POLL) return c->runner.ask(c->runner.state, kernel, request);
+    const int64_t now = coarse_time();
+    if (!c->next_poll) c->next_poll = now + POLL_NS;
+    if (now < c->next_poll) return TW_OK;
+    if (syscall(SYS_gettid) != getpid()) {
+        c->next_poll = INT64_MAX;
+        return TW_OK;
     }
-    return c->runner.ask(c->runner.state, kernel, request);
+    const int64_t status = c->runner.ask(c->runner.state, kernel, request);
+    /* The answer may have to wait for a lock that other threads keep busy, which must not slow the run. */
+    const int64_t then = coarse_time(), pause = POLL_NS + WAITING_SHARE * (then - now);
+    c->next_poll = then + (pause < LONGEST_POLL_NS ? pause : LONGEST_POLL_NS);
+    return status;
 }
 
 /* Entropy is fetched each time, so that the processes of a fork do not share a stream. */
@@ -161,7 +175,7 @@ int64_t tw_run(tw_session *session, const void *const *inputs, const int64_t *di
         return TW_NO_MEMORY;
     }
     for (int64_t i = 0; i < session->outputs; i++) outputs[i] = NULL;
-    c->outputs = outputs, c->shapes = shapes, c->output_bytes = 0, c->runner = runner, c->polled = 0;
+    c->outputs = outputs, c->shapes = shapes, c->output_bytes = 0, c->runner = runner, c->next_poll = 0;
     c->call.machine.threads = runner.threads ? runner.threads : session->machine.threads;
     c->call.parallel = runner.threads ? tw_parallel_openmp : tw_parallel;
     c->call.inputs = inputs, c->call.dims = dims, c->call.detail[0] = c->call.detail[1] = 0;

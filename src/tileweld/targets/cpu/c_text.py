@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from ...ir.dtypes import HALVES, DType
-from ..c_text import Writer
+from ...ir.sizes import Atom, Named, Size
+from ...schedule.demand import Condition
+from ..c_text import Writer, integer, real
 
 SHORT_INTEGERS = frozenset({DType.I8, DType.I16, DType.U8, DType.U16})
+
+
+def holds(condition: Condition, names: Mapping[Named, str] | None = None) -> str:
+    """As an expression that is 0 or 1, and can stand beside any operator."""
+
+    def test(size: Size) -> str:
+        return f"{integer(size, names) if isinstance(size, Atom) else real(size, names)} > 0"
+
+    sets = sorted(" && ".join(sorted(map(test, sizes))) or "1" for sizes in condition)
+    return f"({') || ('.join(sets) or 0})" if len(sets) < 2 else f"(({') || ('.join(sets)}))"
 
 
 def array(kind: str, items: Iterable[str]) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 
+from ...ir.graph import Routine
 from ...ir.plan import Plan, Segment, Step
 from ...ir.program import Fault
 from ...ir.signature import range_guards
@@ -13,7 +15,7 @@ from ...ir.values import Buffer
 from ..c_text import Writer, comment
 from .c_text import array
 from .invocations import print_invocation
-from .kernels import PLAN_PARAMETERS, RUN_PARAMETERS
+from .kernels import PLAN_PARAMETERS, RUN_PARAMETERS, passed_on
 from .segments import Host, Launcher, SegmentPlan
 
 _CHILD_PARAMETERS = "(tw_call *call, const void *const *inputs, int64_t block, void **outputs, int64_t *shapes)"
@@ -101,7 +103,8 @@ class _Function:
         self.declared.update(segment.symbols)
         self.pointers |= segment.print_entry(out, self.allocate_outputs)
         for step in segment.steps:
-            self.step(step, segment)
+            with out.block(f"if ({runs})") if (runs := segment.runs(step)) else nullcontext():
+                self.step(step, segment)
 
     def allocate_outputs(self, buffers: list[Buffer]) -> None:
         out, results = self.out, self.plan.graph.results
@@ -127,17 +130,18 @@ class _Function:
 
         if launcher:
             out(comment(launcher.description))
+        polls = id(step) not in self.host.uninterrupted
         if isinstance(step, Invocation):
+            if polls and isinstance(step.node, Routine):
+                out("if ((status = call->outside(call, TW_POLL, 0))) return status;")
             self.pointers |= print_invocation(self.host, self.plan, step, pointer, out)
         else:
             assert launcher and launcher.signature
             signature = launcher.signature
             sizes = array("const int64_t", map(self.host.integer, signature.sizes))
             buffers = array("void *const", map(pointer, signature.buffers))
-            text = (
-                f"{launcher.function}_run(call, {sizes}, {buffers}, {segment.solution(launcher)}, {segment.workspace})"
-            )
-            statuses = array("int", (f"TW_FIRST_FAULT + {self.first_fault + fault}" for fault in signature.faults))
-            out(f"if ((status = {text})) return {statuses}[status - 1];" if signature.faults else f"{text};")
+            arguments = f"{sizes}, {buffers}, {segment.solution(launcher)}, {segment.workspace}, {int(polls)}"
+            faults = [f"TW_FIRST_FAULT + {self.first_fault + fault}" for fault in signature.faults]
+            out(passed_on(f"{launcher.function}_run(call, {arguments})", faults))
         if launcher:
             out(f"tw_account({launcher.number}, &plan->since);")

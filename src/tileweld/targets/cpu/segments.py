@@ -5,7 +5,9 @@ All of that is kept from call to call, and from one iteration of a loop to the n
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from ...ir.graph import Call, Guard, Loop, Routine
@@ -15,9 +17,10 @@ from ...ir.signature import fault_of
 from ...ir.sizes import Measured, Named, Parameter, Size, Symbol, named_in, parameters
 from ...ir.stages import Invocation
 from ...ir.values import Buffer
+from ...schedule.demand import ALWAYS, Condition, steps_wanted
 from ...schedule.memory import plan_slots
 from ..c_text import Writer, integer, real
-from .c_text import array, declare_size
+from .c_text import array, declare_size, holds
 from .kernels import Signature
 
 # Slots start this many bytes later than they need to, so that equal sizes do not meet in the same cache sets.
@@ -47,6 +50,7 @@ class Host:
         dims = [size for parameter in root.graph.parameters for size in parameter.dims]
         self._dims = {size: position for position, size in reversed(list(enumerate(dims)))}
         self.names: dict[Named, str] = {}  # those that the function being printed has declared so far
+        self.uninterrupted = _while_updating(root)
 
     def segment(self, plan: Plan, segment: Segment) -> SegmentPlan:
         self.segment_count += 1
@@ -107,8 +111,18 @@ class SegmentPlan:
         self.outputs = [b for b in plan.lowered.outputs if b not in placed and (b in written or is_last)]
         kept = {buffer for step in later for buffer in step.reads + step.writes} | plan.lowered.updates.keys()
         self.slots = plan_slots(self.steps, placed.union(plan.lowered.outputs), kept)
+        conditions = steps_wanted(self.steps, kept.union(plan.lowered.outputs))
+        self.wanted = {id(step): condition for step, condition in zip(self.steps, conditions, strict=True)}
+        self.flags: dict[Condition, int] = {}  # where the plan notes whether each condition holds
+        for condition in (condition for condition in conditions if condition != ALWAYS):
+            self.flags.setdefault(condition, len(self.flags))
+        self.writers: dict[Buffer, set[Condition]] = defaultdict(set)
+        for step in self.steps:
+            for buffer in step.writes:
+                self.writers[buffer].add(self.wanted[id(step)])
         # Calls of one kernel at the same sizes share a solution.
         self.solutions: dict[tuple[str, tuple[Parameter, ...]], tuple[int, int]] = {}
+        self.users: dict[int, set[Condition]] = defaultdict(set)  # of each solution
         self.tilings, self.first_solution = 0, host.solution_count
         for step in self.steps:
             if (launcher := host.launchers.get(id(step))) and (signature := launcher.signature):
@@ -116,6 +130,7 @@ class SegmentPlan:
                     self.solutions[key] = len(self.solutions), self.tilings
                     self.tilings += signature.tilings
                 host.solutions[id(step)] = self.first_solution + self.solutions[key][0]
+                self.users[self.solutions[key][0]].add(self.wanted[id(step)])
         host.solution_count += len(self.solutions)
         shapes = (
             node.shape
@@ -125,6 +140,7 @@ class SegmentPlan:
         sizes = [
             *(side for guard in self.guards for side in (guard.left, guard.right)),
             *(buffer.size for slot in self.slots for buffer in slot),
+            *sorted({size for condition in self.flags for each in condition for size in each}, key=str),
             *(size for shape in shapes for size in shape),
             *(size for _, used in self.solutions for size in used),
             *(size for step in self.steps if isinstance(step, Invocation) for size in _sizes(step)),
@@ -134,6 +150,19 @@ class SegmentPlan:
         found = dict.fromkeys(s for size in (*sizes, *(x.value for x in named)) for s in parameters(size))
         self.symbols = [s for s in found if isinstance(s, Symbol) and s not in bound_here]
         self.named = [size for size in named if bound_here.isdisjoint(size.leaves)]
+
+    def runs(self, step: Step) -> str | None:
+        """What tells whether the step feeds any element of a result, unless it always does."""
+        return self._any({self.wanted[id(step)]})
+
+    def _any(self, conditions: set[Condition]) -> str | None:
+        if ALWAYS in conditions:
+            return None
+        return " || ".join(f"{self.member}.wanted[{n}]" for n in sorted(map(self.flags.__getitem__, conditions)))
+
+    def _room(self, buffer: Buffer) -> str:
+        lines = f"tw_lines({real(buffer.size * buffer.dtype.bytes, self.host.names)})"
+        return f"{written} ? {lines} : 0" if (written := self._any(self.writers[buffer])) else lines
 
     def solution(self, launcher: Launcher) -> str:
         assert launcher.signature
@@ -149,6 +178,7 @@ class SegmentPlan:
         with out.block("struct", f" segment{self.number};"):
             out(f"int64_t key[{len(self.symbols)} + 3], slots[{len(self.slots)} + 1], arena_bytes;")
             out(f"tw_choice choices[{max(len(self.solutions), 1)}];", f"tw_tiling tilings[{max(self.tilings, 1)}];")
+            out(f"char wanted[{len(self.flags)} + 1];")
 
     def print_planner(self, out: Writer) -> None:
         member, host = self.member, self.host
@@ -160,18 +190,20 @@ class SegmentPlan:
                 host.declare_named(out, (guard.left, guard.right))
                 out(host.check(guard))
             host.declare_named(out, self.named)
+            for condition, number in self.flags.items():
+                out(f"{member}.wanted[{number}] = tw_wanted({holds(condition, host.names)});")
             out("int64_t bytes, all = 0;")
             for number, slot in enumerate(self.slots):
-                sizes = dict.fromkeys(real(buffer.size * buffer.dtype.bytes, host.names) for buffer in slot)
-                out("bytes = 0;", *(f"bytes = tw_most(bytes, tw_lines({size}));" for size in sizes))
+                out("bytes = 0;", *(f"bytes = tw_most(bytes, {x});" for x in dict.fromkeys(map(self._room, slot))))
                 out(f"{member}.slots[{number + 1}] = all = tw_least(all + bytes + {STAGGER}, TW_TOO_LARGE);")
             out(*(f"all = tw_most(all, {size});" for size in dict.fromkeys(map(host.bytes_of, self.outputs))))
             out("if (all >= TW_TOO_LARGE) return tw_fail(call, TW_NO_MEMORY, all, 0);", "bytes = 0;")
             for (function, used), (choice, tiling) in self.solutions.items():
                 arguments = f"{array('const int64_t', map(host.integer, used))}, &call->machine"
-                out(f"tw_solving({self.first_solution + choice});")
-                out(f"{function}_plan({arguments}, {self._storage(choice, tiling)});")
-                out(f"bytes = tw_most(bytes, {member}.choices[{choice}].bytes);")
+                with out.block(f"if ({used_now})") if (used_now := self._any(self.users[choice])) else nullcontext():
+                    out(f"tw_solving({self.first_solution + choice});")
+                    out(f"{function}_plan({arguments}, {self._storage(choice, tiling)});")
+                    out(f"bytes = tw_most(bytes, {member}.choices[{choice}].bytes);")
             out(f"{member}.arena_bytes = {member}.slots[{len(self.slots)}] + bytes;")
             out(f"tw_mark_planned({self._key()});", "return TW_OK;")
         out("")
@@ -189,6 +221,17 @@ class SegmentPlan:
         if self.solutions:
             out(f"char *const {self.workspace} = {arena} + {member}.slots[{len(self.slots)}];")
         return {buffer: f"{arena} + {member}.slots[{n}]" for n, slot in enumerate(self.slots) for buffer in slot}
+
+
+def _while_updating(root: Plan) -> set[int]:
+    """The `id` of each step at which a stop could leave the updates of inputs partly made."""
+    writers = [number for number, step in enumerate(root.steps) if not root.in_place.isdisjoint(step.writes)]
+    if not writers:
+        return set()
+    steps = root.steps[writers[0] : writers[-1] + 1 if root.lowered.updates.keys() == root.in_place else None]
+    calls = (step.node for step in steps if isinstance(step, Invocation) and isinstance(step.node, Call))
+    plans = (plan for call in calls for graph in call.children for plan in root.children[graph].family())
+    return set(map(id, (*steps, *(step for plan in plans for step in plan.steps))))
 
 
 def _binds(step: Step) -> tuple[Symbol, ...]:

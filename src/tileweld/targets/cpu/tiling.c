@@ -13,6 +13,8 @@ static const double EXPOSED = 0.3;
 /* Cores never run quite alike, so the last tile keeps the others waiting for about this share of its time. */
 static const double STRAGGLE = 0.1;
 static const double SHARED_LINE_CYCLES = 200;
+/* A poll reads the clock. One comes before a phase that takes a thousand times as long, and some within a long phase. */
+static const double WORTH_A_POLL = 2e4, LONG_PHASE = 5e7, BETWEEN_POLLS = 5e6;
 enum { LINE_FLOATS = 16 };
 static const double INFEASIBLE = 1e30;
 
@@ -117,11 +119,12 @@ static tw_tiling search(const problem *p, const tw_case *c, int64_t threads) {
     return best;
 }
 
-void tw_solve(const tw_phase *phase, const int64_t *sizes, const tw_machine *machine, tw_tiling *tiling, tw_option *option) {
+void tw_solve(const tw_phase *phase, const int64_t *sizes, const tw_machine *machine, int wanted, tw_tiling *tiling,
+              tw_option *option) {
     problem p = {.phase = phase, .sizes = sizes, .machine = machine};
     tw_case cases[TW_MOST_CASES];
     phase->describe(sizes, p.ranges, cases);
-    *tiling = (tw_tiling){.threads = 1, .tiles = 1};
+    *tiling = (tw_tiling){.threads = 1, .tiles = wanted};
     for (int64_t loop = 0; loop < phase->loops; loop++) {
         tiling->units[loop] = 1;
         tiling->counts[loop] = p.most[loop] = divide_up(p.ranges[loop].extent, p.ranges[loop].align);
@@ -200,16 +203,40 @@ void tw_spread(tw_call *call, tw_task task, const void *job, int64_t count, int6
     log_span((tw_span){TW_FORK, 0, start, tw_ticks(), count});
 }
 
+typedef struct {
+    tw_call *call;
+    tw_task task;
+    const tw_job *job;
+    int64_t stretch, *status;
+} polled_job;
+
+/* Worker 0 is the caller's thread. It polls for all, so that no thread waits for another. */
+static void do_polled(const void *job, int64_t first, int64_t last, int64_t worker) {
+    const polled_job *p = job;
+    for (; first < last && !__atomic_load_n(p->status, __ATOMIC_RELAXED); first += p->stretch) {
+        p->task(p->job, first, tw_least(first + p->stretch, last), worker);
+        if (!worker && p->call->outside(p->call, TW_POLL, 0)) __atomic_store_n(p->status, TW_STOPPED, __ATOMIC_RELAXED);
+    }
+}
+
+static void do_tiles(tw_call *call, tw_task task, const void *job, const tw_tiling *tiling) {
+    if (tiling->threads > 1 && tiling->tiles > 1) tw_spread(call, task, job, tiling->tiles, tiling->threads);
+    else if (tiling->tiles) task(job, 0, tiling->tiles, 0);
+}
+
 int64_t tw_launch(tw_call *call, const tw_phase *phase, const tw_tiling *tiling, const int64_t *sizes,
-                  void *const *buffers, char *scratch) {
-    int64_t fault = 0;
+                  void *const *buffers, char *scratch, int polls) {
+    int64_t fault = 0, status = TW_OK;
     const tw_job job = {sizes, buffers, tiling, scratch, &fault, call->detail};
     if (tw_observer.tallies) tw_observer.pending.flops += tiling->flops, tw_observer.pending.bytes += tiling->bytes;
-    if (tiling->threads > 1 && tiling->tiles > 1)
-        tw_spread(call, phase->task, &job, tiling->tiles, tiling->threads);
-    else if (tiling->tiles)
-        phase->task(&job, 0, tiling->tiles, 0);
-    return fault;
+    if (polls && tiling->cycles >= WORTH_A_POLL && call->outside(call, TW_POLL, 0)) return TW_STOPPED;
+    if (polls && tiling->cycles >= LONG_PHASE) {
+        const int64_t stretch = 1 + (int64_t)(tiling->tiles * BETWEEN_POLLS / (tiling->cycles * tiling->threads));
+        do_tiles(call, do_polled, &(const polled_job){call, phase->task, &job, stretch, &status}, tiling);
+    } else {
+        do_tiles(call, phase->task, &job, tiling);
+    }
+    return status ? status : fault;
 }
 
 void tw_raise(const tw_job *job, int64_t fault, int64_t left, int64_t right) {
@@ -232,13 +259,15 @@ void tw_account(int64_t kernel, int64_t *since) {
     *since = now;
 }
 
+static int64_t observation(void) { return 2 * tw_observer.epoch + tw_wanted(0); }
+
 int tw_is_planned(const int64_t *key, const tw_call *call, const int64_t *sizes, int64_t count) {
-    int same = key[0] && key[1] == call->machine.threads && key[2] == tw_observer.epoch;
+    int same = key[0] && key[1] == call->machine.threads && key[2] == observation();
     for (int64_t i = 0; i < count; i++) same &= key[3 + i] == sizes[i];
     return same;
 }
 
 void tw_mark_planned(int64_t *key, const tw_call *call, const int64_t *sizes, int64_t count) {
-    key[0] = 1, key[1] = call->machine.threads, key[2] = tw_observer.epoch;
+    key[0] = 1, key[1] = call->machine.threads, key[2] = observation();
     for (int64_t i = 0; i < count; i++) key[3 + i] = sizes[i];
 }

@@ -96,6 +96,9 @@ typedef struct tw_hooks {
 } tw_hooks;
 TW_EXPORT extern tw_hooks tw_observer;
 
+/* `check` has to see every tensor, whether it feeds a result or not. */
+static inline int tw_wanted(int feeds_a_result) { return feeds_a_result || tw_observer.wrote; }
+
 /* A steady clock of no particular rate. */
 static inline int64_t tw_ticks(void) {
 #if defined(__x86_64__)
@@ -113,15 +116,18 @@ static inline int64_t tw_ticks(void) {
 void tw_account(int64_t kernel, int64_t *since);
 
 void tw_rank(tw_option *options, int64_t count);
-void tw_solve(const tw_phase *phase, const int64_t *sizes, const tw_machine *machine, tw_tiling *tiling, tw_option *option);
+/* A phase that is not wanted gets no tiles. */
+void tw_solve(const tw_phase *phase, const int64_t *sizes, const tw_machine *machine, int wanted, tw_tiling *tiling,
+              tw_option *option);
 void tw_choose(const tw_option *options, int64_t count, tw_choice *choice);
 
 /* Does what `call->parallel` does, where an observer can see it. */
 void tw_spread(tw_call *call, tw_task task, const void *job, int64_t count, int64_t threads);
 
-/* Returns 0, or 1 plus the number of the fault that a tile raised. */
+/* Returns 0, or 1 plus the number of the fault that a tile raised. If it `polls`, the runner may stop it between
+ * two tiles, and then it returns TW_STOPPED. */
 int64_t tw_launch(tw_call *call, const tw_phase *phase, const tw_tiling *tiling, const int64_t *sizes,
-                  void *const *buffers, char *scratch);
+                  void *const *buffers, char *scratch, int polls);
 void tw_raise(const tw_job *job, int64_t fault, int64_t left, int64_t right);
 
 /* Whether `key`, which is `count` + 3 words long, already describes this call at these sizes. */
