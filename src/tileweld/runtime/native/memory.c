@@ -83,7 +83,8 @@ static void *from_system(int64_t bytes) {
     const int64_t page = sysconf(_SC_PAGESIZE), offset = stagger();
     /* A system that overcommits would grant this, and kill the process when the pages are touched. */
     static _Atomic int64_t most; /* read again before a refusal, since a container's limit can be raised */
-    if (bytes > most && bytes > (most = tw_memory_bytes())) return NULL;
+    if (bytes > atomic_load(&most)) atomic_store(&most, tw_memory_bytes());
+    if (bytes > atomic_load(&most)) return NULL;
     int64_t length = round_up(offset + bytes, page);
     if (length % HUGE_PAGE >= HUGE_PAGE / 2) length = round_up(length, HUGE_PAGE);
     char *wide = mmap(NULL, (size_t)(length + HUGE_PAGE), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -219,24 +219,30 @@ static void do_polled(const void *job, int64_t first, int64_t last, int64_t work
     }
 }
 
-static void do_tiles(tw_call *call, tw_task task, const void *job, const tw_tiling *tiling) {
+static inline void do_tiles(tw_call *call, tw_task task, const void *job, const tw_tiling *tiling) {
     if (tiling->threads > 1 && tiling->tiles > 1) tw_spread(call, task, job, tiling->tiles, tiling->threads);
     else if (tiling->tiles) task(job, 0, tiling->tiles, 0);
 }
 
+/* Out of line, so that a tiny launch saves no registers for it. */
+__attribute__((noinline)) static int64_t poll_and_do_tiles(tw_call *call, tw_task task, const tw_job *job) {
+    const tw_tiling *const tiling = job->tiling;
+    int64_t status = call->outside(call, TW_POLL, 0);
+    const int64_t stretch = 1 + (int64_t)(tiling->tiles * BETWEEN_POLLS / (tiling->cycles * tiling->threads));
+    if (status) return status;
+    if (tiling->cycles < LONG_PHASE) do_tiles(call, task, job, tiling);
+    else do_tiles(call, do_polled, &(const polled_job){call, task, job, stretch, &status}, tiling);
+    return status;
+}
+
 int64_t tw_launch(tw_call *call, const tw_phase *phase, const tw_tiling *tiling, const int64_t *sizes,
                   void *const *buffers, char *scratch, int polls) {
-    int64_t fault = 0, status = TW_OK;
+    int64_t fault = 0;
     const tw_job job = {sizes, buffers, tiling, scratch, &fault, call->detail};
     if (tw_observer.tallies) tw_observer.pending.flops += tiling->flops, tw_observer.pending.bytes += tiling->bytes;
-    if (polls && tiling->cycles >= WORTH_A_POLL && call->outside(call, TW_POLL, 0)) return TW_STOPPED;
-    if (polls && tiling->cycles >= LONG_PHASE) {
-        const int64_t stretch = 1 + (int64_t)(tiling->tiles * BETWEEN_POLLS / (tiling->cycles * tiling->threads));
-        do_tiles(call, do_polled, &(const polled_job){call, phase->task, &job, stretch, &status}, tiling);
-    } else {
-        do_tiles(call, phase->task, &job, tiling);
-    }
-    return status ? status : fault;
+    if (tiling->cycles < WORTH_A_POLL || !polls) do_tiles(call, phase->task, &job, tiling);
+    else if (poll_and_do_tiles(call, phase->task, &job)) return TW_STOPPED;
+    return fault;
 }
 
 void tw_raise(const tw_job *job, int64_t fault, int64_t left, int64_t right) {
