@@ -1,6 +1,8 @@
 """Takes docs/explain.png: the page of a model, and below it the three other tabs. Needs Chromium and its driver.
 
 python tools/draw_explain.py MODEL [flags of tileweld explain]
+
+It needs the `test` extra too.
 """
 
 import io

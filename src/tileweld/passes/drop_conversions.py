@@ -1,6 +1,18 @@
 """Removes, merges and shortens the conversions of a target with blocked layouts. No rule changes a value.
 
 `simplify` does the rest: it drops views that move nothing, and merges equal conversions of one tensor.
+
+Together they stand for these passes of Huawei's Graph Engine:
+
+- NoUseReshapeRemove, UnchangedTransposeRemove: views that move nothing go.
+- ReshapeRemove, Dim1TransposeToSqueeze: a view or a TransData that keeps memory order costs no launch.
+- Permute, TransposeTransData: a transpose from or to NHWC or HWCN becomes TransData's format.
+- TransOpBreadthFusion, SameTransdataBreadthFusion: branches share one TransData, above their Casts.
+- TransOpSymmetryElimination, TransOpWithoutReshapeFusion: a chain is shortened, unless it zeroes padding.
+- CastRemove: only a Cast that loses nothing goes. Unlike there, float32 to float16 and back stays.
+
+ReshapeRecovery is not needed, since both ends of an edge always have one shape. Nor is TransOpNearbyAllreduceFusion,
+since there are no collective ops.
 """
 
 from __future__ import annotations

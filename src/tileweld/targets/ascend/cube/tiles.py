@@ -1,7 +1,8 @@
 """Tiles of a matrix product for the cube unit, chosen at the sizes of a launch.
 
 A core keeps one L0 tile of the result in L0C while it walks along k. It loads panels of both operands into L1, and
-from there blocks into L0A and L0B. Panels and blocks are double-buffered. A convolution's left operand is its windows.
+from there blocks into L0A and L0B. Panels and blocks are double-buffered. A convolution's left operand is its windows,
+held whole in L1.
 """
 
 from __future__ import annotations

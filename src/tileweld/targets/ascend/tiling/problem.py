@@ -62,7 +62,7 @@ class Problem:
         self.whole = tuple(divide_up(extent, x.align) for extent, x in zip(self.extents, self.loops, strict=True))
         self.most = tuple(1 if loop.single else whole for whole, loop in zip(self.whole, self.loops, strict=True))
         self.smallest = (1,) * len(self.loops)
-        self.empty = 0 in self.extents
+        self.empty = 0 in self.extents  # then it has no tiles, and nothing has to fit
         scores = [value(case.score) for case in model.tiled.cases]
         # Cases differ only in their order, so if those of the top score do not fit, no others do.
         self.cases = [n for n, score in enumerate(scores) if score == max(scores)]

@@ -20,7 +20,7 @@ from .problem import Choice, Problem, Units, divide_up, replaced
 _MOST_GRID_POINTS, _BEAM, _MOST_ROUNDS, _LINEAR_STEPS = 2048, 6, 32, 3
 _SIXTEENTHS = (8, 11, 13, 15, 17, 20, 24, 32)
 _TRADES = ((32, 8), (24, 10), (20, 12))  # one axis grows while another shrinks, in sixteenths
-_EVERY_COUNT_UP_TO = 128  # cores
+_EVERY_COUNT_UP_TO = 128  # cores; above that, counts grow in steps of 3%
 
 
 def core_limits(cores: int) -> list[int]:
