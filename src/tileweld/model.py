@@ -277,7 +277,3 @@ def _fault(faults: tuple[Fault, ...], status: int, left: int) -> Fault:
     if not 0 <= status - FIRST_FAULT < len(faults):
         raise CompilerBug(f"a run ended with the unknown status {status}")
     return faults[status - FIRST_FAULT]
-
-
-def _diagnose(fault: Fault, left: int, right: int) -> tuple[str]:
-    return (fault.text(left, right),)

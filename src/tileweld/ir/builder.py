@@ -204,9 +204,9 @@ class Builder:
     def require_at_most(self, left: Size, right: Size, problem: str) -> None:
         self._constraints.require(left, "<=", right, self._blame(problem))
 
-    def assume_false(self, flag: Size, problem: str, guess: Guess = Guess.PINNED) -> None:
-        """The flag is 0 or 1. Sizes that make it 1 get another build."""
-        self._constraints.require(flag, "==", 0, self._blame(problem), guess)
+    def assume_false(self, flag: Size, problem: str) -> None:
+        """The flag is 0 or 1. Sizes that make it 1 get the general build."""
+        self._constraints.require(flag, "==", 0, self._blame(problem), Guess.PLAIN)
 
     def decide(self, flag: Size, problem: str) -> bool:
         """Whether a flag of 0 or 1 is set, where that is rare and changes the graph. Each way gets a build."""

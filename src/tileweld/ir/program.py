@@ -120,7 +120,6 @@ class Guess(StrEnum):
     BROADCAST = "broadcast"  # two sizes are equal, though a 1 on either side is valid too
     PLAIN = "plain"  # a size means itself: it is neither negative, nor a 0 that stands for another
     DECISION = "decision"  # a size that changes the rank of a result is, or is not, the one that does
-    PINNED = "pinned"  # a size that a traced function has read is the same again
 
 
 @dataclass(frozen=True)

@@ -29,18 +29,17 @@ class Variant:
     decisions: tuple[int, ...] = ()  # the builder's that go the rare way
     given: tuple[str, ...] = ()  # inputs that are fed although they have a default
     values: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # of inputs that are shapes or axes
-    pinned: Mapping[Place, int] = field(default_factory=dict)  # sizes that a traced function has read
 
     @property
     def fixed(self) -> dict[Place, int]:
-        return {**dict.fromkeys(self.ones, 1), **self.pinned}
+        return dict.fromkeys(self.ones, 1)
 
     def key(self) -> tuple[object, ...]:
         values = ((name, array.shape, array.tobytes()) for name, array in self.values.items())
-        return tuple(sorted(self.fixed.items())), self.careful, self.decisions, self.given, tuple(sorted(values))
+        return tuple(sorted(self.ones)), self.careful, self.decisions, self.given, tuple(sorted(values))
 
     def __str__(self) -> str:
-        if self.ones or self.decisions or self.given or self.values or self.pinned:
+        if self.ones or self.decisions or self.given or self.values:
             return "a variant of the general build" if self.careful else "a variant"
         return "the general build" if self.careful else "the first build"
 
@@ -56,8 +55,6 @@ class Variant:
 
     def after(self, fault: Fault, left: int, right: int, shapes: Sequence[Sequence[int]]) -> Variant | None:
         """The fastest one that takes over after this fault. None if the inputs are at fault."""
-        if fault.guess == Guess.PINNED:
-            return replace(self, pinned={**self.pinned, **{(i, axis): shapes[i][axis] for i, axis in fault.places[0]}})
         if fault.guess == Guess.BROADCAST:
             if 1 not in (left, right):
                 return None

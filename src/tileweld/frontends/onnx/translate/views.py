@@ -8,7 +8,6 @@ from functools import partial
 from ....ir import ops
 from ....ir.broadcasting import is_one
 from ....ir.dtypes import DType
-from ....ir.program import Guess
 from ....ir.sizes import LARGEST, Expr, Size, ceil_div, exact_quotient, maximum, minimum, product, proves
 from ...compose import movement
 from ...compose.tensor import Tensor, concat
@@ -60,11 +59,11 @@ def _plain_size(op: Operation, entry: Expr, instead_of_zero: Size) -> Size:
     b = op.builder
     problem = "an entry of its shape is negative, or is a 0 that copies a size. Check the shapes of the inputs."
     if proves(entry - 1) or exact_quotient(instead_of_zero, entry) is not None:
-        b.assume_false(movement.is_negative(entry), problem, Guess.PLAIN)
+        b.assume_false(movement.is_negative(entry), problem)
     elif b.careful:
         return b.named(entry + (1 - minimum(entry, 1)) * instead_of_zero)
     else:
-        b.assume_false(minimum(maximum(minimum(instead_of_zero, 1) - entry, 0), 1), problem, Guess.PLAIN)
+        b.assume_false(minimum(maximum(minimum(instead_of_zero, 1) - entry, 0), 1), problem)
     return entry
 
 
