@@ -60,8 +60,9 @@ def test_results_are_right_past_the_bounds(name):
         np.testing.assert_allclose(got, want, rtol=1e-5, strict=True)
 
 
-def test_a_deep_chain_of_sizes_is_right_at_each_size_and_when_empty():
-    model = tileweld.compile(FAMILIES["slices"].model(40)[0])
+@pytest.mark.parametrize("target", ["cpu", "Ascend910B1"])
+def test_a_deep_chain_of_sizes_is_right_at_each_size_and_when_empty(target):
+    model = tileweld.compile(FAMILIES["slices"].model(40)[0], target=target)
     for length in 0, 1, 79, 80, 81, 200:
         x = np.random.default_rng(length).random((2, length), np.float32)
         np.testing.assert_array_equal(model.run({"x0": x})[0], x[:, 40:-40], strict=True)
