@@ -133,6 +133,14 @@ def test_harmless_products_are_fused(body, expected):
         assert_allclose(model.run({"x": x})[0], expected(x.astype(np.float64)), rtol=2e-6)
 
 
+def test_the_taps_of_a_depthwise_convolution_are_fused():
+    model = onnx_model("g (float[1, 16, n] x, float[16, 1, 3] w) => (y) { y = Conv <group = 16> (x, w) }")
+    assert "tw_fma_f32" in source_of(model)
+    x, w = sample(1, 16, 21), sample(16, 1, 3)
+    expected = [np.correlate(row, taps[0]) for row, taps in zip(x[0].astype(np.float64), w, strict=True)]
+    assert_allclose(model.run({"x": x, "w": w})[0][0], expected, rtol=1e-6)
+
+
 def test_a_softmax_takes_one_reciprocal_for_a_row_and_is_one_for_one_element():
     model = onnx_model("g (float[n, m] x) => (y) { y = Softmax(x) }")
     assert all("tw_splat_f32(1" in line for line in source_of(model).splitlines() if " / v" in line)

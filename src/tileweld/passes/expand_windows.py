@@ -69,7 +69,8 @@ def _conv(b: Builder, node: Conv, target: Target) -> Node:
         filters = copy(filters) if weights is None else b.constant(np.ascontiguousarray(weights))
         source = windows(copy(x) if isinstance(x, Conversion) else x, node)
         repeated = b.view(source, (*source.shape[:-1], outputs), lambda *i: (*i[:-1], i[-1] // (outputs // groups)))
-        return _over_taps(b, ops.SUM, b.apply(ops.MUL, repeated, b.reshape(filters, (*node.window, outputs))), node)
+        times = ops.FUSIBLE_MUL if node.dtype.is_float else ops.MUL
+        return _over_taps(b, ops.SUM, b.apply(times, repeated, b.reshape(filters, (*node.window, outputs))), node)
     if weights is not None and (cuts := winograd.best_cuts(node, target)) and winograd.can_transform(weights):
         return winograd.convolve(b, copy(x) if isinstance(x, Conversion) else x, weights, node, cuts)
     if taps > 1 and inputs * groups < _FEW_CHANNELS:

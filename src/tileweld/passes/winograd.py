@@ -117,7 +117,8 @@ def _matrices(cut: Cut) -> tuple[ops.Array, ops.Array, ops.Array]:
 def _combination(b: Builder, factors: ops.Array, parts: Sequence[Node]) -> Node:
     """Written out term by term, so that the zeros and ones cost nothing."""
     terms = sorted(((float(c), part) for c, part in zip(factors, parts, strict=True) if c), key=lambda t: t[0] != 1)
-    return reduce(lambda p, q: b.apply(ops.ADD, p, q), (b.apply(ops.MUL, part, c) for c, part in terms))
+    products = (part if c == 1 else b.apply(ops.FUSIBLE_MUL, part, c) for c, part in terms)
+    return reduce(lambda p, q: b.apply(ops.ADD, p, q), products)
 
 
 def _transformed_input(b: Builder, cut: Cut, x: Node, axis: int) -> Node:
