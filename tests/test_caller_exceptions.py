@@ -138,8 +138,6 @@ def test_an_exception_passes_through_from_anywhere(tmp_path, monkeypatch, name, 
     action()
     (survey := Striker()).run(action)
     places = [place for place in survey.places if name != "cold" or "/runtime/" in place[0]]
-    # shutil.which and realpath, which find the compiler, swallow any OSError.
-    places = [place for place in places if not place[0].endswith("toolchain.py") or place[0] == place[2]]
     lost, strikes = [], 0
     for place in rng.sample(places, min(count, len(places))):
         kinds = [kind for kind in KINDS if kind is not TypeError or place[0] == place[2]]  # pathlib's / takes those

@@ -389,6 +389,7 @@ def test_the_commands_take_a_saved_model(tmp_path, monkeypatch, capsys, lose_com
         return capsys.readouterr().out
 
     assert f"{HERE}: 3 builds" in succeed(f"compile model.onnx --isa {HERE} {inputs} -o model.twm")
+    assert f"{HERE}: 3 builds" in succeed("compile model.twm -o model.twm")
     assert "agrees" in succeed(f"check model.twm {inputs}")
     assert "model.h" in succeed("export model.twm --target c -o out")
     lose_compiler()

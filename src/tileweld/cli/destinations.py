@@ -39,7 +39,8 @@ def check_destinations(verb: str, args: Namespace) -> None:
         _spare_sources(f"-o {args.output}", exported_files(args.output), args)
     elif verb in _FILES and (name := getattr(args, _FILES[verb][0])):
         _, flag, suffixes = _FILES[verb]
-        _spare_sources(f"{flag} {name}", [name], args)
+        if not (verb == "compile" and is_saved(args.model) and _is_same(name, args.model)):  # that keeps all it has
+            _spare_sources(f"{flag} {name}", [name], args)
         for stream, what in _STREAMS.items():
             is_json = stream == 1 and getattr(args, "json", False)
             # /dev/stdout is a way to ask for that very stream.

@@ -7,12 +7,12 @@ import os
 import platform
 import re
 import shlex
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import TileweldError, genuine
+from ..paths import which
 from .cache import digest
 from .digests import PACKAGE
 
@@ -60,7 +60,7 @@ class Compiler:
     @staticmethod
     def at(executable: str, *arguments: str) -> Compiler:
         # Asking it for its version would cost a warm start a process.
-        real = os.path.realpath(executable)
+        real = os.path.realpath(executable, strict=True)
         status = os.stat(real)
         identity = digest(real, str(status.st_size), str(int(status.st_mtime)), *arguments)
         return Compiler((os.path.abspath(executable), *arguments), identity)
@@ -103,17 +103,17 @@ def require_compiler() -> Compiler:
     """$CC, else the system's compiler, else the one in the ziglang wheel."""
     if chosen := os.environ.get("CC", "").strip():
         try:
-            name, *arguments = [chosen] if shutil.which(chosen) else shlex.split(chosen)
+            name, *arguments = [chosen] if which(chosen) else shlex.split(chosen)
         except genuine(ValueError):
             name, arguments = chosen, []
-        if path := shutil.which(name):
+        if path := which(name):
             return Compiler.at(path, *arguments)
         raise NoCompiler(f"CC is set to {chosen!r}, which is not a program; set it to a C compiler, or unset it")
     for name in ("cc", "gcc", "clang"):
-        if path := shutil.which(name):
+        if path := which(name):
             return Compiler.at(path)
     spec = importlib.util.find_spec("ziglang")
-    if spec and spec.origin and (path := shutil.which(Path(spec.origin).with_name("zig"))):
+    if spec and spec.origin and (path := which(str(Path(spec.origin).with_name("zig")))):
         # With no target, zig uses every feature of this CPU, whichever instruction set was asked for.
         libc = "gnu" if platform.libc_ver()[0] == "glibc" else "musl"
         return Compiler.at(path, "cc", "-target", f"{platform.machine()}-linux-{libc}", "-g0")

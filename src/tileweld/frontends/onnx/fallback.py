@@ -36,7 +36,7 @@ def node_of(call: Call, attributes: Mapping[str, object]) -> NodeProto:
                         name, numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
                     )
                 )
-            except (TypeError, ValueError):
+            except genuine(TypeError, ValueError):
                 raise UnsupportedError(f"{call}: tileweld cannot pass on its attribute {name!r}.") from None
     node.ClearField("attribute")
     node.attribute.extend(own)
