@@ -92,7 +92,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         saved, native = Path(folder, "detr.twm"), Path(folder, "native")
         model = tileweld.compile(path)
-        model.save(saved, isa=model._first.isa.name)
+        model.save(saved, isa=model._dispatcher.first.isa.name)
         subprocess.run([sys.executable, "-m", "tileweld", "export", path, "--target", "c", "-o", native], check=True)
         subprocess.run(["make", f"-sj{os.cpu_count()}"], cwd=native, check=True)
 

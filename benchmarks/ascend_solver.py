@@ -19,13 +19,13 @@ from cases import chosen, label, parser_for, print_head, print_row
 from more_subgraphs import WORKLOADS as MORE
 from workloads import FUSION, Workload
 
-from tileweld.chip_compiler import compile_for_chip
 from tileweld.ir.sizes import Symbol
 from tileweld.ir.tiling import ScheduledKernel
 from tileweld.ir.trace import Trace
-from tileweld.origin import ModelOrigin
-from tileweld.runtime.driver import Variant
-from tileweld.runtime.options import Options
+from tileweld.ir.variants import Variant
+from tileweld.options import Options
+from tileweld.store.sources import ModelSource
+from tileweld.targets.ascend.backend import compile_for_chip
 from tileweld.targets.ascend.chips import Chip
 from tileweld.targets.ascend.program import ChipProgram
 from tileweld.targets.ascend.tiling.model import Model
@@ -116,7 +116,7 @@ class Exhaustive:
 
 
 def compiled(model: object, chip: Chip) -> ChipProgram:
-    graph: Any = ModelOrigin(model).graph(Options.checked(target=chip), Variant(), Trace())
+    graph: Any = ModelSource(model).graph(Options.checked(target=chip), Variant(), Trace())
     return compile_for_chip(graph, chip)
 
 

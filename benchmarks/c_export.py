@@ -22,7 +22,7 @@ from race import PARK_S, error
 from workloads import WORKLOADS
 
 import tileweld
-from tileweld.runtime.machine import usable_cores
+from tileweld.system.machine import usable_cores
 
 
 def compare(model: tileweld.Model, feeds: dict[str, np.ndarray], folder: Path, args: Namespace) -> list[str]:

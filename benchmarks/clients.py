@@ -24,7 +24,7 @@ from client_programs import PROGRAMS, outcome_of  # first, since it sets the env
 import numpy as np
 from client_answers import compare
 
-from tileweld.runtime.machine import usable_cores
+from tileweld.system.machine import usable_cores
 
 PARK_S = 0.15  # lets the spinning threads of the previous engine go to sleep
 ROUND_S = 0.2

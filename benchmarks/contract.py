@@ -18,9 +18,9 @@ from pathlib import Path
 import numpy as np
 
 from tileweld.ir.dtypes import DType
-from tileweld.runtime.toolchain import FLAGS, INCLUDE, require_compiler
 from tileweld.targets.cpu.contract import contract_unit, packed_elements, packed_routine, register_tile
 from tileweld.targets.cpu.isa import Isa, runnable
+from tileweld.targets.cpu.runtime.toolchain import FLAGS, INCLUDE, require_compiler
 
 WEIGHT_BYTES = 64 << 20
 HUGE_PAGE = 2 << 20

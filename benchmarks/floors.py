@@ -19,8 +19,8 @@ from cases import chosen, label, median_seconds, parser_for, print_head, print_r
 from workloads import WORKLOADS
 
 import tileweld
-from tileweld.runtime.decisions import solve
-from tileweld.runtime.limits import Limits, measure
+from tileweld.targets.cpu.runtime.limits import Limits, measure
+from tileweld.targets.cpu.runtime.solutions import solve
 
 
 def transfer_seconds(read: int, written: int, limits: Limits) -> float:

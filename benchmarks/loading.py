@@ -19,7 +19,7 @@ from cases import chosen, parser_for, print_head, print_row
 from workloads import MODELS
 
 import tileweld
-from tileweld.runtime.machine import usable_cores
+from tileweld.system.machine import usable_cores
 
 
 def start(engine: str, path: Path, folder: Path, threads: int) -> list[float]:

@@ -32,7 +32,7 @@ from growing import FAMILIES
 from onnx import helper
 from workloads import FUSION, MODELS
 
-from tileweld.runtime.machine import usable_cores
+from tileweld.system.machine import usable_cores
 
 Feeds = dict[str, np.ndarray]
 CALLS = 20_000  # timed together, since reading the clock costs a good part of one

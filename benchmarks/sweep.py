@@ -20,7 +20,7 @@ from race import error
 from workloads import FUSION
 
 import tileweld
-from tileweld.runtime.decisions import Option, Range, Tiling, observing
+from tileweld.targets.cpu.runtime.solutions import Option, Range, Tiling, observing
 
 SAMPLE_SECONDS = 0.004
 LEAST_GAIN = 0.98  # a move has to win by this much twice, or the search would follow the noise

@@ -50,6 +50,10 @@ def test_kernels_are_clean_under_the_sanitizers(isa, seeds):
     }
     script = f"import random_graphs\nfor seed in {seeds}: random_graphs.check(seed, isa={isa!r})"
     result = subprocess.run(
-        [sys.executable, "-c", script], env=environment, cwd=Path(__file__).parent, capture_output=True, text=True
+        [sys.executable, "-c", script],
+        env=environment,
+        cwd=Path(__file__).with_name("support"),
+        capture_output=True,
+        text=True,
     )
     assert result.returncode == 0, result.stderr[-3000:]

@@ -2,7 +2,7 @@
 
     python tools/measure_ulps.py [--step N] [--samples N]
 
-It uses the driver and the references of tests/vector, on every instruction set that this CPU runs.
+It uses the driver and the references of tests/targets/cpu/include, on every instruction set that this CPU runs.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ import numpy as np
 from tileweld.ir.dtypes import DType
 from tileweld.targets.cpu.isa import runnable
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests/vector"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/targets/cpu/include"))
 from vector_driver import SYSTEM_CC, Driver
 from vector_samples import MEASURED, exact, in_domain, math_arguments, ulps
 

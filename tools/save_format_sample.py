@@ -17,7 +17,7 @@ import onnx.parser
 
 import tileweld
 from tileweld.ascend import Chip
-from tileweld.saved.container import VERSION
+from tileweld.store.container import VERSION
 
 FOLDER = Path(__file__).parents[1] / f"tests/runtime/format{VERSION}"
 GRAPH = """

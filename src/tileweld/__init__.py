@@ -12,7 +12,7 @@ from .errors import TileweldError, UnsupportedError
 from .model import Model
 
 if TYPE_CHECKING:
-    from .jitting import jit
+    from .integrations.jit import jit
     from .onnxruntime.session import InferenceSession
     from .onnxruntime.takeover import replace_onnxruntime
 
@@ -29,7 +29,11 @@ __all__ = [
     "replace_onnxruntime",
 ]
 
-_LAZY = {"jit": ".jitting", "InferenceSession": ".onnxruntime.session", "replace_onnxruntime": ".onnxruntime.takeover"}
+_LAZY = {
+    "jit": ".integrations.jit",
+    "InferenceSession": ".onnxruntime.session",
+    "replace_onnxruntime": ".onnxruntime.takeover",
+}
 
 
 def __getattr__(name: str) -> Any:

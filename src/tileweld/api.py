@@ -1,23 +1,20 @@
-"""The way in."""
+"""`compile` and `load`, the public entry points."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from .errors import TileweldError
+from .dispatch import Dispatcher
 from .model import Model
-from .runtime.options import CPU, EXACT, Options, Shapes
-from .saved.origin import SavedOrigin, origin_of
+from .options import CPU, EXACT, Options, Shapes
+from .store.saved import SavedSource, source_of
 
 if TYPE_CHECKING:
     import onnx
-    from numpy.typing import ArrayLike
 
     from .ir.target import Target
     from .targets.ascend.chips import Chip
-    from .targets.ascend.simulator.report import Report
 
 
 def compile(
@@ -62,7 +59,7 @@ def compile(
         isa=isa,
         tiling_algorithm=tiling_algorithm,
     )
-    return Model(origin_of(source), options)
+    return Model(Dispatcher(source_of(source), options))
 
 
 def load(
@@ -80,16 +77,4 @@ def load(
     Raises:
         TileweldError: The file is damaged or from a newer format, or it has to be rebuilt and there is no compiler.
     """
-    return Model(SavedOrigin(source), Options.checked(threads=threads, isa=isa))
-
-
-def simulate(model: Model, feeds: Mapping[str, ArrayLike]) -> Report:
-    """Runs a model that was compiled for a chip, as `model.run` does, and reports its cycles beside its outputs.
-
-    Raises:
-        SimulationError: The device code broke a rule of the chip.
-        TileweldError: Something is wrong with the feeds.
-    """
-    if not isinstance(model, Model) or model._options.chip is None:
-        raise TileweldError("simulate takes a model for a chip, as from compile(source, target='Ascend910B1')")
-    return model._simulate(feeds)[0].report
+    return Model(Dispatcher(SavedSource(source), Options.checked(threads=threads, isa=isa)))

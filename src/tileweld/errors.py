@@ -38,6 +38,10 @@ class Contradiction(TileweldError):
     """The model cannot have the sizes that one build takes for granted. Another build may still serve."""
 
 
+class NoCompiler(TileweldError):
+    """Something has to be built, and there is nothing to build it with."""
+
+
 class CompilerBug(TileweldError):
     """tileweld broke one of its own rules. The model is not at fault."""
 

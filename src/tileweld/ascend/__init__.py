@@ -3,7 +3,6 @@
 Nothing here has run on an Ascend device.
 """
 
-from ..api import simulate
 from ..frontends.ascir.shape_info import ShapeInfo
 from ..targets.ascend.chips import CHIPS, Chip
 from ..targets.ascend.formats.numbers import Format
@@ -14,6 +13,7 @@ from . import ascir, ascir_api, dtypes, ops
 from .autofuser import Autofuser, AutofuserOptions, CodeGen, FusedScheduledResult, Schedule, include_dirs
 from .graphs import FusedGraph, HintComputeGraph, HintGraph
 from .platform import set_platform
+from .simulation import simulate
 from .sizes import Axis, SizeExpr
 from .utils import deserialize, duration_record, report_durations, serialize
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..chip_compiler import compile_for_chip
 from ..errors import UnsupportedError
 from ..frontends.ascir.fused import Fused
 from ..frontends.ascir.importer import SIZES, to_graph
@@ -21,6 +20,7 @@ from ..ir.sizes import Symbol
 from ..ir.tiling import ScheduledKernel
 from ..ir.values import Buffer, Role
 from ..targets.ascend.ascendc.kernels import EMULATION, SUPPORT_HEADERS, Entry, print_kernel
+from ..targets.ascend.backend import compile_for_chip
 from ..targets.ascend.program import ChipProgram
 from ..targets.ascend.tiling.host import SOLVER_HEADERS, tiling_header, tiling_key, tiling_source
 from ..targets.ascend.tiling.model_info import model_info

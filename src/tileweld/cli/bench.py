@@ -17,12 +17,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import __version__
+from ..dispatch import Dispatcher
 from ..errors import TileweldError
 from ..ir.trace import BUILD, Span, collecting
-from ..measuring.peers import PEERS
-from ..model import Model
-from ..runtime.atomic import replacing
-from ..runtime.build import Build
+from ..store.cache import Cache
+from ..system.atomic import replacing
+from ..targets.backend import backend_for
+from ..targets.cpu.runtime.build import Build
+from ..tools.measure.peers import PEERS
+from ..tools.running import run_natively, simulated
 from .arguments import Commands, chip_arguments, sized_arguments
 from .samples import Feeds
 from .shared import compile_model, counted, feeds_for, options_of, source_file
@@ -70,14 +73,14 @@ def bench(args: Namespace) -> None:
 
 def _measure(args: Namespace) -> dict[str, object]:
     """Prints each part as soon as it is known, and gives all of them as the object of --json."""
-    if args.against and options_of(args).chip:
+    if args.against and backend_for(options_of(args)).is_simulated:
         raise TileweldError(f"--against races on the CPU, and {args.target} is only simulated; leave out one of them")
     with ExitStack() as stack:
         file = stack.enter_context(replacing(args.trace)) if args.trace is not None else None
         with collecting() as spans:
             model = _start(args, spans)
             feeds = {name: _plain(value) for name, value in feeds_for(model, args).items()}
-            ran = model._simulate(feeds)[0] if model._options.chip else model._run_with_build(feeds)[1]
+            ran = simulated(model, feeds)[0] if model.backend.is_simulated else run_natively(model, feeds)[1]
         if file:
             _write_trace(file, args, spans, model, ran if isinstance(ran, Build) else None, feeds)
     if file:
@@ -89,8 +92,8 @@ def _measure(args: Namespace) -> dict[str, object]:
     start_seconds = sum(span.end - span.start for span in spans if span.name == BUILD)
     report = {
         "version": __version__,
-        "target": model._options.chip.name if model._options.chip else "cpu",
-        "precision": model._options.precision,
+        "target": model.backend.name,
+        "precision": model.options.precision,
         "inputs": {info.name: feeds[info.name].shape for info in model.inputs},
         "start_seconds": start_seconds,
     }
@@ -99,7 +102,7 @@ def _measure(args: Namespace) -> dict[str, object]:
     return report | _on_chip(args, ran, start_seconds)
 
 
-def _start(args: Namespace, spans: list[Span]) -> Model:
+def _start(args: Namespace, spans: list[Span]) -> Dispatcher:
     """Leaves a span of a build, even for a model that starts in some other way."""
     began = time.perf_counter()
     model = compile_model(args)
@@ -113,13 +116,13 @@ def _plain(array: NDArray[Any]) -> NDArray[Any]:
     return np.require(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), ("C", "A"))
 
 
-def _on_cpu(args: Namespace, model: Model, build: Build, feeds: Feeds, start_seconds: float) -> dict[str, object]:
-    from ..measuring.kernels import measure_kernels
-    from ..measuring.race import Result, race
-    from ..runtime.limits import measure
+def _on_cpu(args: Namespace, model: Dispatcher, build: Build, feeds: Feeds, start_seconds: float) -> dict[str, object]:
+    from ..targets.cpu.runtime.limits import measure
+    from ..tools.measure.kernels import measure_kernels
+    from ..tools.measure.race import Result, race
     from . import figures, profile
 
-    threads, precision = build.machine.threads, model._options.precision
+    threads, precision = build.machine.threads, model.options.precision
     print(f"build: {counted(len(build.kernels), 'kernel')}, {build.isa.name}, {counted(threads, 'thread')}")
     how = "compiled" if not build.cached else "loaded" if args.model.endswith(".twm") else "from the cache"
     print(f"start: {duration_text(start_seconds)}, {how}")
@@ -139,7 +142,7 @@ def _on_cpu(args: Namespace, model: Model, build: Build, feeds: Feeds, start_sec
 
     if args.profile:
         with progress("measuring the machine's limits", animated=False):
-            limits = measure(build.isa, build.machine)
+            limits = measure(build.isa, build.machine, Cache())
         with progress(f"profiling for {args.seconds:g} s", animated=False):
             costs = measure_kernels(model, build, feeds, args.seconds)
         print(f"limits: {limits}", "", *profile.table(profile.rows_of(build.kernels, costs), limits), sep="\n")
@@ -159,9 +162,9 @@ def _on_chip(args: Namespace, run: Run, start_seconds: float) -> dict[str, objec
 
 
 def _write_trace(
-    file: BinaryIO, args: Namespace, spans: list[Span], model: Model, build: Build | None, feeds: Feeds
+    file: BinaryIO, args: Namespace, spans: list[Span], model: Dispatcher, build: Build | None, feeds: Feeds
 ) -> None:
-    from ..measuring import timeline
+    from ..tools.measure import timeline
 
     with progress("tracing", animated=False):
         slices = timeline.compile_slices(spans, build.seconds if build and build.cached else {})

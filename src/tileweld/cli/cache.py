@@ -5,7 +5,8 @@ from __future__ import annotations
 from argparse import Namespace
 
 from ..errors import TileweldError
-from ..runtime.cache import Cache, discard
+from ..store.cache import Cache
+from ..system.entries import discard
 from .arguments import Commands
 from .shared import counted
 from .terminal import bytes_text, printable, progress

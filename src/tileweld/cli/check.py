@@ -13,16 +13,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..dispatch import Dispatcher
 from ..errors import TileweldError, genuine
-from ..model import Model
-from ..origin import FileOrigin, ModelOrigin
-from ..saved.origin import origin_of
+from ..store.saved import source_of
+from ..store.sources import FileSource, ModelSource
 from .arguments import Commands, chip_arguments, sized_arguments
 from .shared import counted, feeds_for, on_source, options_of
 from .terminal import printable, progress
 
 if TYPE_CHECKING:
-    from ..checking.examination import Examination, Finding
+    from ..tools.check.examination import Examination, Finding
 
 DIVERGES = 3  # the exit status; 1 is an error's, and 2 that of a wrong command line
 
@@ -76,23 +76,23 @@ def _tolerance(text: str) -> float:
 
 
 def check(args: Namespace) -> int:
-    return on_source(partial(_check, origin=origin_of(args.model)))(args)
+    return on_source(partial(_check, source=source_of(args.model)))(args)
 
 
-def _check(args: Namespace, origin: FileOrigin) -> int:
+def _check(args: Namespace, source: FileSource) -> int:
     # The other commands start without onnx and the passes.
-    from ..checking.comparing import Tolerance
-    from ..checking.examination import Examination
-    from ..checking.first_nan import first_nan
-    from ..checking.pieces import OnnxFile
-    from ..checking.precision import cost_of_bf16
-    from ..checking.references import references
-    from ..checking.watching import WatchedModel
+    from ..tools.check.comparing import Tolerance
+    from ..tools.check.examination import Examination
+    from ..tools.check.first_nan import first_nan
+    from ..tools.check.pieces import OnnxFile
+    from ..tools.check.precision import cost_of_bf16
+    from ..tools.check.references import references
+    from ..tools.check.watching import WatchedModel
     from .findings import Wording
 
     options, engines = options_of(args), references(args.reference)
     with progress(f"compiling {Path(args.model).name}") as on_stage:
-        model = WatchedModel(OnnxFile(args.model), options, on_stage, origin)
+        model = WatchedModel(OnnxFile(args.model), options, on_stage, source)
     feeds = {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in feeds_for(model, args).items()}
     with progress("checking") as on_stage:
         examination = Examination(model, feeds, engines, Tolerance(args.rtol, args.atol), on_stage)
@@ -103,7 +103,7 @@ def _check(args: Namespace, origin: FileOrigin) -> int:
     _say(wording.nan(nan))
     if options.precision == "bf16":
         with progress("comparing with the exact build", animated=False):
-            cost = cost_of_bf16(examination, Model(ModelOrigin(args.model), replace(options, precision="exact")))
+            cost = cost_of_bf16(examination, Dispatcher(ModelSource(args.model), replace(options, precision="exact")))
         _say(wording.cost(cost))
     if fault:
         _say(wording.fault(fault))
@@ -128,7 +128,7 @@ def _say(lines: Iterable[str]) -> None:
 
 
 def _reproduce(examination: Examination, fault: Finding, args: Namespace) -> Iterator[str]:
-    from ..checking.reproducing import MODEL, reproduce
+    from ..tools.check.reproducing import MODEL, reproduce
 
     wanted = Path(os.path.expanduser(args.output or f"{Path(args.model).stem}-repro"))
     try:
@@ -150,6 +150,6 @@ def _reproduce(examination: Examination, fault: Finding, args: Namespace) -> Ite
     words += (f"--input={name}={made.folder / file}" for name, file in made.inputs.items())
     changed = (name for name in _VALUES if getattr(args, name) != args.default_of(name))
     words += (f"--{name.replace('_', '-')}={getattr(args, name)}" for name in changed)
-    if not args.isa and not examination.model._options.chip and (isa := os.environ.get("TILEWELD_ISA")):
+    if not args.isa and not examination.model.backend.is_simulated and (isa := os.environ.get("TILEWELD_ISA")):
         words.append(f"--isa={isa}")
     yield f"  {shlex.join([*words, *['--strict'] * args.strict, *['--no-fuse'] * (not args.fuse), '--no-repro'])}"

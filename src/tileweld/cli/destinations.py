@@ -10,9 +10,8 @@ from pathlib import Path
 
 from ..errors import TileweldError, suppress
 from ..ir.trace import Trace
-from ..origin import ModelOrigin
-from ..runtime.cache import Cache
-from ..saved.origin import is_saved
+from ..store.saved import is_saved
+from ..store.sources import ModelSource
 
 # For each command: the argument that names its file, the flag for that, and the suffixes that suit the file.
 _FILES = {
@@ -34,7 +33,7 @@ def check_destinations(verb: str, args: Namespace) -> None:
     if verb == "explain" and args.html is not None:
         _require_page(args.html)
     if verb == "export":
-        from ..export.folder import exported_files  # the other commands need nothing that it imports
+        from ..system.folder import exported_files  # the other commands need nothing that it imports
 
         _spare_sources(f"-o {args.output}", exported_files(args.output), args)
     elif verb in _FILES and (name := getattr(args, _FILES[verb][0])):
@@ -63,9 +62,9 @@ def _spare_sources(asked: str, replaced: Iterable[str | Path], args: Namespace) 
         if any(_is_same(file, source) for file in files):
             raise TileweldError(f"{asked} would overwrite {what}; choose another name")
     if os.path.isfile(args.model) and not is_saved(args.model):  # a pipe can be read only once
-        origin = ModelOrigin(args.model)
-        if origin.recall(cache := Cache()) is None:
-            origin.identify(cache, Trace())
+        origin = ModelSource(args.model)
+        if origin.recall() is None:
+            origin.identify(Trace())
         if any(map(origin.reads, files)):
             raise TileweldError(f"{asked} would overwrite the model's external data; choose another name")
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ..errors import TileweldError, genuine
 from ..ir.trace import collecting
-from ..runtime.atomic import replacing
-from ..runtime.feeds import prepare
+from ..system.atomic import replacing
+from ..targets.feeds import prepare
 from .arguments import Commands, chip_arguments, sized_arguments
 from .files import read_inputs
 from .samples import Feeds, make_up
@@ -29,7 +29,7 @@ def explain(args: Namespace) -> None:
     if args.html is not None:
         _write_page(args)
         return
-    from .. import explain as report  # it imports more than the other commands need
+    from ..tools import explain as report  # it imports more than the other commands need
 
     model = compile_model(args)
     feeds = feeds_for(model, args)
@@ -38,8 +38,8 @@ def explain(args: Namespace) -> None:
 
 
 def _write_page(args: Namespace) -> None:
-    from ..page.document import render
-    from ..page.gather import gather
+    from ..tools.page.document import render
+    from ..tools.page.gather import gather
 
     with replacing(args.html) as file:
         with collecting() as spans:

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from ..errors import TileweldError, UnsupportedError
+from ..ir.program import Deferral
 from ..ir.trace import Trace
-from ..origin import ModelOrigin
-from ..runtime.build import Deferral
-from ..runtime.feeds import prepare
-from ..runtime.variants import Variant
+from ..ir.variants import Variant
+from ..store.sources import ModelSource
+from ..targets.backend import backend_for
+from ..targets.feeds import prepare
 from .arguments import Commands, chip_arguments, sized_arguments
 from .files import read_inputs
 from .samples import Feeds, Sizes, require_values
@@ -56,7 +57,7 @@ def _size_or_shape(text: str) -> tuple[str, int | tuple[int | None, ...]]:
 def export(args: Namespace) -> None:
     if args.target.lower() == "c":
         on_source(_export_c)(args)
-    elif options_of(args).chip is None:
+    elif not backend_for(options_of(args)).is_simulated:
         raise UnsupportedError("export writes C, or files for an Ascend chip; pass --target c or --target Ascend910B1")
     elif args.name is not None or args.fix:
         raise TileweldError("--name and --fix are for --target c; leave them out")
@@ -65,10 +66,10 @@ def export(args: Namespace) -> None:
 
 
 def _export_c(args: Namespace) -> None:
-    from ..export.c.compiling import compile_programs  # the other commands need nothing that these import
-    from ..export.c.names import checked_name, default_name
-    from ..export.c.writing import entries, write_export
-    from ..export.folder import exporting
+    from ..system.folder import exporting
+    from ..targets.cpu.export.compiling import compile_programs  # the other commands need nothing that these import
+    from ..targets.cpu.export.names import checked_name, default_name
+    from ..targets.cpu.export.writing import entries, write_export
 
     if args.threads is not None:
         raise TileweldError("a program chooses its threads when it creates the model; leave --threads out")
@@ -76,7 +77,7 @@ def _export_c(args: Namespace) -> None:
     options = options_of(Namespace(**vars(args) | {"target": "cpu", "shapes": shapes}))
     name = default_name(args.model) if args.name is None else checked_name(args.name)
     with exporting(args.output, entries(name)) as folder, progress(f"compiling {Path(args.model).name}") as on_stage:
-        compiled = compile_programs(ModelOrigin(args.model), options, partial(read_inputs, args.input), Trace(on_stage))
+        compiled = compile_programs(ModelSource(args.model), options, partial(read_inputs, args.input), Trace(on_stage))
         program = compiled.program
         sizes = Sizes(program.inputs, dict(args.dim), read_inputs(args.input, program.inputs))
         on_stage("writing")
@@ -89,20 +90,23 @@ def _export_c(args: Namespace) -> None:
 
 
 def _export_for_chip(args: Namespace) -> None:
-    from ..export.ascend import ENTRIES, export_program  # the other commands need nothing that these import
-    from ..export.example import Example
-    from ..export.folder import exporting
+    from ..system.folder import exporting
+    from ..targets.ascend.export.example import Example
+    from ..targets.ascend.export.writing import (  # the other commands need nothing that these import
+        ENTRIES,
+        export_program,
+    )
 
     with exporting(args.output, ENTRIES) as folder:
         model = compile_model(args)
         given = read_inputs(args.input, model.inputs)
         given = prepare(given, [info for info in model.inputs if info.name in given])
-        build = model._first
+        build = model.first
         values: Feeds = {}
         while isinstance(build, Deferral):
             require_values(build, given)
             values |= {name: given[name] for name in build.needs}
-            build = model._variant(Variant(values=dict(values)), "sizes depend on the values of inputs")
+            build = model.variant(Variant(values=dict(values)), "sizes depend on the values of inputs")
         program = cast("Simulator", build).program
         example = Example(program.plan.graph, shapes_for(model, args, given))
         with progress("writing"):

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..ir.program import Kernel
-from ..measuring.kernels import Cost
-from ..measuring.race import Result
-from ..runtime.limits import Limits
+from ..targets.cpu.runtime.limits import Limits
+from ..tools.measure.kernels import Cost
+from ..tools.measure.race import Result
 from .terminal import duration_text, printable
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..errors import TileweldError, genuine
 from ..ir.program import TensorInfo
-from ..runtime.feeds import unknown_name
+from ..targets.feeds import unknown_name
 
 
 def read_inputs(arguments: Sequence[str], inputs: Sequence[TensorInfo]) -> dict[str, NDArray[Any]]:

@@ -5,16 +5,16 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..checking.comparing import Difference, flattened, is_float, nans
-from ..checking.examination import Examination, Finding
-from ..checking.first_nan import FirstNan
-from ..checking.precision import Cost
-from ..checking.references import EVALUATOR
-from ..checking.sightings import Sighting
 from ..ir.graph import Conv, If, Loop, MatMul
-from ..ir.stages import Invocation
-from ..measuring.kernels import kinds_text
-from ..runtime.feeds import names_text
+from ..ir.nests import Invocation
+from ..targets.feeds import names_text
+from ..tools.check.comparing import Difference, flattened, is_float, nans
+from ..tools.check.examination import Examination, Finding
+from ..tools.check.first_nan import FirstNan
+from ..tools.check.precision import Cost
+from ..tools.check.references import EVALUATOR
+from ..tools.check.sightings import Sighting
+from ..tools.measure.kernels import kinds_text
 from .shared import counted
 from .terminal import duration_text
 
@@ -29,7 +29,7 @@ class Wording:
         self._examination, self._watched = examination, examination.watched
 
     def summary(self) -> Iterator[str]:
-        examination, options = self._examination, self._examination.model._options
+        examination, options = self._examination, self._examination.model.options
         findings, steps = examination.findings, self._watched.plan.steps
         yield f"build: {counted(len(steps), 'kernel')}, {self._watched.machine}, precision {options.precision}"
         yield f"reference: {examination.references[0].name}"

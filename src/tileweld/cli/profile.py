@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..ir.program import Kernel
-from ..measuring.kernels import Cost, kinds_text
-from ..runtime.limits import Limits
+from ..targets.cpu.runtime.limits import Limits
+from ..tools.measure.kernels import Cost, kinds_text
 from .terminal import duration_text, printable
 
 _OPS_WIDTH = 48

@@ -6,8 +6,8 @@ from argparse import Namespace
 from contextlib import ExitStack
 
 from ..errors import TileweldError
-from ..runtime.atomic import replacing
-from ..runtime.feeds import names_text
+from ..system.atomic import replacing
+from ..targets.feeds import names_text
 from .arguments import Commands, chip_arguments, model_arguments
 from .files import read_inputs, write_array, write_outputs
 from .shared import array_text, compile_model

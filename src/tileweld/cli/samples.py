@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..dispatch import Dispatcher
 from ..errors import TileweldError, genuine
-from ..ir.program import Form, TensorInfo
-from ..model import Model
-from ..runtime.build import Deferral
-from ..runtime.feeds import names_text, prepare, unknown_name
+from ..ir.program import Deferral, Form, TensorInfo
+from ..targets.feeds import names_text, prepare, unknown_name
 
 Feeds = dict[str, NDArray[Any]]
 
@@ -78,9 +77,9 @@ class Sizes:
         return self.defaults.setdefault(name, 64 if spatial and not re.search("seq|past|len", name) else 16)
 
 
-def make_up(model: Model, shapes: Mapping[str, tuple[int, ...]], given: Feeds) -> Feeds:
+def make_up(model: Dispatcher, shapes: Mapping[str, tuple[int, ...]], given: Feeds) -> Feeds:
     """All of a model's feeds, which it has been seen to accept."""
-    for port in model._first.ports.inputs if model._first.ports else ():
+    for port in model.first.ports.inputs if model.first.ports else ():
         if port.form in (Form.PACKED, Form.OBJECT):
             raise TileweldError(
                 f"input {port.info.name!r} is a sequence, a map or an optional, and the command line has only "
@@ -96,8 +95,8 @@ def make_up(model: Model, shapes: Mapping[str, tuple[int, ...]], given: Feeds) -
     if not missing:
         model.run(given)
         return given
-    if isinstance(model._first, Deferral):
-        require_values(model._first, given)
+    if isinstance(model.first, Deferral):
+        require_values(model.first, given)
 
     errors = []
     for bounds in _INTEGER_RANGES if any(info.dtype.kind in "iu" for info in missing) else _INTEGER_RANGES[:1]:

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
+from ..dispatch import Dispatcher
 from ..errors import TileweldError
-from ..model import Model
-from ..runtime.feeds import shape_text
-from ..runtime.options import Options, Unsaid
-from ..saved.origin import SavedOrigin, is_saved, origin_of
+from ..options import Options, Unsaid
+from ..store.saved import SavedSource, is_saved, source_of
+from ..targets.feeds import shape_text
 from .files import read_inputs
 from .samples import Feeds, Sizes, make_up
 from .terminal import printable, progress
@@ -36,15 +36,17 @@ def options_of(args: Namespace) -> Options:
     )
     if args.cores is None and args.ub_bytes is None:
         return options
-    if options.chip is None:
+    if args.target == "cpu":
         raise TileweldError("--cores and --ub-bytes change an Ascend chip; name one, as in --target Ascend910B1")
-    return replace(options, chip=options.chip.named(args.target, cores=args.cores, ub_bytes=args.ub_bytes))
+    from ..targets.ascend.chips import Chip  # a start on the CPU needs none of it
+
+    return replace(options, target=Chip.named(args.target, cores=args.cores, ub_bytes=args.ub_bytes))
 
 
-def compile_model(args: Namespace) -> Model:
+def compile_model(args: Namespace) -> Dispatcher:
     options = options_of(args)
     with progress(f"compiling {Path(args.model).name}") as on_stage:
-        return Model(origin_of(args.model), options, on_stage)
+        return Dispatcher(source_of(args.model), options, on_stage)
 
 
 @contextmanager
@@ -53,7 +55,7 @@ def source_file(model: str) -> Iterator[str]:
     if not is_saved(model):
         yield model
         return
-    with SavedOrigin(model).unpacked(f"{Path(model).stem}.onnx") as path:
+    with SavedSource(model).unpacked(f"{Path(model).stem}.onnx") as path:
         yield str(path)
 
 
@@ -63,17 +65,17 @@ def on_source(command: Callable[[Namespace], T]) -> Callable[[Namespace], T]:
     def run(args: Namespace) -> T:
         if not is_saved(args.model):
             return command(args)
-        saved = SavedOrigin(args.model).options
+        saved = SavedSource(args.model).options
         flags: dict[str, object] = {"strict": saved.strict or args.strict, "fuse": saved.fuse and args.fuse}
         flags |= {"shapes": saved.shapes}
         if isinstance(args.precision, Unsaid):
             flags |= {"precision": saved.precision}
-        if saved.chip and saved.tiling and isinstance(args.target, Unsaid):
+        if isinstance(chip := saved.target, dict) and isinstance(args.target, Unsaid):
             flags |= {
-                "target": saved.chip.name,
-                "cores": args.cores or saved.chip.vector_cores or None,
-                "ub_bytes": args.ub_bytes or saved.chip.ub_bytes,
-                "tiling_algorithm": args.tiling_algorithm or saved.tiling.tiling_algorithm,
+                "target": chip["name"],
+                "cores": args.cores or chip["vector_cores"] or None,
+                "ub_bytes": args.ub_bytes or chip["ub_bytes"],
+                "tiling_algorithm": args.tiling_algorithm or saved.tiling_algorithm,
             }
         with source_file(args.model) as path:
             return command(Namespace(**vars(args) | flags | {"model": path}))
@@ -81,7 +83,7 @@ def on_source(command: Callable[[Namespace], T]) -> Callable[[Namespace], T]:
     return run
 
 
-def feeds_for(model: Model, args: Namespace) -> Feeds:
+def feeds_for(model: Dispatcher, args: Namespace) -> Feeds:
     """Feeds that the model accepts. Prints what was assumed."""
     given = read_inputs(args.input, model.inputs)
     shapes = shapes_for(model, args, given)
@@ -92,7 +94,7 @@ def feeds_for(model: Model, args: Namespace) -> Feeds:
     return feeds
 
 
-def shapes_for(model: Model, args: Namespace, given: Feeds) -> dict[str, tuple[int, ...]]:
+def shapes_for(model: Dispatcher, args: Namespace, given: Feeds) -> dict[str, tuple[int, ...]]:
     """Of every input. Prints the defaults that it took."""
     sizes = Sizes(model.inputs, dict(args.dim), given)
     if sizes.defaults:

@@ -19,7 +19,7 @@ _ASCIR = re.compile(r"\s*(#|(asc_graph_attr|asc_node|graph_name|name|input|outpu
 
 class Parsed(NamedTuple):
     source: Any  # what the frontend's `load` returns
-    to_graph: Callable[..., Graph]  # takes the source, `shapes`, `fixed`, `values` and `careful`
+    to_graph: Callable[..., Graph]  # takes the source, `shapes`, `fixed`, `values` and `general`
     external_files: tuple[Path, ...] = ()
     is_onnx: bool = False  # then `to_graph` also takes `given`, `decisions`, `named` and `strict`
 

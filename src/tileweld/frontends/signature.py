@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..errors import LimitError, TileweldError, UnsupportedError
-from ..ir.builder import Builder
+from ..ir.build.builder import Builder
 from ..ir.dtypes import DType
 from ..ir.graph import Node
 from ..ir.limits import MOST_AXES

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..cgroups import memory_bytes
+from ..system.cgroups import memory_bytes
 
 MOST_AXES = 32  # NumPy's limit is 64, and a translation may double the rank
 MOST_CELLS = 1 << 56  # the product of a tensor's fixed sizes, so that its offsets in bytes fit 64 bits
@@ -11,7 +11,7 @@ MOST_NESTING = 64  # of subgraphs and functions together; protobuf itself reads 
 # Of one body. A loop's is built again when it changes the size of a carried tensor, and nested loops multiply that.
 MOST_REBUILDS = 256
 
-# No single allocation is larger, be it the weights, an arena or an output (runtime/native/memory.c).
+# No single allocation is larger, be it the weights, an arena or an output (targets/cpu/runtime/native/memory.c).
 MEMORY_BYTES = memory_bytes()
 # Past these, a large constant is not computed at compile time, but in each run.
 MOST_FOLDED_BYTES = MEMORY_BYTES // 4  # in all

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import TypeAlias
 
 from .graph import Call, Graph, Guard, Measure
+from .nests import Invocation, Lowered
 from .order import needs_first
 from .sizes import Symbol, symbols
-from .stages import Invocation, Lowered
 from .tiling import ScheduledKernel
 from .values import Buffer
 

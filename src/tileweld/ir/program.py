@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+WEIGHTS = "weights.bin"  # the file of a stored build, whose facts list each weight's offset and size
+
 
 @dataclass(frozen=True)
 class TensorInfo:
@@ -169,3 +171,21 @@ class Program:
     foreign: Mapping[int, str] = field(default_factory=dict)  # the recipe of each kernel that is a foreign op
     operand_types: tuple[str, ...] = ()  # of the right-hand sides of its matrix products, as NumPy names them
     places: tuple[Place, ...] = ()  # one for each of `units`, and then for each of `support`
+
+
+@dataclass(frozen=True)
+class Deferral:
+    """Stands for a build that cannot be made until the values of some inputs are known."""
+
+    needs: tuple[str, ...]
+    inputs: tuple[TensorInfo, ...]  # as the model declares them
+    outputs: tuple[TensorInfo, ...]
+    ports: Ports | None = None
+
+
+def faults_in(facts: Mapping[str, Any]) -> tuple[Fault, ...]:
+    return tuple(Fault(*as_tuples(fault)) for fault in facts["faults"])
+
+
+def as_tuples(value: Any) -> Any:
+    return tuple(map(as_tuples, value)) if isinstance(value, list) else value

@@ -16,7 +16,7 @@ import numpy as np
 
 from . import ops
 from .dtypes import HALVES, DType
-from .folding import apply, convert
+from .evaluation import apply, convert
 from .order import needs_first
 from .sizes import LONGEST_INDEX, Axis, Size, index_length, leaves, proves, substitute
 

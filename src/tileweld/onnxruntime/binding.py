@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..runtime.feeds import shape_text, unknown_name
+from ..targets.feeds import shape_text, unknown_name
 from .errors import BadUse, FailedRun
 from .options import RunOptions
 from .values import OrtValue, dtype_of, require_cpu

@@ -6,10 +6,9 @@ raises a class that derives from each candidate, and whichever a program catches
 
 from __future__ import annotations
 
-from ..errors import CompilerBug, TileweldError, UnsupportedError
-from ..runtime.jobs import CompilerFailed
-from ..runtime.shim import Unloadable
-from ..runtime.toolchain import NoCompiler
+from ..errors import CompilerBug, NoCompiler, TileweldError, UnsupportedError
+from ..targets.cpu.runtime.jobs import CompilerFailed
+from ..targets.cpu.runtime.shim import Unloadable
 
 
 class Fail(TileweldError): ...

@@ -12,14 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from ..dispatch import Dispatcher
 from ..errors import TileweldError, genuine
 from ..ir.trace import Trace
-from ..model import Model
-from ..runtime.cache import Cache
-from ..runtime.feeds import names_text, unknown_name
-from ..runtime.machine import usable_cores
-from ..runtime.options import Options
-from ..saved.origin import is_saved, origin_of
+from ..options import Options
+from ..store.saved import is_saved, source_of
+from ..system.machine import usable_cores
+from ..targets.feeds import names_text, unknown_name
 from .arguments import ModelMetadata, NodeArg, adapted, input_arg, is_scalar, output_arg, overrides
 from .binding import IOBinding
 from .errors import BadModel, BadType, BadValue, Fail, FailedRun, InvalidArgument, NoSuchFile, translated
@@ -44,7 +43,7 @@ class InferenceSession:
         **kwargs: object,
     ) -> None:
         try:
-            self._origin = origin_of(path_or_bytes)
+            self._source = source_of(path_or_bytes)
         except genuine(TileweldError) as error:
             if is_saved(path_or_bytes):
                 raise translated(error, BadModel if os.path.exists(path_or_bytes) else NoSuchFile) from error.__cause__
@@ -59,17 +58,17 @@ class InferenceSession:
             self._declared = self._interface()
             self._shapes, self._named_sizes = overrides(self._declared["inputs"], sess_options)
             threads = min(max(self._sess_options.intra_op_num_threads, 0), usable_cores())
-            self._options = self._origin.settled(Options.checked(threads=threads or None, shapes=self._shapes))
+            self._options = self._source.settled(Options.checked(threads=threads or None, shapes=self._shapes))
             unranked = (x["name"] for x in self._declared["inputs"] if x["shape"] is None)
             self._unranked = [name for name in unranked if name not in self._options.shapes]
-            self._model = None if self._unranked else Model(self._origin, self._options)
+            self._model = None if self._unranked else Dispatcher(self._source, self._options)
             self._scalars = [x["name"] for x in self._declared["inputs"] if is_scalar(x)]
             if self._unranked or self._scalars:
-                self._origin.hold()
+                self._source.hold()
         except genuine(TileweldError) as error:
             absent = self._model_path is not None and not os.path.exists(self._model_path)
             raise translated(error, NoSuchFile if absent else BadModel) from error.__cause__
-        self._by_shapes: dict[object, Model] = {}  # where inputs declare no shape, or are scalars
+        self._by_shapes: dict[object, Dispatcher] = {}  # where inputs declare no shape, or are scalars
         self._direct = self._model  # None once feeds have needed adapting, since the next ones will too
         self._output_names = [x["name"] for x in self._declared["outputs"]]
         self._positions = {name: position for position, name in enumerate(self._output_names)}
@@ -170,12 +169,11 @@ class InferenceSession:
         return self.__dict__ | {"_by_shapes": {}, "_sess_options": self._sess_options if ours else SessionOptions()}
 
     def _interface(self) -> Mapping[str, Any]:
-        cache = Cache()
-        if self._origin.recall(cache) is None:
-            self._origin.identify(cache, Trace())
-        if self._origin.interface is None:
+        if self._source.recall() is None:
+            self._source.identify(Trace())
+        if self._source.interface is None:
             raise BadModel("a session takes an ONNX model; pass other graphs to tileweld.compile")
-        return self._origin.interface
+        return self._source.interface
 
     def _pick(self, names: Sequence[str]) -> list[int]:
         if isinstance(names, str):
@@ -203,7 +201,7 @@ class InferenceSession:
         self._direct = None
         return outputs
 
-    def _model_for(self, feeds: Feeds) -> Model:
+    def _model_for(self, feeds: Feeds) -> Dispatcher:
         """As in ONNX Runtime, an input that is declared a scalar may have any shape, and keeps it."""
         names = self._unranked + self._scalars
         try:
@@ -216,5 +214,5 @@ class InferenceSession:
         shapes = {name: tuple(1 if n == 1 and name in self._scalars else None for n in fed[name]) for name in names}
         if (key := tuple(shapes.values())) not in self._by_shapes:
             options = replace(self._options, shapes={**self._options.shapes, **shapes})
-            self._by_shapes[key] = Model(self._origin, options, reason=f"the ranks of {names_text(names)} are new")
+            self._by_shapes[key] = Dispatcher(self._source, options, reason=f"the ranks of {names_text(names)} are new")
         return self._by_shapes[key]

@@ -12,11 +12,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .. import onnxruntime as ours
 from ..errors import genuine
 from . import errors
 
 _NAME = "onnxruntime"
+ours = sys.modules[__name__.rpartition(".")[0]]  # this package, which is whole before any of its modules is used
 _BACKEND = f"{_NAME}.backend"
 
 

@@ -13,9 +13,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..errors import UnsupportedError
+from ..ir.build.folding import Folder
 from ..ir.conversions import BlockedOp, Form, cast, rearranged, trans_data
 from ..ir.dtypes import HALVES, DType
-from ..ir.folding import Folder
 from ..ir.graph import Constant, Conv, Conversion, Gather, Graph, MatMul, Node, Pool, View, Windowed, axes_of
 from ..ir.layouts import AnyLayout, Blocked, Layout
 from ..ir.sizes import leaves

@@ -1,6 +1,6 @@
-"""Gathers stages into clusters. A cluster runs tile by tile, over axes that all of its stages share.
+"""Gathers nests into clusters. A cluster runs tile by tile, over axes that all of its nests share.
 
-Stages join greedily, producers first. Every refusal is kept with its reason.
+Nests join greedily, producers first. Every refusal is kept with its reason.
 """
 
 from __future__ import annotations
@@ -13,17 +13,17 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from ..ir.graph import Call
+from ..ir.nests import Nest, typical, volume
 from ..ir.order import needs_first
 from ..ir.sizes import Axis, Size, Symbol, interval, leaves, stride, terms_of
-from ..ir.stages import Stage, typical, volume
 from ..ir.target import Target
 from ..ir.values import Buffer, Role
 from .digits import within_tile
 
-Shared: TypeAlias = dict[int, Axis]  # one axis of a cluster: what each stage, by its number, calls it
+Shared: TypeAlias = dict[int, Axis]  # one axis of a cluster: what each nest, by its number, calls it
 
 LONG = 8192  # elements; from here on, one row is worth dividing among cores
-_MOST_STAGES, _MOST_VALUES = 96, 1500  # in a cluster; the time of a C compiler grows faster than a function
+_MOST_NESTS, _MOST_VALUES = 96, 1500  # in a cluster; the time of a C compiler grows faster than a function
 _WORTHWHILE_SHARE = 8  # a cluster gives up an axis only to save traffic of at least 1/8 of its own size
 _SIBLINGS_TRIED = 4
 _SMALL_WINDOW, _FEWEST_BANDS = 64, 4
@@ -32,7 +32,7 @@ _STACK_GAIN, _FEWEST_STACKED_ROWS = 2, 48
 
 @dataclass(eq=False)
 class Cluster:
-    members: list[int]  # stage numbers, in order
+    members: list[int]  # nest numbers, in order
     outer: list[Shared]
     writes: dict[Buffer, list[tuple[int, Size]]]
     reads: dict[Buffer, list[tuple[int, Size]]]
@@ -118,28 +118,28 @@ def relink(new: Cluster, *old: Cluster) -> None:
 class Clustering:
     """With `keep_long_axes`, no cluster gives up a long axis, so each can be divided among any number of cores."""
 
-    def __init__(self, stages: Sequence[Stage], target: Target, merge: bool = True, keep_long_axes: bool = False):
-        self.stages, self.target, self.keep_long_axes = stages, target, keep_long_axes
-        self.refusals: dict[tuple[int, int], str] = {}  # between the clusters of two stages
-        self._work = list(map(_elements, stages))
-        self._contractions = {number for number, stage in enumerate(stages) if stage.is_contraction}
+    def __init__(self, nests: Sequence[Nest], target: Target, merge: bool = True, keep_long_axes: bool = False):
+        self.nests, self.target, self.keep_long_axes = nests, target, keep_long_axes
+        self.refusals: dict[tuple[int, int], str] = {}  # between the clusters of two nests
+        self._work = list(map(_elements, nests))
+        self._contractions = {number for number, nest in enumerate(nests) if nest.is_contraction}
         self.home: dict[int, Cluster] = {}
         writers: dict[Buffer, list[int]] = defaultdict(list)
         users: dict[Buffer, list[int]] = defaultdict(list)
         binders: dict[Symbol, int] = {}
-        for number, stage in enumerate(stages):
+        for number, nest in enumerate(nests):
             cluster = self.home[number] = self._alone(number)
             producers = [writer for buffer in cluster.reads for writer in writers[buffer]]
-            sized_by = binders.keys() & stage.symbols if binders and not stage.invocation else binders
+            sized_by = binders.keys() & nest.symbols if binders and not nest.invocation else binders
             cluster.upstream = {self.home[writer] for writer in (*producers, *map(binders.__getitem__, sized_by))}
             relink(cluster)
-            for buffer in stage.writes:
+            for buffer in nest.writes:
                 writers[buffer].append(number)
-            if stage.invocation:
-                node = stage.invocation.node
+            if nest.invocation:
+                node = nest.invocation.node
                 binders |= dict.fromkeys(node.binds if isinstance(node, Call) else (), number)
                 continue
-            touched = [stage.buffer, *(load.buffer for load in stage.loads if self._is_large(load.offset, stage))]
+            touched = [nest.buffer, *(load.buffer for load in nest.loads if self._is_large(load.offset, nest))]
             siblings = [user for buffer in touched for user in reversed(users[buffer][-_SIBLINGS_TRIED:])]
             producers.sort(key=lambda n: (not self.contractions(self.home[n]), -self.work(self.home[n]), -n))
             tried = set()
@@ -152,32 +152,32 @@ class Clustering:
         self.clusters = upstream_first(set(self.home.values()))
 
     def _alone(self, number: int) -> Cluster:
-        stage = self.stages[number]
-        if stage.invocation:
+        nest = self.nests[number]
+        if nest.invocation:
             whole: list[tuple[int, Size]] = [(number, 0)]
-            return Cluster([number], [], dict.fromkeys(stage.writes, whole), dict.fromkeys(stage.reads, whole))
+            return Cluster([number], [], dict.fromkeys(nest.writes, whole), dict.fromkeys(nest.reads, whole))
         reads: dict[Buffer, list[tuple[int, Size]]] = {}
-        for load in stage.loads:
+        for load in nest.loads:
             reads.setdefault(load.buffer, []).append((number, load.offset))
-        axes = stage.axes if stage.is_contraction else stage.axes + stage.reduced
-        return Cluster([number], [{number: axis} for axis in axes], {stage.buffer: [(number, stage.offset)]}, reads)
+        axes = nest.axes if nest.is_contraction else nest.axes + nest.reduced
+        return Cluster([number], [{number: axis} for axis in axes], {nest.buffer: [(number, nest.offset)]}, reads)
 
-    def _is_large(self, offset: Size, stage: Stage) -> bool:
-        whole = typical(volume(stage.axes + stage.reduced))
-        return stage.is_contraction or _footprint(offset) * _WORTHWHILE_SHARE >= whole
+    def _is_large(self, offset: Size, nest: Nest) -> bool:
+        whole = typical(volume(nest.axes + nest.reduced))
+        return nest.is_contraction or _footprint(offset) * _WORTHWHILE_SHARE >= whole
 
     def contractions(self, cluster: Cluster) -> list[int]:
         return sorted(self._contractions.intersection(cluster.members))
 
     def invokes(self, cluster: Cluster) -> bool:
-        return self.stages[cluster.members[0]].invocation is not None
+        return self.nests[cluster.members[0]].invocation is not None
 
     def work(self, cluster: Cluster) -> int:
-        """About how many elements its largest stage visits."""
+        """About how many elements its largest nest visits."""
         return max(self._work[number] for number in cluster.members)
 
     def reducers(self, shared: Shared) -> list[int]:
-        return [number for number, axis in shared.items() if axis in self.stages[number].reduced]
+        return [number for number, axis in shared.items() if axis in self.nests[number].reduced]
 
     def _try(self, first: int, second: int) -> None:
         a, b = self.home[first], self.home[second]
@@ -193,7 +193,7 @@ class Clustering:
         members = a.members + b.members
         if self.invokes(a):
             return "that is not a fused kernel, and its results go through memory"
-        if len(members) > _MOST_STAGES or sum(len(self.stages[n].values) for n in members) > _MOST_VALUES:
+        if len(members) > _MOST_NESTS or sum(len(self.nests[n].values) for n in members) > _MOST_VALUES:
             return "together they would be too long to compile quickly"
         if has_detour(a, b) or has_detour(b, a):
             return "another kernel has to run after one and before the other"
@@ -219,14 +219,14 @@ class Clustering:
         if not legal(pairs):
             pairs = [pair for pair in pairs if legal([pair])]
             pairs = pairs if legal(pairs) else []
-        if any(_is_window(self.stages[number]) for number in b.members):
+        if any(_is_window(self.nests[number]) for number in b.members):
             pairs = self._without_columns(a, pairs)
         if not pairs and (self.contractions(cluster) or is_long(a.outer) or is_long(b.outer)):
             return "they share no axis to tile over: one needs the whole of the other's result, or reads it shifted"
-        stages = [self.stages[number] for number in members]
+        nests = [self.nests[number] for number in members]
         tiles = math.prod(math.gcd(*terms_of(extent(p)).values()) for p, _ in pairs)  # at least, unless there are none
-        banded = any(map(_is_window, stages)) and tiles >= _FEWEST_BANDS and not self.keep_long_axes
-        reduces = any(stage.reduced and not stage.is_contraction and not _is_window(stage) for stage in stages)
+        banded = any(map(_is_window, nests)) and tiles >= _FEWEST_BANDS and not self.keep_long_axes
+        reduces = any(nest.reduced and not nest.is_contraction and not _is_window(nest) for nest in nests)
         for side, kept in (a, [p for p, _ in pairs]), (b, [q for _, q in pairs]):
             lost = [shared for shared in side.outer if shared not in kept]
             # Parts of a concat gain from sharing a tile only if they are narrow enough to share cache lines.
@@ -246,16 +246,16 @@ class Clustering:
         if typical(volume(next(iter(shared.values())) for shared in lost)) <= _SMALL_WINDOW:
             return pairs
         products = self.contractions(a)
-        return [(p, q) for p, q in pairs if not any(p[number] in self.stages[number].columns for number in products)]
+        return [(p, q) for p, q in pairs if not any(p[number] in self.nests[number].columns for number in products)]
 
     def _expands(self, cluster: Cluster) -> bool:
-        stage = self.stages[cluster.members[-1]]
+        nest = self.nests[cluster.members[-1]]
         reads = sum(typical(buffer.size) for buffer in cluster.reads)
-        return not self.contractions(cluster) and 2 * typical(stage.buffer.size) > 3 * reads
+        return not self.contractions(cluster) and 2 * typical(nest.buffer.size) > 3 * reads
 
     def _tiled_columns(self, cluster: Cluster, number: int) -> tuple[int, ...]:
         tiled = [shared[number] for shared in cluster.outer]
-        return tuple(tiled.index(column) for column in self.stages[number].columns if column in tiled)
+        return tuple(tiled.index(column) for column in self.nests[number].columns if column in tiled)
 
     def _pairs(self, a: Cluster, b: Cluster, passed: list[Buffer], largest: Buffer) -> list[tuple[Shared, Shared]]:
         """Axes of the two that step through the buffers between them in the same way."""
@@ -281,15 +281,15 @@ class Clustering:
         if self.keep_long_axes and is_long(lost) and not self.contractions(side):
             return "a long axis could no longer be divided among cores"
         for number in self.contractions(side):
-            stage = self.stages[number]
-            whole = set(stage.axes) - {shared[number] for shared in side.outer if shared not in lost}
-            if is_stack(stage, whole) and len(self.contractions(side)) == 1:
-                return _why_not_stack(stage, whole)
+            nest = self.nests[number]
+            whole = set(nest.axes) - {shared[number] for shared in side.outer if shared not in lost}
+            if is_stack(nest, whole) and len(self.contractions(side)) == 1:
+                return _why_not_stack(nest, whole)
             fits = 4 * interval(volume(whole))[1] <= self.target.fast_memory_bytes
-            if whole != set(stage.columns) and not (whole > set(stage.columns) and gain.banded and fits):
+            if whole != set(nest.columns) and not (whole > set(nest.columns) and gain.banded and fits):
                 return "the matmul's tiles would have to span more than whole rows of its result"
-            weights = stage.operands[1]
-            size = typical(volume(stage.columns + stage.reduced)) * weights.dtype.bytes
+            weights = nest.operands[1]
+            size = typical(volume(nest.columns + nest.reduced)) * weights.dtype.bytes
             large = weights.buffer.role is Role.PANELS and size > self.target.fast_memory_bytes // 2
             if large and (self.keep_long_axes or not gain.expands):
                 return f"each tile of rows would read all {size} bytes of the matmul's weights; tiles of columns do not"
@@ -302,31 +302,31 @@ class Clustering:
         return None
 
 
-def _why_not_stack(stage: Stage, whole: set[Axis]) -> str | None:
+def _why_not_stack(nest: Nest, whole: set[Axis]) -> str | None:
     """A tile that has all the columns reads all the weights, and is worth it only for large operands."""
     # A size that is a symbol of its own is likely to be a batch of one.
-    rows = typical(volume(a for a in set(stage.axes) - {*whole, *stage.columns} if not isinstance(a.extent, Symbol)))
-    depth, columns = typical(volume(stage.reduced)), typical(volume(stage.columns))
-    heavy = whole.issuperset(stage.columns) and rows * (depth + columns) < _STACK_GAIN * depth * columns
+    rows = typical(volume(a for a in set(nest.axes) - {*whole, *nest.columns} if not isinstance(a.extent, Symbol)))
+    depth, columns = typical(volume(nest.reduced)), typical(volume(nest.columns))
+    heavy = whole.issuperset(nest.columns) and rows * (depth + columns) < _STACK_GAIN * depth * columns
     if heavy or rows < _FEWEST_STACKED_ROWS:
         return "there are too few rows for each tile to go through a whole stack of weights"
     return None
 
 
-def is_stack(stage: Stage, whole: set[Axis]) -> bool:
+def is_stack(nest: Nest, whole: set[Axis]) -> bool:
     """Whether these axes of a contraction take in a few constant matrices, each with an operand of its own."""
-    weights = stage.operands[1]
-    several = not whole.issubset(stage.columns) and interval(volume(whole - set(stage.columns)))[1] <= _SMALL_WINDOW
+    weights = nest.operands[1]
+    several = not whole.issubset(nest.columns) and interval(volume(whole - set(nest.columns)))[1] <= _SMALL_WINDOW
     return several and weights.buffer.role is Role.PANELS and whole <= weights.axes
 
 
-def _is_window(stage: Stage) -> bool:
-    return len(stage.reduced) > 1 and interval(volume(stage.reduced))[1] <= _SMALL_WINDOW
+def _is_window(nest: Nest) -> bool:
+    return len(nest.reduced) > 1 and interval(volume(nest.reduced))[1] <= _SMALL_WINDOW
 
 
-def _elements(stage: Stage) -> int:
+def _elements(nest: Nest) -> int:
     """A matmul and a small window read each element many times, but from the cache."""
-    return typical(volume(stage.axes if stage.is_contraction or _is_window(stage) else stage.axes + stage.reduced))
+    return typical(volume(nest.axes if nest.is_contraction or _is_window(nest) else nest.axes + nest.reduced))
 
 
 @lru_cache(maxsize=1 << 12)

@@ -11,7 +11,7 @@ from collections import Counter
 from dataclasses import replace
 
 from ..ir import ops
-from ..ir.builder import Builder
+from ..ir.build.builder import Builder
 from ..ir.graph import Constant, Conv, Graph, Node, Pointwise, View, axes_of
 from ..ir.sizes import leaves
 from ..ir.target import Target

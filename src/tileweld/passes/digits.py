@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+from ..ir.nests import typical
 from ..ir.sizes import Axis, Size, below, exact_quotient, leaves, split_multiples
-from ..ir.stages import typical
 
 
 @lru_cache(maxsize=1 << 12)

@@ -22,7 +22,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..ir.builder import Builder
+from ..ir.build.builder import Builder
 from ..ir.conversions import Form, TransData, cast, is_cast, is_transpose, trans_data
 from ..ir.dtypes import DType
 from ..ir.graph import Graph, Node, View, axes_of

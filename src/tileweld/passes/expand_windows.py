@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..ir import ops
-from ..ir.builder import Builder
+from ..ir.build.builder import Builder
 from ..ir.graph import Conv, Conversion, Graph, Node, Pool, Shape, Windowed, axes_of
 from ..ir.layouts import Layout
 from ..ir.sizes import Size

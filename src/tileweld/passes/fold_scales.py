@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..ir import ops
+from ..ir.build.folding import Folder
 from ..ir.dtypes import DType
-from ..ir.folding import Folder
 from ..ir.graph import Constant, Conv, Graph, Node, Pointwise, View, axes_of
 from ..ir.layouts import Layout
 from ..ir.target import Target

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 from dataclasses import replace
 
 from ..ir import ops
-from ..ir.builder import Builder
+from ..ir.build.builder import Builder
 from ..ir.dtypes import DType
 from ..ir.graph import Concat, Iota, Node, Pointwise, Reduce, Shape, View, axes_of
 from ..ir.layouts import AnyLayout, Arrangement, Blocked

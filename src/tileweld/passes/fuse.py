@@ -1,4 +1,4 @@
-"""Divides the stages into groups, each of which becomes one kernel.
+"""Divides the nests into groups, each of which becomes one kernel.
 
 A group is a cluster, with the clusters that pass it nothing but small results: a table that it broadcasts, or the
 totals of a reduction; or that fill the other parts of its concat. Those become
@@ -11,7 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from ..ir.graph import Origin
-from ..ir.stages import Lowered, Stage, typical
+from ..ir.nests import Lowered, Nest, typical
 from ..ir.target import Target
 from ..ir.values import Buffer, Role
 from .clusters import Cluster, Clustering, has_detour, joined, relink, upstream_first
@@ -22,18 +22,18 @@ _MOST_PHASES = 64
 
 @dataclass(frozen=True)
 class Group:
-    stages: tuple[Stage, ...]  # writers before readers
+    nests: tuple[Nest, ...]  # writers before readers
     results: frozenset[Buffer]  # what it writes that is needed outside it
     co_written: frozenset[Buffer]  # the results of which another group writes other parts
     borders: tuple[tuple[int, str], ...]  # a neighbouring group's position, and why the two are apart
 
     @property
     def origins(self) -> list[Origin]:
-        return sorted(frozenset().union(*(stage.origins for stage in self.stages)))
+        return sorted(frozenset().union(*(nest.origins for nest in self.nests)))
 
 
 def fuse(lowered: Lowered, target: Target, enabled: bool = True) -> tuple[Group, ...]:
-    clustering = Clustering(lowered.stages, target, merge=enabled)
+    clustering = Clustering(lowered.nests, target, merge=enabled)
     home = dict(clustering.home)
     if enabled:
         _join_phases(clustering, home)
@@ -50,7 +50,7 @@ def fuse(lowered: Lowered, target: Target, enabled: bool = True) -> tuple[Group,
             borders[later].setdefault(position[earlier], reason)
     return tuple(
         Group(
-            tuple(lowered.stages[number] for number in cluster.members),
+            tuple(lowered.nests[number] for number in cluster.members),
             frozenset(buffer for buffer in cluster.writes if buffer.role is Role.OUTPUT or len(users[buffer]) > 1),
             frozenset(b for b in cluster.writes if any(b in other.writes for other in users[b] - {cluster})),
             tuple(sorted(({position[c]: "fusion is off" for c in cluster.upstream} | borders[cluster]).items())),
@@ -60,9 +60,9 @@ def fuse(lowered: Lowered, target: Target, enabled: bool = True) -> tuple[Group,
 
 
 def as_one_group(lowered: Lowered) -> tuple[Group, ...]:
-    """For the stages of a single op, none of them an invocation."""
+    """For the nests of a single op, none of them an invocation."""
     results = frozenset((*lowered.outputs, *lowered.updates))
-    return (Group(lowered.stages, results, frozenset(), ()),) if lowered.stages else ()
+    return (Group(lowered.nests, results, frozenset(), ()),) if lowered.nests else ()
 
 
 def _join_phases(clustering: Clustering, home: dict[int, Cluster]) -> None:
@@ -76,8 +76,8 @@ def _join_phases(clustering: Clustering, home: dict[int, Cluster]) -> None:
         return group
 
     first_writers: dict[Buffer, int] = {}
-    for number, stage in enumerate(clustering.stages):
-        a, b = home[first_writers.setdefault(stage.buffer, number)], home[number]
+    for number, nest in enumerate(clustering.nests):
+        a, b = home[first_writers.setdefault(nest.buffer, number)], home[number]
         multiplies = clustering.contractions(a) or clustering.contractions(b)
         if not (a is b or multiplies or has_detour(a, b) or has_detour(b, a)):
             join(a, b)

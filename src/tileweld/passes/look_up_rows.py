@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..ir import ops
-from ..ir.builder import Builder
+from ..ir.build.builder import Builder
+from ..ir.build.folding import Folder
 from ..ir.dtypes import DType
-from ..ir.folding import Folder
 from ..ir.graph import Graph, Iota, MatMul, Node, Pointwise, View, axes_of
 from ..ir.sizes import leaves
 from ..ir.target import Target

@@ -1,4 +1,4 @@
-"""Turns the graph into stages. Views and pointwise ops are inlined, unless that would repeat real work."""
+"""Turns the graph into nests. Views and pointwise ops are inlined, unless that would repeat real work."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from ..ir import ops, values
 from ..ir.blockwise import Blockwise
+from ..ir.build.folding import Folder, compact
 from ..ir.dtypes import HALVES, DType
-from ..ir.folding import Folder, compact
 from ..ir.graph import (
     Call,
     Concat,
@@ -31,15 +31,15 @@ from ..ir.graph import (
     axes_of,
     flat_index,
 )
+from ..ir.nests import Invocation, Lowered, Nest, typical, volume
 from ..ir.sizes import LONGEST_INDEX, Axis, Expr, Named, Size, axis, index_length, product, stride
-from ..ir.stages import Invocation, Lowered, Stage, typical, volume
 from ..ir.target import Target
 from ..ir.values import Buffer, Literal, Load, Map, Role, Value
 from . import recompute
 from .constants import Constants
 from .sharing import Sharing, shared_nodes
 
-_MOST_VALUES = 96  # in one stage; keeps compile time linear on long chains
+_MOST_VALUES = 96  # in one nest; keeps compile time linear on long chains
 _MOST_INLINED_PARTS = 4  # of a concat; each reader evaluates them all, unless its loop can be split
 _MOST_NESTED_PARTS = 12  # the same, with those of the concats that are inlined in its parts
 _SLIGHT_GROWTH = 1.5  # a view up to this much larger than its source, as a padded one is, repeats nothing
@@ -99,11 +99,11 @@ class _Lowering:
     def __init__(self, graph: Graph, target: Target) -> None:
         self.graph, self.target = graph, target
         self.terms: dict[Node, _Term] = {}
-        self.stages: list[Stage] = []
+        self.nests: list[Nest] = []
         self.inputs: dict[Buffer, int] = {}
         self.constants = Constants(target.matrix_unit)
         self.products: set[Buffer] = set()  # the results of the matrix unit
-        self.kept: set[Buffer] = set()  # those that several stages read
+        self.kept: set[Buffer] = set()  # those that several nests read
         self.faults: list[str] = []
         self.count = 0
         self.arithmetic = {node.origin for node in graph.nodes if isinstance(node, Pointwise)}
@@ -141,27 +141,27 @@ class _Lowering:
                     or (node in shared and not self.may_recompute(term.value, shared[node]))
                 ):
                     self.store(node)
-            if node in shared and not shared[node].in_one_stage and (load := _plain_load(self.terms[node].value)):
+            if node in shared and not shared[node].in_one_nest and (load := _plain_load(self.terms[node].value)):
                 self.kept.add(load.buffer)
-        stages, results, faults = tuple(self.live_stages()), tuple(self.results), tuple(self.faults)
+        nests, results, faults = tuple(self.live_nests()), tuple(self.results), tuple(self.faults)
         return Lowered(
-            stages, self.inputs, results, self.constants.makers, faults, self.updates, self.nodes, self.orders
+            nests, self.inputs, results, self.constants.makers, faults, self.updates, self.nodes, self.orders
         )
 
     def may_recompute(self, value: Value, sharing: Sharing) -> bool:
         if any(load.buffer in self.products for load in values.loads(value)):
             return False  # an epilogue is stored in place of its product, for nothing
-        return recompute.in_each_stage(value) or (
-            sharing.in_one_stage and recompute.at_each_shift(value, sharing.places, self.kept)
+        return recompute.in_each_nest(value) or (
+            sharing.in_one_nest and recompute.at_each_shift(value, sharing.places, self.kept)
         )
 
-    def live_stages(self) -> list[Stage]:
+    def live_nests(self) -> list[Nest]:
         needed, live = {*self.results, *self.updates}, []
         binders = {self.invocations[node] for _, node in self.graph.outputs if isinstance(node, Call)}
-        for stage in reversed(self.stages):
-            if stage.invocation in binders or (needed.intersection(stage.writes) and volume(stage.axes) != 0):
-                needed.update(stage.reads)
-                live.append(stage)
+        for nest in reversed(self.nests):
+            if nest.invocation in binders or (needed.intersection(nest.writes) and volume(nest.axes) != 0):
+                needed.update(nest.reads)
+                live.append(nest)
         return live[::-1]
 
     def buffer(self, node: Node, dtype: DType, size: Size, role: Role = Role.TEMPORARY) -> Buffer:
@@ -175,9 +175,9 @@ class _Lowering:
 
     def write_output(self, node: Node, buffer: Buffer) -> None:
         term, offset = self.terms[node], flat_index(axes_of(node.shape), node.shape)
-        if self.dense.get(node) is buffer or (self.stages and self.stages[-1].buffer is buffer):
+        if self.dense.get(node) is buffer or (self.nests and self.nests[-1].buffer is buffer):
             return
-        self.stages.append(Stage(buffer, offset, term.value, _loops(node.shape), origins=term.origins))
+        self.nests.append(Nest(buffer, offset, term.value, _loops(node.shape), origins=term.origins))
         if not isinstance(term.value, Load | Literal):
             self.terms[node] = _Term(self.whole(buffer, node.shape))
 
@@ -195,7 +195,7 @@ class _Lowering:
         """As `store`, even if it is a load already."""
         term = self.terms[node]
         axes = tuple(a for a in _loops(node.shape) if a in term.value.axes)
-        load = self.stage(node, term, _storage_order(term.value, axes))
+        load = self.nest(node, term, _storage_order(term.value, axes))
         self.terms[node] = _Term(load)
         return load
 
@@ -219,7 +219,7 @@ class _Lowering:
             buffer = load.buffer
         else:
             buffer = self.buffer(node, node.dtype, size)
-            self.stages.append(Stage(buffer, offset, term.value, _loops(node.shape), origins=term.origins))
+            self.nests.append(Nest(buffer, offset, term.value, _loops(node.shape), origins=term.origins))
             if not load and not isinstance(term.value, Literal):
                 self.terms[node] = _Term(self.whole(buffer, node.shape))
         self.dense[node] = buffer
@@ -241,12 +241,12 @@ class _Lowering:
             self.dense[node] = results[0]
         self.invocations[node] = invocation = Invocation(node, tuple(self.dense[x] for x in node.inputs), results)
         nothing, nowhere = values.literal(DType.BOOL, False), self.buffer(node, DType.BOOL, 0)
-        self.stages.append(Stage(nowhere, 0, nothing, (), origins=frozenset(invocation.origins), invocation=invocation))
+        self.nests.append(Nest(nowhere, 0, nothing, (), origins=frozenset(invocation.origins), invocation=invocation))
         return _Term(nothing if isinstance(node, Call) else self.whole(results[0], node.shape))
 
-    def stage(self, node: Node, term: _Term, axes: tuple[Axis, ...]) -> Load:
+    def nest(self, node: Node, term: _Term, axes: tuple[Axis, ...]) -> Load:
         buffer, offset = self.buffer(node, term.value.dtype, volume(axes)), flat_index(axes, [a.extent for a in axes])
-        self.stages.append(Stage(buffer, offset, term.value, axes, origins=term.origins))
+        self.nests.append(Nest(buffer, offset, term.value, axes, origins=term.origins))
         self.orders[buffer] = axes
         load = values.load(buffer, offset)
         assert isinstance(load, Load)
@@ -275,7 +275,7 @@ class _Lowering:
                 return _Term(self.whole(self.constants.blockwise(node.weights), node.shape))
             case Copy():
                 term = self.inlined(node, self.terms[node.inputs[0]].value)
-                return _Term(self.stage(node, term, _loops(node.shape)))
+                return _Term(self.nest(node, term, _loops(node.shape)))
             case Iota():
                 return self.inlined(node, values.index(dtype, node.value))
             case Pointwise():
@@ -374,7 +374,7 @@ class _Lowering:
             for part, start, _ in bounds:
                 term, offset = self.terms[part], flat_index(shifted(part.shape, start), node.shape)
                 origins = term.origins | {node.origin} if node.origin else term.origins
-                self.stages.append(Stage(buffer, offset, term.value, _loops(part.shape), origins=origins))
+                self.nests.append(Nest(buffer, offset, term.value, _loops(part.shape), origins=origins))
             return _Term(self.whole(buffer, node.shape))
         position, result = axes_of(node.shape)[node.axis], None
         for part, start, stop in reversed(bounds):
@@ -399,7 +399,7 @@ class _Lowering:
             return _Term(values.literal(term.value.dtype, reduction.identity(term.value.dtype)), term.origins)
         buffer, offset = self.destination(node), flat_index(axes_of(node.shape), node.shape)
         axes = _loops(node.shape)
-        self.stages.append(Stage(buffer, offset, term.value, axes, reduced, reduction, columns, term.origins))
+        self.nests.append(Nest(buffer, offset, term.value, axes, reduced, reduction, columns, term.origins))
         return _Term(self.whole(buffer, node.shape))
 
     def matmul(self, node: MatMul) -> _Term:
@@ -433,7 +433,7 @@ class _Lowering:
             self.compact(operand)
         a, b = operands()
         result = self.reduce(node, ops.SUM, self.inlined(node, product_of(a, panels or b)), (k,), (column,))
-        self.products.add(self.stages[-1].buffer)
+        self.products.add(self.nests[-1].buffer)
         return result
 
     def prepare(self, operand: Node, suits: Callable[[Load], bool]) -> None:
@@ -446,7 +446,7 @@ class _Lowering:
         if load is None or not suits(load):
             term, loops = self.terms[operand], _loops(operand.shape)
             axes = tuple(a for a in loops if a in {*term.value.axes, loops[-1]})
-            self.terms[operand] = _Term(self.stage(operand, term, axes))
+            self.terms[operand] = _Term(self.nest(operand, term, axes))
 
     def compact(self, operand: Node) -> None:
         """Gives each matrix of a batch its own stretch of memory, where an epilogue can write it so for nothing.
@@ -454,7 +454,7 @@ class _Lowering:
         Attention's heads are interleaved, and short rows far apart are what prefetchers miss.
         """
         load, loops = _plain_load(self.terms[operand].value), _loops(operand.shape)
-        writer = next((stage for stage in reversed(self.stages) if load and stage.buffer == load.buffer), None)
+        writer = next((nest for nest in reversed(self.nests) if load and nest.buffer == load.buffer), None)
         if not load or not writer or len(loops) < 3 or load.buffer.role is not Role.TEMPORARY:
             return
         slow, fast = sorted(loops[-2:], key=lambda loop: stride(load.offset, loop) == 1)
@@ -463,4 +463,4 @@ class _Lowering:
         once = load.axes == set(loops) and volume(loops) == load.buffer.size
         epilogue = writer.is_contraction or any(x.buffer in self.products for x in writer.loads)
         if whole_vectors and apart and once and epilogue:
-            self.terms[operand] = _Term(self.stage(operand, self.terms[operand], (*loops[:-2], slow, fast)))
+            self.terms[operand] = _Term(self.nest(operand, self.terms[operand], (*loops[:-2], slow, fast)))

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..ir import ops
-from ..ir.builder import Builder
+from ..ir.build.builder import Builder
 from ..ir.dtypes import DType
 from ..ir.graph import Conv, Node, Routine, Shape
 from ..ir.sizes import Size, product

@@ -15,13 +15,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ir import ops, quantised
+from ..ir import ops
 from ..ir.blockwise import BLOCK_GRAIN, BlockWeights, Blockwise
-from ..ir.builder import Builder
+from ..ir.build import quantised
+from ..ir.build.builder import Builder
+from ..ir.build.quantised import BYTES, Integers
 from ..ir.dtypes import HALVES, DType
 from ..ir.graph import Conv, Graph, MatMul, Node, Pointwise, Shape, View, axes_of
 from ..ir.layouts import Layout
-from ..ir.quantised import BYTES, Integers
 from ..ir.sizes import Axis, FloorDiv, Size, atoms, ceil_div, leaves, proves, substitute
 from ..ir.target import Target
 

@@ -13,8 +13,8 @@ import numpy as np
 from ..ir import ops
 from ..ir.dtypes import DType
 from ..ir.graph import Constant, Graph, Node, Pointwise, View
+from ..ir.nests import typical
 from ..ir.sizes import product
-from ..ir.stages import typical
 from ..ir.target import Target
 from .sensitivity import Reach, Sensitivity
 

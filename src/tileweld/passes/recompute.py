@@ -17,7 +17,7 @@ def cost(value: Value) -> float:
     return sum(part.cost for part in values.walk([value]) if part.axes)
 
 
-def in_each_stage(value: Value) -> bool:
+def in_each_nest(value: Value) -> bool:
     """Whether it is cheap, no more traffic than its stored form, and sure to give the same bits each time.
 
     A fusible product is not: it may be fused in one place only, and then x - max(x) is not 0 at the maximum.
@@ -33,7 +33,7 @@ def in_each_stage(value: Value) -> bool:
 
 
 def at_each_shift(value: Value, times: float, kept: Container[Buffer]) -> bool:
-    """For a value that one stage reads at overlapping indices. Stored, it would have to go through memory.
+    """For a value that one nest reads at overlapping indices. Stored, it would have to go through memory.
 
     Unless it is made from a stored tensor of its own size: it can then be stored in that one's place, for nothing,
     unless that one is `kept` for another reader.

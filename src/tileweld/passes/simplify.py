@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from ..ir import ops
+from ..ir.build.folding import Folder, compact
 from ..ir.dtypes import DType
-from ..ir.folding import Folder, compact, convert
+from ..ir.evaluation import convert
 from ..ir.graph import Constant, Graph, MatMul, Node, Pointwise, Reduce, Routine, View, axes_of, flat_index
 from ..ir.sizes import LONGEST_INDEX, Axis, index_length, substitute
 from ..ir.target import Target

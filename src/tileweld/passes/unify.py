@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ..ir.constraints import Equalities
+from ..ir.equalities import Equalities
 from ..ir.graph import Call, Concat, Graph, Node, View, axes_of
 from ..ir.sizes import Expr, bounded, total
 from ..ir.target import Target

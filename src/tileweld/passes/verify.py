@@ -5,13 +5,13 @@ from __future__ import annotations
 from ..errors import CompilerBug
 from ..ir import ops
 from ..ir.graph import Concat, Gather, Graph, Iota, MatMul, Node, Pointwise, Reduce, View, axes_of
+from ..ir.nests import Lowered
 from ..ir.sizes import Axis, Size, bounded, leaves, total
-from ..ir.stages import Lowered
 from ..ir.values import Role
 
 
 def verify(ir: Graph | Lowered, blame: str) -> None:
-    if problem := _problem_in_graph(ir) if isinstance(ir, Graph) else _problem_in_stages(ir):
+    if problem := _problem_in_graph(ir) if isinstance(ir, Graph) else _problem_in_nests(ir):
         raise CompilerBug(f"after the pass {blame!r}, {problem}")
 
 
@@ -49,15 +49,15 @@ def _well_formed(node: Node) -> bool:
     return True
 
 
-def _problem_in_stages(lowered: Lowered) -> str | None:
+def _problem_in_nests(lowered: Lowered) -> str | None:
     written = {*lowered.inputs, *lowered.constants}
-    for stage in lowered.stages:
-        if not stage.value.axes <= {*stage.axes, *stage.reduced} or not leaves(stage.offset) >= set(stage.axes):
-            return f"the loops and the indices of this stage differ:\n{stage}"
-        for buffer in stage.reads:
+    for nest in lowered.nests:
+        if not nest.value.axes <= {*nest.axes, *nest.reduced} or not leaves(nest.offset) >= set(nest.axes):
+            return f"the loops and the indices of this nest differ:\n{nest}"
+        for buffer in nest.reads:
             if buffer not in written and buffer.size != 0:
                 return f"{buffer} is read before it is written"
-        if stage.buffer.role not in (Role.OUTPUT, Role.TEMPORARY):
-            return f"{stage.buffer} is written"
-        written.update(stage.writes)
+        if nest.buffer.role not in (Role.OUTPUT, Role.TEMPORARY):
+            return f"{nest.buffer} is written"
+        written.update(nest.writes)
     return None

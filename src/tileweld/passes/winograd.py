@@ -16,11 +16,11 @@ from functools import reduce
 import numpy as np
 
 from ..ir import ops
-from ..ir.builder import Builder
+from ..ir.build.builder import Builder
 from ..ir.dtypes import DType
 from ..ir.graph import Conv, Node, axes_of
+from ..ir.nests import typical
 from ..ir.sizes import Size, ceil_div, product
-from ..ir.stages import typical
 from ..ir.target import Target
 from .outliers import MOST_AXES, Tiles, direct_tiles
 from .padding import WholeTiles, copy, padded_view

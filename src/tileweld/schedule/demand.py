@@ -11,9 +11,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias, cast
 
 from ..ir.graph import Routine
+from ..ir.nests import Invocation
 from ..ir.plan import Step
 from ..ir.sizes import Size, Symbol, atoms, from_terms, interval, leaves, product, substitute, terms_of, total
-from ..ir.stages import Invocation
 from ..ir.tile import Sweep
 from ..ir.tiling import Launch, TiledPhase
 from ..ir.values import Buffer

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..ir import values
+from ..ir.nests import Nest, typical, volume
 from ..ir.sizes import Axis, Parameter, Size, Symbol, parameters, round_up, stride, substitute, symbols
-from ..ir.stages import Stage, typical, volume
 from ..ir.values import Buffer, Checked, Load, Role, Value
 from ..passes.clusters import Cluster, Shared, extent, local_offsets
 
@@ -21,15 +21,15 @@ _ROW_MULTIPLE = 16  # elements; the widest vector
 
 @dataclass(frozen=True)
 class Draft:
-    stages: tuple[Stage, ...]
-    outer: tuple[Axis, ...]  # tiled, and in every stage; the slowest first
+    nests: tuple[Nest, ...]
+    outer: tuple[Axis, ...]  # tiled, and in every nest; the slowest first
 
     @property
-    def contractions(self) -> list[Stage]:
-        return [stage for stage in self.stages if stage.is_contraction]
+    def contractions(self) -> list[Nest]:
+        return [nest for nest in self.nests if nest.is_contraction]
 
-    def inner(self, stage: Stage) -> list[Axis]:
-        return [axis for axis in stage.axes + stage.reduced if axis not in self.outer]
+    def inner(self, nest: Nest) -> list[Axis]:
+        return [axis for axis in nest.axes + nest.reduced if axis not in self.outer]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Bindings:
 
 
 def draft(
-    stages: Sequence[Stage],
+    nests: Sequence[Nest],
     cluster: Cluster,
     outer: list[Shared],
     visible: Collection[Buffer],
@@ -51,12 +51,12 @@ def draft(
 ) -> Draft:
     """Something outside the cluster uses the buffers in `visible`, and writes parts of those in `co_written`."""
     if not keep_order:
-        outer = sorted(outer, key=lambda shared: _order(stages, cluster, shared), reverse=True)
+        outer = sorted(outer, key=lambda shared: _order(nests, cluster, shared), reverse=True)
     local: dict[tuple[int, Buffer, Size], tuple[Buffer, Size]] = {}
     for buffer, writes in cluster.writes.items():
-        needed = buffer in cluster.reads or stages[writes[0][0]].is_contraction
+        needed = buffer in cluster.reads or nests[writes[0][0]].is_contraction
         if needed and buffer not in co_written and (found := local_offsets(buffer, cluster, outer)):
-            writer = stages[writes[0][0]]
+            writer = nests[writes[0][0]]
             tiled = [shared[writes[0][0]] for shared in outer]
             if writer.is_contraction and writer.columns[0] not in tiled:
                 found = [_with_padded_rows(*pair, volume(writer.columns)) for pair in found]
@@ -67,7 +67,7 @@ def draft(
     result = []
     for number in cluster.members:
         names = {shared[number]: axis for shared, axis in zip(outer, axes, strict=True)}
-        result += [stage.substitute(names) for stage in _localised(stages[number], number, local, visible)]
+        result += [nest.substitute(names) for nest in _localised(nests[number], number, local, visible)]
     return Draft(tuple(result), axes)
 
 
@@ -79,12 +79,12 @@ def _with_padded_rows(offset: Size, size: Size, width: Size) -> tuple[Size, Size
     return offset + offset // width * padding, size + size // width * padding
 
 
-def _order(stages: Sequence[Stage], cluster: Cluster, shared: Shared) -> tuple[int, ...]:
+def _order(nests: Sequence[Nest], cluster: Cluster, shared: Shared) -> tuple[int, ...]:
     """Larger for an axis that should vary more slowly: a matmul's batch, rows and columns; else by stride."""
     role = 0
-    if (number := next((n for n in cluster.members if stages[n].is_contraction), None)) is not None:
+    if (number := next((n for n in cluster.members if nests[n].is_contraction), None)) is not None:
         axis = shared[number]
-        role = 0 if axis in stages[number].columns else 2 if axis in stages[number].operands[1].axes else 1
+        role = 0 if axis in nests[number].columns else 2 if axis in nests[number].operands[1].axes else 1
 
     def least(accesses: dict[Buffer, list[tuple[int, Size]]]) -> int:
         steps = (stride(offset, shared[n]) for found in accesses.values() for n, offset in found)
@@ -98,18 +98,18 @@ def _order(stages: Sequence[Stage], cluster: Cluster, shared: Shared) -> tuple[i
 
 
 def _localised(
-    stage: Stage, number: int, local: dict[tuple[int, Buffer, Size], tuple[Buffer, Size]], visible: Collection[Buffer]
-) -> list[Stage]:
+    nest: Nest, number: int, local: dict[tuple[int, Buffer, Size], tuple[Buffer, Size]], visible: Collection[Buffer]
+) -> list[Nest]:
     def rule(value: Value) -> Value:
         if isinstance(value, Load) and (found := local.get((number, value.buffer, value.offset))):
             return values.remake(value, buffer=found[0], offset=found[1])
         return value
 
-    new = replace(stage, value=values.rewrite([stage.value], rule)[0])
-    if not (found := local.get((number, stage.buffer, stage.offset))):
+    new = replace(nest, value=values.rewrite([nest.value], rule)[0])
+    if not (found := local.get((number, nest.buffer, nest.offset))):
         return [new]
-    copy = Stage(stage.buffer, stage.offset, values.widened(values.load(*found)), stage.axes)
-    return [replace(new, buffer=found[0], offset=found[1]), *([copy] if stage.buffer in visible else [])]
+    copy = Nest(nest.buffer, nest.offset, values.widened(values.load(*found)), nest.axes)
+    return [replace(new, buffer=found[0], offset=found[1]), *([copy] if nest.buffer in visible else [])]
 
 
 def canonical(original: Draft, is_given_names: bool) -> tuple[Draft, Bindings]:
@@ -117,14 +117,14 @@ def canonical(original: Draft, is_given_names: bool) -> tuple[Draft, Bindings]:
 
     A phase that is given the values of named sizes takes each as a symbol of its own.
     """
-    stages = original.stages
-    used = dict.fromkeys(b for stage in stages for b in (*(load.buffer for load in stage.loads), stage.buffer))
-    expressions = [*original.outer, *(e for s in stages for e in (*s.axes, *s.reduced, *s.indices))]
+    nests = original.nests
+    used = dict.fromkeys(b for nest in nests for b in (*(load.buffer for load in nest.loads), nest.buffer))
+    expressions = [*original.outer, *(e for s in nests for e in (*s.axes, *s.reduced, *s.indices))]
     expressions += (buffer.size for buffer in used)
     found = dict.fromkeys(s for e in expressions for s in (parameters(e) if is_given_names else symbols(e)))
     sizes = {old: Symbol(f"s{position}", old.low, old.high) for position, old in enumerate(found)}
     renamed: dict[Any, Size] = {old: new for old, new in sizes.items() if old != new}
-    written = {stage.buffer for stage in stages}
+    written = {nest.buffer for nest in nests}
     buffers: dict[Buffer, Buffer] = {}
     counts: Counter[Role] = Counter()
     for old in used:
@@ -132,23 +132,23 @@ def canonical(original: Draft, is_given_names: bool) -> tuple[Draft, Bindings]:
         prefix = {Role.SCRATCH: "tmp", Role.PANELS: "panels", Role.OUTPUT: "out", Role.INPUT: "in"}[role]
         buffers[old] = Buffer(f"{prefix}{counts[role]}", old.dtype, substitute(old.size, renamed), role)
         counts[role] += 1
-    faults = list(dict.fromkeys(v.fault for stage in stages for v in stage.values if isinstance(v, Checked)))
+    faults = list(dict.fromkeys(v.fault for nest in nests for v in nest.values if isinstance(v, Checked)))
 
     def rule(value: Value) -> Value:
         if isinstance(value, Load):
             return values.remake(value, buffer=buffers[value.buffer])
         return values.remake(value, fault=faults.index(value.fault)) if isinstance(value, Checked) else value
 
-    new_stages = [replace(s, buffer=buffers[s.buffer], value=values.rewrite([s.value], rule)[0]) for s in stages]
+    new_nests = [replace(s, buffer=buffers[s.buffer], value=values.rewrite([s.value], rule)[0]) for s in nests]
     result = Draft(
-        tuple(stage.substitute(renamed) if renamed else stage for stage in new_stages),
+        tuple(nest.substitute(renamed) if renamed else nest for nest in new_nests),
         tuple(Axis(axis.name, substitute(axis.extent, renamed)) for axis in original.outer),
     )
     passed = {new: old for old, new in buffers.items() if new.role is not Role.SCRATCH}
     return result, Bindings({new: old for old, new in sizes.items()}, passed, tuple(faults))
 
 
-def with_scratch(stage: Stage, change: Callable[[Buffer, Size], tuple[Buffer, Size]]) -> Stage:
+def with_scratch(nest: Nest, change: Callable[[Buffer, Size], tuple[Buffer, Size]]) -> Nest:
     """Passes the buffer and the offset of each access to scratch through `change`."""
 
     def rule(value: Value) -> Value:
@@ -157,7 +157,7 @@ def with_scratch(stage: Stage, change: Callable[[Buffer, Size], tuple[Buffer, Si
             return values.remake(value, buffer=buffer, offset=offset)
         return value
 
-    buffer, offset = stage.buffer, stage.offset
+    buffer, offset = nest.buffer, nest.offset
     if buffer.role is Role.SCRATCH:
         buffer, offset = change(buffer, offset)
-    return replace(stage, buffer=buffer, offset=offset, value=values.rewrite([stage.value], rule)[0])
+    return replace(nest, buffer=buffer, offset=offset, value=values.rewrite([nest.value], rule)[0])

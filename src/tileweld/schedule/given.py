@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from ..errors import UnsupportedError
 from ..ir.given import GivenAxis, GivenLoop, GivenTiling
+from ..ir.nests import Lowered
 from ..ir.sizes import Axis, Symbol, stride
-from ..ir.stages import Lowered
 from ..ir.target import Target
 from ..ir.tile import TileLoop
 from ..ir.tiling import Launch, Schedule, ScheduledKernel, TiledPhase
@@ -68,7 +68,7 @@ def _plan(
     """Of the ways to cluster, from the most fused down, the first that lacks the fewest of the given axes."""
     plans = []
     for merge, keep_long_axes in (True, False), (True, True), (False, False):
-        clustering = Clustering(group.stages, target, merge=merge, keep_long_axes=keep_long_axes)
+        clustering = Clustering(group.nests, target, merge=merge, keep_long_axes=keep_long_axes)
         plans.append([(cluster, list(_match(clustering, cluster, loops, ports))) for cluster in clustering.clusters])
     return max(plans, key=lambda plan: len({a for _, match in plan for loop, _ in match for a in loop.axes}))
 
@@ -131,6 +131,6 @@ class _Follower(Scheduler):
         def adjust(axis: Axis, own: TileLoop) -> TileLoop:
             return replace(own, align=given[axis].align, divides=given[axis].divides, single=given[axis].single)
 
-        steps, lanes = vectorize(jam(map(as_step, merged.stages)), merged.outer, self.target)
+        steps, lanes = vectorize(jam(map(as_step, merged.nests)), merged.outer, self.target)
         extents = [tuple(parent.extent for parent in parents[tiled]) for tiled in merged.outer]
         return with_model(lay_out(steps, lanes, sizes, buffers, adjust), extents, self.target)

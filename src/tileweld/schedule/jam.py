@@ -1,4 +1,4 @@
-"""Runs stages over the same elements in one sweep, and passes values between them in registers."""
+"""Runs nests over the same elements in one sweep, and passes values between them in registers."""
 
 from __future__ import annotations
 
@@ -6,20 +6,20 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..ir import values
-from ..ir.stages import Stage
+from ..ir.nests import Nest
 from ..ir.tile import Store, Sweep
 from ..ir.values import Buffer, Load, Role, Value
 
-Step = Sweep | Stage  # a stage that is left here is a contraction
+Step = Sweep | Nest  # a nest that is left here is a contraction
 
 _MOST_VALUES = 1200  # in one sweep
 
 
-def as_step(stage: Stage) -> Step:
-    if stage.is_contraction:
-        return stage
-    store = Store(stage.buffer, stage.offset, stage.value, stage.reduction)
-    return Sweep(stage.axes + stage.reduced, (store,), stage.reduced)
+def as_step(nest: Nest) -> Step:
+    if nest.is_contraction:
+        return nest
+    store = Store(nest.buffer, nest.offset, nest.value, nest.reduction)
+    return Sweep(nest.axes + nest.reduced, (store,), nest.reduced)
 
 
 def written(step: Step) -> list[Buffer]:

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from ..ir import ops, values
 from ..ir.graph import flat_index
+from ..ir.nests import Nest, typical
 from ..ir.sizes import Axis, Size, Symbol, constant_term, maximum, product, round_up, stride, substitute, total
-from ..ir.stages import Stage, typical
 from ..ir.target import Target
 from ..ir.tile import Contract, Partial, Phase, Store, Sweep, TileLoop
 from ..ir.values import Buffer, Load, Role, Value
@@ -49,17 +49,17 @@ def lay_out(
     return Phase(sizes, parameters, tuple(loops.values()), scratch, scratch_bytes, tuple(placed), (*partials.values(),))
 
 
-def _rows(stage: Stage) -> Axis | None:
+def _rows(nest: Nest) -> Axis | None:
     """The fastest axis that is long enough. A slower one may be a batch of one."""
-    a, b = stage.operands
-    free = [axis for axis in stage.axes if axis not in stage.columns and axis not in b.axes]
+    a, b = nest.operands
+    free = [axis for axis in nest.axes if axis not in nest.columns and axis not in b.axes]
     even = [axis for axis in reversed(free) if stride(a.offset, axis) is not None]
     return max(even, key=lambda axis: min(typical(axis.extent), _ENOUGH_ROWS), default=None)
 
 
 def _tile_loop(position: int, axis: Axis, steps: list[Step], lanes: Lanes) -> TileLoop:
     sweeps = [step for step in steps if isinstance(step, Sweep)]
-    contractions = [step for step in steps if isinstance(step, Stage)]
+    contractions = [step for step in steps if isinstance(step, Nest)]
     # A sweep with one element for each row is too small to dictate how many rows a tile has.
     largest = max(typical(product(a.extent for a in sweep.axes)) for sweep in sweeps)
     main = [sweep for sweep in sweeps if typical(product(a.extent for a in sweep.axes)) * _BLOCK >= largest]
@@ -69,11 +69,11 @@ def _tile_loop(position: int, axis: Axis, steps: list[Step], lanes: Lanes) -> Ti
     elif any(sweep.block == axis for sweep in main):
         align = lanes.target.line_bytes // 4
     if unit := lanes.target.matrix_unit:
-        if any(axis in stage.columns for stage in contractions):
+        if any(axis in nest.columns for nest in contractions):
             align = math.lcm(align, unit.columns)
             # Equal tiles balance the cores, where the number of panels has divisors of every size.
             divides = isinstance(axis.extent, int) and axis.extent % align == 0 and 6**8 % (axis.extent // align) == 0
-        elif align == 1 and any(_rows(stage) == axis for stage in contractions):
+        elif align == 1 and any(_rows(nest) == axis for nest in contractions):
             # Weights that pass through the cache once a tile need enough rows, even if those overflow it too.
             stacks = [s.operands[1].buffer for s in contractions if is_stack(s, set(s.axes) - set(lanes.outer))]
             large = any(typical(w.size) * w.dtype.bytes > lanes.target.fast_memory_bytes for w in stacks)
@@ -134,16 +134,16 @@ class _Placer:
         part = flat_index([loop.number for loop in loops], [loop.count for loop in loops])
         return replace(store, buffer=buffer, offset=store.offset + part * buffer.size)
 
-    def contract(self, stage: Stage) -> Contract:
-        a, b = (self.value(values.reindex(load, self.moved)) for load in stage.operands)
+    def contract(self, nest: Nest) -> Contract:
+        a, b = (self.value(values.reindex(load, self.moved)) for load in nest.operands)
         assert isinstance(a, Load) and isinstance(b, Load)
-        assert stage.buffer.role is Role.SCRATCH, "a contraction's result has to be in scratch"
-        (columns,), (depth,) = stage.columns, stage.reduced
-        free = [self.axis(axis) for axis in stage.axes if axis != columns]
+        assert nest.buffer.role is Role.SCRATCH, "a contraction's result has to be in scratch"
+        (columns,), (depth,) = nest.columns, nest.reduced
+        free = [self.axis(axis) for axis in nest.axes if axis != columns]
         usable = [axis for axis in free if axis not in b.axes and stride(a.offset, axis) is not None]
-        preferred = _rows(stage)
+        preferred = _rows(nest)
         rows = self.axis(preferred) if preferred and self.axis(preferred) in usable else next(iter(usable), None)
-        result, offset = self.scratch(stage.buffer, substitute(stage.offset, self.moved))
+        result, offset = self.scratch(nest.buffer, substitute(nest.offset, self.moved))
         return Contract(
             tuple(axis for axis in free if axis != rows), rows, self.axis(columns), depth, a, b, result, offset
         )

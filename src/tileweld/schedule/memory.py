@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from ..ir.nests import Invocation, typical
 from ..ir.plan import Step
 from ..ir.sizes import Size
-from ..ir.stages import Invocation, typical
 from ..ir.values import Buffer
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate, permutations
 
+from ..ir.nests import Nest, typical, volume
 from ..ir.sizes import Axis, Size, stride, total
-from ..ir.stages import Stage, typical, volume
 from ..ir.values import Buffer
 from ..passes.clusters import is_stack
 from .draft import Draft, with_scratch
@@ -32,9 +32,9 @@ def merge_axes(draft: Draft, runs: Sequence[int] | None = None) -> tuple[Draft, 
         merged, mapping = _merged(*pair)
         parents[merged] = parents[pair[0]] + parents[pair[1]]
         outer = tuple(merged if axis == pair[1] else axis for axis in draft.outer if axis != pair[0])
-        draft = Draft(tuple(stage.substitute(mapping) for stage in draft.stages), outer)
+        draft = Draft(tuple(nest.substitute(mapping) for nest in draft.nests), outer)
     draft = _untile_short_axes(draft) if runs is None else draft
-    return replace(draft, stages=tuple(_merge_inner(draft, stage) for stage in draft.stages)), parents
+    return replace(draft, nests=tuple(_merge_inner(draft, nest) for nest in draft.nests)), parents
 
 
 def _merged(high: Axis, low: Axis) -> tuple[Axis, dict[Axis, Size]]:
@@ -46,55 +46,55 @@ def _adjacent(indices: Iterable[Size], high: Axis, low: Axis) -> bool:
     return all((step := stride(i, low)) is not None and stride(i, high) == step * low.extent for i in indices)
 
 
-def _alike(stage: Stage, high: Axis, low: Axis) -> bool:
-    return (high in stage.reduced) == (low in stage.reduced)
+def _alike(nest: Nest, high: Axis, low: Axis) -> bool:
+    return (high in nest.reduced) == (low in nest.reduced)
 
 
 def _pair(draft: Draft, merges: Callable[[Draft, Axis, Axis], bool]) -> tuple[Axis, Axis] | None:
     pairs = (
-        (high, low) for high, low in permutations(draft.outer, 2) if all(_alike(s, high, low) for s in draft.stages)
+        (high, low) for high, low in permutations(draft.outer, 2) if all(_alike(s, high, low) for s in draft.nests)
     )
     return next((pair for pair in pairs if merges(draft, *pair)), None)
 
 
 def _merges_cleanly(draft: Draft, high: Axis, low: Axis) -> bool:
-    return all(_adjacent(stage.indices, high, low) for stage in draft.stages)
+    return all(_adjacent(nest.indices, high, low) for nest in draft.nests)
 
 
 def _merges_in_matmuls(draft: Draft, high: Axis, low: Axis) -> bool:
     """A matmul's rows, and its columns, merge even if that leaves a division in its prologue or epilogue."""
-    operands = [load for stage in draft.contractions for load in stage.operands]
+    operands = [load for nest in draft.contractions for load in nest.operands]
     if not (any(low not in load.axes for load in operands) and _adjacent((x.offset for x in operands), high, low)):
         return False
     if low in draft.contractions[0].columns:
         return True
-    if any(is_stack(stage, set(stage.axes) - set(draft.outer)) for stage in draft.contractions):
+    if any(is_stack(nest, set(nest.axes) - set(draft.outer)) for nest in draft.contractions):
         return draft.outer.index(low) == draft.outer.index(high) + 1
     # Rows that are long already need not pay for the division, while the weights stay in the cache between them.
-    weights = typical(total(stage.operands[1].buffer.size for stage in draft.contractions))
+    weights = typical(total(nest.operands[1].buffer.size for nest in draft.contractions))
     if isinstance(low.extent, int) and low.extent >= _LONG_ROWS and weights <= _CACHED_WEIGHTS:
         return False
     if any(low in load.axes for load in operands):
         return True
     # Operands in scratch do not show the tiled axes yet. Any order would be right; that of the results is best.
-    return _adjacent((stage.offset for stage in draft.stages), high, low)
+    return _adjacent((nest.offset for nest in draft.nests), high, low)
 
 
-def _merge_inner(draft: Draft, stage: Stage) -> Stage:
-    """Also names the inner axes by position, so that stages over the same elements have the same axes."""
+def _merge_inner(draft: Draft, nest: Nest) -> Nest:
+    """Also names the inner axes by position, so that nests over the same elements have the same axes."""
 
     def mergeable(high: Axis, low: Axis) -> bool:
-        return _alike(stage, high, low) and _adjacent(stage.indices, high, low)
+        return _alike(nest, high, low) and _adjacent(nest.indices, high, low)
 
-    while pair := next((pair for pair in permutations(draft.inner(stage), 2) if mergeable(*pair)), None):
-        stage = stage.substitute(_merged(*pair)[1])
-    inner = sorted(draft.inner(stage), key=lambda axis: axis.name)
-    return stage.substitute({axis: Axis(f"j{position}", axis.extent) for position, axis in enumerate(inner)})
+    while pair := next((pair for pair in permutations(draft.inner(nest), 2) if mergeable(*pair)), None):
+        nest = nest.substitute(_merged(*pair)[1])
+    inner = sorted(draft.inner(nest), key=lambda axis: axis.name)
+    return nest.substitute({axis: Axis(f"j{position}", axis.extent) for position, axis in enumerate(inner)})
 
 
 def _untile_short_axes(draft: Draft) -> Draft:
     for axis in reversed(draft.outer):
-        flat = not any(map(draft.inner, draft.stages))
+        flat = not any(map(draft.inner, draft.nests))
         others = tuple(other for other in draft.outer if other != axis)
         short = isinstance(axis.extent, int) and axis.extent <= (SHORT if flat and axis == draft.outer[-1] else TINY)
         if short and not draft.contractions and typical(volume(others)) > SHORT * TINY:
@@ -102,5 +102,5 @@ def _untile_short_axes(draft: Draft) -> Draft:
             def widen(buffer: Buffer, offset: Size, axis: Axis = axis) -> tuple[Buffer, Size]:
                 return replace(buffer, size=buffer.size * axis.extent), offset + axis * buffer.size
 
-            draft = Draft(tuple(with_scratch(stage, widen) for stage in draft.stages), others)
+            draft = Draft(tuple(with_scratch(nest, widen) for nest in draft.nests), others)
     return draft

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 
+from ..ir.nests import typical, volume
 from ..ir.sizes import (
     Axis,
     Size,
@@ -19,7 +20,6 @@ from ..ir.sizes import (
     stride,
     total,
 )
-from ..ir.stages import typical, volume
 from ..ir.target import Target
 from ..ir.tile import Contract, Phase, Sweep, lane_stride
 from ..ir.tiling import Case, Costs, ModelAxis, Position, TiledPhase

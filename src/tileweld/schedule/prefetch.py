@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..ir.nests import typical
 from ..ir.sizes import Size, constant_term, leaves, stride, substitute
-from ..ir.stages import typical
 from ..ir.tile import Contract, Sweep, TileLoop
 from ..ir.values import Buffer, Role
 

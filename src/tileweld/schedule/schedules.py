@@ -2,7 +2,7 @@
 
 "fused" keeps each row in one tile, so that its reductions read it once from memory. "split" gives no long axis up,
 so that a few long rows, or a reduction down columns, can use every core. It exists only where it differs.
-"staged" runs each stage as a phase, with no scratch. It exists only where a hard capacity could rule both out.
+"staged" runs each nest as a phase, with no scratch. It exists only where a hard capacity could rule both out.
 "empty" serves when a reduction over several axes has no elements, so that nothing walks the long ones among them.
 """
 
@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..ir import values
+from ..ir.nests import Nest, typical, volume
 from ..ir.sizes import (
     Axis,
     Size,
@@ -28,7 +29,6 @@ from ..ir.sizes import (
     substitute,
     total,
 )
-from ..ir.stages import Stage, typical, volume
 from ..ir.target import Target
 from ..ir.tile import Partial, Phase, Sweep
 from ..ir.tiling import Launch, Schedule, ScheduledKernel, TiledPhase
@@ -64,11 +64,11 @@ def _tiled_axes(clustering: Clustering, cluster: Cluster, split: bool) -> list[S
 def _needs_split(clustering: Clustering, cluster: Cluster, outer: list[Shared]) -> bool:
     """Whether the tiled axes may be too few for the cores, or cut across the rows of memory."""
     if contractions := clustering.contractions(cluster):
-        packed = [n for n in contractions if clustering.stages[n].operands[1].buffer.role is Role.PANELS]
-        return any(all(shared[n] not in clustering.stages[n].columns for shared in outer) for n in packed)
+        packed = [n for n in contractions if clustering.nests[n].operands[1].buffer.role is Role.PANELS]
+        return any(all(shared[n] not in clustering.nests[n].columns for shared in outer) for n in packed)
     known_rows = math.prod(size for shared in outer if isinstance(size := extent(shared), int))
-    reductions = [stage for number in cluster.members if (stage := clustering.stages[number]).reduced]
-    down_columns = any(stride(x.offset, a) == 1 for stage in reductions for x in stage.loads[:1] for a in stage.axes)
+    reductions = [nest for number in cluster.members if (nest := clustering.nests[number]).reduced]
+    down_columns = any(stride(x.offset, a) == 1 for nest in reductions for x in nest.loads[:1] for a in nest.axes)
     return known_rows < _AMPLE_ROWS or down_columns
 
 
@@ -88,16 +88,16 @@ def _reduced_in_a_nest(schedules: Sequence[Schedule]) -> Size | None:
 
 def _without_elements(group: Group, count: Size) -> Group:
     """What is left of the group when `count` is 0: reductions over so many give their identities, and read nothing."""
-    needed, stages = set(group.results), []
-    for stage in reversed(group.stages):
-        if stage.buffer not in needed or exact_quotient(volume(stage.axes), count) is not None:
+    needed, nests = set(group.results), []
+    for nest in reversed(group.nests):
+        if nest.buffer not in needed or exact_quotient(volume(nest.axes), count) is not None:
             continue
-        if stage.reduction and exact_quotient(volume(stage.reduced), count) is not None:
-            identity = values.literal(stage.value.dtype, stage.reduction.identity(stage.value.dtype))
-            stage = Stage(stage.buffer, stage.offset, identity, stage.axes, origins=stage.origins)
-        needed.update(stage.reads)
-        stages.append(stage)
-    return replace(group, stages=tuple(reversed(stages)))
+        if nest.reduction and exact_quotient(volume(nest.reduced), count) is not None:
+            identity = values.literal(nest.value.dtype, nest.reduction.identity(nest.value.dtype))
+            nest = Nest(nest.buffer, nest.offset, identity, nest.axes, origins=nest.origins)
+        needed.update(nest.reads)
+        nests.append(nest)
+    return replace(group, nests=tuple(reversed(nests)))
 
 
 class Scheduler:
@@ -108,28 +108,28 @@ class Scheduler:
         self.phases: dict[Draft, TiledPhase] = {}
 
     def kernel(self, group: Group) -> ScheduledKernel:
-        fused = Clustering(group.stages, self.target)
+        fused = Clustering(group.nests, self.target)
         plans = [[(cluster, _tiled_axes(fused, cluster, False)) for cluster in fused.clusters]]
         schedules = [self.schedule("fused", group, plans[0], 0)]
         if any(_needs_split(fused, *pair) for pair in plans[0]) or not self.always_fits(schedules[0]):
-            split = Clustering(group.stages, self.target, keep_long_axes=True)
+            split = Clustering(group.nests, self.target, keep_long_axes=True)
             plans.append([(cluster, _tiled_axes(split, cluster, True)) for cluster in split.clusters])
             outlines = [[(cluster.members, len(outer)) for cluster, outer in plan] for plan in plans]
             if outlines[0] != outlines[1] and len(plans[1]) <= _MOST_SPLIT_PHASES:
-                work = max((volume(stage.axes + stage.reduced) for stage in group.stages), key=typical)
+                work = max((volume(nest.axes + nest.reduced) for nest in group.nests), key=typical)
                 schedules.append(self.schedule("split", group, plans[1], maximum(minimum(work - LONG, 0), -1)))
         if not any(map(self.always_fits, schedules)):
-            apart = Clustering(group.stages, self.target, merge=False)
+            apart = Clustering(group.nests, self.target, merge=False)
             plan = [(cluster, _tiled_axes(apart, cluster, False)) for cluster in apart.clusters]
             schedules.append(self.schedule("staged", group, plan, -2))
         if self.target.whole_graph and (count := _reduced_in_a_nest(schedules)) is not None:  # a chip's are numbered
             rest = _without_elements(group, count)
-            if rest.stages:
-                left = Clustering(rest.stages, self.target)
+            if rest.nests:
+                left = Clustering(rest.nests, self.target)
                 plan = [(cluster, _tiled_axes(left, cluster, False)) for cluster in left.clusters]
                 schedules.append(replace(self.schedule("empty", rest, plan, 0), if_zero=count))
-        written = dict.fromkeys(stage.buffer for stage in group.stages)
-        reads = dict.fromkeys(x.buffer for stage in group.stages for x in stage.loads if x.buffer not in written)
+        written = dict.fromkeys(nest.buffer for nest in group.nests)
+        reads = dict.fromkeys(x.buffer for nest in group.nests for x in nest.loads if x.buffer not in written)
         writes = tuple(buffer for buffer in written if buffer in group.results)
         return ScheduledKernel(tuple(group.origins), tuple(reads), writes, tuple(schedules), group.borders)
 
@@ -151,7 +151,7 @@ class Scheduler:
         visible = group.results.union(buffer for buffer, count in users.items() if count > 1)
         co_written = group.co_written.union(buffer for buffer, count in writers.items() if count > 1)
         for cluster, outer in plan:
-            first = draft(group.stages, cluster, outer, visible, co_written, self.keeps_order)
+            first = draft(group.nests, cluster, outer, visible, co_written, self.keeps_order)
             workspace |= dict.fromkeys(b for b in cluster.writes if users[b] > 1 and b not in group.results)
             launches += self.launches(first, workspace)
         return Schedule(name, tuple(launches), tuple(workspace), score)
@@ -175,7 +175,7 @@ class Scheduler:
 
     def phase(self, key: Draft, sizes: tuple[Symbol, ...], buffers: tuple[Buffer, ...]) -> TiledPhase:
         merged, parents = merge_axes(key)
-        steps, lanes = vectorize(jam(map(as_step, merged.stages)), merged.outer, self.target)
+        steps, lanes = vectorize(jam(map(as_step, merged.nests)), merged.outer, self.target)
         extents = [tuple(parent.extent for parent in parents[tiled]) for tiled in merged.outer]
         return with_model(lay_out(steps, lanes, sizes, buffers), extents, self.target)
 
@@ -185,4 +185,4 @@ def _finish(partial: Partial, parts: Buffer, count: Symbol, result: Buffer) -> D
     element, part = axis("o0", result.size), Axis("part", count)
     axes = (element,) if isinstance(element, Axis) else ()
     value = values.load(parts, part * result.size + element)
-    return Draft((Stage(result, element, value, axes, (part,), partial.reduction),), axes)
+    return Draft((Nest(result, element, value, axes, (part,), partial.reduction),), axes)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..ir.nests import Invocation, Lowered
 from ..ir.plan import Step
-from ..ir.stages import Invocation, Lowered
 from ..ir.target import Target
 from ..ir.tile import Phase, Sweep
 from ..ir.tiling import Schedule

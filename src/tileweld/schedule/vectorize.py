@@ -10,8 +10,8 @@ from functools import reduce
 from typing import Any
 
 from ..ir import values
+from ..ir.nests import Nest, typical, volume
 from ..ir.sizes import Axis, FloorDiv, Size, Symbol, atoms, stride, substitute
-from ..ir.stages import Stage, typical, volume
 from ..ir.target import Target
 from ..ir.tile import Store, Sweep, lane_stride
 from ..ir.values import Buffer, Role
@@ -85,7 +85,7 @@ def vectorize(steps: list[Step], outer: tuple[Axis, ...], target: Target) -> tup
     choices = [None, *(reversed(outer) if has_scratch and len(sweeps) == len(steps) else ())]
     for step in steps:
         # A matmul writes rows of adjacent columns, so what else its tile holds whole has to lie outside them.
-        if isinstance(step, Stage) and step.columns[0] in outer and not set(step.axes).issubset(outer):
+        if isinstance(step, Nest) and step.columns[0] in outer and not set(step.axes).issubset(outer):
             choices = [step.columns[0]]
     lanes = min(
         (Lanes(target, outer, across) for across in choices),

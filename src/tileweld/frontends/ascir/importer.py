@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ...errors import TileweldError, genuine
-from ...ir.builder import Builder
+from ...ir.build.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.given import GivenTiling
 from ...ir.graph import Graph, Shape
@@ -42,7 +42,7 @@ def to_graph(
     shapes: Shapes | None = None,
     fixed: Mapping[tuple[int, int], int] | None = None,
     values: Mapping[str, Array] | None = None,
-    careful: bool = False,
+    general: bool = False,
     sizes_as_inputs: bool = False,
 ) -> Graph:
     """No size depends on `values`. With `sizes_as_inputs`, a last input, `SIZES`, has the size vars as its shape."""
@@ -50,7 +50,7 @@ def to_graph(
 
     def translated(one: Fused) -> tuple[Graph, Translation | None, Views | None]:
         try:
-            return _Importer(one, shapes or {}, careful).run(fixed or {}, sizes_as_inputs)
+            return _Importer(one, shapes or {}, general).run(fixed or {}, sizes_as_inputs)
         except genuine(TileweldError) as error:
             raise BadText(str(error)) if type(error) is TileweldError else error from None
 
@@ -88,8 +88,8 @@ def size_vars_of(fused: Fused) -> list[str]:
 
 
 class _Importer:
-    def __init__(self, fused: Fused, shapes: Shapes, careful: bool) -> None:
-        self._fused, self._builder, self._names = fused, Builder(careful), size_vars_of(fused)
+    def __init__(self, fused: Fused, shapes: Shapes, general: bool) -> None:
+        self._fused, self._builder, self._names = fused, Builder(general), size_vars_of(fused)
         pinned = {name: size for name, size in shapes.items() if name in self._names and isinstance(size, int)}
         self._shapes = {name: entry for name, entry in shapes.items() if name not in pinned}
         self._vars = SizeVars(self._builder, pinned)

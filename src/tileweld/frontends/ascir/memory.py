@@ -12,8 +12,8 @@ from functools import reduce
 from itertools import pairwise
 
 from ...ir.graph import Shape, View, axes_of, flat_index, strides_of
+from ...ir.nests import typical
 from ...ir.sizes import Size, exact_quotient, maximum, minimum, product, proves, split_multiples, total
-from ...ir.stages import typical
 from ..compose.tensor import Tensor, concat
 from .model import FIX
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ...ir.builder import Builder
+from ...ir.build.builder import Builder
 from ...ir.sizes import Size, Symbol, stride, substitute, symbols, text
 from . import expressions
 from .expressions import BadExpression

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...errors import UnsupportedError
-from ...ir.builder import Builder
+from ...ir.build.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.given import Trail
 from ...ir.graph import Origin, Shape

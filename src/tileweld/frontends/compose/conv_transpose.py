@@ -14,7 +14,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...ir import control, ops
+from ...ir import ops
+from ...ir.build import control
 from ...ir.graph import flat_index
 from ...ir.sizes import Size, ceil_div, product, proves
 from . import movement, windows

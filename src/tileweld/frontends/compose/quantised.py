@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...ir import ops, quantised
+from ...ir import ops
+from ...ir.build import quantised
 from ...ir.dtypes import DType
 from . import elementwise
 from .tensor import Tensor

@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 
 from ...ir import ops
-from ...ir.builder import Builder
+from ...ir.build.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.graph import flat_index
 from ...ir.sizes import Size

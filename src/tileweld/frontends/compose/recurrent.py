@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 from ...ir import ops
-from ...ir.builder import Builder
-from ...ir.control import Iteration, loop
+from ...ir.build.builder import Builder
+from ...ir.build.control import Iteration, loop
 from ...ir.dtypes import DType
 from ...ir.graph import Node
 from ...ir.sizes import Size, minimum

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...ir import ops
-from ...ir.builder import Builder
-from ...ir.control import Iteration, loop
+from ...ir.build.builder import Builder
+from ...ir.build.control import Iteration, loop
 from ...ir.dtypes import DType
 from ...ir.graph import Node
 from ...ir.program import SHAPE_COLUMNS

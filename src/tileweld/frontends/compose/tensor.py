@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
 from ...ir import ops
-from ...ir.builder import Builder
+from ...ir.build.builder import Builder
 from ...ir.dtypes import HALVES, DType
 from ...ir.graph import Node, Shape
 from ...ir.sizes import Size

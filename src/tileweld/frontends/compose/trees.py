@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...ir import ops
-from ...ir.builder import Builder
+from ...ir.build.builder import Builder
 from ...ir.ops import Array
 from .routines import COMBINATIONS, routine
 from .tensor import Tensor

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from ...ir import ops, windows
-from ...ir.builder import Builder
+from ...ir import ops
+from ...ir.build import windows
+from ...ir.build.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.graph import flat_index, strides_of
 from ...ir.sizes import Size, ceil_div, maximum, minimum, product

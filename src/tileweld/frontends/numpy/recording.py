@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ...errors import UnsupportedError
-from ...ir.builder import Builder
+from ...ir.build.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.graph import Input, Origin
 from ...ir.sizes import LARGEST, Size, Symbol, Var, leaves, text
@@ -37,7 +37,7 @@ class Assumptions:
 
     seen: dict[int, Any]  # the outside numbers and shapes of earlier traces; one that changes becomes an input
     fixed: Mapping[tuple[int, int], int]  # sizes, by path and axis
-    careful: bool
+    general: bool
     built_in: set[int] = field(default_factory=set)  # outside values whose contents Python needs
     all_built_in: bool = False
     ones_fixed: bool = False  # every size that is 1
@@ -58,8 +58,8 @@ def user_frame() -> FrameType:
 class _Builder(Builder):
     """Tells of each symbol that a general build makes to stand for an expression."""
 
-    def __init__(self, careful: bool, on_name: Callable[[Symbol, Size], None]) -> None:
-        super().__init__(careful)
+    def __init__(self, general: bool, on_name: Callable[[Symbol, Size], None]) -> None:
+        super().__init__(general)
         self._on_name = on_name
 
     def named(self, size: Size, low: int = 0, high: int = LARGEST) -> Size:
@@ -70,7 +70,7 @@ class _Builder(Builder):
 
 class Recording:
     def __init__(self, arguments: Sequence[Any], assumptions: Assumptions) -> None:
-        self.builder: Builder = _Builder(assumptions.careful, self._note_size)
+        self.builder: Builder = _Builder(assumptions.general, self._note_size)
         self.wrapper, self.assumptions = Wrapper(arguments), assumptions
         self.feeds: dict[str, str] = {}  # the wrapper's expression for each input, by name
         self.paths: list[int] = []  # of each input

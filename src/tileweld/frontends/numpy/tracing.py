@@ -61,8 +61,8 @@ def trace(
             is_ours = isinstance(error, TileweldError) and not _is_raised_by_user(error)
             if isinstance(error, Contradiction) and not assumptions.ones_fixed:
                 assumptions.ones_fixed = True  # a size that broadcasts may have been taken to equal two others
-            elif isinstance(error, Contradiction) and not assumptions.careful:
-                assumptions.careful = True
+            elif isinstance(error, Contradiction) and not assumptions.general:
+                assumptions.general = True
             elif recording.has_outside_inputs and not assumptions.all_built_in:
                 assumptions.all_built_in = True  # real values serve where a stand-in may not
             elif is_ours:

@@ -2,6 +2,6 @@
 
 from .importer import to_graph
 from .loading import load
-from .source import Source
+from .source import OnnxModel
 
-__all__ = ["Source", "load", "to_graph"]
+__all__ = ["OnnxModel", "load", "to_graph"]

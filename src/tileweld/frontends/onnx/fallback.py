@@ -13,13 +13,13 @@ import onnx
 from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from ...errors import UnsupportedError, genuine
-from ...ir.builder import Builder
+from ...ir.build.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.graph import Foreign, Shape
 from ...ir.program import Form, dump_port
 from ...ir.sizes import Size, Symbol
 from .fallback_ops import may_fall_back
-from .source import Call, Reference, Source
+from .source import Call, OnnxModel, Reference
 from .tensors import CODED, DTYPES
 from .values import Composite, Value, parts_of, port_of, rebuilt
 
@@ -62,7 +62,12 @@ def type_of(b: Builder, value: Value, sizes: dict[str, Size]) -> TypeProto:
 
 
 def fall_back(
-    b: Builder, source: Source, node: NodeProto, operands: Mapping[str, Value], opsets: Mapping[str, int], reason: str
+    b: Builder,
+    source: OnnxModel,
+    node: NodeProto,
+    operands: Mapping[str, Value],
+    opsets: Mapping[str, int],
+    reason: str,
 ) -> list[Value | None]:
     """`operands` has the node's inputs, and what its subgraphs capture."""
     from .evaluator import evaluator
@@ -100,7 +105,7 @@ def fall_back_in_part(b: Builder, op: str, x: Value, result: TypeProto | None = 
     return made
 
 
-def _admit(source: Source, model: ModelProto, reason: str) -> None:
+def _admit(source: OnnxModel, model: ModelProto, reason: str) -> None:
     """Refuses an op or an attribute that is not known to be right there. The model gains the functions it calls."""
     (top,) = pending = list(model.graph.node)
     opsets, called = {entry.domain: entry.version for entry in model.opset_import}, set()

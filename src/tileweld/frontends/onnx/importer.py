@@ -10,7 +10,7 @@ import numpy as np
 from onnx import NodeProto, TypeProto
 
 from ...errors import Ambiguous, LimitError, TileweldError, UnsupportedError
-from ...ir.builder import Builder
+from ...ir.build.builder import Builder
 from ...ir.graph import Graph, Node, Origin
 from ...ir.limits import MOST_REBUILDS
 from ...ir.ops import Array
@@ -23,33 +23,33 @@ from .fallback import fall_back, node_of, type_of
 from .operation import FIX, Operation
 from .ports import input_value
 from .shape_tensors import ShapeTensors
-from .source import Body, Call, Coded, Function, Reference, Source, Unreadable
+from .source import Body, Call, Coded, Function, OnnxModel, Reference, Unreadable
 from .support import require_supported
 from .translate import TRANSLATORS
 from .values import Composite, Value, parts_of, port_of
 
 
 def to_graph(
-    source: Source,
+    source: OnnxModel,
     *,
     shapes: Shapes | None = None,
     fixed: Mapping[tuple[int, int], int] | None = None,
     values: Mapping[str, Array] | None = None,
     given: Collection[str] = (),
-    careful: bool = False,
+    general: bool = False,
     decisions: Collection[int] = (),
     strict: bool = True,
     named: bool = False,
 ) -> Graph:
     """`shapes` is the user's keyword. `fixed` pins sizes, by input position and axis. `values` pins whole inputs.
 
-    `given` names the inputs that are fed although they have an initializer. `careful` and `decisions` are the
+    `given` names the inputs that are fed although they have an initializer. `general` and `decisions` are the
     builder's. Unless it is `strict`, an op with no translation becomes a foreign one. `named` fills in the graph's
     field of that name.
     Raises ValuesNeeded if a shape depends on small inputs that are not in `values`.
     """
     require_supported(source, strict)
-    builder, ports = Builder(careful, decisions), source.ports_with(given)
+    builder, ports = Builder(general, decisions), source.ports_with(given)
     infos = carriers(ports.inputs)
     nodes = iter(
         declare_inputs(builder, infos, {} if shapes is None else shapes, fixed or {}, values, source.unranked).values()
@@ -89,7 +89,7 @@ class _Scope:
 
 
 class _Importer:
-    def __init__(self, source: Source, shape_tensors: ShapeTensors, strict: bool) -> None:
+    def __init__(self, source: OnnxModel, shape_tensors: ShapeTensors, strict: bool) -> None:
         self._source, self._strict = source, strict
         self._shape_tensors = {shape_tensors.builder: shape_tensors}
         self._position = 0

@@ -1,4 +1,4 @@
-"""Reads an ONNX model into a `Source`, and says what is wrong with a file that is not one."""
+"""Reads an ONNX model into a `OnnxModel`, and says what is wrong with a file that is not one."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .extent import require_few_nodes, require_within_limits
 from .interface import interface_of
 from .ordering import make_body, require_closed
 from .ports import declared_port, input_port
-from .source import Body, Call, Function, Reference, Source, Unreadable
+from .source import Body, Call, Function, OnnxModel, Reference, Unreadable
 from .tensors import CODED, DTYPES, TensorReader
 from .wire import Malformed, split_weights
 
@@ -31,7 +31,7 @@ _LOOKALIKES = {
 }
 
 
-def load(source: str | os.PathLike[str] | bytes | ModelProto) -> Source:
+def load(source: str | os.PathLike[str] | bytes | ModelProto) -> OnnxModel:
     if isinstance(source, ModelProto):
         if not source.HasField("graph"):
             raise TileweldError("The model is empty: it has no graph. Export it again.")
@@ -74,7 +74,7 @@ def _parse(file: BinaryIO, subject: str) -> tuple[ModelProto, list[bytes]]:
     raise TileweldError(f"{subject} {problem}")
 
 
-def _convert(model: ModelProto, weights: Sequence[bytes], folder: Path | None) -> Source:
+def _convert(model: ModelProto, weights: Sequence[bytes], folder: Path | None) -> OnnxModel:
     reader, graph = _GraphReader(TensorReader(folder, weights)), model.graph
     body = reader.graph(graph)
     require_closed(body)
@@ -94,7 +94,7 @@ def _convert(model: ModelProto, weights: Sequence[bytes], folder: Path | None) -
     unranked = (
         value for value in inputs if value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape")
     )
-    return Source(
+    return OnnxModel(
         ports=Ports(*ports, tuple(port.info.name for port in defaults)),
         defaults=defaults,
         external_files=tuple(reader.tensors.files),

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from ...errors import Ambiguous, UnsupportedError, ValuesNeeded
-from ...ir.builder import Builder
+from ...ir.build.builder import Builder
 from ...ir.dtypes import ALL, DType
 from ...ir.graph import Input, Node
 from ...ir.ops import Array
@@ -165,7 +165,7 @@ class Operation:
         """
         x = self.input(position, (DType.I64, DType.I32), ranks=(0, 1))
         count = product(x.shape)
-        is_whole = isinstance(x.node, Input) and not self.builder.careful
+        is_whole = isinstance(x.node, Input) and not self.builder.general
         pinned = not isinstance(count, int) or count > MOST_ELEMENTS or (is_whole and count > 1)
         if (elements := self._elements(x)) is None and pinned:
             self.ask_for_values(x)

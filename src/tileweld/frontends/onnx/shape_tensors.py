@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import genuine
-from ...ir import folding, ops
-from ...ir.builder import Builder
+from ...ir import evaluation, ops
+from ...ir.build.builder import Builder
 from ...ir.dtypes import HALVES, DType
 from ...ir.graph import Concat, Constant, Gather, Input, Iota, Node, Pointwise, Reduce, View, axes_of
 from ...ir.ops import Array
@@ -78,9 +78,9 @@ class ShapeTensors:
         """The elements of a small integer tensor that depends on data.
 
         The data is measured where it enters the arithmetic on shapes, so that two shapes which share it share a symbol.
-        That takes it to be a valid size. A careful build measures the results instead, whatever they are.
+        That takes it to be a valid size. The general build measures the results instead, whatever they are.
         """
-        pending, seen = [] if self._builder.careful else [root], set()
+        pending, seen = [] if self._builder.general else [root], set()
         while pending:
             if (node := pending.pop()) in seen or self._evaluate(node) is not None:
                 continue
@@ -93,7 +93,7 @@ class ShapeTensors:
             if self._known[node] is None:
                 del self._known[node]
         if self._evaluate(root) is None:
-            self._seed(root, hasty=not self._builder.careful)
+            self._seed(root, hasty=not self._builder.general)
         elements = self.elements(root)
         assert elements is not None
         return [element if isinstance(element, Expr) else int(element) for element in elements]
@@ -313,7 +313,7 @@ def _apply(op: ops.Op, operands: list[Any], node: Node, provided: set[tuple[Size
     if op is ops.SELECT and not isinstance(operands[0], Expr):
         return operands[1] if operands[0] else operands[2]
     if not any(isinstance(x, Expr | _Quotient) for x in operands):
-        return folding.apply(op, [np.asarray(x, node.inputs[-1].dtype.numpy) for x in operands], dtype).item()
+        return evaluation.apply(op, [np.asarray(x, node.inputs[-1].dtype.numpy) for x in operands], dtype).item()
     if dtype in HALVES:
         raise _Unknown
     if isinstance(quotient := operands[0], _Quotient):

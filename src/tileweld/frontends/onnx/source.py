@@ -75,7 +75,7 @@ class Function:
 
 
 @dataclass(frozen=True)
-class Source:
+class OnnxModel:
     ports: Ports  # as declared, which for an output may mislead; an undeclared type is `object`
     defaults: tuple[Port, ...]  # the inputs that have an initializer
     external_files: tuple[Path, ...]

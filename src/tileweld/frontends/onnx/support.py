@@ -12,14 +12,14 @@ from ...errors import TileweldError, UnsupportedError
 from ...ir.program import Form
 from .expansions import has_expansion, schema_of
 from .fallback_ops import FALLBACK_OPS
-from .source import Body, Call, Source, Unreadable
+from .source import Body, Call, OnnxModel, Unreadable
 from .translate import TRANSLATORS
 from .values import type_text
 
 OPSETS = range(7, 30)  # those whose meanings the translators know
 
 
-def require_supported(source: Source, strict: bool) -> None:
+def require_supported(source: OnnxModel, strict: bool) -> None:
     """Unless it is strict, an op with no translation may still be one that the fallback runs."""
     missing: Counter[str] = Counter()
     pending, called = [(source.body, source.opsets)], set()

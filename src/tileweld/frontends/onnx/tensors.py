@@ -16,7 +16,7 @@ from ...errors import LimitError, TileweldError, genuine
 from ...ir.dtypes import HALVES, DType
 from ...ir.limits import MEMORY_BYTES, MOST_AXES
 from ...ir.ops import Array
-from ...paths import is_file
+from ...system.paths import is_file
 from .source import Coded, Unreadable
 from .wire import TAKEN
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ...errors import TileweldError, UnsupportedError, genuine
-from ...ir.builder import Builder
+from ...ir.build.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.graph import Graph, Node, Origin
 from ...ir.ops import Array
@@ -28,13 +28,13 @@ def to_graph(
     shapes: Shapes | None = None,
     fixed: Mapping[tuple[int, int], int] | None = None,
     values: Mapping[str, Array] | None = None,
-    careful: bool = False,
+    general: bool = False,
 ) -> Graph:
     """Raises `ValuesNeeded` where a shape is an input that `values` lacks."""
     if unknown := [entry for entry in document.entries if entry.type not in _TRANSLATIONS]:
         names = ", ".join(dict.fromkeys(repr(entry.type) for entry in unknown))
         unknown[0].item.field("type").unsupported(f"tileweld lacks {names}. Write it in simpler ops.")
-    builder = Builder(careful)
+    builder = Builder(general)
     inputs = declare_inputs(builder, document.inputs, shapes or {}, fixed or {}, values)
     tensors: dict[str, Tensor] = {}
     for source in document.sources:

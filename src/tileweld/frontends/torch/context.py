@@ -9,7 +9,7 @@ import torch
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
 from ...errors import UnsupportedError
-from ...ir.builder import Builder
+from ...ir.build.builder import Builder
 from ...ir.dtypes import HALVES, DType
 from ...ir.graph import Shape
 from ...ir.sizes import Expr, Size

@@ -19,7 +19,7 @@ from torch.fx import GraphModule
 from torch.fx import Node as FxNode
 
 from ...errors import CompilerBug, TileweldError, UnsupportedError, genuine
-from ...ir.builder import Builder
+from ...ir.build.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.graph import Graph, Origin
 from ...ir.sizes import Size, maximum, minimum, product, total

@@ -12,7 +12,7 @@ import torch
 from torch.utils._sympy.printers import PythonPrinter
 
 from ...errors import UnsupportedError
-from ...ir.builder import Builder
+from ...ir.build.builder import Builder
 from ...ir.sizes import LARGEST, Size, Symbol, ceil_div, maximum, minimum
 
 _COMBINATIONS: dict[str, Callable[[Size, Size], Size]] = {

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 
 from ...ir.graph import Routine
+from ...ir.nests import Invocation
 from ...ir.plan import Plan, Segment, Step
 from ...ir.program import Fault
 from ...ir.signature import range_guards
 from ...ir.sizes import Symbol
-from ...ir.stages import Invocation
 from ...ir.values import Buffer
 from ..c_text import Writer, comment
 from .c_text import array

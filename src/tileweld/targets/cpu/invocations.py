@@ -8,9 +8,9 @@ from itertools import accumulate
 from ...errors import CompilerBug
 from ...ir.dtypes import DType
 from ...ir.graph import Call, Foreign, If, Loop, Measure, Routine, Shape
+from ...ir.nests import Invocation
 from ...ir.plan import Plan
 from ...ir.sizes import Symbol
-from ...ir.stages import Invocation
 from ...ir.values import Buffer
 from ..c_text import Writer, comment
 from .c_text import array

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from itertools import count
 
 from ...ir.graph import Foreign, Routine
+from ...ir.nests import Invocation
 from ...ir.plan import Plan, Step
 from ...ir.program import Kernel, KernelNotes, Place, Program, Weight
 from ...ir.signature import inputs_of, kind_of, outputs_of
-from ...ir.stages import Invocation
 from ...ir.tile import Contract
 from ...ir.tiling import Position, ScheduledKernel, TiledPhase
 from ...ir.values import Buffer, Role

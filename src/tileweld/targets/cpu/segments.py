@@ -11,11 +11,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from ...ir.graph import Call, Guard, Loop, Routine
+from ...ir.nests import Invocation
 from ...ir.plan import Plan, Segment, Step
 from ...ir.program import Fault
 from ...ir.signature import fault_of
 from ...ir.sizes import Measured, Named, Parameter, Size, Symbol, named_in, parameters
-from ...ir.stages import Invocation
 from ...ir.values import Buffer
 from ...schedule.demand import ALWAYS, Condition, steps_wanted
 from ...schedule.memory import plan_slots

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from ...ir import ops
 from ...ir.dtypes import DType
+from ...ir.nests import volume
 from ...ir.sizes import Axis, Size, constant_term, exact_quotient, interval, leaves
-from ...ir.stages import volume
 from ...ir.tile import Store, Sweep
 from ...ir.values import Buffer, Holds, Load, Value, literal
 from ...schedule.prefetch import ROW_BLOCK

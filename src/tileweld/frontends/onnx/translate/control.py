@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ....errors import UnsupportedError
-from ....ir.builder import Builder
-from ....ir.control import Iteration, RanksDiffer, branch, loop
+from ....ir.build.builder import Builder
+from ....ir.build.control import Iteration, RanksDiffer, branch, loop
 from ....ir.dtypes import DType
 from ....ir.graph import Node
+from ....ir.nests import typical
 from ....ir.program import Form
 from ....ir.sizes import LARGEST, Expr, Size, maximum, minimum
-from ....ir.stages import typical
 from ...compose import sequences
 from ...compose.tensor import Tensor
 from ..operation import Operation
@@ -66,7 +66,7 @@ def _if(op: Operation) -> list[Value]:
         except _FormsDiffer:
             return both(pack=True)
     except (RanksDiffer, _FormsDiffer):
-        if known is None or not (b.careful or b.can_fix(known)):
+        if known is None or not (b.general or b.can_fix(known)):
             op.ask_for_values(condition)
             raise
     # As when an exporter squeezes an axis only if its size is 1. The rare side gets a build of its own.

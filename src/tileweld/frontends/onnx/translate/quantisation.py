@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ....ir.build.quantised import BYTES
 from ....ir.dtypes import FLOATS, DType
-from ....ir.quantised import BYTES
 from ....ir.sizes import ceil_div
 from ...compose import coded, movement
 from ...compose.quantised import Quantised, dynamic_quantise, saturated

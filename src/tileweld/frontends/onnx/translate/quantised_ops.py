@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from ....ir import ops
+from ....ir.build.quantised import BYTES
 from ....ir.dtypes import FLOATS, DType
-from ....ir.quantised import BYTES
 from ....ir.sizes import Size, ceil_div, product
 from ...compose import movement, quantised
 from ...compose.quantised import Quantised, saturated

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from ....ir.dtypes import FLOATS, DType
-from ....ir.folding import convert
+from ....ir.evaluation import convert
 from ....ir.sizes import Size
 from ...compose import random
 from ...compose.tensor import Tensor

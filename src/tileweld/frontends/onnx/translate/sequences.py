@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ....errors import UnsupportedError
-from ....ir.builder import Builder
+from ....ir.build.builder import Builder
 from ....ir.dtypes import DType
 from ....ir.graph import Node
 from ....ir.program import SHAPE_COLUMNS, Form

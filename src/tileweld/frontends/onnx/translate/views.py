@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ....ir import ops
-from ....ir.broadcasting import is_one
+from ....ir.build.broadcasting import is_one
 from ....ir.dtypes import DType
 from ....ir.sizes import LARGEST, Expr, Size, ceil_div, exact_quotient, maximum, minimum, product, proves
 from ...compose import movement
@@ -22,7 +22,7 @@ def _reshape(op: Operation) -> Tensor:
     own = x.shape
     if entries.count(-1) > 1:
         op.fail(f"its shape {entries} has more than one -1")
-    if op.builder.careful and not all(proves(entry) for entry in entries if isinstance(entry, Expr)):
+    if op.builder.general and not all(proves(entry) for entry in entries if isinstance(entry, Expr)):
         return x.reshape(_settled(op, x, zero_copies))
     shape: list[Size | None] = []
     for axis, entry in enumerate(entries):
@@ -60,7 +60,7 @@ def _plain_size(op: Operation, entry: Expr, instead_of_zero: Size) -> Size:
     problem = "an entry of its shape is negative, or is a 0 that copies a size. Check the shapes of the inputs."
     if proves(entry - 1) or exact_quotient(instead_of_zero, entry) is not None:
         b.assume_false(movement.is_negative(entry), problem)
-    elif b.careful:
+    elif b.general:
         return b.named(entry + (1 - minimum(entry, 1)) * instead_of_zero)
     else:
         b.assume_false(minimum(maximum(minimum(instead_of_zero, 1) - entry, 0), 1), problem)

@@ -9,8 +9,8 @@ from dataclasses import replace
 from ....errors import CompilerBug
 from ....ir import ops
 from ....ir.dtypes import DType
+from ....ir.nests import typical
 from ....ir.sizes import Size, Symbol, ceil_div, proves, total
-from ....ir.stages import typical
 from .. import code
 from ..code import Scalar, Tensor, View
 from .scalars import constant, element_type, scalar_type

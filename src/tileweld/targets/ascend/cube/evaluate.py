@@ -14,7 +14,7 @@ import numpy as np
 from ....ir.blocked import Diagonal
 from ....ir.conversions import BlockedOp, Formatted, rearranged
 from ....ir.dtypes import HALVES
-from ....ir.folding import convert
+from ....ir.evaluation import convert
 from ....ir.graph import Conv, Pool
 from ....ir.layouts import whole_numbers
 from ....ir.ops import Array

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ....ir.dtypes import HALVES, DType
+from ....ir.nests import typical
 from ....ir.sizes import Axis, Size, ceil_div, constant_term, maximum, minimum, proves, stride, substitute, total
-from ....ir.stages import typical
 from ....ir.values import Buffer, Load, Role
 from .. import code
 from ..code import Constant, View

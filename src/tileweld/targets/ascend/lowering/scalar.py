@@ -8,7 +8,7 @@ import numpy as np
 
 from ....ir import ops
 from ....ir.dtypes import DType
-from ....ir.folding import convert
+from ....ir.evaluation import convert
 from ....ir.sizes import Axis, Size, substitute
 from .. import code
 from ..code import Constant, Register, Scalar, View

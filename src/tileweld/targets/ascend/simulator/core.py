@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from ....ir.folding import convert
+from ....ir.evaluation import convert
 from ....ir.ops import Array
 from ....ir.values import Buffer
 from .. import code

@@ -13,12 +13,12 @@ import numpy as np
 from ....errors import TileweldError, genuine
 from ....ir.conversions import Formatted
 from ....ir.graph import Guard, If, Loop, Measure, Shape
+from ....ir.nests import Invocation
 from ....ir.ops import Array
 from ....ir.plan import Plan
 from ....ir.program import Fault, Kernel, TensorInfo
 from ....ir.signature import fault_of, inputs_of, outputs_of, range_guards
 from ....ir.sizes import Size, Symbol
-from ....ir.stages import Invocation
 from ....ir.tiling import ScheduledKernel
 from ....ir.values import Buffer, Role
 from ..cube.evaluate import evaluate
@@ -59,6 +59,8 @@ class Failure(NamedTuple):
 class Simulator:
     """A program that can be called. Each call has memory of its own, so any number may run at once."""
 
+    foreign, checks_feeds = (), False
+
     def __init__(self, program: ChipProgram, seconds: dict[str, float]) -> None:
         self.program, self.seconds = program, seconds  # of each stage of the compile
         self.inputs: tuple[TensorInfo, ...] = inputs_of(program.plan.graph)
@@ -72,7 +74,17 @@ class Simulator:
     def kernels(self) -> tuple[Kernel, ...]:
         return self.program.kernels
 
-    def call(self, feeds: Mapping[str, Array]) -> Run | Failure:
+    @property
+    def guesses(self) -> bool:
+        return any(guard.guess for plan in self.program.plan.family() for x in plan.segments for guard in x.guards)
+
+    def fault(self, code: Fault, left: int) -> Fault:
+        return code
+
+    def call(self, feeds: Mapping[str, Array]) -> list[Array] | Failure:
+        return ran.report.outputs if isinstance(ran := self.simulate(feeds), Run) else ran
+
+    def simulate(self, feeds: Mapping[str, Array]) -> Run | Failure:
         """The feeds are contiguous, and have the inputs' types, ranks and fixed sizes."""
         plan, host = self.program.plan, _Host(self)
         arrays = [feeds[info.name] for info in self.inputs]

@@ -9,8 +9,9 @@ from functools import reduce
 import numpy as np
 
 from ....ir.dtypes import DType
-from ....ir.folding import convert
+from ....ir.evaluation import convert
 from ....ir.graph import Shape, View, axes_of, flat_index
+from ....ir.nests import typical
 from ....ir.sizes import (
     Axis,
     Expr,
@@ -30,7 +31,6 @@ from ....ir.sizes import (
     substitute,
     total,
 )
-from ....ir.stages import typical
 from .emitter import Emitter
 from .scope import Port
 

@@ -1,5 +1,5 @@
 /* Holds the compiler to IEEE arithmetic as it is written, whatever flags follow ours, or stops the build.
- * clang shows some of its flags in no macro: runtime/toolchain.py looks for those, and an export tests itself. */
+ * clang shows some of its flags in no macro: targets/cpu/runtime/toolchain.py looks for those, and an export tests itself. */
 #ifndef TW_ARITHMETIC_H
 #define TW_ARITHMETIC_H
 

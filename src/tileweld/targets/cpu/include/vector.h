@@ -1,5 +1,5 @@
 /* The vector operations that generated kernels are written in. Build with the flags of an instruction set from
- * isa.py, and with those of runtime/toolchain.py. Nothing here calls a library.
+ * isa.py, and with those of targets/cpu/runtime/toolchain.py. Nothing here calls a library.
  *
  * Every vector has TW_LANES lanes. The compute types T are f32, f64, i32, u32, i64, u64 and bool, and their vectors
  * are vf32 and so on. Only vf32 may be used with C's operators. The storage types S, with elements tw_<S>, are

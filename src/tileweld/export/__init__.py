@@ -1,1 +1,0 @@
-"""Writes a compiled model as files that other tools read."""

@@ -1,0 +1,1 @@
+"""Compiles functions that are traced from Python: `torch.compile` and `jit`."""

@@ -1,0 +1,100 @@
+"""The Python function that takes PyTorch's tensors to a native call and back. It is generated, to be short."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NoReturn, cast
+
+import torch
+
+from ..dispatch import Dispatcher
+from ..errors import CompilerBug
+from ..frontends.torch import Imported, Signature
+from ..frontends.torch.checks import OUT_OF_RANGE, index_as_given
+from ..ir.sizes import is_measured
+from ..options import Options
+from ..system.machine import MAX_THREADS
+from ..targets.cpu.runtime import shim
+from ..targets.cpu.runtime.build import Build
+from .torch_arguments import (
+    Arguments,
+    NeedsEager,
+    OutOfRange,
+    RunError,
+    native_addresses,
+    torch_functions,
+    with_strides,
+)
+from .traced import OneGraph
+
+Boxed = Callable[[list[Any]], Any]
+
+
+def native_call(imported: Imported, options: Options, written: Collection[int], converts: bool) -> Boxed:
+    """The last two are as for `Arguments`. The call may raise `NeedsEager`."""
+    graph = imported.graph
+    build, runtime = cast(Build, Dispatcher(OneGraph(graph), options).first), shim.loaded()
+    assert runtime
+    openmp = torch_functions("GOMP_parallel", "omp_get_thread_num", "omp_get_max_threads")
+    runtime.by_address(build.call, *openmp or (0, 0, 0))
+    # Only eager PyTorch can say whether sizes that fail a guard are the caller's mistake or our limit. A guard on
+    # sizes that depend on data may come after a write, which must not be made twice.
+    doubtful = {x.message for x in graph.guards if not (graph.updated and is_measured(x.left, x.right))}
+
+    def fail(outcome: tuple[int, int, int] | None) -> NoReturn:
+        if outcome is None:
+            raise CompilerBug("a call's arguments do not suit its build")
+        status, left, right = outcome
+        fault = build.fault(status, left)
+        if OUT_OF_RANGE in fault.message:
+            raise OutOfRange(fault.text(index_as_given(left), right))
+        raise (NeedsEager if fault.message in doubtful else RunError)(fault.text(left, right))
+
+    lines = list(imported.assignments)
+    if imported.keys:
+        lines.append(f"keys = torch.empty({imported.keys}, dtype=torch.int64, device='cpu').random_()")
+    lines += [
+        f"if (count := threads()) > {MAX_THREADS}: count = {MAX_THREADS}",
+        f"outcome = call((count, {', '.join(imported.addresses + imported.sizes)}))",
+        "if type(outcome) is not list: fail(outcome)",
+        f"[{', '.join(f'o{number}' for number in range(len(imported.outputs)))}] = outcome",
+        *(f"o{number} = {text}" for number, text in enumerate(imported.outputs)),
+        "arguments.clear()",
+        f"return [{', '.join(imported.results)}]",
+    ]
+    names: dict[str, Any] = {"call": build.call, "fail": fail, "build": build, "threads": torch.get_num_threads}
+    names |= {"from_numpy": torch.from_numpy, "with_strides": with_strides}
+    return _after_checks(imported.signature, written, converts, lines, names)
+
+
+def checked_call(function: Callable[..., Any], signature: Signature, written: Collection[int], converts: bool) -> Boxed:
+    """The same checks, before a graph that runs in parts."""
+    return _after_checks(signature, written, converts, ["return function(*arguments)"], {"function": function})
+
+
+def _after_checks(
+    signature: Signature, written: Collection[int], converts: bool, body: Sequence[str], names: dict[str, Any]
+) -> Boxed:
+    """The body finds the arguments in a0, a1 and so on, and the addresses of those that are tensors in p0, p1."""
+    unpack = f"[{', '.join(f'a{number}' for number in range(signature.count))}] = arguments"
+    tensors, pointers = (", ".join(f"{letter}{number}" for number in signature.tensors) for letter in "ap")
+    wanted = "".join(
+        f"{x.itemsize}, {int(number in written)}, {''.join(f'{size}, ' for size in signature.layouts[number])}"
+        for number, x in signature.tensors.items()
+    )
+    lines = [
+        unpack,
+        f"if not checks.have_usual_kinds({tensors}): checks.check_kinds(arguments); {unpack}",
+        *signature.assignments,
+        f"wanted = ({wanted})",
+        f"found = addresses(wanted, {tensors})",
+        f"if found is None: found = checks.check_layouts(arguments, wanted); {unpack}",
+        f"[{pointers}] = found",
+        *(["checks.check_overlaps(arguments)"] if written and signature.has_other_tensors else []),
+        *body,
+    ]
+    checks = Arguments(signature.tensors, written, converts)
+    names = names | {"torch": torch, "math": math, "checks": checks, "addresses": native_addresses()}
+    exec("def run(arguments):\n    " + "\n    ".join(lines), names)  # it holds only numbers, and names of ours
+    return cast(Boxed, names["run"])

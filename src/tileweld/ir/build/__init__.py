@@ -1,0 +1,1 @@
+"""Makes graphs: the builder, what it learns about sizes, and constant folding."""

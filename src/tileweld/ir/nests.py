@@ -1,0 +1,147 @@
+"""The graph after views and pointwise ops are inlined: a list of loop nests, each of which fills a buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+from .graph import Foreign, If, Loop, Node, Origin
+from .ops import Array, Reduction
+from .sizes import TYPICAL_SIZE, Axis, Named, Size, Symbol, atoms, guess, product, substitute, symbols
+from .values import Buffer, Load, Value, loads, reindex, show, walk
+
+
+@lru_cache(maxsize=1 << 14)
+def typical(size: Size) -> int:
+    """A guess at a size. It may steer a choice between correct programs, and nothing else."""
+    return guess(size) or (0 if size == 0 else TYPICAL_SIZE)  # a difference of two symbols is seldom 0
+
+
+def volume(axes: Iterable[Axis]) -> Size:
+    return product(axis.extent for axis in axes)
+
+
+@dataclass(frozen=True, eq=False)
+class Invocation:
+    """A node that no fused kernel computes: a `Call`, or an op of the target's library. Its tensors are row-major."""
+
+    node: Node
+    operands: tuple[Buffer, ...]  # for each of the node's inputs
+    results: tuple[Buffer, ...]  # for each of a call's results; else one
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys(self.operands))
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return self.results
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        return (self.node.origin,) if self.node.origin else ()
+
+    @property
+    def allocates(self) -> bool:
+        """Whether it finds memory for its results itself, since their sizes may be known only as it runs."""
+        return isinstance(self.node, If | Loop | Foreign)
+
+
+@dataclass(frozen=True)
+class Nest:
+    """buffer[offset] = value for every index of `axes`, combined over `reduced`."""
+
+    buffer: Buffer
+    offset: Size
+    value: Value
+    axes: tuple[Axis, ...]
+    reduced: tuple[Axis, ...] = ()
+    reduction: Reduction | None = None
+    # A contraction runs on the matrix unit. Its value is the product of two loads, each linear in its one reduced
+    # axis, and its columns are adjacent in the second operand and in the result. Other nests have none.
+    columns: tuple[Axis, ...] = ()
+    origins: frozenset[Origin] = field(default=frozenset(), compare=False)
+    invocation: Invocation | None = None  # if there is one, the nest only holds its place in the order
+
+    @property
+    def reads(self) -> Iterable[Buffer]:
+        return self.invocation.reads if self.invocation else [load.buffer for load in self.loads]
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return self.invocation.writes if self.invocation else (self.buffer,)
+
+    @property
+    def symbols(self) -> set[Symbol]:
+        sizes = (*self.axes, *self.reduced, *self.indices, *(buffer.size for buffer in (*self.reads, *self.writes)))
+        return {symbol for size in sizes for symbol in symbols(size)}
+
+    @property
+    def is_contraction(self) -> bool:
+        return bool(self.columns)
+
+    @property
+    def operands(self) -> tuple[Load, Load]:
+        """Of a contraction."""
+        a, b = (loads(x)[0] for x in self.value.inputs)  # the second may be held in a half type
+        return a, b
+
+    @cached_property
+    def values(self) -> list[Value]:
+        return walk([self.value])
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return [value for value in self.values if isinstance(value, Load)]
+
+    @cached_property
+    def indices(self) -> list[Size]:
+        """Every integer expression in the nest."""
+        return list(dict.fromkeys([self.offset, *(index for value in self.values for index in value.indices)]))
+
+    def substitute(self, mapping: Mapping[Any, Size]) -> Nest:
+        """Replaces axes or symbols. Each loop gives way to the axes of its replacement, outermost first."""
+
+        def loops(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
+            return tuple(dict.fromkeys(new for old in axes for new in _axes_in(substitute(old, mapping))))
+
+        return replace(
+            self,
+            offset=substitute(self.offset, mapping),
+            value=reindex(self.value, mapping),
+            axes=loops(self.axes),
+            reduced=loops(self.reduced),
+            columns=loops(self.columns),
+        )
+
+    def __str__(self) -> str:
+        if self.invocation:
+            return f"{list(self.writes)} = {type(self.invocation.node).__name__.lower()} {list(self.reads)}"
+        names: dict[Value, str] = {}
+        body = show([self.value], names)
+        over = f"{self.reduction} over {list(self.reduced)} of " if self.reduction else ""
+        head = ", ".join(f"{axis} < {axis.extent}" for axis in self.axes + self.reduced)
+        return "\n  ".join([f"for {head}:", *body, f"{self.buffer}[{self.offset}] = {over}{names[self.value]}"])
+
+
+def _axes_in(size: Size) -> list[Axis]:
+    open_atoms = (atom for atom in atoms(size) if not isinstance(atom, Named))
+    found = [[atom] if isinstance(atom, Axis) else [a for p in atom.parts for a in _axes_in(p)] for atom in open_atoms]
+    return sorted((axis for axes in found for axis in axes), key=lambda axis: axis.name)
+
+
+@dataclass(frozen=True)
+class Lowered:
+    nests: tuple[Nest, ...]  # writers before readers
+    inputs: Mapping[Buffer, int]  # positions in the signature
+    outputs: tuple[Buffer, ...]  # for each of the graph's results
+    constants: Mapping[Buffer, Callable[[], Array]]
+    faults: tuple[str, ...]  # the message for each `Checked.fault`
+    updates: Mapping[Buffer, int]  # buffers with the role of outputs, and the inputs whose new values they hold
+    nodes: Mapping[Buffer, Node]  # what each holds, though maybe in another order, and without what merely repeats
+    orders: Mapping[Buffer, tuple[Axis, ...]]  # that order, in the node's axes, unless it is row-major
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.nests))

@@ -1,1 +1,0 @@
-"""`.twm` files, which docs/saved-models.md specifies. Internal."""

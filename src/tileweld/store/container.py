@@ -1,0 +1,208 @@
+"""The bytes of a .twm file: a header, blobs, an index and a trailer. Every byte is under a checksum.
+
+Blobs are copied out and never mapped, so nothing that later happens to the file can reach a loaded model.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
+
+from ..errors import TileweldError, genuine
+from ..system.machine import usable_cores
+
+MAGIC = b"\x89TWM\r\n\x1a\n"
+VERSION = 1
+
+Part: TypeAlias = Sequence[int]  # some bytes, as the numbers of the blobs that they are cut into
+
+_HEADER = struct.Struct("<8sI")  # the magic and the version
+_TRAILER = struct.Struct("<Q16s8s")  # the index's length, the checksum of header and index, and the magic
+_BLOB_BYTES = 1 << 20  # at most; it is still in the CPU's cache when its checksum is taken
+_WORTH_A_BLOB = 16 << 10
+_WORTH_A_THREAD = 8 << 20
+_MOST_THREADS = 8
+
+
+class Writer:
+    """Writes straight through, with one blob in memory at a time."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._header = file, _HEADER.pack(MAGIC, VERSION)
+        self._numbers: dict[tuple[int, str], int] = {}  # of the blobs, by length and checksum
+        file.write(self._header)
+
+    def add(self, blobs: Iterable[bytes | bytearray]) -> Part:
+        """Leaves out those that the file has already."""
+        part = []
+        for blob in blobs:
+            key = len(blob), xxh3_128_digest(blob).hex()
+            if key not in self._numbers:
+                self._numbers[key] = len(self._numbers)
+                self._file.write(blob)
+            part.append(self._numbers[key])
+        return part
+
+    def finish(self, index: dict[str, Any]) -> None:
+        text = json.dumps(index | {"blobs": list(self._numbers)}, separators=(",", ":")).encode()
+        self._file.write(text + _TRAILER.pack(len(text), xxh3_128_digest(self._header + text), MAGIC))
+
+
+def cut(file: BinaryIO, tensors: Iterable[Sequence[int]] = ()) -> Iterator[bytes]:
+    """A file as blobs. Each large tensor, given by offset and length, is cut alike wherever it lies."""
+    size = file.seek(0, os.SEEK_END)
+    edges = {min(edge, size) for start, n in tensors if n >= _WORTH_A_BLOB for edge in (start, start + n)}
+    file.seek(0)
+    for start, end in pairwise(sorted({0, size, *edges})):
+        for offset in range(start, end, _BLOB_BYTES):
+            yield file.read(min(_BLOB_BYTES, end - offset))
+
+
+class Container:
+    """An open file, or its bytes. It checks all that it hands out, each time, and pickles whole."""
+
+    def __init__(self, content: Path | bytes | memoryview | NDArray[np.uint8], name: str) -> None:
+        self.name, self._bytes = name, None
+        self._opened = False  # whether the whole file has been seen to be sound
+        if isinstance(content, Path):
+            # Kept open, so that the model outlives the file's deletion or replacement.
+            with self._reading():
+                self._descriptor = os.open(content, os.O_RDONLY)
+                weakref.finalize(self, os.close, self._descriptor)
+                self._size = os.fstat(self._descriptor).st_size
+        else:
+            self._bytes = np.frombuffer(content, np.uint8)
+            self._size = self._bytes.size
+        self.checksum, self.index, end = self._read_index()
+        with self.understanding():
+            self._blobs = [(int(length), bytes.fromhex(checksum)) for length, checksum in self.index["blobs"]]
+        self._offsets = list(accumulate((length for length, _ in self._blobs), initial=_HEADER.size))
+        if self._offsets[-1] != end:
+            raise self.damaged("its parts do not add up to its length")
+        self._unchecked = set(range(len(self._blobs)))
+
+    def _read_index(self) -> tuple[bytes, dict[str, Any], int]:
+        """Its checksum, its content and its offset."""
+        header = self._read(0, min(_HEADER.size, self._size))
+        if not MAGIC.startswith(header[: len(MAGIC)]):
+            raise TileweldError(
+                f"{self.name} is not a .twm file, or its start is damaged; `tileweld compile` makes one from a model"
+            )
+        if self._size < _HEADER.size + _TRAILER.size:
+            raise self.damaged("it is truncated")
+        if (version := _HEADER.unpack(header)[1]) > VERSION:
+            raise TileweldError(
+                f"{self.name} has format version {version}, and this tileweld reads none above {VERSION}; "
+                "upgrade tileweld. If no newer release saved the file, it is damaged"
+            )
+        length, checksum, magic = _TRAILER.unpack(self._read(self._size - _TRAILER.size, _TRAILER.size))
+        start = self._size - _TRAILER.size - length
+        if magic != MAGIC or start < _HEADER.size:
+            raise self.damaged("it is truncated, or its end is altered")
+        text = self._read(start, length)
+        if xxh3_128_digest(header + text) != checksum:
+            raise self.damaged("its index fails its checksum")
+        with self.understanding():
+            return checksum, json.loads(text), start
+
+    def damaged(self, cause: str) -> TileweldError:
+        if self._opened:
+            return TileweldError(f"{self.name} has changed since it was loaded; load it again")
+        return TileweldError(f"{self.name} is damaged: {cause}; copy or save it again")
+
+    @contextmanager
+    def understanding(self) -> Iterator[None]:
+        """Around code that takes the index apart, which another program may have written."""
+        try:
+            yield
+        except genuine(LookupError, TypeError, ValueError, AttributeError) as error:
+            raise TileweldError(f"{self.name} does not follow the .twm format ({error!r}); save it again") from error
+
+    def size(self, part: Part) -> int:
+        return sum(self._blobs[number][0] for number in part)
+
+    def checksums(self, part: Part) -> bytes:
+        return b"".join(self._blobs[number][1] for number in part)
+
+    def blobs(self, part: Part) -> Iterator[bytearray]:
+        return (self.read([number]) for number in part)
+
+    def read(self, part: Part) -> bytearray:
+        data = bytearray(self.size(part))
+        self.read_into(part, memoryview(data))
+        return data
+
+    def read_into(self, part: Part, memory: memoryview, threads: int = 1) -> None:
+        ends = accumulate((self._blobs[number][0] for number in part), initial=0)
+        self._fill([(number, memory[a:b]) for number, (a, b) in zip(part, pairwise(ends), strict=True)], threads)
+
+    def check(self, threads: int | None) -> None:
+        """Reads whatever has not been read yet, so that damage anywhere is found when the file is opened."""
+        self._fill([(number, None) for number in sorted(self._unchecked)], threads or usable_cores())
+        self._opened = True
+
+    def __reduce__(self) -> tuple[type[Container], tuple[NDArray[np.uint8], str]]:
+        # An array, which pickle's protocol 5 passes without a copy.
+        if self._bytes is not None:
+            return Container, (self._bytes, self.name)
+        content = np.empty(self._size, np.uint8)
+        self._read_at(0, content.data)
+        copy = Container(content, self.name)
+        if copy.checksum != self.checksum:
+            raise self.damaged("it has been overwritten")
+        copy.check(None)
+        return Container, (content, self.name)
+
+    def _fill(self, places: Sequence[tuple[int, memoryview | None]], threads: int) -> None:
+        """Reads and checks blobs. One with no place to go is only checked."""
+
+        def work(share: Sequence[tuple[int, memoryview | None]]) -> None:
+            spare = np.empty(max((self._blobs[n][0] for n, place in share if place is None), default=0), np.uint8).data
+            for number, place in share:
+                (length, checksum), offset = self._blobs[number], self._offsets[number]
+                self._read_at(offset, place := spare[:length] if place is None else place)
+                if xxh3_128_digest(place) != checksum:
+                    raise self.damaged(f"the {length:,} bytes from offset {offset:,} fail their checksum")
+                self._unchecked.discard(number)
+
+        count = min(threads, _MOST_THREADS, self.size([number for number, _ in places]) // _WORTH_A_THREAD)
+        if count <= 1:
+            return work(places)
+        # Shares are contiguous, so that no two threads wait for the same huge page to be cleared.
+        borders = [len(places) * i // count for i in range(count + 1)]
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(work, (places[a:b] for a, b in pairwise(borders))))
+
+    def _read(self, offset: int, length: int) -> bytes:
+        data = bytearray(length)
+        self._read_at(offset, memoryview(data))
+        return bytes(data)
+
+    def _read_at(self, offset: int, memory: memoryview) -> None:
+        if self._bytes is not None:
+            np.frombuffer(memory, np.uint8)[:] = self._bytes[offset : offset + len(memory)]  # NumPy releases the GIL
+            return
+        with self._reading():
+            while len(memory):
+                if not (count := os.preadv(self._descriptor, [memory], offset)):
+                    raise self.damaged("it is truncated")
+                memory, offset = memory[count:], offset + count
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except genuine(OSError, ValueError) as error:
+            raise TileweldError(f"cannot read {self.name}: {getattr(error, 'strerror', None) or error}") from error

@@ -1,0 +1,23 @@
+"""Keeps Python's garbage collector out of the way of a compile."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_SELDOM = 100_000  # allocations between garbage collections
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """Passes keep most of what they make, and looking through it for cycles takes a seventh of their time."""
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < _SELDOM:  # the program, or a compile in another thread, has seen to it
+        yield
+        return
+    gc.set_threshold(_SELDOM)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

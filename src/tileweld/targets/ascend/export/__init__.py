@@ -1,0 +1,1 @@
+"""Writes a chip's kernels, constants and plan as a folder."""

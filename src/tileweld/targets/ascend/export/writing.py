@@ -1,0 +1,118 @@
+"""Writes a chip's program: each distinct kernel's files, each launch's TBE document, the constants and the plan."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ....ir.ops import Array
+from ....ir.tiling import ScheduledKernel
+from ....system.folder import write
+from ..ascendc.kernels import EMULATION, SUPPORT_HEADERS, print_kernel
+from ..hivm import print_function
+from ..program import ChipProgram, NamedStep, runs_on_host
+from ..tbe import step_document
+from ..tbe.scope import FusionError
+from ..tiling import host
+from ..tiling.model_info import model_info
+from ..tiling.solution import KernelTiling
+from .example import Example
+from .plan import PlanWriter, Written
+
+ENTRIES = ("plan.json", "constants.bin", "kernels", "tbe", "include", "emulation")
+_CONSTANT_ALIGNMENT = 512
+
+
+@dataclass(frozen=True)
+class Summary:
+    launches: int  # of fused kernels
+    kernels: int  # the distinct ones
+    library_ops: int
+    constant_bytes: int
+
+
+def export_program(program: ChipProgram, example: Example, assumed: Mapping[str, Array], folder: Path) -> Summary:
+    """`assumed` has the values of inputs that the program was compiled for. No path holds a name from the model."""
+    kernels, written = _Kernels(program, folder), {}
+    for number, named in enumerate(program):
+        if isinstance(named.step, ScheduledKernel):
+            tiling = program.tiler.solve(named.step, {size: example(size) for size in host.arguments(named.step)})
+            written[named] = Written(_document(named, number, program, folder), kernels.add(named, tiling), tiling)
+        elif not runs_on_host(named.step):
+            written[named] = Written(_document(named, number, program, folder))
+    with (folder / "constants.bin").open("wb") as file:
+        plan = PlanWriter(program, example, written, lambda array: _append(file, array)).document(assumed)
+        constant_bytes = file.tell()
+    plan |= {"constants": "constants.bin", "kernels": kernels.files}
+    write(folder / "plan.json", json.dumps(plan, indent=1) + "\n")
+    for header in (*SUPPORT_HEADERS, *host.SOLVER_HEADERS):
+        write(folder / "include" / header.name, header.read_text())
+    for header in sorted(EMULATION.rglob("*.h")):
+        write(folder / "emulation" / header.relative_to(EMULATION), header.read_text())
+    launches = sum(bool(step.kernel) for step in written.values())
+    return Summary(launches, len(kernels.files), len(written) - launches, constant_bytes)
+
+
+class _Kernels:
+    """Kernels whose files would differ only in their name are written once, under the first's."""
+
+    def __init__(self, program: ChipProgram, folder: Path) -> None:
+        self._program, self._folder = program, folder
+        self._names: dict[object, str] = {}
+        self.files: dict[str, dict[str, Any]] = {}
+
+    def add(self, named: NamedStep, tiling: KernelTiling) -> str:
+        kernel, program = named.step, self._program
+        assert isinstance(kernel, ScheduledKernel)
+        key = (
+            print_kernel("kernel", kernel, program.functions.__getitem__),
+            host.tiling_source(program.tiler, kernel),
+            tuple((phase.launch.tiled, phase.sizes, phase.units) for phase in tiling.phases),
+        )
+        name = self._names.setdefault(key, named.name)
+        if name == named.name:
+            self.files[name] = {
+                "device": self._write(
+                    name, f"device/{name}_op_kernel.cpp", print_kernel(name, kernel, program.functions.__getitem__)
+                ),
+                "host": self._write(name, f"host/{name}_tiling_func.cpp", key[1]),
+                "tiling_data": self._write(name, host.HEADER_NAME, host.tiling_header(program.tiler, kernel)),
+                "model_info": self._write(name, "model_info.json", model_info(program.tiler, kernel)),
+                "hivm": [self._hivm(name, number, tiling) for number in range(len(tiling.phases))],
+            }
+        return name
+
+    def _hivm(self, name: str, number: int, tiling: KernelTiling) -> str:
+        phase = tiling.phases[number]
+        function = self._program.functions[phase.launch.tiled]
+        text = print_function(f"{name}_phase{number}", function, phase)
+        return self._write(name, f"{name}_phase{number}.mlir", text)
+
+    def _write(self, name: str, file: str, text: str) -> str:
+        write(self._folder / (path := f"kernels/{name}/{file}"), text)
+        return path
+
+
+def _document(named: NamedStep, number: int, program: ChipProgram, folder: Path) -> dict[str, str]:
+    try:
+        text = step_document(named.step, named.plan, program.chip, number)
+    except FusionError as rejection:
+        warnings.warn(f"{named.name} has no TBE fusion JSON: {rejection}", stacklevel=2)
+        return {"tbe_rejection": str(rejection)}
+    assert text is not None
+    write(folder / (path := f"tbe/{named.name}.json"), text)
+    return {"tbe": path}
+
+
+def _append(file: BinaryIO, array: Array) -> int:
+    """Gives the array's offset."""
+    file.write(bytes(-file.tell() % _CONSTANT_ALIGNMENT))
+    offset = file.tell()
+    file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return offset

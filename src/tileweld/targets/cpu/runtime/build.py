@@ -1,0 +1,184 @@
+"""A build: a program's library and weights in the cache, and how they become something to call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
+
+from ....errors import CompilerBug, TileweldError, genuine
+from ....ir.program import (
+    WEIGHTS,
+    Deferral,
+    Fault,
+    Kernel,
+    KernelNotes,
+    Ports,
+    Program,
+    TensorInfo,
+    as_tuples,
+    dump_info,
+    dump_port,
+    faults_in,
+    load_info,
+    load_port,
+)
+from ....system.entries import Stored
+from ....system.machine import Machine
+from ...backend import Outcome, SharedWeights
+from ...foreign import ForeignOps
+from ..isa import Isa
+from .shim import Shim, loading
+
+LIBRARY = "model.so"
+DIGESTS = "digests.bin"  # of each weight
+_DIGEST_BYTES = 16
+
+NO_MEMORY, FIRST_FAULT = 1, 2  # statuses of abi.h
+
+
+@dataclass(frozen=True)
+class Build:
+    """A loaded program."""
+
+    call: Callable[[object], Outcome]
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    kernels: tuple[Kernel, ...]
+    notes: tuple[KernelNotes, ...]
+    faults: tuple[Fault, ...]
+    seconds: dict[str, float]  # of each stage of the compile that made it, whenever that was
+    cached: bool  # whether this start skipped that compile
+    library: Path
+    weight_bytes: int
+    panel_bytes: int
+    isa: Isa
+    machine: Machine
+    ports: Ports | None = None
+    foreign: tuple[str, ...] = ()  # the ops that run on the fallback
+    checks_feeds = True
+
+    @property
+    def guesses(self) -> bool:
+        return any(fault.guess for fault in self.faults)
+
+    def fault(self, code: int, left: int) -> Fault:
+        if code == NO_MEMORY:
+            amount = f"{left:,} bytes" if 0 < left < 2**63 - 1 else "more bytes than can be counted"
+            return Fault(f"not enough memory: at these input sizes the model has to allocate {amount}")
+        if not 0 <= code - FIRST_FAULT < len(self.faults):
+            raise CompilerBug(f"a run ended with the unknown status {code}")
+        return self.faults[code - FIRST_FAULT]
+
+
+def facts_of(result: Program | Deferral, seconds: dict[str, float]) -> dict[str, Any]:
+    """What the manifest keeps, as JSON."""
+    ports = {
+        "inputs": list(map(dump_info, result.inputs)),
+        "outputs": list(map(dump_info, result.outputs)),
+        "ports": _dump_ports(result.ports),
+    }
+    if isinstance(result, Deferral):
+        return ports | {"needs": result.needs}
+    sources = {text: i for i, text in enumerate(dict.fromkeys(kernel.source for kernel in result.kernels))}
+    return ports | {
+        "sources": list(sources),
+        "kernels": [(kernel.name, kernel.ops, sources[kernel.source]) for kernel in result.kernels],
+        "notes": [(note.borders, note.schedules) for note in result.notes],
+        "faults": [(fault.message, fault.guess, fault.decision, fault.places) for fault in result.faults],
+        "panel_bytes": result.panel_bytes,
+        "weights": [(weight.offset, weight.bytes) for weight in result.weights],
+        "operand_types": result.operand_types,
+        "foreign": list(result.foreign.items()),
+        "seconds": seconds,
+    }
+
+
+def write_weights(program: Program, path: Path) -> None:
+    digests = []
+    with open(path, "wb") as file:
+        for weight in program.weights:
+            file.seek(weight.offset)
+            file.write(data := weight.make().reshape(-1).view(np.uint8).data)
+            digests.append(xxh3_128_digest(data))
+        file.truncate(program.weight_bytes)
+    path.with_name(DIGESTS).write_bytes(b"".join(digests))
+
+
+class _Addresses(np.ndarray[Any, np.dtype[np.uintp]]):
+    """The table of a build's weights, which keeps them alive."""
+
+    weights: list[NDArray[np.uint8]]
+
+
+def _load_weights(entry: Stored, shim: Shim, threads: int, shared: SharedWeights) -> _Addresses:
+    # Copied and not mapped: few file systems give huge pages, and at batch 1 the TLB limits how fast weights stream.
+    entry.read_into(DIGESTS, listed := memoryview(bytearray(entry.size(DIGESTS))))
+    digests = [bytes(listed[start : start + _DIGEST_BYTES]) for start in range(0, len(listed), _DIGEST_BYTES)]
+    places = dict(zip(digests, entry.facts["weights"], strict=True))
+    found = {digest: weight for digest in places if (weight := shared.get(digest)) is not None}
+    if missing := {digest: place for digest, place in places.items() if digest not in found}:
+        try:
+            block = whole = shim.allocate(entry.size(WEIGHTS), np.dtype(np.uint8))
+            entry.read_into(WEIGHTS, whole.data, threads)
+            if found:  # keep only what the other builds lack
+                block = shim.allocate(sum(size + 63 for _, size in missing.values()), np.dtype(np.uint8))
+        except genuine(MemoryError):
+            raise TileweldError(f"not enough memory for the model's {entry.size(WEIGHTS):,} bytes of weights") from None
+        end = 0
+        for digest, (offset, size) in missing.items():
+            start = offset if block is whole else end
+            found[digest] = shared[digest] = block[start : start + size]
+            if block is not whole:
+                found[digest][:], end = whole[offset : offset + size], end + -(-size // 64) * 64
+    weights = [found[digest] for digest in digests]
+    table = np.array([weight.ctypes.data for weight in weights], np.uintp).view(_Addresses)
+    table.weights = weights
+    return table
+
+
+def load(
+    entry: Stored, shim: Shim, isa: Isa, machine: Machine, *, cached: bool, shared: SharedWeights | None = None
+) -> Build | Deferral:
+    facts = entry.facts
+    inputs, outputs = (tuple(map(load_info, facts[side])) for side in ("inputs", "outputs"))
+    if "needs" in facts:
+        return Deferral(tuple(facts["needs"]), inputs, outputs, _load_ports(facts["ports"]))
+
+    weights = _load_weights(entry, shim, machine.threads, {} if shared is None else shared)
+    library = entry.checked_path(LIBRARY)
+    ports = tuple((info.name, info.dtype, len(info.shape), info.updated) for info in (*inputs, *outputs))
+    fixed = tuple(size if isinstance(size, int) else -1 for info in inputs for size in info.shape)
+    foreign = ForeignOps(dict(facts["foreign"]))
+    with loading(library):
+        call = shim.bind(bytes(library), weights, machine, len(inputs), ports, fixed, foreign)
+    return Build(
+        call=call,
+        inputs=inputs,
+        outputs=outputs,
+        kernels=tuple(Kernel(name, tuple(ops), facts["sources"][i]) for name, ops, i in facts["kernels"]),
+        notes=tuple(KernelNotes(*as_tuples(note)) for note in facts["notes"]),
+        faults=faults_in(facts),
+        seconds=facts["seconds"],
+        cached=cached,
+        library=library,
+        weight_bytes=entry.size(WEIGHTS),
+        panel_bytes=facts["panel_bytes"],
+        isa=isa,
+        machine=machine,
+        ports=_load_ports(facts["ports"]),
+        foreign=tuple(foreign.names),
+    )
+
+
+def _dump_ports(ports: Ports | None) -> list[Any] | None:
+    return [[*map(dump_port, ports.inputs)], [*map(dump_port, ports.outputs)], ports.defaults] if ports else None
+
+
+def _load_ports(row: list[Any] | None) -> Ports | None:
+    return Ports(tuple(map(load_port, row[0])), tuple(map(load_port, row[1])), tuple(row[2])) if row else None

@@ -1,0 +1,1 @@
+"""Looks into a compiled model, and changes nothing in how it is compiled."""

@@ -1,0 +1,43 @@
+"""Expansion, depthwise convolution and projection chained in bands of rows, against PyTorch in float64."""
+
+import numpy as np
+import pytest
+import torch
+from sketch import F32, Sketch
+from subgraphs import apply, normal
+
+from tileweld.targets.cpu.runtime.solutions import observing
+
+
+def conv(s, x, inputs, outputs, size=1, stride=1, groups=1):
+    rng = np.random.default_rng(outputs)
+    operands = [
+        s.constant(rng.normal(0, 0.3, shape), F32) for shape in ((outputs, inputs // groups, size, size), outputs)
+    ]
+
+    def reference(*values):
+        return torch.nn.functional.conv2d(*map(torch.from_numpy, values), stride, size // 2, groups=groups).numpy()
+
+    return s.op("Conv", [x, *operands], reference, strides=[stride] * 2, pads=[size // 2] * 4, group=groups)
+
+
+@pytest.mark.parametrize(
+    ("height", "width", "channels", "size", "stride", "isa"),
+    [(56, 56, 96, 3, 1, None), (64, 50, 100, 3, 2, None), (96, 30, 100, 5, 1, "portable16")],
+)
+def test_a_large_block_is_one_kernel(height, width, channels, size, stride, isa):
+    s = Sketch()
+    x = conv(s, s.input(("n", 12, height, width), F32, normal), 12, channels)
+    x = apply(s, "Mul", x, apply(s, "Tanh", x))  # not 0 where the input is, as the padding has to be
+    x = apply(s, "Max", conv(s, x, channels, channels, size, stride, groups=channels), 0)
+    outputs = [conv(s, x, channels, 20)]
+    model = s.check(outputs, dict(n=0), dict(n=1), isa=isa)
+    assert len(model.kernels) == 1
+    for schedule in 0, -1:
+
+        def ranked(options, schedule=schedule):
+            for option in options:
+                option.eligible = option is options[schedule]
+
+        with observing(model._dispatcher.first, lambda ranges, tiling: None, ranked):
+            s.compare(model, outputs, dict(n=2))

@@ -1,0 +1,363 @@
+"""Which conversions a plan has, how GE would describe them, and which of them the passes remove."""
+
+import json
+import logging
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+
+from tileweld import UnsupportedError
+from tileweld.ir import ops
+from tileweld.ir.build import windows
+from tileweld.ir.build.builder import Builder
+from tileweld.ir.conversions import BlockedOp, Form, TransData, is_cast, trans_data
+from tileweld.ir.dtypes import DType
+from tileweld.ir.graph import Constant, Input, Pointwise
+from tileweld.ir.layouts import Layout
+from tileweld.ir.nests import Invocation
+from tileweld.ir.trace import Trace
+from tileweld.ir.values import Role
+from tileweld.passes.drop_conversions import drop_conversions, holds_exactly
+from tileweld.schedule.pipeline import plan_graph
+from tileweld.targets.ascend.chips import CHIPS
+from tileweld.targets.ascend.cube.describe import conversions, describe
+from tileweld.targets.ascend.formats import operators
+from tileweld.targets.ascend.formats.blocked import BlockedFormat
+from tileweld.targets.ascend.formats.numbers import DataType, Format, Primary
+from tileweld.targets.ascend.formats.operators import Description
+from tileweld.targets.ascend.formats.support import ENGINE, Engine, Verdict
+
+CHIP = CHIPS["Ascend910B1"]
+F16, BF16, F32 = DType.F16, DType.BF16, DType.F32
+
+
+class Model(Builder):
+    def __init__(self):
+        super().__init__()
+        self.rng = np.random.default_rng(0)
+
+    def x(self, *shape, dtype=F32):
+        return self.input(
+            f"x{self.rng.integers(1 << 30)}", dtype, [self.symbol("n") if n is None else n for n in shape]
+        )
+
+    def w(self, *shape, dtype=F32):
+        return self.constant(self.rng.random(shape, np.float32) + 1, dtype)
+
+    def conv(self, x, outputs, size=1, stride=1, groups=1, filters=None):
+        count = x.rank - 2
+        filters = filters or self.w(outputs, x.shape[1] // groups, *[size] * count, dtype=x.dtype)
+        pads = [size // 2] * count
+        return windows.conv(self, x, filters, [stride] * count, [1] * count, pads, pads, groups)
+
+    def plan(self, *outputs, chip=CHIP, precision="exact"):
+        graph = self.finish([(f"y{number}", y) for number, y in enumerate(outputs)])
+        return plan_graph(graph, chip.target_at(precision), fuse=True, trace=Trace())
+
+
+def library(plan, chip=CHIP):
+    return [describe(step.node, chip) for step in plan.steps if isinstance(step, Invocation)]
+
+
+def lines(plan):
+    return [str(op) for op in library(plan)]
+
+
+def kinds(plan):
+    return [op.type for _, op in conversions(plan.graph, CHIP)]
+
+
+def resnet50(b):
+    def layer(x, outputs, size, stride=1):
+        scaled = b.apply(ops.MUL, b.conv(x, outputs, size, stride), b.w(outputs, 1, 1))
+        return b.apply(ops.ADD, scaled, b.w(outputs, 1, 1))
+
+    def relu(x):
+        return b.apply(ops.MAX, x, 0)
+
+    x = relu(layer(b.x(None, 3, 224, 224), 64, 7, 2))
+    x = windows.pool(b, ops.MAXIMUM, x, [3, 3], [2, 2], [1, 1], [1, 1], [1, 1])
+    for width, blocks in (64, 3), (128, 4), (256, 6), (512, 3):
+        for block in range(blocks):
+            stride = 2 if block == 0 and width > 64 else 1
+            y = layer(relu(layer(relu(layer(x, width, 1)), width, 3, stride)), 4 * width, 1)
+            x = relu(b.apply(ops.ADD, y, x if block else layer(x, 4 * width, 1, stride)))
+    return x
+
+
+def test_resnet50_converts_activations_only_at_its_borders_and_weights_when_it_is_compiled():
+    b = Model()
+    features = resnet50(b)
+    plan = b.plan(features, b.apply(ops.DIV, b.reduce(ops.SUM, features, [2, 3]), 49))
+    invocations = [step for step in plan.steps if isinstance(step, Invocation)]
+    first, last = (step for step in invocations if isinstance(step.node, TransData))
+    assert (first.operands[0].role, last.results[0].role) == (Role.INPUT, Role.OUTPUT)
+    assert set(lines(plan)) == {
+        "TransData NCHW -> NC1HWC0",
+        "Conv2D NC1HWC0, FRACTAL_Z -> NC1HWC0",
+        "MaxPoolV3 NC1HWC0 -> NC1HWC0",
+        "TransData NC1HWC0 -> NCHW",
+    }
+    assert [step.operands[1].role for step in invocations if len(step.operands) == 2] == [Role.CONSTANT] * 53
+    assert "TransposeD" not in kinds(plan)
+
+
+def test_each_op_gets_its_formats_and_attributes():
+    b = Model()
+    grouped = b.conv(b.x(1, 6, 8, 8), 10, 3, 2, groups=2, filters=b.x(10, 3, 3, 3))
+    plan = b.plan(grouped, b.conv(b.x(1, 3, 20), 4), b.conv(b.x(1, 3, 2, 4, 4), 4), b.matmul(b.x(2, 9, 5), b.w(5, 3)))
+    found = {str(op): op for op in library(plan)}
+    assert found["TransData NCHW -> FRACTAL_Z:2"].attributes == {
+        "src_format": "NCHW",
+        "dst_format": "FRACTAL_Z",
+        "dst_subformat": 2,
+        "groups": 2,
+    }
+    assert found["Conv2D NC1HWC0, FRACTAL_Z:2 -> NC1HWC0"].attributes == {
+        "strides": [1, 1, 2, 2],
+        "pads": [1, 0, 1, 0],
+        "dilations": [1, 1, 1, 1],
+        "data_format": "NCHW",
+        "groups": 2,
+    }
+    line = found["Conv2D NC1HWC0, FRACTAL_Z -> NC1HWC0"].inputs[0]
+    assert (line.origin_shape, line.shape) == ((1, 3, 1, 20), (1, 1, 1, 20, 16))
+    assert {"TransData NCDHW -> NDC1HWC0", "Conv3D NDC1HWC0, FRACTAL_Z_3D -> NDC1HWC0"} < set(found)
+    product = found["BatchMatMulV2 FRACTAL_NZ, FRACTAL_NZ -> FRACTAL_NZ"]
+    assert [tensor.origin_shape for tensor in product.inputs] == [(2, 9, 5), (5, 3)]
+
+
+def test_a_description_is_json_with_the_users_names_and_the_tiles_of_a_launch():
+    b = Model()
+    plan = b.plan(b.matmul(b.x(None, 20), b.w(20, 40)))
+    (node,) = (node for node in plan.graph.nodes if isinstance(node, BlockedOp))
+    op = describe(node, CHIP, lambda size: size if isinstance(size, int) else 16)
+    found = json.loads(json.dumps(op.as_json(plan.graph.label)))
+    assert found["outputs"][0]["shape"] == [3, "(n + 15) // 16", 16, 16]
+    assert (found["tiles"]["l0"], found["tiles"]["cores"]) == ({"m": 16, "k": 32, "n": 16}, 3)
+
+
+@pytest.mark.parametrize(("precision", "dtype", "casts"), [("exact", F32, 0), ("bf16", BF16, 2)])
+def test_float32_is_narrowed_only_on_request_and_weights_at_compile_time(precision, dtype, casts):
+    b = Model()
+    plan = b.plan(b.conv(b.conv(b.x(1, 3, 4, 4), 16), 16), precision=precision)
+    convs = [node for node in plan.graph.nodes if isinstance(node, BlockedOp)]
+    assert [(node.dtype, *(x.dtype for x in node.inputs)) for node in convs] == [(F32, dtype, dtype)] * 2
+    assert all(isinstance(node.inputs[1], Constant) for node in convs)
+    assert kinds(plan).count("Cast") == casts
+
+
+def test_the_950_blocks_float32_by_8_and_marks_any_other_block_in_the_format():
+    chip = CHIPS["Ascend950PR_9599"]
+    for precision, c0, code in ("exact", 8, None), ("bf16", 16, 16):
+        b = Model()
+        y = windows.pool(b, ops.MAXIMUM, b.conv(b.x(1, 3, 4, 4), 5), [2, 2], [1, 1], [1, 1], [0, 0], [0, 0])
+        found = library(b.plan(y, chip=chip, precision=precision), chip)
+        assert [op.type for op in found] == ["TransData", "Conv2D", "MaxPoolV3", "TransData"]
+        assert (found[2].outputs[0].shape[-1], found[2].outputs[0].format.c0) == (c0, code)
+
+
+def test_what_the_cube_cannot_take_goes_to_the_vector_unit_or_is_refused():
+    b = Model()
+    integers, small = b.x(20, 20, dtype=DType.I32), b.x(None, 3, 3)
+    assert not library(b.plan(b.matmul(integers, integers), b.matmul(small, small), b.conv(b.x(1, 2, 3, 3, 3, 3), 2)))
+    with pytest.raises(UnsupportedError, match="does not support it on f64"):
+        b.plan(b.conv(b.x(1, 3, 4, 4, dtype=DType.F64), 4))
+
+
+def test_padding_is_rewritten_only_where_it_would_be_summed():
+    def selects(channels):
+        b = Model()
+        plan = b.plan(b.apply(ops.EXP, b.conv(b.apply(ops.EXP, b.conv(b.x(1, 3, 4, 4), channels)), 5)))
+        return sum(isinstance(node, Pointwise) and node.op is ops.SELECT for node in plan.graph.nodes)
+
+    assert (selects(32), selects(33)) == (0, 1)
+
+
+# The conversion ops and the support check ---------------------------------------------------------------------------
+
+
+def tensor(name, dtype=DataType.DT_FLOAT, shape=(), origin=()):
+    return Description(dtype, shape, Format.of(name), origin, Format(Primary.ND))
+
+
+def test_trans_data_takes_its_groups_from_the_destination_first():
+    assert operators.trans_data(tensor("NCHW"), tensor("NC1HWC0")).attributes.keys() == {"src_format", "dst_format"}
+    assert operators.trans_data(tensor("FRACTAL_Z:1"), tensor("HWCN")).attributes["groups"] == 1
+    assert "groups" not in operators.trans_data(tensor("NCHW"), tensor("NC1HWC0:2")).attributes
+    both = operators.trans_data(tensor("FRACTAL_Z:2"), tensor("FRACTAL_Z_3D:4")).attributes
+    assert (both["src_subformat"], both["dst_subformat"], both["groups"]) == (2, 4, 4)
+
+
+def test_transpose_knows_twelve_pairs_and_warns_of_others():
+    assert len(operators.PERMUTATIONS) == 12
+    assert operators.transpose(tensor("NCHW"), tensor("NHWC")).attributes == {"perm": [0, 2, 3, 1]}
+    assert operators.transpose(tensor("NCHW"), tensor("HWCN")).attributes == {"perm": [2, 3, 1, 0]}
+    with pytest.warns(UserWarning, match="no permutation from NCDHW to NDHWC"):
+        assert operators.transpose(tensor("NCDHW"), tensor("NDHWC")).attributes == {}
+
+
+def test_reshapes_share_a_constant_only_if_it_holds_the_same():
+    table = {}
+    results = [tensor("FRACTAL_NZ", shape=(1, 1, 16, 16), origin=origin) for origin in ((2, 3), (3, 2), (2, 3), ())]
+    a, b, c, scalar = (operators.reshape(tensor("ND"), result, table) for result in results)
+    assert a.constant is c.constant and (a.constant.value, b.constant.value) == ((2, 3), (3, 2))
+    assert a.inputs[1] == Description.plain(DataType.DT_INT32, (2,)) and not a.attributes
+    assert (scalar.inputs[1].shape, scalar.constant.value) == ((0,), ())
+
+
+def test_a_plan_lists_the_conversions_inside_its_kernels():
+    b = Model()
+    x, y = b.x(2, 3, 4, 5), b.x(4, 1, 30)
+    views = b.transpose(x, (0, 2, 3, 1)), b.transpose(y, (2, 1, 0)), b.reshape(x, (6, 20)), b.reshape(y, (6, 20))
+    found = [op for _, op in conversions(b.plan(*views, b.cast(x, F16)).graph, CHIP)]
+    assert [(str(op), op.attributes) for op in found] == [
+        ("TransposeD NCHW -> NHWC", {"perm": [0, 2, 3, 1]}),
+        ("TransposeD ND -> ND", {"perm": [2, 1, 0]}),
+        *[("Reshape ND, ND -> ND", {})] * 2,
+        ("Cast ND -> ND", {"SrcT": 0, "DstT": 1, "dst_type": 1, "truncate": False}),
+    ]
+    assert found[2].constant is found[3].constant
+
+
+def test_the_support_check_gives_each_of_its_reasons(caplog):
+    def convert(source, result, dtype=DataType.DT_FLOAT):
+        return operators.trans_data(tensor(source, dtype), tensor(result, dtype))
+
+    def narrow(number, dtype=DataType.DT_FLOAT16):
+        return operators.cast(tensor(number), tensor(number, dtype))
+
+    usual, wide = convert("NCHW", "NC1HWC0"), convert("NCHW", "NC1HWC0", DataType.DT_INT64)
+    with caplog.at_level(logging.ERROR):
+        assert Engine(None).check(usual) == Verdict(False)
+    assert caplog.messages == ["GELib is not initialized!"]
+    assert Engine(()).check(usual) == Verdict(False, None, "Cannot get op info by op type TransData")
+    assert ENGINE.check(usual) == Verdict(True, "AI Core") and ENGINE.admit(usual) is usual
+    assert ENGINE.check(usual, only="AI CPU") == Verdict(True, "AI CPU")
+    refusal = "TransData does not take DT_INT64 on an AI Core."
+    assert ENGINE.check(wide) == Verdict(True, "AI CPU", refusal)
+    assert ENGINE.check(wide, only="AI Core") == Verdict(True, None, refusal)
+    assert ENGINE.check(narrow(3 | 5 << 24)) == Verdict(True, None, "Cast op not support current c0 format.")
+    assert ENGINE.check(narrow(3)).supported and ENGINE.check(narrow(3 | 5 << 24, DataType.DT_INT32)).supported
+    with pytest.warns(UserWarning, match="does not convert from NC1HWC0 to FRACTAL_NZ"):
+        assert ENGINE.admit(convert("NC1HWC0", "FRACTAL_NZ")) is None
+
+
+# Eliminations, under the names of GE's passes -----------------------------------------------------------------------
+
+IN, CONV, OUT = "TransData NCHW -> NC1HWC0", "Conv2D NC1HWC0, FRACTAL_Z -> NC1HWC0", "TransData NC1HWC0 -> NCHW"
+BLOCKS = BlockedFormat(Format(Primary.NC1HWC0, 0, 16), CHIP.arch)
+
+
+def test_no_use_reshapes_and_unchanged_transposes_go():
+    b = Model()
+    x = b.x(1, 3, 1, 5)
+    same = b.view(x, x.shape, lambda *i: i), b.transpose(x, range(4)), b.transpose(x, (2, 1, 0, 3))
+    assert b.plan(*same, b.reshape(b.reshape(x, (15,)), x.shape)).graph.nodes[1:] == ()
+
+
+def test_permutes_and_transposes_fold_into_trans_data():
+    b = Model()
+    x, filters = b.transpose(b.x(2, 5, 6, 3), (0, 3, 1, 2)), b.transpose(b.x(3, 3, 3, 4), (3, 2, 0, 1))
+    plan = b.plan(b.transpose(b.conv(x, 4, 3, filters=filters), (0, 2, 3, 1)))
+    assert not plan.kernels
+    assert lines(plan) == [
+        "TransData NHWC -> NC1HWC0",
+        "TransData HWCN -> FRACTAL_Z",
+        CONV,
+        "TransData NC1HWC0 -> NHWC",
+    ]
+
+
+def test_branches_share_one_trans_data_even_across_casts():
+    b = Model()
+    x = b.x(1, 3, 4, 4)
+    plan = b.plan(b.conv(x, 4), b.conv(x, 5), b.conv(b.cast(x, F16), 4), b.conv(b.cast(b.cast(x, F16), BF16), 4))
+    (shared,) = (node for node in plan.graph.nodes if isinstance(node, TransData) and node.result.layout == BLOCKS)
+    assert isinstance(shared.inputs[0], Input) and kinds(plan).count("Cast") == 2
+
+
+def converted(shape, *layouts, target=CHIP.target):
+    """What is left of a chain of conversions that starts from the first layout."""
+    b, form = Model(), Form(shape, layouts[0])
+    x = b.x(*form.arrangement.storage)
+    for layout in layouts[1:]:
+        x, form = trans_data(x, form, layout), Form(shape, layout)
+    nodes = drop_conversions(b.finish([("y", x)]), target).nodes
+    return [(node.operands[0].layout, node.result.layout) for node in nodes if isinstance(node, TransData)]
+
+
+def test_a_conversion_and_its_inverse_cancel_unless_they_zero_padding():
+    assert converted((2, 3, 4, 5), Layout.PLAIN, BLOCKS, Layout.PLAIN) == []
+    assert converted((2, 32, 4, 5), BLOCKS, Layout.PLAIN, BLOCKS) == []
+    assert len(converted((2, 3, 4, 5), BLOCKS, Layout.PLAIN, BLOCKS)) == 2
+
+
+def test_a_chain_is_one_conversion_if_the_target_has_it():
+    matrix = BlockedFormat(Format(Primary.FRACTAL_NZ, 0, 16), CHIP.arch)
+    direct = replace(CHIP.target, conversions=CHIP.target.conversions | {(BLOCKS.family, matrix.family)})
+    assert converted((2, 3, 4, 5), BLOCKS, Layout.PLAIN, matrix, target=direct) == [(BLOCKS, matrix)]
+    assert len(converted((2, 3, 4, 5), BLOCKS, Layout.PLAIN, matrix)) == 2
+
+
+@pytest.mark.parametrize(
+    ("dtypes", "left"),
+    [
+        ((F16, F32, F16), []),
+        ((DType.I8, F16, F32, DType.I32), [DType.I32]),
+        ((F32, F16, F32), [F16, F32]),
+        ((F16, BF16, F16), [BF16, F16]),
+        ((DType.I32, F32, DType.I32), [F32, DType.I32]),
+        ((DType.I8, DType.U16, F32), [DType.U16, F32]),
+    ],
+)
+def test_only_casts_that_lose_nothing_go(dtypes, left):
+    b = Model()
+    x = b.x(4, 6, dtype=dtypes[0])
+    for dtype in dtypes[1:]:
+        x = b.reshape(b.cast(x, dtype), x.shape[::-1])
+    assert [node.dtype for node in b.plan(x).graph.nodes if is_cast(node)] == left
+
+
+def test_casts_cancel_across_trans_data():
+    b = Model()
+    plan = b.plan(b.conv(b.cast(b.x(1, 3, 4, 4, dtype=BF16), F32), 4), precision="bf16")
+    assert (lines(plan), plan.kernels) == ([IN, CONV, OUT], ())
+
+
+def test_a_cast_counts_as_exact_only_if_every_value_survives():
+    def edges(dtype):
+        if dtype.bytes <= 2 and dtype is not DType.BOOL:
+            return np.arange(1 << 8 * dtype.bytes).astype(f"u{dtype.bytes}").view(dtype.numpy)
+        if dtype.is_float:
+            return np.array([np.finfo(dtype.numpy).max, 1 + np.finfo(dtype.numpy).eps], dtype.numpy)
+        return np.array([dtype.lowest, dtype.highest], dtype.numpy)
+
+    with np.errstate(all="ignore"):
+        for narrow, wide in product(DType, DType):
+            values = edges(narrow)
+            before, after = (
+                x.astype(F32.numpy if x.dtype == BF16.numpy else x.dtype) for x in (values, values.astype(wide.numpy))
+            )
+            same = np.array_equal(before.astype(np.longdouble), after.astype(np.longdouble), equal_nan=True)
+            assert holds_exactly(wide, narrow) == same, (narrow, wide)
+
+
+def test_reshapes_and_transposes_that_keep_memory_order_cost_no_launch():
+    b = Model()
+    plan = b.plan(b.conv(b.transpose(b.reshape(b.x(3, 20), (3, 1, 4, 5)), (1, 0, 2, 3)), 4))
+    assert (lines(plan), plan.kernels) == ([IN, CONV, OUT], ())
+    assert kinds(b.plan(b.transpose(b.x(3, 1, 4), (1, 0, 2)))) == ["Reshape"]
+    assert lines(b.plan(b.conv(b.x(None, 32, 1, 1), 48))) == [CONV]
+
+
+def test_both_ends_of_every_edge_agree_on_the_shape():
+    b = Model()
+    pooled = b.reduce(ops.SUM, b.conv(b.reshape(b.x(None, 60), (None, 3, 4, 5)), 32), [2, 3])
+    plan = b.plan(b.matmul(b.reshape(b.conv(pooled, 16), (None, 16)), b.w(16, 7)))
+    for step in plan.steps:
+        if isinstance(step, Invocation):
+            assert [x.shape for x in step.node.inputs] == [form.arrangement.storage for form in step.node.operands]
+    assert lines(plan).count(CONV) == 2
