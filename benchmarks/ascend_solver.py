@@ -38,7 +38,7 @@ TOLERANCE = 1.05
 
 
 def fitting(problem: Problem) -> np.ndarray:
-    """A row of units for every tile that fits. A tile never takes less of the buffer than one inside it."""
+    """A row of factors for every tile that fits. A tile never takes less of the buffer than one inside it."""
 
     def kept(points: np.ndarray) -> np.ndarray:
         used = problem.model.ub_bytes(problem.variables(points.T))[0]

@@ -39,8 +39,8 @@ class Axis:
     def most(self) -> int:
         return max(-(-self.extent // self.align), 1)
 
-    def legal(self, units: float) -> int:
-        legal = min(max(round(units), 1), self.most)
+    def legal(self, factors: float) -> int:
+        legal = min(max(round(factors), 1), self.most)
         while self.divides and self.most % legal:
             legal += 1
         return legal
@@ -49,7 +49,7 @@ class Axis:
 @dataclass(frozen=True)
 class Phase:
     axes: tuple[Axis, ...]
-    units: tuple[int, ...]
+    factors: tuple[int, ...]
     threads: int
     stream: bool
     cycles: float = field(compare=False)  # that the model predicts for its own choice
@@ -58,20 +58,20 @@ class Phase:
         counts = {*(1 << power for power in range(most_threads.bit_length())), most_threads}
         moves = [replace(self, stream=not self.stream), *(replace(self, threads=count) for count in sorted(counts))]
         for factor in FACTORS:
-            moves += [self.resized(position, units * factor) for position, units in enumerate(self.units)]
+            moves += [self.resized(position, factors * factor) for position, factors in enumerate(self.factors)]
         for position, axis in enumerate(self.axes):
             # More threads gain nothing from a single tile, so this move changes both.
             shared = replace(self.resized(position, -(-axis.most // most_threads)), threads=most_threads)
             moves += [shared, self.resized(position, axis.most)]
         return moves
 
-    def resized(self, position: int, units: float) -> Phase:
-        legal = self.axes[position].legal(units)
-        return replace(self, units=(*self.units[:position], legal, *self.units[position + 1 :]))
+    def resized(self, position: int, factors: float) -> Phase:
+        legal = self.axes[position].legal(factors)
+        return replace(self, factors=(*self.factors[:position], legal, *self.factors[position + 1 :]))
 
     def __str__(self) -> str:
-        sizes = zip(self.axes, self.units, strict=True)
-        tile = " x ".join(f"{min(units * axis.align, axis.extent)}/{axis.extent}" for axis, units in sizes)
+        sizes = zip(self.axes, self.factors, strict=True)
+        tile = " x ".join(f"{min(factors * axis.align, axis.extent)}/{axis.extent}" for axis, factors in sizes)
         return f"tile {tile or 'whole'}, {self.threads} thread{'s' * (self.threads > 1)}{', streaming' * self.stream}"
 
 
@@ -112,9 +112,11 @@ class Case:
                 wanted = choice.phases[len(phases)]
                 tiling.threads, tiling.stream = wanted.threads, wanted.stream
                 # An axis may count the tiles of an earlier phase, and so have changed.
-                tiling.units[: len(axes)] = [axis.legal(units) for axis, units in zip(axes, wanted.units, strict=True)]
-            units = tuple(tiling.units[: len(axes)])
-            phases.append(Phase(axes, units, tiling.threads, bool(tiling.stream), tiling.cycles))
+                tiling.factors[: len(axes)] = [
+                    axis.legal(factors) for axis, factors in zip(axes, wanted.factors, strict=True)
+                ]
+            factors = tuple(tiling.factors[: len(axes)])
+            phases.append(Phase(axes, factors, tiling.threads, bool(tiling.stream), tiling.cycles))
 
         def decided(options: Sequence[Option], schedule: Any) -> None:
             # Where several schedules were solved, their phases cannot be told apart.

@@ -35,10 +35,10 @@ def test_every_schedule_and_tiling_gives_the_same_answer(build):
     s = Sketch()
     outputs = build(s)
     model = tileweld.compile(s.model(outputs), threads=3)
-    for schedule, units, stream in itertools.product((0, -1), (1, 3, 10), (0, 1)):
+    for schedule, factors, stream in itertools.product((0, -1), (1, 3, 10), (0, 1)):
 
-        def tiled(ranges, tiling, units=units, stream=stream):
-            tiling.units[: len(ranges)] = [units] * len(ranges)
+        def tiled(ranges, tiling, factors=factors, stream=stream):
+            tiling.factors[: len(ranges)] = [factors] * len(ranges)
             tiling.threads, tiling.stream = 3, stream
 
         def ranked(options, schedule=schedule):

@@ -85,9 +85,9 @@ def test_depthwise_project_and_expand_share_their_tiles():
     b = Builder()
     x = conv(b, image(b, 16, 28), 96)
     kernels = planned(b, conv(b, conv(b, b.apply(ops.MAX, conv(b, x, 96, 3, groups=96), 0), 16), 96))[2]
-    steps = kernels[-1].schedules[0].launches[-1].tiled.phase.steps
+    body = kernels[-1].schedules[0].launches[-1].tiled.phase.body
     assert len(kernels) == 2
-    assert sum(isinstance(step, Contract) for step in steps) == 2
+    assert sum(isinstance(statement, Contract) for statement in body) == 2
 
 
 def test_a_chain_of_strided_layers_gives_short_code():

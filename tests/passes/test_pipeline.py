@@ -1,6 +1,5 @@
-"""The five stages, in their two lists."""
+"""The pipeline: child graphs, single ops, and graphs with no ops."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -13,22 +12,16 @@ from tileweld.ir.build.control import branch
 from tileweld.ir.dtypes import DType
 from tileweld.ir.graph import Origin
 from tileweld.ir.trace import Trace
-from tileweld.schedule.pipeline import KERNEL_BY_KERNEL, WHOLE_GRAPH, Pass, PipelineStage, plan_graph
+from tileweld.schedule.pipeline import plan_graph
 from tileweld.targets.cpu.facts import cpu_target
 from tileweld.targets.cpu.isa import ISAS
 
 CPU = cpu_target(ISAS["avx2"])
-both_lists = pytest.mark.parametrize("stages", [WHOLE_GRAPH, KERNEL_BY_KERNEL], ids=["whole", "kernels"])
 everywhere = pytest.mark.parametrize("target", ["cpu", "Ascend910B1"])
 
 
-def planned(graph, stages, fuse=True):
-    return plan_graph(graph, CPU, fuse=fuse, trace=Trace(), stages=stages)
-
-
-def test_the_two_lists_have_five_stages_and_the_same_passes():
-    assert len({stage.name for stage in WHOLE_GRAPH + KERNEL_BY_KERNEL}) == 5
-    assert [p for s in WHOLE_GRAPH for p in s.passes] == [p for s in KERNEL_BY_KERNEL for p in s.passes]
+def planned(graph, fuse=True):
+    return plan_graph(graph, CPU, fuse=fuse, trace=Trace())
 
 
 def with_a_shared_child():
@@ -42,17 +35,10 @@ def with_a_shared_child():
     return b.finish([("first", first), ("second", second)])
 
 
-@both_lists
-def test_a_child_graph_is_visited_once_a_stage(stages):
-    visits = Counter()
-
-    def counted(stage):
-        return PipelineStage(
-            stage.name, (*stage.passes, Pass("count", lambda unit: visits.update([(stage.name, unit)])))
-        )
-
-    plan = planned(with_a_shared_child(), list(map(counted, stages)))
-    assert list(visits.values()) == [1] * 2 * len(stages)
+def test_a_shared_child_graph_is_planned_once():
+    stages = []
+    plan = plan_graph(with_a_shared_child(), CPU, fuse=True, trace=Trace(stages.append))
+    assert stages.count("unify") == stages.count("schedule") == 2
     assert len(list(plan.family())) == 2
 
 
@@ -87,10 +73,9 @@ def centred(origins):
     return b.finish([("y", x)])
 
 
-@both_lists
-def test_a_single_op_skips_fusion_and_is_one_kernel(stages, monkeypatch):
+def test_a_single_op_skips_fusion_and_is_one_kernel(monkeypatch):
     monkeypatch.setattr("tileweld.passes.fuse.fuse", None)
-    assert len(planned(centred([Origin(0, "Centre", "")] * 2), stages).steps) == 1
+    assert len(planned(centred([Origin(0, "Centre", "")] * 2)).steps) == 1
 
 
 @everywhere
@@ -114,10 +99,9 @@ def scaled_by_its_size():
     return b.finish([("y", b.apply(ops.ABS, scaled))])
 
 
-@both_lists
-def test_without_fusion_each_op_is_a_kernel_that_does_its_own_shape_arithmetic(stages):
+def test_without_fusion_each_op_is_a_kernel_that_does_its_own_shape_arithmetic():
     def ops_of(fuse):
-        return [[origin.op for origin in step.origins] for step in planned(scaled_by_its_size(), stages, fuse).steps]
+        return [[origin.op for origin in step.origins] for step in planned(scaled_by_its_size(), fuse).steps]
 
     assert ops_of(False) == [["Shape", "Sqrt", "Mul"], ["Abs"]]
     assert ops_of(True) == [["Shape", "Sqrt", "Mul", "Abs"]]

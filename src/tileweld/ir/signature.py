@@ -55,9 +55,9 @@ def fault_of(guard: Guard, graph: Graph) -> Fault:
 
 def kind_of(kernel: ScheduledKernel) -> str:
     """A word for its name, safe in code and in file names."""
-    steps = [step for launch in kernel.schedules[0].launches for step in launch.tiled.phase.steps]
-    if products := sum(isinstance(step, Contract) for step in steps):
+    body = [statement for launch in kernel.schedules[0].launches for statement in launch.tiled.phase.body]
+    if products := sum(isinstance(statement, Contract) for statement in body):
         return "matmul" if products == 1 else f"matmuls{products}"
-    if any(not isinstance(step, Contract) and step.reduced for step in steps):
+    if any(not isinstance(statement, Contract) and statement.reduced for statement in body):
         return "reduce"
     return re.sub(r"[^a-z0-9]", "", kernel.origins[-1].op.lower())[:24] if kernel.origins else "copy"

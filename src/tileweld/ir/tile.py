@@ -1,8 +1,8 @@
-"""The tile IR: loops over tiles, buffers that live for one tile, and steps that each work on a whole tile.
+"""The tile IR: loops over tiles, buffers that live for one tile, and statements that each work on a whole tile.
 
-In a step, every value stands for a tile of elements: one for each index of the axes that it depends on, whose
+In a statement, every value stands for a tile of elements: one for each index of the axes that it depends on, whose
 extents are the valid extents of the current tile. A machine with a local memory keeps each value in a buffer and
-prints one instruction for it. A CPU runs the step as one loop nest and keeps the values in registers.
+prints one instruction for it. A CPU runs the statement as one loop nest and keeps the values in registers.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 from .ops import Reduction
 from .sizes import Axis, Size, Symbol, ceil_div, stride, substitute, terms_of
@@ -26,12 +27,12 @@ class TileLoop:
     align: int = 1  # the tile size is a multiple of it
     divides: bool = False  # the tile size divides the extent, so there is no tail
     reduced: bool = False  # some reduction leaves a partial result for each tile along it
-    single: bool = False  # every tile is one step: there is nothing to choose
+    single: bool = False  # every tile is one index: there is nothing to choose
 
     @property
-    def units(self) -> Symbol:
+    def factor(self) -> Symbol:
         """What the solver chooses: the tile size over `align`."""
-        return Symbol(f"units{self.position}", 1)
+        return Symbol(f"factor{self.position}", 1)
 
     @property
     def number(self) -> Symbol:
@@ -39,7 +40,7 @@ class TileLoop:
 
     @property
     def size(self) -> Size:
-        return self.units * self.align
+        return self.factor * self.align
 
     @property
     def count(self) -> Size:
@@ -142,6 +143,9 @@ class Contract:
         return f"contract {_ranges(self.axes)}:\n    {self.result}[{self.offset}] = sum over {self.depth} of {a} * {b}"
 
 
+Statement: TypeAlias = Sweep | Contract
+
+
 @dataclass(frozen=True)
 class Partial:
     """A reduction that a phase leaves unfinished: one copy of its result for each tile along some loops."""
@@ -160,13 +164,13 @@ class Phase:
     loops: tuple[TileLoop, ...]  # consecutive tiles differ in the last
     scratch: tuple[tuple[Buffer, Size], ...]  # with offsets in bytes; buffers that are not alive together overlap
     scratch_bytes: Size
-    steps: tuple[Sweep | Contract, ...]
+    body: tuple[Statement, ...]
     partials: tuple[Partial, ...]
 
     def __str__(self) -> str:
         loops = ", ".join(f"{loop.number} over {loop.extent} by {loop.size}" for loop in self.loops)
         scratch = [f"scratch {buffer}: {buffer.dtype}[{buffer.size}]" for buffer, _ in self.scratch]
-        return "\n  ".join([f"for {loops or 'one tile'}:", *scratch, *map(str, self.steps)])
+        return "\n  ".join([f"for {loops or 'one tile'}:", *scratch, *map(str, self.body)])
 
 
 def _ranges(axes: Iterable[Axis]) -> str:

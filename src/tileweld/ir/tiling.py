@@ -1,7 +1,7 @@
 """The tiling model: what may be chosen at launch, under which constraints, and what each choice costs.
 
 A kernel has alternative schedules. A schedule is a list of phases. A phase has alternative cases. Everything that
-depends on sizes is an expression, in the phase's sizes and the `units` and `grains` of its tile loops.
+depends on sizes is an expression, in the phase's sizes and the `factor` and `grains` of its tile loops.
 """
 
 from __future__ import annotations
@@ -31,9 +31,9 @@ class ModelAxis:
     parents: tuple[str, ...] = ()
     bound_to_cores: bool = False
     loop: TileLoop | None = None  # of an inner axis: its alignment, its range, and whether it must divide its parent
-    reduced: bool = False  # by some step
+    reduced: bool = False  # by some statement
     broadcast: bool = False  # some operand repeats along it
-    innermost: bool = False  # in some step
+    innermost: bool = False  # in some statement
 
 
 @dataclass(frozen=True)

@@ -112,12 +112,12 @@ def _accesses(tiled: TiledPhase) -> tuple[Mapping[str, Condition], Mapping[str, 
     whole = {loop.axis: loop.extent for loop in phase.loops}
     writes: dict[str, Condition] = {}
     reads: dict[str, Condition] = {}
-    for step in phase.steps:
-        for store in step.stores if isinstance(step, Sweep) else ():
-            axes = (a for a in step.axes if not (store.reduction and a in cast(Sweep, step).reduced))
+    for statement in phase.body:
+        for store in statement.stores if isinstance(statement, Sweep) else ():
+            axes = (a for a in statement.axes if not (store.reduction and a in cast(Sweep, statement).reduced))
             when = positive(product(whole.get(axis, axis.extent) for axis in axes))
             writes[store.buffer.name] = any_of([writes.get(store.buffer.name, NEVER), when])
-        for name, where in dict.fromkeys((load.buffer.name, load.where) for load in step.loads):
+        for name, where in dict.fromkeys((load.buffer.name, load.where) for load in statement.loads):
             if reads.get(name) != ALWAYS:
                 reads[name] = any_of([reads.get(name, NEVER), _satisfiable(where, phase.sizes)])
     return writes, reads

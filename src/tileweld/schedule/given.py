@@ -19,7 +19,7 @@ from ..ir.values import Buffer
 from ..passes.clusters import Cluster, Clustering, Shared, extent
 from ..passes.fuse import Group
 from .draft import Draft
-from .jam import as_step, jam
+from .jam import as_statement, jam
 from .layout import lay_out
 from .merge_axes import merge_axes
 from .model import with_model
@@ -131,6 +131,6 @@ class _Follower(Scheduler):
         def adjust(axis: Axis, own: TileLoop) -> TileLoop:
             return replace(own, align=given[axis].align, divides=given[axis].divides, single=given[axis].single)
 
-        steps, lanes = vectorize(jam(map(as_step, merged.nests)), merged.outer, self.target)
+        body, lanes = vectorize(jam(map(as_statement, merged.nests)), merged.outer, self.target)
         extents = [tuple(parent.extent for parent in parents[tiled]) for tiled in merged.outer]
-        return with_model(lay_out(steps, lanes, sizes, buffers, adjust), extents, self.target)
+        return with_model(lay_out(body, lanes, sizes, buffers, adjust), extents, self.target)

@@ -10,37 +10,37 @@ from ..ir.nests import Nest
 from ..ir.tile import Store, Sweep
 from ..ir.values import Buffer, Load, Role, Value
 
-Step = Sweep | Nest  # a nest that is left here is a contraction
+DraftStatement = Sweep | Nest  # a nest that is left here is a contraction
 
 _MOST_VALUES = 1200  # in one sweep
 
 
-def as_step(nest: Nest) -> Step:
+def as_statement(nest: Nest) -> DraftStatement:
     if nest.is_contraction:
         return nest
     store = Store(nest.buffer, nest.offset, nest.value, nest.reduction)
     return Sweep(nest.axes + nest.reduced, (store,), nest.reduced)
 
 
-def written(step: Step) -> list[Buffer]:
-    return step.written if isinstance(step, Sweep) else [step.buffer]
+def written(statement: DraftStatement) -> list[Buffer]:
+    return statement.written if isinstance(statement, Sweep) else [statement.buffer]
 
 
-def jam(steps: Iterable[Step]) -> list[Step]:
-    done: list[Step] = []
-    for step in steps:
-        needs = {load.buffer for load in step.loads}
+def jam(body: Iterable[DraftStatement]) -> list[DraftStatement]:
+    done: list[DraftStatement] = []
+    for statement in body:
+        needs = {load.buffer for load in statement.loads}
         earliest = max((n for n, other in enumerate(done) if needs.intersection(written(other))), default=0)
         for position in range(earliest, len(done)):
-            if together := _together(done[position], step):
+            if together := _together(done[position], statement):
                 done[position] = together
                 break
         else:
-            done.append(step)
+            done.append(statement)
     return _without_unread_scratch(done)
 
 
-def _together(first: Step, second: Step) -> Sweep | None:
+def _together(first: DraftStatement, second: DraftStatement) -> Sweep | None:
     if not (isinstance(first, Sweep) and isinstance(second, Sweep)):
         return None
     same_loops = set(first.axes) == set(second.axes) and (first.lane, first.block) == (second.lane, second.block)
@@ -64,15 +64,17 @@ def _together(first: Step, second: Step) -> Sweep | None:
     return replace(first, stores=stores, reduced=first.reduced or second.reduced)
 
 
-def _without_unread_scratch(steps: list[Step]) -> list[Step]:
+def _without_unread_scratch(body: list[DraftStatement]) -> list[DraftStatement]:
     read: set[Buffer] = set()
-    live: list[Step] = []
-    for step in reversed(steps):
-        if isinstance(step, Sweep):
-            stores = tuple(s for s in step.stores if s.buffer.role is not Role.SCRATCH or s.buffer in read)
+    live: list[DraftStatement] = []
+    for statement in reversed(body):
+        if isinstance(statement, Sweep):
+            stores = tuple(s for s in statement.stores if s.buffer.role is not Role.SCRATCH or s.buffer in read)
             if not stores:
                 continue
-            step = replace(step, stores=stores, reduced=step.reduced if any(s.reduction for s in stores) else ())
-        read.update(load.buffer for load in step.loads)
-        live.append(step)
+            statement = replace(
+                statement, stores=stores, reduced=statement.reduced if any(s.reduction for s in stores) else ()
+            )
+        read.update(load.buffer for load in statement.loads)
+        live.append(statement)
     return live[::-1]

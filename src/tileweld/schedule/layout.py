@@ -1,4 +1,4 @@
-"""Turns vectorised steps into a phase: tile loops, the layout of scratch, and partial results."""
+"""Turns vectorised statements into a phase: tile loops, the layout of scratch, and partial results."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from ..ir.graph import flat_index
 from ..ir.nests import Nest, typical
 from ..ir.sizes import Axis, Size, Symbol, constant_term, maximum, product, round_up, stride, substitute, total
 from ..ir.target import Target
-from ..ir.tile import Contract, Partial, Phase, Store, Sweep, TileLoop
+from ..ir.tile import Contract, Partial, Phase, Statement, Store, Sweep, TileLoop
 from ..ir.values import Buffer, Load, Role, Value
 from ..passes.clusters import is_stack
 from .hoist import hoist
-from .jam import Step
+from .jam import DraftStatement
 from .prefetch import with_prefetches
 from .vectorize import Lanes, at
 
@@ -24,23 +24,23 @@ _ENOUGH_ROWS = 12
 
 
 def lay_out(
-    steps: list[Step],
+    body: list[DraftStatement],
     lanes: Lanes,
     sizes: tuple[Symbol, ...],
     buffers: tuple[Buffer, ...],
     adjust: Callable[[Axis, TileLoop], TileLoop] = lambda axis, loop: loop,
 ) -> Phase:
-    loops = {axis: adjust(axis, _tile_loop(position, axis, steps, lanes)) for position, axis in enumerate(lanes.outer)}
+    loops = {axis: adjust(axis, _tile_loop(position, axis, body, lanes)) for position, axis in enumerate(lanes.outer)}
     placer = _Placer(lanes, loops)
-    placed: list[Sweep | Contract] = []
-    for step in steps:
-        if isinstance(step, Sweep):
-            sweep = placer.sweep(step)
+    placed: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, Sweep):
+            sweep = placer.sweep(statement)
             # Where each value is a tile over its own axes, no row repeats anything.
             hoists = lanes.target.shuffles
             placed += hoist(sweep, tuple(loops.values()), placer.row, f"hoisted{len(placed)}_") if hoists else [sweep]
         else:
-            placed.append(placer.contract(step))
+            placed.append(placer.contract(statement))
     if lanes.target.shuffles:
         placed = with_prefetches(placed, tuple(loops.values()))
     scratch, scratch_bytes = _allocate(placed, lanes.target)
@@ -57,9 +57,9 @@ def _rows(nest: Nest) -> Axis | None:
     return max(even, key=lambda axis: min(typical(axis.extent), _ENOUGH_ROWS), default=None)
 
 
-def _tile_loop(position: int, axis: Axis, steps: list[Step], lanes: Lanes) -> TileLoop:
-    sweeps = [step for step in steps if isinstance(step, Sweep)]
-    contractions = [step for step in steps if isinstance(step, Nest)]
+def _tile_loop(position: int, axis: Axis, body: list[DraftStatement], lanes: Lanes) -> TileLoop:
+    sweeps = [statement for statement in body if isinstance(statement, Sweep)]
+    contractions = [statement for statement in body if isinstance(statement, Nest)]
     # A sweep with one element for each row is too small to dictate how many rows a tile has.
     largest = max(typical(product(a.extent for a in sweep.axes)) for sweep in sweeps)
     main = [sweep for sweep in sweeps if typical(product(a.extent for a in sweep.axes)) * _BLOCK >= largest]
@@ -149,33 +149,33 @@ class _Placer:
         )
 
 
-def _allocate(steps: list[Sweep | Contract], target: Target) -> tuple[tuple[tuple[Buffer, Size], ...], Size]:
+def _allocate(body: list[Statement], target: Target) -> tuple[tuple[tuple[Buffer, Size], ...], Size]:
     """Buffers that are never alive together share a slot."""
-    last_use = {load.buffer: position for position, step in enumerate(steps) for load in step.loads}
+    last_use = {load.buffer: position for position, statement in enumerate(body) for load in statement.loads}
     slot_of: dict[Buffer, int] = {}
-    slots: list[tuple[Size, int]] = []  # bytes, and the last step that reads it
-    for position, step in enumerate(steps):
-        for buffer in step.written:
+    slots: list[tuple[Size, int]] = []  # bytes, and the last statement that reads it
+    for position, statement in enumerate(body):
+        for buffer in statement.written:
             if buffer.role is Role.SCRATCH and buffer not in slot_of:
                 size = round_up(buffer.size * buffer.dtype.bytes, target.line_bytes)
-                free = [slot_of[old] for old in _overwritable(step, buffer) if slots[slot_of[old]][1] == position]
+                free = [slot_of[old] for old in _overwritable(statement, buffer) if slots[slot_of[old]][1] == position]
                 free += [n for n, (other, until) in enumerate(slots) if until < position and _similar(size, other)]
                 slot_of[buffer] = slot = free[0] if free else len(slots)
                 slots[slot : slot + 1] = [
-                    (maximum(size, slots[slot][0]) if free else size, last_use.get(buffer, len(steps)))
+                    (maximum(size, slots[slot][0]) if free else size, last_use.get(buffer, len(body)))
                 ]
     starts = [total(size for size, _ in slots[:end]) for end in range(len(slots) + 1)]
     spare = 8 * target.lanes if slots else 0  # a whole vector may be loaded from the last element
     return tuple((buffer, starts[slot]) for buffer, slot in slot_of.items()), starts[-1] + spare
 
 
-def _overwritable(step: Sweep | Contract, buffer: Buffer) -> list[Buffer]:
-    """Scratch that the step reads only where it writes the buffer, one element at a time."""
-    if not isinstance(step, Sweep):
+def _overwritable(statement: Statement, buffer: Buffer) -> list[Buffer]:
+    """Scratch that the statement reads only where it writes the buffer, one element at a time."""
+    if not isinstance(statement, Sweep):
         return []
-    (store, *others), first = [s for s in step.stores if s.buffer == buffer], step.stores[0]
+    (store, *others), first = [s for s in statement.stores if s.buffer == buffer], statement.stores[0]
     # Only the first store is sure to come after every load of the vector that it overwrites: those that it needs.
-    if others or store is not first or store.reduction or step.block or not store.padded:
+    if others or store is not first or store.reduction or statement.block or not store.padded:
         return []
     reads = [load for load in values.loads(store.value) if load.buffer.role is Role.SCRATCH]
     alike = [
@@ -183,7 +183,9 @@ def _overwritable(step: Sweep | Contract, buffer: Buffer) -> list[Buffer]:
         for load in reads
         if (load.offset, load.dtype, load.buffer.size) == (store.offset, buffer.dtype, buffer.size)
     ]
-    return [load.buffer for load in alike if all(other is load for other in step.loads if other.buffer == load.buffer)]
+    return [
+        load.buffer for load in alike if all(other is load for other in statement.loads if other.buffer == load.buffer)
+    ]
 
 
 def _similar(a: Size, b: Size) -> bool:

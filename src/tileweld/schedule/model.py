@@ -49,8 +49,8 @@ def with_model(phase: Phase, parents: list[tuple[Size, ...]], target: Target) ->
 
 def _axes(phase: Phase, parents: list[tuple[Size, ...]]) -> list[ModelAxis]:
     axes: list[ModelAxis] = []
-    sweeps = [step for step in phase.steps if isinstance(step, Sweep)]
-    far = [load for step in phase.steps for load in step.loads if load.buffer.role is not Role.SCRATCH]
+    sweeps = [statement for statement in phase.body if isinstance(statement, Sweep)]
+    far = [load for statement in phase.body for load in statement.loads if load.buffer.role is not Role.SCRATCH]
     for loop, extents in zip(phase.loops, parents, strict=True):
         name = f"z{loop.position}"
         pieces = tuple(f"{name}_{number}" for number in range(len(extents))) if len(extents) > 1 else ()
@@ -76,15 +76,18 @@ def _costs(phase: Phase, target: Target) -> Costs:
     pipes: dict[str, Size] = dict.fromkeys(("vector", "matrix", "memory", "kept", "cache"), 0)
     visits: Counter[tuple[Buffer, Size]] = Counter()
     repeated: set[tuple[Buffer, Size]] = set()
-    for step in phase.steps:
-        if not step.written:
+    for statement in phase.body:
+        if not statement.written:
             continue
-        if isinstance(step, Sweep):
-            pipes["vector"] += _instructions(step, target.lanes)
-            accesses = [*((x.buffer, x.offset) for x in step.loads), *((x.buffer, x.offset) for x in step.stores)]
+        if isinstance(statement, Sweep):
+            pipes["vector"] += _instructions(statement, target.lanes)
+            accesses = [
+                *((x.buffer, x.offset) for x in statement.loads),
+                *((x.buffer, x.offset) for x in statement.stores),
+            ]
         else:
-            pipes["matrix"] += _multiplications(step, target)
-            accesses = [*((x.buffer, x.offset) for x in step.loads), (step.result, step.offset)]
+            pipes["matrix"] += _multiplications(statement, target)
+            accesses = [*((x.buffer, x.offset) for x in statement.loads), (statement.result, statement.offset)]
         for buffer, offset in accesses:
             if buffer.role is Role.SCRATCH:
                 pipes["cache"] += _touched(buffer, offset)
@@ -93,12 +96,12 @@ def _costs(phase: Phase, target: Target) -> Costs:
             (b, offset - constant_term(offset)) for b, offset in accesses if b.role is not Role.SCRATCH
         ):
             visits[key] += 1
-            if isinstance(step, Sweep) and (
-                step.block or not (leaves(key[1]) >= set(step.axes) or key[0].role is Role.OUTPUT)
+            if isinstance(statement, Sweep) and (
+                statement.block or not (leaves(key[1]) >= set(statement.axes) or key[0].role is Role.OUTPUT)
             ):
                 repeated.add(key)
-        if isinstance(step, Contract) and step.a.buffer.role is not Role.SCRATCH:
-            repeated.add((step.a.buffer, step.a.offset - constant_term(step.a.offset)))
+        if isinstance(statement, Contract) and statement.a.buffer.role is not Role.SCRATCH:
+            repeated.add((statement.a.buffer, statement.a.offset - constant_term(statement.a.offset)))
     fast_memory = phase.scratch_bytes
     for (buffer, offset), count in visits.items():
         size = _touched(buffer, offset)
@@ -110,7 +113,7 @@ def _costs(phase: Phase, target: Target) -> Costs:
     sizes = {buffer: buffer.size * buffer.dtype.bytes for buffer in phase.buffers}
     written = total(size for buffer, size in sizes.items() if buffer.role is Role.OUTPUT)
     whole = {loop.axis: loop.extent for loop in phase.loops}
-    flops = total(2 * product(whole.get(a, a.extent) for a in s.axes) for s in phase.steps if isinstance(s, Contract))
+    flops = total(2 * product(whole.get(a, a.extent) for a in s.axes) for s in phase.body if isinstance(s, Contract))
     return Costs(pipes, fast_memory, total(sizes.values()), written, flops)
 
 
@@ -154,11 +157,13 @@ def _instructions(sweep: Sweep, lanes: int) -> Size:
     return volume(axis for axis in sweep.axes if axis != lane) * (vectors * math.ceil(body) + math.ceil(per_row))
 
 
-def _multiplications(step: Contract, target: Target) -> Size:
+def _multiplications(contract: Contract, target: Target) -> Size:
     assert target.matrix_unit
-    vectors = ceil_div(round_up(step.columns.extent, min(target.matrix_unit.columns, 2 * target.lanes)), target.lanes)
-    rows = step.rows.extent if step.rows else 1
+    vectors = ceil_div(
+        round_up(contract.columns.extent, min(target.matrix_unit.columns, 2 * target.lanes)), target.lanes
+    )
+    rows = contract.rows.extent if contract.rows else 1
     # Bringing the second operand in costs about as much as a few more rows would; packing it, several times that.
-    extra_rows = 2 if step.b.buffer.role is Role.PANELS else 6
-    steps = step.depth.extent if step.a.dtype.is_float else ceil_div(step.depth.extent, 2)  # bytes go twice as fast
-    return volume(step.batch) * ((rows + extra_rows) * vectors * steps + _CALL_COST)
+    extra_rows = 2 if contract.b.buffer.role is Role.PANELS else 6
+    steps = ceil_div(contract.depth.extent, 1 if contract.a.dtype.is_float else 2)  # bytes go twice as fast
+    return volume(contract.batch) * ((rows + extra_rows) * vectors * steps + _CALL_COST)

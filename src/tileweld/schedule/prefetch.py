@@ -6,16 +6,18 @@ from dataclasses import replace
 
 from ..ir.nests import typical
 from ..ir.sizes import Size, constant_term, leaves, stride, substitute
-from ..ir.tile import Contract, Sweep, TileLoop
+from ..ir.tile import Statement, Sweep, TileLoop
 from ..ir.values import Buffer, Role
 
 ROW_BLOCK = 8  # a reduction down columns takes this many rows at a time
 _AHEAD, _MOST_STREAMS = 2048, 16  # elements; accesses in a sweep
 
 
-def with_prefetches(steps: list[Sweep | Contract], loops: tuple[TileLoop, ...]) -> list[Sweep | Contract]:
+def with_prefetches(body: list[Statement], loops: tuple[TileLoop, ...]) -> list[Statement]:
     return [
-        new for step in _across_tiles(steps, loops) for new in (_within(step) if isinstance(step, Sweep) else [step])
+        new
+        for statement in _across_tiles(body, loops)
+        for new in (_within(statement) if isinstance(statement, Sweep) else [statement])
     ]
 
 
@@ -47,13 +49,13 @@ def _within(sweep: Sweep) -> list[Sweep]:
     return [sweep]
 
 
-def _across_tiles(steps: list[Sweep | Contract], loops: tuple[TileLoop, ...]) -> list[Sweep | Contract]:
+def _across_tiles(body: list[Statement], loops: tuple[TileLoop, ...]) -> list[Statement]:
     """The requests go in the busiest other sweep over the same elements, which spreads them evenly through it."""
-    sweeps = [step for step in steps if isinstance(step, Sweep)]
+    sweeps = [statement for statement in body if isinstance(statement, Sweep)]
     if not loops:
-        return steps
-    if len(sweeps) < len(steps):
-        return [_along_rows(step, loops[-1]) if isinstance(step, Sweep) else step for step in steps]
+        return body
+    if len(sweeps) < len(body):
+        return [_along_rows(statement, loops[-1]) if isinstance(statement, Sweep) else statement for statement in body]
     tile = loops[-1].number
     seen: set[tuple[Buffer, Size]] = set()
     wanted: dict[int, list[tuple[Buffer, Size]]] = {}

@@ -36,7 +36,7 @@ from ..ir.values import Buffer, Role
 from ..passes.clusters import LONG, Cluster, Clustering, Shared, extent, is_long
 from ..passes.fuse import Group
 from .draft import Draft, canonical, draft
-from .jam import as_step, jam
+from .jam import as_statement, jam
 from .layout import lay_out
 from .merge_axes import merge_axes
 from .model import with_model
@@ -77,7 +77,7 @@ def _reduced_in_a_nest(schedules: Sequence[Schedule]) -> Size | None:
     for launch in (launch for schedule in schedules for launch in reversed(schedule.launches)):
         phase = launch.tiled.phase
         whole = {loop.axis: loop.extent for loop in phase.loops}
-        for sweep in (step for step in reversed(phase.steps) if isinstance(step, Sweep)):
+        for sweep in (statement for statement in reversed(phase.body) if isinstance(statement, Sweep)):
             sizes = dict(zip(phase.sizes, launch.sizes, strict=True))
             extents = [substitute(whole.get(a, a.extent), sizes) for a in sweep.reduced]
             others = (product(extents[:n] + extents[n + 1 :]) for n, x in enumerate(extents) if interval(x)[0] <= 0)
@@ -138,7 +138,7 @@ class Scheduler:
 
         def fits(phase: Phase) -> bool:
             elements = total(buffer.size * max(buffer.dtype.bytes // 4, 1) for buffer, _ in phase.scratch)
-            least = substitute(elements, {loop.units: 1 for loop in phase.loops})
+            least = substitute(elements, {loop.factor: 1 for loop in phase.loops})
             return 4 * interval(least)[1] * _SCRATCH_SHARE <= self.target.fast_memory_bytes
 
         return not self.target.hard_capacity or all(fits(launch.tiled.phase) for launch in schedule.launches)
@@ -175,9 +175,9 @@ class Scheduler:
 
     def phase(self, key: Draft, sizes: tuple[Symbol, ...], buffers: tuple[Buffer, ...]) -> TiledPhase:
         merged, parents = merge_axes(key)
-        steps, lanes = vectorize(jam(map(as_step, merged.nests)), merged.outer, self.target)
+        body, lanes = vectorize(jam(map(as_statement, merged.nests)), merged.outer, self.target)
         extents = [tuple(parent.extent for parent in parents[tiled]) for tiled in merged.outer]
-        return with_model(lay_out(steps, lanes, sizes, buffers), extents, self.target)
+        return with_model(lay_out(body, lanes, sizes, buffers), extents, self.target)
 
 
 def _finish(partial: Partial, parts: Buffer, count: Symbol, result: Buffer) -> Draft:

@@ -45,9 +45,11 @@ def _within_phase(old: Buffer, new: Buffer, phase: Phase) -> bool:
 
     A sweep makes its loads at an offset before its store at that offset.
     """
-    stores = [(n, x) for n, s in enumerate(phase.steps) if isinstance(s, Sweep) for x in s.stores if x.buffer == new]
+    stores = [(n, x) for n, s in enumerate(phase.body) if isinstance(s, Sweep) for x in s.stores if x.buffer == new]
     if len(stores) != 1 or stores[0][1].reduction:
         return False
     last, store = stores[0]
-    loads = [(number, load) for number, step in enumerate(phase.steps) for load in step.loads if load.buffer == old]
+    loads = [
+        (number, load) for number, statement in enumerate(phase.body) for load in statement.loads if load.buffer == old
+    ]
     return all(number <= last and load.offset == store.offset and not load.via for number, load in loads)

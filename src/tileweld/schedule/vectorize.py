@@ -15,7 +15,7 @@ from ..ir.sizes import Axis, FloorDiv, Size, Symbol, atoms, stride, substitute
 from ..ir.target import Target
 from ..ir.tile import Store, Sweep, lane_stride
 from ..ir.values import Buffer, Role
-from .jam import Step, jam
+from .jam import DraftStatement, jam
 from .merge_axes import SHORT, TINY
 
 _MOST_UNROLLED_VALUES = 600  # in one sweep
@@ -79,20 +79,22 @@ class Lanes:
         return min(((self.cost(sweep, a), a) for a in reversed(sweep.axes)), key=lambda p: p[0], default=(0, None))
 
 
-def vectorize(steps: list[Step], outer: tuple[Axis, ...], target: Target) -> tuple[list[Step], Lanes]:
-    sweeps = [step for step in steps if isinstance(step, Sweep)]
+def vectorize(
+    body: list[DraftStatement], outer: tuple[Axis, ...], target: Target
+) -> tuple[list[DraftStatement], Lanes]:
+    sweeps = [statement for statement in body if isinstance(statement, Sweep)]
     has_scratch = any(buffer.role is Role.SCRATCH for sweep in sweeps for buffer in sweep.written)
-    choices = [None, *(reversed(outer) if has_scratch and len(sweeps) == len(steps) else ())]
-    for step in steps:
+    choices = [None, *(reversed(outer) if has_scratch and len(sweeps) == len(body) else ())]
+    for statement in body:
         # A matmul writes rows of adjacent columns, so what else its tile holds whole has to lie outside them.
-        if isinstance(step, Nest) and step.columns[0] in outer and not set(step.axes).issubset(outer):
-            choices = [step.columns[0]]
+        if isinstance(statement, Nest) and statement.columns[0] in outer and not set(statement.axes).issubset(outer):
+            choices = [statement.columns[0]]
     lanes = min(
         (Lanes(target, outer, across) for across in choices),
         key=lambda candidate: sum(candidate.best(sweep)[0] for sweep in sweeps),
     )
-    steps = [_unrolled(replace(s, lane=lanes.best(s)[1]), lanes) if isinstance(s, Sweep) else s for s in steps]
-    return [_ordered(step, lanes) if isinstance(step, Sweep) else step for step in jam(steps)], lanes
+    body = [_unrolled(replace(s, lane=lanes.best(s)[1]), lanes) if isinstance(s, Sweep) else s for s in body]
+    return [_ordered(statement, lanes) if isinstance(statement, Sweep) else statement for statement in jam(body)], lanes
 
 
 def _likely_length(lane: Axis, sweep: Sweep) -> int:

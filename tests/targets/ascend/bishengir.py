@@ -81,5 +81,5 @@ def solutions(program, sizes):
             except UnsupportedError:
                 phases = [None] * len(schedule.launches)
             for launch, tiling in zip(schedule.launches, phases, strict=True):
-                found[launch.tiled, tiling and (tiling.sizes, tiling.units)] = program.functions[launch.tiled], tiling
+                found[launch.tiled, tiling and (tiling.sizes, tiling.factors)] = program.functions[launch.tiled], tiling
     return list(found.values())

@@ -64,7 +64,7 @@ def test_an_oversized_tile_is_rejected(build):
     program, shapes = sketched(build)
     function, tiling = solutions(program, sizes_of(program, shapes))[0]
     assert complaints(print_function("kernel", function, tiling)) == []
-    doubled = replace(tiling, units=(2 * tiling.units[0], *tiling.units[1:]))
+    doubled = replace(tiling, factors=(2 * tiling.factors[0], *tiling.factors[1:]))
     assert "ub overflow" in complaints(print_function("kernel", function, doubled))[0]
 
 

@@ -91,14 +91,14 @@ def test_every_vector_op_has_a_cost():
         assert metered(instruction).work[VEC] > 10
 
 
-@pytest.mark.parametrize("units", [(1, 1, 1), (2, 3, 2), (5, 2, 3), (3, 7, 1)])
-def test_the_model_sums_each_costed_cores_tiles_with_their_tails(units):
+@pytest.mark.parametrize("factors", [(1, 1, 1), (2, 3, 2), (5, 2, 3), (3, 7, 1)])
+def test_the_model_sums_each_costed_cores_tiles_with_their_tails(factors):
     tiled, sizes = phase({}, {}, {"align": 8}), (5, 7, 21)
     loops, problem = tiled.phase.loops, Problem(tiler().model(tiled), sizes, 10**6)
-    steps = [n * loop.align for n, loop in zip(units, loops, strict=True)]
+    steps = [n * loop.align for n, loop in zip(factors, loops, strict=True)]
     valid = [[min(step, size - at) for at in range(0, size, step)] for size, step in zip(sizes, steps, strict=True)]
     tiles = list(itertools.product(*valid))
-    known = dict(zip(SIZES, sizes, strict=True)) | {loop.units: n for loop, n in zip(loops, units, strict=True)}
+    known = dict(zip(SIZES, sizes, strict=True)) | {loop.factor: n for loop, n in zip(loops, factors, strict=True)}
 
     @cache
     def cost(tile, cores):
@@ -113,7 +113,7 @@ def test_the_model_sums_each_costed_cores_tiles_with_their_tails(units):
             cores[number // tiles_per_core].repeat(cost(tile, len(cores)), 1)
         costed = [cores[0], cores[(len(valid[-1]) - 1) // tiles_per_core], *cores[-2:]]
         pipes = [max(core.pipes[pipe] for core in costed) for pipe in (MTE2, MTE3, VEC)]
-        assert problem.cycles(units, tiles_per_core) == pytest.approx([max(pipes) + 300, *pipes])
+        assert problem.cycles(factors, tiles_per_core) == pytest.approx([max(pipes) + 300, *pipes])
 
 
 def test_a_dear_tail_on_the_last_core_counts():

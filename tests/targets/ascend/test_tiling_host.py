@@ -53,8 +53,8 @@ def check(folder, solver, made, calls, *flags):
         fitted += 1
         assert (status, key, cycles) == (0, host.tiling_key(made, found.index), found.cycles), (cores, ub_bytes, known)
         assert blocks == block_dim == max(found.cores, 1)
-        for x, (values, units, *rest) in zip(found.phases, phases, strict=False):
-            assert (tuple(values[: len(x.sizes)]), tuple(units[: len(x.units)])) == (x.sizes, x.units)
+        for x, (values, factors, *rest) in zip(found.phases, phases, strict=False):
+            assert (tuple(values[: len(x.sizes)]), tuple(factors[: len(x.factors)])) == (x.sizes, x.factors)
             assert rest == [math.prod(x.counts), x.tiles_per_core, x.cores, x.first_core, x.wave, x.ub_bytes]
         end = 16 * KIB * KIB
         for buffer, offset in zip(found.schedule.workspace, offsets, strict=False):

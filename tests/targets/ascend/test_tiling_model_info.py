@@ -52,12 +52,12 @@ def read(text):
 def check(entry, known, tiling):
     """The entry, evaluated at the solver's choice, says what the solver says."""
     known, axes = dict(known), {axis["name"]: axis for axis in entry["arg_list"]}
-    for loop, units in zip(tiling.launch.tiled.phase.loops, tiling.units, strict=True):
+    for loop, factors in zip(tiling.launch.tiled.phase.loops, tiling.factors, strict=True):
         size = axes[f"z{loop.position}t"]["size"]
-        known[size["symbol_expr"]] = units * value(unwrap(size["align"]), known)
+        known[size["symbol_expr"]] = factors * value(unwrap(size["align"]), known)
         assert [*map(unwrap, size["related_scope"])] == ["UB"]
     split = {unwrap(axis["axis_pos"]): axis["size"]["symbol_expr"] for axis in axes.values() if axis["bind_multicore"]}
-    if tiling.units:
+    if tiling.factors:
         known[split["INNER"]] = tiling.tiles_per_core
         assert value(split["OUTER"], known) == tiling.cores
     for position, count in enumerate(tiling.counts):

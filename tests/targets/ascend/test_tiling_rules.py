@@ -25,30 +25,30 @@ def only(*arguments, **options):
 
 def test_a_tile_fills_the_buffer_and_the_tiles_fill_the_cores():
     found = only(phase({"align": 16}), 10**7, **COARSE)
-    assert (found.units, found.ub_bytes) == ((ROOM // 16,), FREE)
+    assert (found.factors, found.ub_bytes) == ((ROOM // 16,), FREE)
     assert (found.counts, found.tiles_per_core, found.cores) == ((408,), 9, 46)
 
 
 def test_the_innermost_axis_grows_first_and_stops_at_its_rounded_up_extent():
-    assert only(phase({}, {"align": 16}), 5000, 1000, **COARSE).units == (ROOM // 1008, 63)
+    assert only(phase({}, {"align": 16}), 5000, 1000, **COARSE).factors == (ROOM // 1008, 63)
 
 
 def test_an_axis_with_no_tail_steps_down_to_a_divisor():
-    assert only(phase({"divides": True}, {"align": 16}), 7 * 11 * 13, 1000, **COARSE).units == (13, 63)
+    assert only(phase({"divides": True}, {"align": 16}), 7 * 11 * 13, 1000, **COARSE).factors == (13, 63)
 
 
 @pytest.mark.parametrize(("extent", "tile"), [(13, 13), (101, 101), (128, 128), (131, 128), (1001, 1000)])
 def test_an_innermost_tile_is_whole_blocks_unless_it_is_short(extent, tile):
-    assert only(phase({}), extent, **COARSE).units == (tile,)
+    assert only(phase({}), extent, **COARSE).factors == (tile,)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_loop_that_the_graph_does_not_split_takes_single_steps(algorithm):
-    assert only(phase({"single": True}, {"align": 16}), 5000, 32, algorithm=algorithm).units[0] == 1
+    assert only(phase({"single": True}, {"align": 16}), 5000, 32, algorithm=algorithm).factors[0] == 1
 
 
 def test_the_two_innermost_axes_of_a_transpose_grow_together():
-    rows, columns = only(phase({"align": 8}, {"align": 8}, transposed=True), 4096, 4096, **COARSE).units
+    rows, columns = only(phase({"align": 8}, {"align": 8}, transposed=True), 4096, 4096, **COARSE).factors
     assert sorted((8 * rows, 8 * columns)) == [152, 160]  # the square root of ROOM is 156
 
 
@@ -57,7 +57,7 @@ def test_the_r_sub_case_comes_first_and_reverses_the_order():
     assert [(case.key, case.tag) for case in tiled.cases] == [(0, "R"), (0, "")]
     assert tiler().model(tiled).orders == ((1, 0), (0, 1))
     found = only(tiled, 100_000, 1024)
-    assert (found.case.tag, found.units) == ("R", (ROOM // 1024, 64))
+    assert (found.case.tag, found.factors) == ("R", (ROOM // 1024, 64))
     assert only(tiled, 1, 1024).case.tag == ""  # its score is -1 while the reduced axis is too short to divide
 
 
@@ -81,10 +81,10 @@ def test_trade_off_mode_shrinks_tiles_for_the_cores_but_keeps_a_share_of_the_buf
     heavy, strided = phase({}, {"align": 16}, reduced=True), phase({}, {"align": 16}, pitch=2)
     assert only(heavy, 200, 1024).cores == 20  # 40% of 48
     assert only(strided, 200, 1024).cores == 40  # 80% is 39, and no tile size makes 39
-    assert only(heavy, 24, 1024).units == (3, 52)  # 10% of the buffer is 2.4 whole rows, and then 3 rows of 819
+    assert only(heavy, 24, 1024).factors == (3, 52)  # 10% of the buffer is 2.4 whole rows, and then 3 rows of 819
     plain = phase({}, {"align": 16})
     assert only(plain, 200, 1024, **COARSE).cores == 9
-    assert only(plain, 200, 1024, att_corenum_threshold=100).units[0] == math.ceil(0.2 * FREE / (8 * 1024))
+    assert only(plain, 200, 1024, att_corenum_threshold=100).factors[0] == math.ceil(0.2 * FREE / (8 * 1024))
     assert only(plain, 200, 1024, att_ub_threshold=0).cores == 20
 
 
@@ -92,7 +92,7 @@ def test_refinement_tries_other_core_counts_and_evens_the_tiles():
     tiled = phase({"align": 16}, exps=20)
     coarse, refined = only(tiled, 100_000, **COARSE), only(tiled, 100_000)
     assert coarse.cores == 5 and refined.cores > 5 and refined.cycles < coarse.cycles
-    assert refined.units[0] == math.ceil(100_000 / 16 / (refined.cores * refined.tiles_per_core))
+    assert refined.factors[0] == math.ceil(100_000 / 16 / (refined.cores * refined.tiles_per_core))
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -182,7 +182,7 @@ def test_a_later_phase_gets_the_tile_count_and_the_search_weighs_what_that_costs
 def test_kernels_that_differ_in_the_names_of_their_sizes_share_a_solver_and_its_solution():
     tiled, shared = phase({"align": 16}), tiler("HighPerf")
     first, second = (shared.solve(kernel(schedule(launch(tiled, size))), {size: 10**5}) for size in (M, K))
-    assert first.phases[0].units is second.phases[0].units
+    assert first.phases[0].factors is second.phases[0].factors
     assert shared.model.cache_info().misses == 1
 
 

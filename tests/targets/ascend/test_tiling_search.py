@@ -23,9 +23,9 @@ def test_the_exhaustive_search_finds_what_plain_loops_find():
 
     def options(*extents):
         problem = Problem(small.model(tiled), extents, FREE)
-        for units in filter(problem.fits, itertools.product(*(range(1, most + 1) for most in problem.most))):
-            for tiles_per_core in range(-(-problem.tiles(units) // 3), problem.tiles(units) + 1):
-                yield problem.choice(0, units, 3, tiles_per_core), problem.counts(units)[0]
+        for factors in filter(problem.fits, itertools.product(*(range(1, most + 1) for most in problem.most))):
+            for tiles_per_core in range(-(-problem.tiles(factors) // 3), problem.tiles(factors) + 1):
+                yield problem.choice(0, factors, 3, tiles_per_core), problem.counts(factors)[0]
 
     (m, n, _), known = SIZES, dict(zip(SIZES, (9, 20, 0), strict=True))
     split = schedule(launch(tiled, exports=((parts, tiled.phase.loops[:1]),)), launch(tiled, parts, n, reads="y"))

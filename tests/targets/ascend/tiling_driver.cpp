@@ -31,7 +31,7 @@ int main() {
             printf("[[");
             for (int64_t size : phase.sizes) Print(size);
             printf("],[");
-            for (int64_t units : phase.units) Print(units);
+            for (int64_t factors : phase.factors) Print(factors);
             printf("],");
             Print(phase.tiles, phase.tiles_per_core, phase.cores, phase.first_core, phase.wave, phase.ub_bytes);
             printf("],");

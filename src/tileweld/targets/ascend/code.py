@@ -3,8 +3,8 @@
 Four pipes run at once, and each takes its own instructions in order. Nothing orders two accesses to the same memory,
 one of them a write, but a flag between their pipes or a barrier within one. The scalar pipe needs no barrier.
 
-Every `Size` here is an expression in the phase's sizes, its loops' `units`, `number` and `grains`, `TURN`, and the
-symbols that a `Loop` or a `Bind` defines. The shapes and addresses of tensors use only the sizes and the `units`.
+Every `Size` here is an expression in the phase's sizes, its loops' `factor`, `number` and `grains`, `TURN`, and the
+symbols that a `Loop` or a `Bind` defines. The shapes and addresses of tensors use only the sizes and the factors.
 """
 
 from __future__ import annotations

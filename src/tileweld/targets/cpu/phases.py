@@ -35,11 +35,11 @@ def print_phase(name: str, tiled: TiledPhase, width: int) -> str:
             order = ", ".join(str(axis.loop.position) for axis in case.order if axis.loop) or "0"
             out(f"cases[{number}] = (tw_case){{{integer(case.score)}, {{{order}}}}};")
     out("")
-    with out.block(f"static void {name}_costs(const int64_t *sizes, const int64_t *units, tw_costs *costs)"):
-        out.may_ignore("sizes", "units")
+    with out.block(f"static void {name}_costs(const int64_t *sizes, const int64_t *factors, tw_costs *costs)"):
+        out.may_ignore("sizes", "factors")
         _declare_sizes(out, phase, "sizes")
         for loop in phase.loops:
-            declare_size(out, loop.units, f"units[{loop.position}]")
+            declare_size(out, loop.factor, f"factors[{loop.position}]")
             declare_size(out, loop.grains, _grains(loop, 0))
         costs = tiled.costs
         totals = {"fast_memory": costs.fast_memory, "footprint": costs.footprint, "written": costs.written}
@@ -61,7 +61,7 @@ def _grains(loop: TileLoop, start: Size) -> str:
 
 
 def _print_task(out: Writer, name: str, phase: Phase, width: int) -> None:
-    read = {load.buffer for step in phase.steps for load in step.loads}
+    read = {load.buffer for statement in phase.body for load in statement.loads}
     may_stream = {buffer for buffer in phase.buffers if buffer not in read}
     with out.block(f"static void {name}_tiles(const void *argument, int64_t first, int64_t last, int64_t worker)"):
         out.may_ignore("worker")
@@ -71,7 +71,7 @@ def _print_task(out: Writer, name: str, phase: Phase, width: int) -> None:
             kind = f"{'' if buffer.role is Role.OUTPUT else 'const '}tw_{buffer.dtype}"
             out.declare(buffer, f"{kind} *const {buffer} = job->buffers[{position}];")
         for loop in phase.loops:
-            declare_size(out, loop.units, f"job->tiling->units[{loop.position}]")
+            declare_size(out, loop.factor, f"job->tiling->factors[{loop.position}]")
         out("const int stream = job->tiling->stream;")
         out.declare("scratch", "char *const scratch = job->scratch + worker * job->tiling->scratch;")
         for buffer, offset in phase.scratch:
@@ -84,37 +84,37 @@ def _print_task(out: Writer, name: str, phase: Phase, width: int) -> None:
                 declare_size(out, f"rest{loop.position}", f"{rest} / {count}")
                 declare_size(out, loop.grains, _grains(loop, loop.start))
                 rest = f"rest{loop.position}"
-            for step in phase.steps:
+            for statement in phase.body:
                 out(
                     comment(
                         f"to {names}"
-                        if (names := ", ".join(dict.fromkeys(b.name for b in step.written)))
+                        if (names := ", ".join(dict.fromkeys(b.name for b in statement.written)))
                         else "prefetch"
                     )
                 )
-                if isinstance(step, Contract):
-                    _print_contraction(out, step)
+                if isinstance(statement, Contract):
+                    _print_contraction(out, statement)
                 else:
-                    print_sweep(out, step, width, may_stream)
+                    print_sweep(out, statement, width, may_stream)
         out("if (stream) tw_fence();")
 
 
-def _print_contraction(out: Writer, step: Contract) -> None:
-    corner = dict.fromkeys(set(step.axes) - set(step.batch), 0)
+def _print_contraction(out: Writer, contract: Contract) -> None:
+    corner = dict.fromkeys(set(contract.axes) - set(contract.batch), 0)
 
     def matrix(name: str, offset: Size, *axes: object) -> list[str]:
         steps = [stride(offset, axis) if axis else 0 for axis in axes]
         assert None not in steps
         return [f"{name} + {operand(substitute(offset, corner))}", *(integer(step or 0) for step in steps)]
 
-    packed = step.b.buffer.role is Role.PANELS
+    packed = contract.b.buffer.role is Role.PANELS
     arguments = [
-        *(integer(axis.extent if axis else 1) for axis in (step.rows, step.columns, step.depth)),
-        *matrix(step.a.buffer.name, step.a.offset, step.rows),
-        *matrix(step.b.buffer.name, step.b.offset, *(() if packed else (step.depth, step.columns))),
-        *matrix(step.result.name, step.offset, step.rows),
+        *(integer(axis.extent if axis else 1) for axis in (contract.rows, contract.columns, contract.depth)),
+        *matrix(contract.a.buffer.name, contract.a.offset, contract.rows),
+        *matrix(contract.b.buffer.name, contract.b.offset, *(() if packed else (contract.depth, contract.columns))),
+        *matrix(contract.result.name, contract.offset, contract.rows),
     ]
     with ExitStack() as stack:
-        for axis in step.batch:
+        for axis in contract.batch:
             stack.enter_context(out.block(f"for (int64_t {axis} = 0; {axis} < {integer(axis.extent)}; {axis}++)"))
-        out(f"{(packed_routine if packed else strided_routine)(step.b.dtype)}({', '.join(arguments)});")
+        out(f"{(packed_routine if packed else strided_routine)(contract.b.dtype)}({', '.join(arguments)});")

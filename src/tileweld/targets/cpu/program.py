@@ -55,7 +55,7 @@ def assemble(root: Plan, isa: Isa, library: Library | None = None) -> Program:
             launchers[id(step)] = Launcher(len(kernels), function, signature, f"{name}: {described}")
             kernels.append(Kernel(name, ops, source))
             notes.append(KernelNotes((), ()) if isinstance(step, Invocation) else _notes(step, names))
-    products = [step for tiled in code.phases for step in tiled.phase.steps if isinstance(step, Contract)]
+    products = [statement for tiled in code.phases for statement in tiled.phase.body if isinstance(statement, Contract)]
     host, faults = print_host(root, launchers, numbers, suffix)
     support = support_units(isa, (product.b.dtype for product in products)) | code.routines
     return Program(

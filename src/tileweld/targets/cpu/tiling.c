@@ -23,7 +23,7 @@ typedef struct problem {
     const int64_t *sizes;
     const tw_machine *machine;
     tw_range ranges[TW_MOST_LOOPS];
-    int64_t most[TW_MOST_LOOPS]; /* the units that cover a whole axis */
+    int64_t most[TW_MOST_LOOPS]; /* the factor that covers a whole axis */
     double capacity;
 } problem;
 
@@ -50,12 +50,12 @@ static void evaluate(const problem *p, tw_tiling *t) {
     double filled = 1; /* tiles at the edges are smaller than the first, which the costs describe */
     t->tiles = 1;
     for (int64_t loop = 0; loop < loops; loop++) {
-        t->counts[loop] = divide_up(p->most[loop], t->units[loop]);
+        t->counts[loop] = divide_up(p->most[loop], t->factors[loop]);
         t->tiles *= t->counts[loop];
-        filled *= (double)p->most[loop] / t->units[loop];
+        filled *= (double)p->most[loop] / t->factors[loop];
     }
     tw_costs c;
-    p->phase->costs(p->sizes, t->units, &c);
+    p->phase->costs(p->sizes, t->factors, &c);
     t->scratch = tw_lines(c.scratch);
     double share = smaller(divide_up(t->tiles, t->threads), filled - (t->threads > 1) * (filled - 1) * 0.01);
     share = t->tiles > 4 * t->threads ? smaller(share, filled / t->threads + 0.5) : share;
@@ -75,17 +75,17 @@ static void evaluate(const problem *p, tw_tiling *t) {
     t->bytes = bytes * filled, t->flops = c.flops;
 }
 
-/* The smallest tile that cuts the axis into no more pieces than `units` does, so that the pieces are even. */
-static int64_t evened(const problem *p, int64_t loop, int64_t units) {
+/* The smallest tile that cuts the axis into no more pieces than `factors` does, so that the pieces are even. */
+static int64_t evened(const problem *p, int64_t loop, int64_t factors) {
     int64_t most = p->most[loop];
-    units = divide_up(most, divide_up(most, tw_most(tw_least(units, most), 1)));
-    while (p->ranges[loop].divides && most % units) units++;
-    return units;
+    factors = divide_up(most, divide_up(most, tw_most(tw_least(factors, most), 1)));
+    while (p->ranges[loop].divides && most % factors) factors++;
+    return factors;
 }
 
-static void consider(const problem *p, tw_tiling candidate, int64_t loop, int64_t units, tw_tiling *best) {
-    if ((units = evened(p, loop, units)) == candidate.units[loop]) return;
-    candidate.units[loop] = units;
+static void consider(const problem *p, tw_tiling candidate, int64_t loop, int64_t factors, tw_tiling *best) {
+    if ((factors = evened(p, loop, factors)) == candidate.factors[loop]) return;
+    candidate.factors[loop] = factors;
     evaluate(p, &candidate);
     if (candidate.cycles < best->cycles) *best = candidate;
 }
@@ -95,7 +95,7 @@ static void consider(const problem *p, tw_tiling candidate, int64_t loop, int64_
 static tw_tiling search(const problem *p, const tw_case *c, int64_t threads) {
     int64_t loops = p->phase->loops;
     tw_tiling best = {.threads = threads};
-    for (int64_t loop = 0; loop < loops; loop++) best.units[loop] = 1;
+    for (int64_t loop = 0; loop < loops; loop++) best.factors[loop] = 1;
     evaluate(p, &best);
     for (int refining = 0; refining < 2; refining++)
         for (double before = 2 * INFEASIBLE; best.cycles < 0.999 * before;) {
@@ -103,7 +103,7 @@ static tw_tiling search(const problem *p, const tw_case *c, int64_t threads) {
             before = best.cycles;
             for (int64_t rank = 0; rank < loops; rank++) {
                 int64_t loop = c->order[rank], most = p->most[loop], count = from.counts[loop];
-                consider(p, from, loop, 2 * from.units[loop], &best);
+                consider(p, from, loop, 2 * from.factors[loop], &best);
                 if (!refining) continue;
                 int64_t whole_waves = count / threads * threads;
                 const int64_t counts[] = {1, threads, count - 1, count + 1, 2 * count, whole_waves, whole_waves + threads};
@@ -111,8 +111,9 @@ static tw_tiling search(const problem *p, const tw_case *c, int64_t threads) {
                 /* At the capacity, one axis can grow only if another shrinks. */
                 for (int64_t other = 0; other < loops && loops <= 4; other++) {
                     tw_tiling traded = from;
-                    traded.units[other] = evened(p, other, from.units[other] / 2);
-                    if (other != loop && from.units[other] > 1) consider(p, traded, loop, 2 * from.units[loop], &best);
+                    traded.factors[other] = evened(p, other, from.factors[other] / 2);
+                    if (other != loop && from.factors[other] > 1)
+                        consider(p, traded, loop, 2 * from.factors[loop], &best);
                 }
             }
         }
@@ -126,13 +127,13 @@ void tw_solve(const tw_phase *phase, const int64_t *sizes, const tw_machine *mac
     phase->describe(sizes, p.ranges, cases);
     *tiling = (tw_tiling){.threads = 1, .tiles = wanted};
     for (int64_t loop = 0; loop < phase->loops; loop++) {
-        tiling->units[loop] = 1;
+        tiling->factors[loop] = 1;
         tiling->counts[loop] = p.most[loop] = divide_up(p.ranges[loop].extent, p.ranges[loop].align);
         tiling->tiles *= p.most[loop] > 0;
     }
     if (tiling->tiles) {
         tw_costs smallest;
-        phase->costs(sizes, tiling->units, &smallest);
+        phase->costs(sizes, tiling->factors, &smallest);
         /* A row that overflows the cache alone still has to run. Tiles just may not add much to it. */
         p.capacity = larger(0.75 * machine->l2, 1.25 * smallest.fast_memory);
         int64_t top = cases[0].score;

@@ -123,7 +123,7 @@ def _kind(step: plans.Step) -> str:
     if isinstance(step, Invocation):
         kinds = (TransData, "conversion"), (Formatted, "library"), (ir.Routine, "routine"), (ir.Foreign, "fallback")
         return next((kind for node_type, kind in kinds if isinstance(step.node, node_type)), "control")
-    parts = [part for launch in step.schedules[0].launches for part in launch.tiled.phase.steps]
+    parts = [part for launch in step.schedules[0].launches for part in launch.tiled.phase.body]
     if any(isinstance(part, Contract) for part in parts):
         return "matmul"
     return "reduce" if any(not isinstance(part, Contract) and part.reduced for part in parts) else "map"

@@ -46,7 +46,7 @@ class _Printer:
             for position, size in enumerate(phase.sizes):
                 out.offer(size, "int64_t", size.name, partial("tiling.sizes[{}]".format, position))
             for position, loop in enumerate(phase.loops):
-                out.offer(loop.units, "int64_t", loop.units.name, partial("tiling.units[{}]".format, position))
+                out.offer(loop.factor, "int64_t", loop.factor.name, partial("tiling.factors[{}]".format, position))
             for buffer, address in addresses.items():
                 out.call(buffer, out.unique(buffer.name))
                 out(f"const auto {out.name(buffer)} = tw::Global<{element_type(buffer.dtype)}>({address});")

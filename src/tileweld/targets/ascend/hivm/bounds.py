@@ -19,11 +19,11 @@ class Bounds:
         phase = function.phase
         self._sizes: dict[object, int] = dict(zip(phase.sizes, tiling.sizes, strict=True))
         self._tiles: dict[Symbol, Size] = {}
-        for loop, units in zip(phase.loops, tiling.units, strict=True):
-            size, extent = units * loop.align, loop.extent
+        for loop, factors in zip(phase.loops, tiling.factors, strict=True):
+            size, extent = factors * loop.align, loop.extent
             most = math.ceil(min(size, extent if isinstance(extent, int) else size) / loop.grain)
             even = most == 1 or loop.divides or (isinstance(extent, int) and (extent <= size or extent % size == 0))
-            self._tiles |= {loop.units: units, loop.grains: most if even else Symbol(loop.grains.name, 1, most)}
+            self._tiles |= {loop.factor: factors, loop.grains: most if even else Symbol(loop.grains.name, 1, most)}
         views: dict[str, list[code.View]] = defaultdict(list)
         for instruction in code.walk((*function.prologue, *function.body, *function.epilogue)):
             for view in operands(instruction):

@@ -46,7 +46,7 @@ def lower_phase(tiled: TiledPhase, chip: Chip) -> code.Function:
         for sweep in sweeps:
             lowering.lower(sweep)
         rows = lowering.scratch.reserved
-        body = overlapped(tuple(out.body), rows, {*phase.sizes, *(loop.units for loop in phase.loops)})
+        body = overlapped(tuple(out.body), rows, {*phase.sizes, *(loop.factor for loop in phase.loops)})
         slots = allocate.slots(body)
         reserve = _RESERVE * any(isinstance(x, code.Compare | code.Select | code.Gather) for x in code.walk(body))
         excess = _need(phase, slots, rows, chip.ub_bytes) / max(chip.ub_bytes - reserve - _SPARE, 1)
@@ -59,8 +59,8 @@ def lower_phase(tiled: TiledPhase, chip: Chip) -> code.Function:
 
 
 def _checked(phase: Phase) -> list[Sweep]:
-    sweeps = [step for step in phase.steps if isinstance(step, Sweep)]
-    assert len(sweeps) == len(phase.steps), "a chip's target has no matrix unit"
+    sweeps = [statement for statement in phase.body if isinstance(statement, Sweep)]
+    assert len(sweeps) == len(phase.body), "a chip's target has no matrix unit"
     wide = [value for sweep in sweeps for value in sweep.values if value.dtype is DType.F64]
     if wide or any(buffer.dtype is DType.F64 for buffer in phase.buffers):
         op = next((value.op.name for value in reversed(wide) if isinstance(value, Map)), "a copy")
@@ -82,7 +82,7 @@ def _need(phase: Phase, slots: list[list[code.Tensor]], rows: list[code.Tensor],
     others = [{tensor.bytes * tensor.buffers for tensor in slot if tensor not in rows} for slot in slots]
     need = 0
     for point in points:
-        sizes: dict[Var, int] = {loop.units: 1 for loop in phase.loops}
+        sizes: dict[Var, int] = {loop.factor: 1 for loop in phase.loops}
         sizes |= {symbol: max(min(n, symbol.high), symbol.low) for symbol, n in zip(free, point, strict=True)}
         kept = sum(evaluate(tensor.bytes, sizes.__getitem__) for tensor in rows)
         rest = sum(max((evaluate(size, sizes.__getitem__) for size in slot), default=0) for slot in others)

@@ -9,7 +9,7 @@ from ....ir.sizes import Size, Symbol, evaluate, leaves, maximum
 from .. import code
 from ..code import Body, Instruction, Tensor
 
-_TYPICAL_UNITS, _TYPICAL_SIZE = 16, 1000
+_TYPICAL_FACTOR, _TYPICAL_SIZE = 16, 1000
 
 
 @dataclass
@@ -28,7 +28,7 @@ def slots(body: Body) -> list[list[Tensor]]:
     def guess(tensor: Tensor) -> int:
         def value(var: object) -> int:
             assert isinstance(var, Symbol)
-            return _TYPICAL_UNITS if var.name.startswith("units") else max(min(var.high, _TYPICAL_SIZE), var.low)
+            return _TYPICAL_FACTOR if var.name.startswith("factor") else max(min(var.high, _TYPICAL_SIZE), var.low)
 
         return evaluate(tensor.bytes, value) * tensor.buffers
 

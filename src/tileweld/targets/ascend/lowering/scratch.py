@@ -29,7 +29,7 @@ class Scratch:
     def __init__(self, out: Emitter, phase: Phase) -> None:
         self.out, self.phase = out, phase
         self.tiled = {loop.axis: loop.axis for loop in phase.loops}
-        self.writers = Counter(buffer for step in phase.steps for buffer in step.written)
+        self.writers = Counter(buffer for statement in phase.body for buffer in statement.written)
         self.kept: dict[Buffer, _Kept] = {}
         self.reserved: list[Tensor] = []  # for the buffers that are written in parts
 

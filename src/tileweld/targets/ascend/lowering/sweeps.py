@@ -21,7 +21,7 @@ from .scratch import Scratch
 from .tiles import F32, I32, assign, converted, readable
 
 _SHORT, _LEAST_ROW = 16, 256  # an outer axis this short stays whole, if that leaves rows this long
-_AMPLE_UNITS = 16  # an axis stays whole if the tiled ones inside it can still grow this far
+_AMPLE_FACTOR = 16  # an axis stays whole if the tiled ones inside it can still grow this far
 
 
 class Sweeps:
@@ -78,7 +78,7 @@ class Sweeps:
             if axis not in spared and isinstance(n := axis.extent, int) and 0 < n <= min(_SHORT, budget // _LEAST_ROW):
                 spared.add(axis)
                 budget //= 1 << (n - 1).bit_length()
-        ample = {loop.units: _AMPLE_UNITS for loop in self.phase.loops}
+        ample = {loop.factor: _AMPLE_FACTOR for loop in self.phase.loops}
         lengths: dict[Axis, Size] = {}
         inside: Size = 1
         for axis in reversed(sweep.axes):

@@ -55,7 +55,7 @@ class PhaseRun:
         self.chip, self.function, self.tiling = chip, function, tiling
         self.memory: Mapping[str, Stored] = {b.name: stored for b, stored in zip(phase.buffers, memory, strict=True)}
         self.values: Values = values_of(zip(phase.sizes, tiling.sizes, strict=True))
-        self.values |= values_of(zip((loop.units for loop in phase.loops), tiling.units, strict=True))
+        self.values |= values_of(zip((loop.factor for loop in phase.loops), tiling.factors, strict=True))
         self.buffer = UnifiedBuffer(chip, function, self.values)
         self.core = _Core(0)
 

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from ..code import BLOCK
-from .problem import Choice, Problem, Units, divide_up, largest, replaced
+from .problem import Choice, Factors, Problem, divide_up, largest, replaced
 from .settings import Settings
 
 _DECISIVE_CYCLES = 5000
@@ -20,16 +20,16 @@ def axes_reorder(problem: Problem, cores: int, settings: Settings, *, parallel: 
     best, used = None, 0
     for case in problem.cases:
         order = problem.model.orders[case]
-        units = _grown(problem, order)
+        factors = _grown(problem, order)
         if trade_off:
-            units = _traded(
-                problem, order, units, problem.capacity * trade_off[0], divide_up(cores * trade_off[1], 100)
+            factors = _traded(
+                problem, order, factors, problem.capacity * trade_off[0], divide_up(cores * trade_off[1], 100)
             )
-        found = problem.choice(case, units, cores)
+        found = problem.choice(case, factors, cores)
         if settings.att_accuracy_level and not trade_off and not parallel:
             found = _balanced(problem, order, _refined(problem, order, found, cores))
-        if best is None or prefers(found.cycles, problem.ub_bytes(found.units), best.cycles, used, problem.capacity):
-            best, used = found, problem.ub_bytes(found.units)
+        if best is None or prefers(found.cycles, problem.ub_bytes(found.factors), best.cycles, used, problem.capacity):
+            best, used = found, problem.ub_bytes(found.factors)
     assert best
     return best
 
@@ -41,18 +41,18 @@ def prefers(cycles: float, used: int, earlier_cycles: float, earlier_used: int, 
     return cycles < earlier_cycles
 
 
-def _grown(problem: Problem, order: tuple[int, ...]) -> Units:
-    units = problem.smallest
+def _grown(problem: Problem, order: tuple[int, ...]) -> Factors:
+    factors = problem.smallest
     for loop in order:
         if loop == min(problem.model.transposed, key=order.index, default=None):
-            units = _grown_together(problem, units)
-        units = _stepped_down(problem, units, loop, problem.grown(units, loop))
-    return units
+            factors = _grown_together(problem, factors)
+        factors = _stepped_down(problem, factors, loop, problem.grown(factors, loop))
+    return factors
 
 
-def _grown_together(problem: Problem, units: Units) -> Units:
-    def square(side: int) -> Units:
-        result = units
+def _grown_together(problem: Problem, factors: Factors) -> Factors:
+    def square(side: int) -> Factors:
+        result = factors
         for loop in problem.model.transposed:
             result = replaced(result, loop, problem.legal(loop, side // problem.loops[loop].align))
         return result
@@ -61,29 +61,29 @@ def _grown_together(problem: Problem, units: Units) -> Units:
     return square(largest(1, longest, lambda side: problem.fits(square(side))))
 
 
-def _stepped_down(problem: Problem, units: Units, loop: int, size: int) -> Units:
+def _stepped_down(problem: Problem, factors: Factors, loop: int, size: int) -> Factors:
     """To a divisor if there may be no tail, and to whole blocks along an innermost axis."""
     align, width = problem.loops[loop].align, problem.model.widths[loop]
     size = problem.legal(loop, size)
     exact = size * align == problem.extents[loop] and size * align * width <= _SHORT_WHOLE_BYTES
     while not exact and size > 1 and size * align * width > _SHORT_BYTES and size * align * width % BLOCK:
         size = problem.legal(loop, size - 1)
-    return replaced(units, loop, size) if problem.fits(replaced(units, loop, size)) else units
+    return replaced(factors, loop, size) if problem.fits(replaced(factors, loop, size)) else factors
 
 
-def _traded(problem: Problem, order: tuple[int, ...], units: Units, least_use: int, tiles: int) -> Units:
+def _traded(problem: Problem, order: tuple[int, ...], factors: Factors, least_use: int, tiles: int) -> Factors:
     """Shrinks tiles, the last grown first, until there are that many. `least_use` is in hundredths of a byte."""
 
-    def shrunk(units: Units, loop: int) -> Units:
-        count = divide_up(tiles, problem.tiles(units) // problem.counts(units)[loop])
+    def shrunk(factors: Factors, loop: int) -> Factors:
+        count = divide_up(tiles, problem.tiles(factors) // problem.counts(factors)[loop])
         size = max((problem.whole[loop] - 1) // (count - 1), 1)
-        too_small = largest(0, units[loop], lambda n: 100 * problem.ub_bytes(replaced(units, loop, n)) < least_use)
-        return _stepped_down(problem, units, loop, min(max(size, too_small + 1), units[loop]))
+        too_small = largest(0, factors[loop], lambda n: 100 * problem.ub_bytes(replaced(factors, loop, n)) < least_use)
+        return _stepped_down(problem, factors, loop, min(max(size, too_small + 1), factors[loop]))
 
     for loop in reversed(order):
-        if problem.tiles(units) < tiles:
-            units = shrunk(units, loop)
-    return units
+        if problem.tiles(factors) < tiles:
+            factors = shrunk(factors, loop)
+    return factors
 
 
 def _refined(problem: Problem, order: tuple[int, ...], start: Choice, cores: int) -> Choice:
@@ -93,20 +93,20 @@ def _refined(problem: Problem, order: tuple[int, ...], start: Choice, cores: int
     for limits in [n for n in reversed(ladder) if n < start.cores], [n for n in ladder if n > start.cores]:
         cycles = start.cycles
         for limit in limits:
-            found = problem.choice(start.case, _spread(problem, order, start.units, limit), limit)
+            found = problem.choice(start.case, _spread(problem, order, start.factors, limit), limit)
             if found.cycles > cycles:
                 break
             best, cycles = found if found.cycles < best.cycles else best, found.cycles
     return best
 
 
-def _spread(problem: Problem, order: tuple[int, ...], units: Units, cores: int) -> Units:
+def _spread(problem: Problem, order: tuple[int, ...], factors: Factors, cores: int) -> Factors:
     """Shrinks tiles, the last grown first, until each of the cores has one."""
     for loop in reversed(order):
-        if problem.tiles(units) < cores:
-            count = cores // (problem.tiles(units) // problem.counts(units)[loop])
-            units = _stepped_down(problem, units, loop, min(divide_up(problem.whole[loop], count), units[loop]))
-    return units
+        if problem.tiles(factors) < cores:
+            count = cores // (problem.tiles(factors) // problem.counts(factors)[loop])
+            factors = _stepped_down(problem, factors, loop, min(divide_up(problem.whole[loop], count), factors[loop]))
+    return factors
 
 
 def _balanced(problem: Problem, order: tuple[int, ...], found: Choice) -> Choice:
@@ -114,8 +114,8 @@ def _balanced(problem: Problem, order: tuple[int, ...], found: Choice) -> Choice
     if not order:
         return found
     loop = order[0]
-    count = found.cores * found.tiles_per_core // (problem.tiles(found.units) // problem.counts(found.units)[loop])
-    for size in range(divide_up(problem.whole[loop], count), found.units[loop]):
-        if (units := _stepped_down(problem, found.units, loop, size))[loop] == size:
-            return problem.choice(found.case, units, found.cores, found.tiles_per_core)
+    count = found.cores * found.tiles_per_core // (problem.tiles(found.factors) // problem.counts(found.factors)[loop])
+    for size in range(divide_up(problem.whole[loop], count), found.factors[loop]):
+        if (factors := _stepped_down(problem, found.factors, loop, size))[loop] == size:
+            return problem.choice(found.case, factors, found.cores, found.tiles_per_core)
     return found

@@ -21,7 +21,7 @@ _MOST_TAILS = 3  # loops whose last tile is costed apart; each doubles the formu
 def busiest(
     function: code.Function, scope: Scope, counts: Sequence[Number], tiles_per_core: Number
 ) -> dict[str, Number]:
-    """Each pipe's most cycles on any of those cores. `scope` knows the phase's sizes and units."""
+    """Each pipe's most cycles on any of those cores. `scope` knows the phase's sizes and factors."""
     loops, matters = function.phase.loops, _leaves(function.body)
     tiles = product(counts)
     cores = ceil_div(tiles, tiles_per_core)

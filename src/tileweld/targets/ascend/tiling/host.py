@@ -63,7 +63,10 @@ def tiling_header(tiler: Tiler, kernel: ScheduledKernel) -> str:
     out(comment(f"The tiling data of a kernel for {tiler.chip}."), "#pragma once", "#include <stdint.h>", "")
     out("// Core first_core + c, for c < cores, runs the tiles from c * tiles_per_core on. Waves run in order.")
     with out.block("struct AutofusePhaseTiling", ";"):
-        out(f"int64_t sizes[{room['SIZES']}];", f"int64_t units[{room['LOOPS']}];  // tile sizes over their alignments")
+        out(
+            f"int64_t sizes[{room['SIZES']}];",
+            f"int64_t factors[{room['LOOPS']}];  // tile sizes over their alignments",
+        )
         out("int64_t tiles, tiles_per_core;", "uint32_t cores, first_core, wave, ub_bytes;")
     out("")
     fields = [*(("uint32_t", name) for name in _FIELDS), *(("int64_t", f"s{n}") for n in range(len(arguments(kernel))))]
@@ -137,11 +140,11 @@ def _model(out: Writer, name: str, model: Model, settings: Settings) -> None:
         sizes |= {f"scores[{n}] =": case.score for n, case in enumerate(cases)}
         _assign(out, {prefix: model.scope(size) for prefix, size in sizes.items()}, "s", "extents")
     out("")
-    with out.block(f"double UbBytes{name}(const double *s, const int64_t *units)"):
-        _assign(out, {"return": model.formulas.ub_bytes}, "s", "units")
+    with out.block(f"double UbBytes{name}(const double *s, const int64_t *factors)"):
+        _assign(out, {"return": model.formulas.ub_bytes}, "s", "factors")
     out("")
-    with out.block(f"double Cycles{name}(const double *s, const int64_t *units, double tiles_per_core)"):
-        _assign(out, {"return": model.formulas.cycles}, "s", "units", "tiles_per_core")
+    with out.block(f"double Cycles{name}(const double *s, const int64_t *factors, double tiles_per_core)"):
+        _assign(out, {"return": model.formulas.cycles}, "s", "factors", "tiles_per_core")
     out("")
     trade_off = model.trade_off(settings)
     with out.block(f"const Model k{name} =", ";"):

@@ -32,7 +32,7 @@ class Formulas:
 
 
 def formulas(function: code.Function, known: Mapping[Var, Number], tiles_per_core: Number) -> Formulas:
-    """`known` has the phase's sizes and units. There is at least one tile, and no fewer than `tiles_per_core`."""
+    """`known` has the phase's sizes and factors. There is at least one tile, and no fewer than `tiles_per_core`."""
     scope = Scope(known)
     counts = [ceil_div(scope(loop.extent), scope(loop.size)) for loop in function.phase.loops]
     tiles = product(counts)
@@ -42,12 +42,12 @@ def formulas(function: code.Function, known: Mapping[Var, Number], tiles_per_cor
 
 
 class Model:
-    """All that the solvers know of a phase. Its formulas are in `s0`..., `units0`... and `tiles_per_core`."""
+    """All that the solvers know of a phase. Its formulas are in `s0`..., `factors0`... and `tiles_per_core`."""
 
     def __init__(self, tiled: TiledPhase, function: code.Function) -> None:
         self.tiled, self.function, self.phase = tiled, function, tiled.phase
         known: dict[Var, Number] = {size: variable(f"s{n}") for n, size in enumerate(self.phase.sizes)}
-        known |= {loop.units: variable(f"units{n}") for n, loop in enumerate(self.phase.loops)}
+        known |= {loop.factor: variable(f"factors{n}") for n, loop in enumerate(self.phase.loops)}
         self.scope = Scope(known)
         self.formulas = formulas(function, known, variable("tiles_per_core"))
 
@@ -89,7 +89,7 @@ class Model:
         ub, cores = settings.att_ub_threshold, settings.att_corenum_threshold
         if ub is not None or cores is not None:
             return _ASKED[0] if ub is None else ub, _ASKED[1] if cores is None else cores
-        sweeps = [step for step in self.phase.steps if isinstance(step, Sweep)]
+        sweeps = [statement for statement in self.phase.body if isinstance(statement, Sweep)]
         if any(sweep.reduced or any(getattr(x, "op", None) is ops.POW for x in sweep.values) for sweep in sweeps):
             return _HEAVY
         return _STRIDED if any(_is_strided(offset, self.phase) for _, offset, _ in _accesses(self.phase)) else None
@@ -97,10 +97,10 @@ class Model:
 
 def _accesses(phase: Phase) -> Iterator[tuple[Buffer, Size, bool]]:
     """Those of global memory: the buffer, the offset, and whether it is a store."""
-    for step in phase.steps:
-        yield from ((x.buffer, x.offset, False) for x in step.loads if x.buffer.role is not Role.SCRATCH)
-        if isinstance(step, Sweep):
-            yield from ((x.buffer, x.offset, True) for x in step.stores if x.buffer.role is not Role.SCRATCH)
+    for statement in phase.body:
+        yield from ((x.buffer, x.offset, False) for x in statement.loads if x.buffer.role is not Role.SCRATCH)
+        if isinstance(statement, Sweep):
+            yield from ((x.buffer, x.offset, True) for x in statement.stores if x.buffer.role is not Role.SCRATCH)
 
 
 def _is_strided(offset: Size, phase: Phase) -> bool:

@@ -46,7 +46,7 @@ class _Description:
         self.inner = {axis.name: axis.loop for axis in model.tiled.axes if axis.loop}
         known: dict[Var, Number] = {a: variable(sizes[b]) for a, b in zip(model.phase.sizes, launch.sizes, strict=True)}
         for name, loop in self.inner.items():
-            known[loop.units] = 1 if loop.single else variable(f"{name}_size") / loop.align
+            known[loop.factor] = 1 if loop.single else variable(f"{name}_size") / loop.align
         self.scope = Scope(known)
         self.outer = [axis.name for axis in model.tiled.axes if axis.position is Position.OUTER]
         self.merged = "".join(self.outer)

@@ -15,14 +15,14 @@ from ....ir.sizes import Var
 from .formulas import Scope
 from .model import Model
 
-Units: TypeAlias = tuple[int, ...]
+Factors: TypeAlias = tuple[int, ...]
 
 _BATCH = 12_000  # tilings costed at once; larger arrays leave the cache
 
 
 class Choice(NamedTuple):
     case: int  # its place in the phase's list
-    units: Units
+    factors: Factors
     tiles_per_core: int
     cores: int
     cycles: float  # whole
@@ -42,8 +42,8 @@ def largest(low: int, high: int, holds: Callable[[int], bool]) -> int:
     return low
 
 
-def replaced(units: Units, loop: int, value: int) -> Units:
-    return (*units[:loop], value, *units[loop + 1 :])
+def replaced(factors: Factors, loop: int, value: int) -> Factors:
+    return (*factors[:loop], value, *factors[loop + 1 :])
 
 
 @lru_cache(maxsize=64)
@@ -58,7 +58,7 @@ class Problem:
         self._sizes = {f"s{n}": float(size) for n, size in enumerate(sizes)}
         known: dict[Var, Any] = dict(zip(model.phase.sizes, sizes, strict=True))
         value: Callable[[Any], Any] = Scope(known)
-        self.extents: Units = tuple(max(value(loop.extent), 0) for loop in self.loops)
+        self.extents: Factors = tuple(max(value(loop.extent), 0) for loop in self.loops)
         self.whole = tuple(divide_up(extent, x.align) for extent, x in zip(self.extents, self.loops, strict=True))
         self.most = tuple(1 if loop.single else whole for whole, loop in zip(self.whole, self.loops, strict=True))
         self.smallest = (1,) * len(self.loops)
@@ -67,35 +67,35 @@ class Problem:
         # Cases differ only in their order, so if those of the top score do not fit, no others do.
         self.cases = [n for n, score in enumerate(scores) if score == max(scores)]
 
-    def counts(self, units: Units) -> Units:
-        return tuple(map(divide_up, self.whole, units))
+    def counts(self, factors: Factors) -> Factors:
+        return tuple(map(divide_up, self.whole, factors))
 
-    def tiles(self, units: Units) -> int:
-        return math.prod(self.counts(units))
+    def tiles(self, factors: Factors) -> int:
+        return math.prod(self.counts(factors))
 
-    def legal(self, loop: int, units: int) -> int:
-        """The nearest size that the loop allows, at most `units` if there is one."""
-        units = min(max(units, 1), self.most[loop])
+    def legal(self, loop: int, factors: int) -> int:
+        """The nearest size that the loop allows, at most `factors` if there is one."""
+        factors = min(max(factors, 1), self.most[loop])
         if not self.loops[loop].divides:
-            return units
+            return factors
         divisors = _divisors(self.whole[loop])
-        return divisors[bisect.bisect_right(divisors, units) - 1]
+        return divisors[bisect.bisect_right(divisors, factors) - 1]
 
-    def variables(self, units: Any) -> dict[str, Any]:
-        """`units` holds a number or an array for each loop."""
-        return {**self._sizes, **{f"units{n}": column * 1.0 for n, column in enumerate(units)}}
+    def variables(self, factors: Any) -> dict[str, Any]:
+        """`factors` holds a number or an array for each loop."""
+        return {**self._sizes, **{f"factors{n}": column * 1.0 for n, column in enumerate(factors)}}
 
-    def ub_bytes(self, units: Units) -> int:
-        return int(self.model.ub_bytes(self.variables(units))[0])
+    def ub_bytes(self, factors: Factors) -> int:
+        return int(self.model.ub_bytes(self.variables(factors))[0])
 
-    def fits(self, units: Units) -> bool:
-        return self.ub_bytes(units) <= self.capacity
+    def fits(self, factors: Factors) -> bool:
+        return self.ub_bytes(factors) <= self.capacity
 
-    def grown(self, units: Units, loop: int) -> int:
+    def grown(self, factors: Factors, loop: int) -> int:
         """The largest size along the loop that fits. A tile that does not fit keeps its size."""
-        return largest(units[loop], self.most[loop], lambda size: self.fits(replaced(units, loop, size)))
+        return largest(factors[loop], self.most[loop], lambda size: self.fits(replaced(factors, loop, size)))
 
-    def all_grown(self, starts: Sequence[Units], loop: int) -> list[int]:
+    def all_grown(self, starts: Sequence[Factors], loop: int) -> list[int]:
         """`grown` for many tiles at once."""
         columns = np.array(starts, float).T
         low, high = columns[loop].copy(), np.full(len(starts), float(self.most[loop]))
@@ -108,7 +108,7 @@ class Problem:
             columns[loop] = np.where(high - low > 1, (low + high) // 2, high)
 
     def costs(self, points: NDArray[np.float64], limits: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Whole cycles for each row of units, on at most each number of cores; infinite where a tile does not fit."""
+        """Whole cycles for each row of factors, on at most each number of cores; infinite where a tile does not fit."""
         table = np.full((len(points), len(limits)), np.inf)
         fits = np.broadcast_to(self.model.ub_bytes(self.variables(points.T))[0] <= self.capacity, len(points))
         rows, step = np.flatnonzero(fits), _BATCH // len(limits) + 1
@@ -118,13 +118,13 @@ class Problem:
             table[batch] = np.floor(self.model.cycles(variables)[0] + 0.5)
         return table
 
-    def choice(self, case: int, units: Units, limit: int, tiles_per_core: int = 0) -> Choice:
+    def choice(self, case: int, factors: Factors, limit: int, tiles_per_core: int = 0) -> Choice:
         """Unless told otherwise, each core takes as few tiles as the limit on cores allows."""
-        tiles = self.tiles(units)
+        tiles = self.tiles(factors)
         tiles_per_core = tiles_per_core or divide_up(tiles, limit)
-        cycles = math.floor(self.cycles(units, tiles_per_core)[0] + 0.5)
-        return Choice(case, units, tiles_per_core, divide_up(tiles, tiles_per_core), cycles)
+        cycles = math.floor(self.cycles(factors, tiles_per_core)[0] + 0.5)
+        return Choice(case, factors, tiles_per_core, divide_up(tiles, tiles_per_core), cycles)
 
-    def cycles(self, units: Units, tiles_per_core: int) -> list[float]:
+    def cycles(self, factors: Factors, tiles_per_core: int) -> list[float]:
         """Those of the phase, then of each pipe."""
-        return [*map(float, self.model.cycles(self.variables(units) | {"tiles_per_core": float(tiles_per_core)}))]
+        return [*map(float, self.model.cycles(self.variables(factors) | {"tiles_per_core": float(tiles_per_core)}))]

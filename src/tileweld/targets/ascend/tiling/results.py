@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from .axes_reorder import axes_reorder
 from .model import Model
-from .problem import Choice, Problem, Units
+from .problem import Choice, Factors, Problem
 from .search import Search
 from .settings import AXES_REORDER, Settings
 
@@ -72,7 +72,7 @@ class Solver:
             if (choice := self._alone(result, number, slots, search)) is None:
                 return None
             choices.append(choice)
-            slots = self._exported(group, slots, choice.units)
+            slots = self._exported(group, slots, choice.factors)
         starts, busy = [], self.cores
         for number, choice in enumerate(choices):
             if not number or not result.parallel or busy + choice.cores > self.cores:
@@ -81,8 +81,8 @@ class Solver:
             busy += choice.cores
         return _in_waves(choices, starts, slots)
 
-    def _exported(self, group: Group, slots: tuple[int, ...], units: Units) -> tuple[int, ...]:
-        counts = self.problem(group, slots).counts(units)
+    def _exported(self, group: Group, slots: tuple[int, ...], factors: Factors) -> tuple[int, ...]:
+        counts = self.problem(group, slots).counts(factors)
         exported = {slot: math.prod(counts[loop] for loop in loops) for slot, loops in group.exports}
         return tuple(exported.get(slot, size) for slot, size in enumerate(slots))
 
@@ -98,17 +98,17 @@ class Solver:
             return start
         searched = Search(problem, self.cores, start)
         best = found = searched.best(self.cores)
-        if not group.exports or searched.parts(found.units) == 1:
+        if not group.exports or searched.parts(found.factors) == 1:
             return best
         # More partial results cost the phases that combine them more, about in proportion.
         floor = self._later(result, number, self._exported(group, slots, problem.whole))
-        cheapest, tried = math.inf, set[Units]()
-        while found.units not in tried and len(tried) < _ROUNDS:
-            tried.add(found.units)
-            later = self._later(result, number, self._exported(group, slots, found.units))
+        cheapest, tried = math.inf, set[Factors]()
+        while found.factors not in tried and len(tried) < _ROUNDS:
+            tried.add(found.factors)
+            later = self._later(result, number, self._exported(group, slots, found.factors))
             if found.cycles + later < cheapest:
                 best, cheapest = found, found.cycles + later
-            found = searched.best(self.cores, max(later - floor, 0) / max(searched.parts(found.units) - 1, 1))
+            found = searched.best(self.cores, max(later - floor, 0) / max(searched.parts(found.factors) - 1, 1))
         return best
 
     def _later(self, result: Result, source: int, slots: tuple[int, ...]) -> float:
@@ -118,7 +118,7 @@ class Solver:
             if number > source and exported & set(group.slots):
                 if (choice := self._alone(result, number, slots, True)) is None:
                     return _UNFIT_CYCLES
-                cycles, slots = cycles + choice.cycles, self._exported(group, slots, choice.units)
+                cycles, slots = cycles + choice.cycles, self._exported(group, slots, choice.factors)
                 exported |= {slot for slot, _ in group.exports}
         return cycles
 

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from .problem import Choice, Problem, Units, divide_up, replaced
+from .problem import Choice, Factors, Problem, divide_up, replaced
 
 # benchmarks/ascend_solver.py chose these.
 _MOST_GRID_POINTS, _BEAM, _MOST_ROUNDS, _LINEAR_STEPS = 2048, 6, 32, 3
@@ -35,12 +35,12 @@ class Search:
 
     def __init__(self, problem: Problem, cores: int, start: Choice) -> None:
         self.problem, self.limits, self.case = problem, core_limits(cores), problem.cases[-1]
-        self._seen: set[Units] = set()
-        self._expanded: set[Units] = set()
-        self._points: list[Units] = []  # those that fit
+        self._seen: set[Factors] = set()
+        self._expanded: set[Factors] = set()
+        self._points: list[Factors] = []  # those that fit
         self._costs: NDArray[np.float64] = np.empty((0, len(self.limits)))
         ladders = self._ladders()
-        self._visit([start.units, *itertools.product(*ladders), *self._full(ladders)])
+        self._visit([start.factors, *itertools.product(*ladders), *self._full(ladders)])
 
     @property
     def cheapest(self) -> list[float]:
@@ -56,18 +56,18 @@ class Search:
             ):
                 break
             self._expanded.update(fresh)
-            self._visit(near for units in fresh for near in self._neighbours(units, self._limit(units, columns)))
-        units = self._ranked(columns, cycles_per_part)[0]
-        return self.problem.choice(self.case, units, self._limit(units, columns))
+            self._visit(near for factors in fresh for near in self._neighbours(factors, self._limit(factors, columns)))
+        factors = self._ranked(columns, cycles_per_part)[0]
+        return self.problem.choice(self.case, factors, self._limit(factors, columns))
 
-    def parts(self, units: Units) -> int:
-        counts = self.problem.counts(units)
+    def parts(self, factors: Factors) -> int:
+        counts = self.problem.counts(factors)
         return math.prod(count for count, loop in zip(counts, self.problem.loops, strict=True) if loop.reduced)
 
-    def _limit(self, units: Units, columns: int) -> int:
-        return self.limits[self._costs[self._points.index(units), :columns].argmin()]
+    def _limit(self, factors: Factors, columns: int) -> int:
+        return self.limits[self._costs[self._points.index(factors), :columns].argmin()]
 
-    def _ranked(self, columns: int, cycles_per_part: float) -> list[Units]:
+    def _ranked(self, columns: int, cycles_per_part: float) -> list[Factors]:
         """Of equally dear sizes, the ones that make fewer tiles come first, and then the smaller ones."""
         points = np.array(self._points, float)
         counts = np.ceil(np.array(self.problem.whole, float) / points)
@@ -75,7 +75,7 @@ class Search:
         costs = self._costs[:, :columns].min(axis=1) + cycles_per_part * parts
         return [self._points[n] for n in np.lexsort((*points.T[::-1], counts.prod(axis=1), costs))[:_BEAM]]
 
-    def _visit(self, points: Iterable[Units]) -> None:
+    def _visit(self, points: Iterable[Factors]) -> None:
         if new := [point for point in dict.fromkeys(points) if point not in self._seen]:
             self._seen.update(new)
             costs = self.problem.costs(np.array(new, float), np.array(self.limits, float))
@@ -83,10 +83,10 @@ class Search:
             self._points += itertools.compress(new, fits)
             self._costs = np.concatenate([self._costs, costs[fits]])
 
-    def _even(self, loop: int, units: int) -> int:
+    def _even(self, loop: int, factors: int) -> int:
         """The smallest size that makes no more tiles."""
         whole = self.problem.whole[loop]
-        return self.problem.legal(loop, divide_up(whole, divide_up(whole, max(units, 1))))
+        return self.problem.legal(loop, divide_up(whole, divide_up(whole, max(factors, 1))))
 
     def _ladders(self) -> list[list[int]]:
         """The grid's sizes along each loop, as many as its number of points allows."""
@@ -106,27 +106,27 @@ class Search:
             size += divide_up(size * growth, 8)
         return [*dict.fromkeys(self.problem.legal(loop, size) for size in sizes)]
 
-    def _full(self, ladders: list[list[int]]) -> Iterator[Units]:
+    def _full(self, ladders: list[list[int]]) -> Iterator[Factors]:
         """Where the grid's lines meet the buffer's capacity, which the cheapest tiles often do."""
         for loop in range(len(ladders)):
             starts = [*itertools.product(*ladders[:loop], [1], *ladders[loop + 1 :])]
-            for units, size in zip(starts, self.problem.all_grown(starts, loop), strict=True):
-                yield replaced(units, loop, self.problem.legal(loop, size))
-                yield replaced(units, loop, self._even(loop, size))
+            for factors, size in zip(starts, self.problem.all_grown(starts, loop), strict=True):
+                yield replaced(factors, loop, self.problem.legal(loop, size))
+                yield replaced(factors, loop, self._even(loop, size))
 
-    def _neighbours(self, units: Units, cores: int) -> Iterator[Units]:
+    def _neighbours(self, factors: Factors, cores: int) -> Iterator[Factors]:
         problem = self.problem
-        for loop, size in enumerate(units):
-            for value in self._near(units, loop, cores):
-                yield replaced(units, loop, problem.legal(loop, value))
+        for loop, size in enumerate(factors):
+            for value in self._near(factors, loop, cores):
+                yield replaced(factors, loop, problem.legal(loop, value))
             # Where the buffer is full, an axis can grow only if another shrinks.
-            for other, (more, less) in itertools.product(range(len(units)), _TRADES):
+            for other, (more, less) in itertools.product(range(len(factors)), _TRADES):
                 if other != loop:
-                    grown = replaced(units, loop, self._even(loop, divide_up(size * more, 16)))
-                    yield replaced(grown, other, self._even(other, units[other] * less // 16))
+                    grown = replaced(factors, loop, self._even(loop, divide_up(size * more, 16)))
+                    yield replaced(grown, other, self._even(other, factors[other] * less // 16))
 
-    def _near(self, units: Units, loop: int, cores: int) -> Iterator[int]:
-        size, whole, count = units[loop], self.problem.whole[loop], self.problem.counts(units)[loop]
+    def _near(self, factors: Factors, loop: int, cores: int) -> Iterator[int]:
+        size, whole, count = factors[loop], self.problem.whole[loop], self.problem.counts(factors)[loop]
         for step in range(-_LINEAR_STEPS, _LINEAR_STEPS + 1):
             yield size + step
             yield divide_up(whole, max(count + step, 1))
@@ -137,6 +137,6 @@ class Search:
             yield size // multiple * multiple
             yield size // multiple * multiple + multiple
         # Sizes that give every core the same number of tiles.
-        others = self.problem.tiles(units) // count
+        others = self.problem.tiles(factors) // count
         for limit, step in itertools.product((cores, self.limits[-1]), (-1, 0, 1)):
             yield divide_up(whole, max((divide_up(count * others, limit) + step) * limit // others, 1))

@@ -16,7 +16,7 @@ class PhaseTiling:
     launch: Launch
     case: Case
     sizes: tuple[int, ...]  # one for each of the phase's sizes
-    units: tuple[int, ...]  # one for each of its loops
+    factors: tuple[int, ...]  # one for each of its loops
     counts: tuple[int, ...]  # tiles along each loop
     tiles_per_core: int
     cores: int
@@ -25,6 +25,10 @@ class PhaseTiling:
     cycles: int
     wave: int  # phases of one wave run at the same time; waves run in order
     first_core: int
+
+    @property
+    def units(self) -> tuple[int, ...]:
+        return self.factors
 
 
 @dataclass(frozen=True)

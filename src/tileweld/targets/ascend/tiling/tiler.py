@@ -80,17 +80,17 @@ class Tiler:
         return KernelTiling(schedule, number, phases, sizes, int(solved.cycles))
 
     def _phase(self, launch: Launch, group: Group, placed: Placed, slots: tuple[int, ...]) -> PhaseTiling:
-        problem, (case, units, tiles_per_core, cores, cycles) = self.solver.problem(group, slots), placed.choice
-        pipes = problem.cycles(units, tiles_per_core)[1:] if cores else [0.0] * len(PIPES)
+        problem, (case, factors, tiles_per_core, cores, cycles) = self.solver.problem(group, slots), placed.choice
+        pipes = problem.cycles(factors, tiles_per_core)[1:] if cores else [0.0] * len(PIPES)
         return PhaseTiling(
             launch,
             launch.tiled.cases[case],
             tuple(slots[slot] for slot in group.slots),
-            units,
-            problem.counts(units),
+            factors,
+            problem.counts(factors),
             tiles_per_core,
             cores,
-            problem.ub_bytes(units) if cores else 0,
+            problem.ub_bytes(factors) if cores else 0,
             dict(zip(PIPES, pipes, strict=True)),
             int(cycles),
             placed.wave,
@@ -120,8 +120,8 @@ def _is_parallel(schedule: Schedule) -> bool:
     for launch in schedule.launches:
         phase = launch.tiled.phase
         actual = dict(zip((parameter.name for parameter in phase.buffers), launch.buffers, strict=True))
-        loaded = (load.buffer for step in phase.steps for load in step.loads)
-        stored = (buffer for step in phase.steps for buffer in step.written)
+        loaded = (load.buffer for statement in phase.body for load in statement.loads)
+        stored = (buffer for statement in phase.body for buffer in statement.written)
         reads.append({actual[buffer.name] for buffer in loaded if buffer.role is not Role.SCRATCH})
         writes.append({actual[buffer.name] for buffer in stored if buffer.role is not Role.SCRATCH})
     return not any(read & written for a, read in enumerate(reads) for b, written in enumerate(writes) if a != b)

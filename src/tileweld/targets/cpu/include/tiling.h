@@ -37,13 +37,13 @@ typedef struct tw_costs {
 typedef struct tw_phase {
     int64_t loops, cases;
     void (*describe)(const int64_t *sizes, tw_range *ranges, tw_case *cases);
-    void (*costs)(const int64_t *sizes, const int64_t *units, tw_costs *costs);
+    void (*costs)(const int64_t *sizes, const int64_t *factors, tw_costs *costs);
     tw_task task;
 } tw_phase;
 
 /* A solution. The first three fields are the choice, and the others follow from it. */
 typedef struct tw_tiling {
-    int64_t units[TW_MOST_LOOPS], threads, stream;
+    int64_t factors[TW_MOST_LOOPS], threads, stream;
     int64_t counts[TW_MOST_LOOPS], tiles, scratch, chosen_case;
     double cycles, bytes, flops;
 } tw_tiling;

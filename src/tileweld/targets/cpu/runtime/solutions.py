@@ -22,7 +22,7 @@ class Range(ctypes.Structure):
 
 class Tiling(ctypes.Structure):
     _fields_ = (
-        ("units", c_int64 * _MOST_LOOPS),
+        ("factors", c_int64 * _MOST_LOOPS),
         *((name, c_int64) for name in ("threads", "stream")),
         ("counts", c_int64 * _MOST_LOOPS),
         *((name, c_int64) for name in ("tiles", "scratch", "chosen_case")),
@@ -83,8 +83,8 @@ class SolvedPhase:
 
     @property
     def tile(self) -> tuple[int, ...]:
-        sizes = zip(self.extents, self.aligns, self.tiling.units, strict=False)
-        return tuple(min(extent, align * units) for extent, align, units in sizes)
+        sizes = zip(self.extents, self.aligns, self.tiling.factors, strict=False)
+        return tuple(min(extent, align * factors) for extent, align, factors in sizes)
 
 
 @dataclass(frozen=True)

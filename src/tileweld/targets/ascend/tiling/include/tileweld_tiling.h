@@ -70,12 +70,12 @@ struct Solver {
             auto &phase = data->phases[n];
             for (int size = 0; size < problem.model.sizes; size++)
                 phase.sizes[size] = static_cast<int64_t>(problem.sizes[size]);
-            for (int loop = 0; loop < problem.model.loops; loop++) phase.units[loop] = choice.units[loop];
-            phase.tiles = problem.Tiles(choice.units), phase.tiles_per_core = choice.tiles_per_core;
+            for (int loop = 0; loop < problem.model.loops; loop++) phase.factors[loop] = choice.factors[loop];
+            phase.tiles = problem.Tiles(choice.factors), phase.tiles_per_core = choice.tiles_per_core;
             phase.cores = static_cast<uint32_t>(choice.cores);
             phase.first_core = static_cast<uint32_t>(solved.first_core[n]);
             phase.wave = static_cast<uint32_t>(solved.wave[n]);
-            phase.ub_bytes = static_cast<uint32_t>(choice.cores ? problem.UbBytes(choice.units) : 0);
+            phase.ub_bytes = static_cast<uint32_t>(choice.cores ? problem.UbBytes(choice.factors) : 0);
             blocks = Most(blocks, solved.first_core[n] + choice.cores);
         }
         data->cycles = static_cast<int64_t>(solved.cycles);
@@ -102,7 +102,7 @@ private:
         for (int n = 0; n < result.groups; n++) {
             Choice &choice = solved.choice[n];
             if (!Alone(result, n, solved.slots, searching, &choice)) return solved;
-            solved.slots = Exported(result.group[n], solved.slots, choice.units);
+            solved.slots = Exported(result.group[n], solved.slots, choice.factors);
             if (!n || !result.parallel || busy + choice.cores > cores) wave++, busy = 0;
             busy += choice.cores;
             solved.wave[n] = wave;
@@ -124,12 +124,12 @@ private:
         return solved;
     }
 
-    Slots Exported(const Group &group, Slots slots, const Units &units) const {
+    Slots Exported(const Group &group, Slots slots, const Factors &factors) const {
         Problem problem = Pose(group, slots);
         for (int n = 0; n < group.exports; n++) {
             double &size = slots.of[group.exported[n].slot] = 1;
             for (int loop = 0; loop < group.model->loops; loop++)
-                if (group.exported[n].loops >> loop & 1) size *= static_cast<double>(problem.Count(units, loop));
+                if (group.exported[n].loops >> loop & 1) size *= static_cast<double>(problem.Count(factors, loop));
         }
         return slots;
     }
@@ -145,17 +145,17 @@ private:
         if (!searching) return true;
         Search searched(problem, cores, *best);
         Choice found = *best = searched.Best(cores);
-        if (!group.exports || searched.Parts(found.units) == 1) return true;
+        if (!group.exports || searched.Parts(found.factors) == 1) return true;
         // More partial results cost the phases that combine them more, about in proportion.
         double floor = Later(result, number, Exported(group, slots, problem.whole)), cheapest = kInfinite;
-        Units tried[kRounds];
+        Factors tried[kRounds];
         for (int round = 0; round < kRounds; round++) {
             for (int n = 0; n < round; n++)
-                if (tried[n] == found.units) return true;
-            tried[round] = found.units;
-            double later = Later(result, number, Exported(group, slots, found.units));
+                if (tried[n] == found.factors) return true;
+            tried[round] = found.factors;
+            double later = Later(result, number, Exported(group, slots, found.factors));
             if (found.cycles + later < cheapest) *best = found, cheapest = found.cycles + later;
-            double more_parts = static_cast<double>(Most(searched.Parts(found.units) - 1, 1));
+            double more_parts = static_cast<double>(Most(searched.Parts(found.factors) - 1, 1));
             found = searched.Best(cores, Max(later - floor, 0) / more_parts);
         }
         return true;
@@ -172,7 +172,7 @@ private:
             if (depends) {
                 Choice choice;
                 if (!Alone(result, n, slots, true, &choice)) return kUnfitCycles;
-                cycles += choice.cycles, slots = Exported(group, slots, choice.units);
+                cycles += choice.cycles, slots = Exported(group, slots, choice.factors);
             }
             for (int e = 0; e < group.exports && (depends || n == source); e++) exported[group.exported[e].slot] = true;
         }

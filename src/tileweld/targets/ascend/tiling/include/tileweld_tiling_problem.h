@@ -48,21 +48,21 @@ private:
 };
 
 // Each tile size over its loop's alignment. Entries past the last loop are 1.
-struct Units {
+struct Factors {
     int64_t of[TILEWELD_MOST_LOOPS];
 
     int64_t operator[](int loop) const { return of[loop]; }
-    Units With(int loop, int64_t value) const {
-        Units result = *this;
+    Factors With(int loop, int64_t value) const {
+        Factors result = *this;
         result.of[loop] = value;
         return result;
     }
-    bool operator==(const Units &other) const {
+    bool operator==(const Factors &other) const {
         for (int loop = 0; loop < TILEWELD_MOST_LOOPS; loop++)
             if (of[loop] != other[loop]) return false;
         return true;
     }
-    bool operator<(const Units &other) const {
+    bool operator<(const Factors &other) const {
         for (int loop = 0; loop < TILEWELD_MOST_LOOPS; loop++)
             if (of[loop] != other[loop]) return of[loop] < other[loop];
         return false;
@@ -84,13 +84,13 @@ struct Model {
     bool trade_off;
     int64_t ub_threshold, corenum_threshold;  // per cent
     void (*describe)(const double *sizes, double *extents, double *scores);
-    double (*ub_bytes)(const double *sizes, const int64_t *units);
-    double (*cycles)(const double *sizes, const int64_t *units, double tiles_per_core);
+    double (*ub_bytes)(const double *sizes, const int64_t *factors);
+    double (*cycles)(const double *sizes, const int64_t *factors, double tiles_per_core);
 };
 
 struct Choice {
     int chosen_case;
-    Units units;
+    Factors factors;
     int64_t tiles_per_core, cores;
     double cycles;
 };
@@ -110,7 +110,7 @@ struct Problem {
     const Model &model;
     int64_t capacity;
     double sizes[TILEWELD_MOST_SIZES] = {};
-    Units extents, whole, most, smallest;
+    Factors extents, whole, most, smallest;
     bool empty = false;
     bool oversize = false;  // larger than any memory, and than doubles can count
     bool solved[kMostCases] = {};  // the cases of the top score
@@ -120,7 +120,7 @@ struct Problem {
         for (int n = 0; n < model.sizes; n++) sizes[n] = known[slots[n]];
         double lengths[TILEWELD_MOST_LOOPS] = {}, scores[kMostCases] = {}, top = -kInfinite, volume = 1;
         model.describe(sizes, lengths, scores);
-        for (int64_t &units : smallest.of) units = 1;
+        for (int64_t &factors : smallest.of) factors = 1;
         extents = whole = most = smallest;
         for (int n = 0; n < model.loops; n++) {
             if ((oversize = (volume *= Max(lengths[n], 1)) > 0x1p52)) return;
@@ -134,44 +134,44 @@ struct Problem {
             if ((solved[n] = scores[n] == top)) last_case = n;
     }
 
-    int64_t Count(const Units &units, int loop) const { return DivideUp(whole[loop], units[loop]); }
+    int64_t Count(const Factors &factors, int loop) const { return DivideUp(whole[loop], factors[loop]); }
 
-    int64_t Tiles(const Units &units) const {
+    int64_t Tiles(const Factors &factors) const {
         int64_t tiles = 1;
-        for (int loop = 0; loop < model.loops; loop++) tiles *= Count(units, loop);
+        for (int loop = 0; loop < model.loops; loop++) tiles *= Count(factors, loop);
         return tiles;
     }
 
     // The tiles along all other loops.
-    int64_t Others(const Units &units, int loop) const { return Tiles(units) / Count(units, loop); }
+    int64_t Others(const Factors &factors, int loop) const { return Tiles(factors) / Count(factors, loop); }
 
-    // The nearest size that the loop allows, at most `units` if there is one.
-    int64_t Legal(int loop, int64_t units) const {
-        units = Least(Most(units, 1), most[loop]);
-        if (!model.loop[loop].divides) return units;
+    // The nearest size that the loop allows, at most `factors` if there is one.
+    int64_t Legal(int loop, int64_t factors) const {
+        factors = Least(Most(factors, 1), most[loop]);
+        if (!model.loop[loop].divides) return factors;
         // Divisors above the square root are found by their cofactors.
-        for (int64_t count = DivideUp(whole[loop], units); count <= whole[loop] / count; count++) {
+        for (int64_t count = DivideUp(whole[loop], factors); count <= whole[loop] / count; count++) {
             if (whole[loop] % count == 0) return whole[loop] / count;
-            units = whole[loop] / count;
+            factors = whole[loop] / count;
         }
-        while (whole[loop] % units) units--;
-        return units;
+        while (whole[loop] % factors) factors--;
+        return factors;
     }
 
-    int64_t UbBytes(const Units &units) const { return static_cast<int64_t>(model.ub_bytes(sizes, units.of)); }
-    bool Fits(const Units &units) const { return model.ub_bytes(sizes, units.of) <= static_cast<double>(capacity); }
+    int64_t UbBytes(const Factors &factors) const { return static_cast<int64_t>(model.ub_bytes(sizes, factors.of)); }
+    bool Fits(const Factors &tile) const { return model.ub_bytes(sizes, tile.of) <= static_cast<double>(capacity); }
 
     // The largest size along the loop that fits. A tile that does not fit keeps its size.
-    int64_t Grown(const Units &units, int loop) const {
-        return Largest(units[loop], most[loop], [&](int64_t size) { return Fits(units.With(loop, size)); });
+    int64_t Grown(const Factors &factors, int loop) const {
+        return Largest(factors[loop], most[loop], [&](int64_t size) { return Fits(factors.With(loop, size)); });
     }
 
     // Unless told otherwise, each core takes as few tiles as the limit on cores allows.
-    Choice Choose(int chosen_case, const Units &units, int64_t limit, int64_t tiles_per_core = 0) const {
-        int64_t tiles = Tiles(units);
+    Choice Choose(int chosen_case, const Factors &factors, int64_t limit, int64_t tiles_per_core = 0) const {
+        int64_t tiles = Tiles(factors);
         if (!tiles_per_core) tiles_per_core = DivideUp(tiles, limit);
-        double cycles = Floor(model.cycles(sizes, units.of, static_cast<double>(tiles_per_core)) + 0.5);
-        return {chosen_case, units, tiles_per_core, DivideUp(tiles, tiles_per_core), cycles};
+        double cycles = Floor(model.cycles(sizes, factors.of, static_cast<double>(tiles_per_core)) + 0.5);
+        return {chosen_case, factors, tiles_per_core, DivideUp(tiles, tiles_per_core), cycles};
     }
 };
 

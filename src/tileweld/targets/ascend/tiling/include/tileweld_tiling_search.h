@@ -21,7 +21,7 @@ public:
             cheapest.Add(kInfinite);
             if (limit >= cores) break;
         }
-        Visit(start.units);
+        Visit(start.factors);
         FillLadders();
         for (int free = -1; free < loops_; free++) VisitGrid(p_.smallest, 0, free);
     }
@@ -37,35 +37,35 @@ public:
             for (int n = 0; n < count; n++) {
                 if (points_[beam[n].point].expanded) continue;
                 fresh = points_[beam[n].point].expanded = true;
-                VisitNeighbours(beam[n].units, beam[n].limit);
+                VisitNeighbours(beam[n].factors, beam[n].limit);
             }
             if (!fresh) break;
             count = Rank(columns, cycles_per_part, beam);
         }
-        return p_.Choose(p_.last_case, beam[0].units, beam[0].limit);
+        return p_.Choose(p_.last_case, beam[0].factors, beam[0].limit);
     }
 
-    int64_t Parts(const Units &units) const {
+    int64_t Parts(const Factors &factors) const {
         int64_t parts = 1;
-        for (int loop = 0; loop < loops_; loop++) parts *= p_.model.loop[loop].reduced ? p_.Count(units, loop) : 1;
+        for (int loop = 0; loop < loops_; loop++) parts *= p_.model.loop[loop].reduced ? p_.Count(factors, loop) : 1;
         return parts;
     }
 
 private:
     struct Point {
-        Units units;
+        Factors factors;
         bool expanded;
     };
 
     struct Ranked {
         double cycles;
         int64_t tiles;
-        Units units;
+        Factors factors;
         int64_t point, limit;
 
         bool operator<(const Ranked &other) const {
             if (cycles != other.cycles) return cycles < other.cycles;
-            return tiles != other.tiles ? tiles < other.tiles : units < other.units;
+            return tiles != other.tiles ? tiles < other.tiles : factors < other.factors;
         }
     };
 
@@ -78,12 +78,12 @@ private:
     int Rank(int64_t columns, double cycles_per_part, Ranked *beam) const {
         int count = 0;
         for (int64_t point = 0; point < points_.size(); point++) {
-            const Units &units = points_[point].units;
+            const Factors &factors = points_[point].factors;
             const double *row = &costs_[point * limits.size()];
             int64_t column = 0;
             for (int64_t n = 1; n < columns; n++) column = row[n] < row[column] ? n : column;
-            double cycles = row[column] + cycles_per_part * static_cast<double>(Parts(units));
-            Ranked ranked = {cycles, p_.Tiles(units), units, point, limits[column]};
+            double cycles = row[column] + cycles_per_part * static_cast<double>(Parts(factors));
+            Ranked ranked = {cycles, p_.Tiles(factors), factors, point, limits[column]};
             int place = count < kBeam ? count++ : kBeam;
             for (; place > 0 && ranked < beam[place - 1]; place--)
                 if (place < kBeam) beam[place] = beam[place - 1];
@@ -92,15 +92,15 @@ private:
         return count;
     }
 
-    void Visit(const Units &units) {
-        if (!p_.Fits(units)) return;
+    void Visit(const Factors &factors) {
+        if (!p_.Fits(factors)) return;
         for (const Point &point : points_)
-            if (point.units == units) return;
-        points_.Add({units, false});
+            if (point.factors == factors) return;
+        points_.Add({factors, false});
         Choice choice = {};
         double least = kInfinite;
-        for (int64_t column = 0, tiles = p_.Tiles(units); column < limits.size(); column++) {
-            if (DivideUp(tiles, limits[column]) != choice.tiles_per_core) choice = p_.Choose(0, units, limits[column]);
+        for (int64_t column = 0, tiles = p_.Tiles(factors); column < limits.size(); column++) {
+            if (DivideUp(tiles, limits[column]) != choice.tiles_per_core) choice = p_.Choose(0, factors, limits[column]);
             costs_.Add(choice.cycles);
             least = Min(least, choice.cycles);
             cheapest[column] = Min(cheapest[column], least);
@@ -108,13 +108,13 @@ private:
     }
 
     // The smallest size that makes no more tiles.
-    int64_t Even(int loop, int64_t units) const {
-        return p_.Legal(loop, DivideUp(p_.whole[loop], DivideUp(p_.whole[loop], Most(units, 1))));
+    int64_t Even(int loop, int64_t factors) const {
+        return p_.Legal(loop, DivideUp(p_.whole[loop], DivideUp(p_.whole[loop], Most(factors, 1))));
     }
 
     // The grid's sizes along each loop, as many as its number of points allows.
     void FillLadders() {
-        Units tops = p_.smallest;
+        Factors tops = p_.smallest;
         int64_t longest = 0;
         for (int loop = 0; loop < loops_; loop++) longest = Most(longest, tops.of[loop] = p_.Grown(p_.smallest, loop));
         for (int64_t growth = 1;; growth *= 2) {
@@ -140,34 +140,34 @@ private:
     }
 
     // The loop `free`, if there is one, is not taken from its ladder, but grows until the buffer is full.
-    void VisitGrid(const Units &units, int loop, int free) {
+    void VisitGrid(const Factors &factors, int loop, int free) {
         if (loop < loops_ && loop < TILEWELD_MOST_LOOPS) {
-            if (loop == free) return VisitGrid(units, loop + 1, free);
-            for (int64_t size : ladders_[loop]) VisitGrid(units.With(loop, size), loop + 1, free);
+            if (loop == free) return VisitGrid(factors, loop + 1, free);
+            for (int64_t size : ladders_[loop]) VisitGrid(factors.With(loop, size), loop + 1, free);
         } else if (free < 0) {
-            Visit(units);
+            Visit(factors);
         } else {
-            int64_t size = p_.Grown(units, free);
-            Visit(units.With(free, p_.Legal(free, size)));
-            Visit(units.With(free, Even(free, size)));
+            int64_t size = p_.Grown(factors, free);
+            Visit(factors.With(free, p_.Legal(free, size)));
+            Visit(factors.With(free, Even(free, size)));
         }
     }
 
-    void VisitNeighbours(const Units &units, int64_t cores) {
+    void VisitNeighbours(const Factors &factors, int64_t cores) {
         for (int loop = 0; loop < loops_; loop++) {
-            VisitAlong(units, loop, cores);
+            VisitAlong(factors, loop, cores);
             // Where the buffer is full, an axis can grow only if another shrinks.
             for (int other = 0; other < loops_; other++)
                 for (const auto &trade : kTrades) {
-                    Units grown = units.With(loop, Even(loop, DivideUp(units[loop] * trade[0], 16)));
-                    if (other != loop) Visit(grown.With(other, Even(other, units[other] * trade[1] / 16)));
+                    Factors grown = factors.With(loop, Even(loop, DivideUp(factors[loop] * trade[0], 16)));
+                    if (other != loop) Visit(grown.With(other, Even(other, factors[other] * trade[1] / 16)));
                 }
         }
     }
 
-    void VisitAlong(const Units &units, int loop, int64_t cores) {
-        auto visit = [&](int64_t value) { Visit(units.With(loop, p_.Legal(loop, value))); };
-        int64_t size = units[loop], whole = p_.whole[loop], count = p_.Count(units, loop);
+    void VisitAlong(const Factors &factors, int loop, int64_t cores) {
+        auto visit = [&](int64_t value) { Visit(factors.With(loop, p_.Legal(loop, value))); };
+        int64_t size = factors[loop], whole = p_.whole[loop], count = p_.Count(factors, loop);
         for (int step = -kLinearSteps; step <= kLinearSteps; step++) {
             visit(size + step);
             visit(DivideUp(whole, Most(count + step, 1)));
@@ -181,7 +181,7 @@ private:
             visit(size / multiple * multiple + multiple);
         }
         // Sizes that give every core the same number of tiles.
-        const int64_t others = p_.Others(units, loop), both[] = {cores, limits[limits.size() - 1]};
+        const int64_t others = p_.Others(factors, loop), both[] = {cores, limits[limits.size() - 1]};
         for (int64_t limit : both)
             for (int step = -1; step <= 1; step++)
                 visit(DivideUp(whole, Most((DivideUp(count * others, limit) + step) * limit / others, 1)));
