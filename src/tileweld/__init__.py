@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .onnxruntime.session import InferenceSession
     from .onnxruntime.takeover import replace_onnxruntime
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InferenceSession",
     "Model",

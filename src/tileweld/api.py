@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .dispatch import Dispatcher
 from .model import Model
@@ -63,7 +63,11 @@ def compile(
 
 
 def load(
-    source: str | os.PathLike[str] | bytes | memoryview, *, threads: int | None = None, isa: str | None = None
+    source: str | os.PathLike[str] | bytes | memoryview,
+    *,
+    threads: int | None = None,
+    isa: str | None = None,
+    **keywords: Any,
 ) -> Model:
     """Opens a model that `Model.save` or `tileweld compile` wrote. That runs its code, so load only what you trust.
 
@@ -73,8 +77,13 @@ def load(
         source: The path of a .twm file, or its bytes.
         threads: The most that a run may use. By default, the cores that this process is allowed.
         isa: The instruction set to use. By default $TILEWELD_ISA, or else the file's best that this CPU runs.
+        keywords: Any others of `compile`. They replace the file's, and the model is then rebuilt.
 
     Raises:
         TileweldError: The file is damaged or from a newer format, or it has to be rebuilt and there is no compiler.
     """
-    return Model(Dispatcher(SavedSource(source), Options.checked(threads=threads, isa=isa)))
+    return Model(Dispatcher(SavedSource(source), Options.checked(threads=threads, isa=isa, **keywords)))
+
+
+# Pickles name these, and so hold no internal path.
+compile.__module__ = load.__module__ = "tileweld"

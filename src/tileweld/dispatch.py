@@ -49,8 +49,8 @@ class Dispatcher:
         self._warned: set[str] = set()
         self._has_built_in_run = False
         self.first = self.obtain(Variant(), self._trace_in_run(reason) if reason else Trace(on_stage))
-        if isinstance(source, FileSource) and _may_need_variants(self.first):
-            source.hold()
+        if isinstance(source, FileSource):
+            source.hold(_may_need_variants(self.first))
         # Least recently used first. Each step on it is atomic, so threads need no lock, which a fork could leave held.
         self.variants: dict[object, Executable | Deferral] = {}
         self.made: dict[object, Variant] = {}  # every variant that a run has needed, for `save`
@@ -58,10 +58,6 @@ class Dispatcher:
         self.call = _direct_call(self.first)
         self._plain_names = set() if self.call is _decline else {info.name for info in self.first.inputs}
         self._second_call: Callable[[object], Outcome] = _decline  # of the latest variant that is only about sizes
-
-    def __reduce__(self) -> tuple[type[Dispatcher], tuple[Source, Options]]:
-        # A loaded model takes its file along. Other native code stays behind: the other side builds or finds its own.
-        return Dispatcher, (self.source, self.options)
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
 from .dispatch import Dispatcher
-from .errors import UnsupportedError
+from .errors import TileweldError, UnsupportedError
 from .ir.program import Kernel, TensorInfo
+from .store.keywords import dump_options
+from .store.saved import SavedSource
 from .store.sources import FileSource
 from .targets.feeds import shape_text
 
@@ -59,8 +63,21 @@ class Model:
             raise UnsupportedError("a model that was traced from Python cannot be saved; export it to ONNX first")
         save(path, dispatcher.source, dispatcher.options, list(dispatcher.made.values()), isa)
 
-    def __reduce__(self) -> tuple[type[Model], tuple[Dispatcher]]:
-        return Model, (self._dispatcher,)
+    def __reduce__(self) -> tuple[Callable[..., Model], tuple[Any], str | None]:
+        """A public call. A loaded model takes its code along; for any other, the other side builds or finds its own."""
+        source, options, api = self._dispatcher.source, self._dispatcher.options, sys.modules[__package__]
+        assert isinstance(source, FileSource)
+        keywords = dump_options(options, self._dispatcher.backend) | {"threads": options.threads, "isa": options.isa}
+        keywords |= {"target": keywords.pop("chip") or "cpu", "precision": str(options.precision)}
+        call = partial(api.load if isinstance(source, SavedSource) else api.compile, **keywords)
+        if isinstance(content := source.portable(), os.PathLike):
+            return call, (str(content),), source.recall()
+        return call, (content,), None
+
+    def __setstate__(self, identity: str) -> None:
+        """For a model that was pickled by its path."""
+        if self._dispatcher.source.recall() != identity:
+            raise TileweldError(f"{self._dispatcher.source} has changed since the model was pickled; compile it again")
 
     def __repr__(self) -> str:
         inputs, outputs = (

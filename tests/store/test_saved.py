@@ -344,7 +344,7 @@ def test_saving_again_needs_no_compiler_and_changes_nothing(saved, path, lose_co
 
 
 def test_saving_spares_the_source_and_needs_it_unchanged(path, tmp_path):
-    source = save(lookup(), tmp_path / "model.onnx")  # which needs no variant, so nothing holds on to its file
+    source = save(lookup(), tmp_path / "model.onnx")  # which needs no variant, so no copy of its file is held
     model = tileweld.compile(source)
     with pytest.raises(TileweldError, match="the model's own file"):
         model.save(source)
@@ -352,7 +352,7 @@ def test_saving_spares_the_source_and_needs_it_unchanged(path, tmp_path):
     with pytest.raises(TileweldError, match="has changed"):
         model.save(path)
     source.unlink()
-    with pytest.raises(TileweldError, match=r"model\.onnx, which saving needs"):
+    with pytest.raises(TileweldError, match="has changed"):
         model.save(path)
     assert not list(tmp_path.iterdir())
 

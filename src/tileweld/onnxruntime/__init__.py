@@ -58,3 +58,6 @@ def _ignore(*args: object, **keywords: object) -> None:
 get_all_providers = get_available_providers
 disable_telemetry_events = enable_telemetry_events = preload_dlls = _ignore
 set_default_logger_severity = set_default_logger_verbosity = _ignore
+
+for _public in InferenceSession, SessionOptions, RunOptions, ExecutionMode, ExecutionOrder, GraphOptimizationLevel:
+    _public.__module__ = __name__  # so that pickles hold no internal path

@@ -16,7 +16,8 @@ from ..dispatch import Dispatcher
 from ..errors import TileweldError, genuine
 from ..ir.trace import Trace
 from ..options import Options
-from ..store.saved import is_saved, source_of
+from ..store.saved import SavedSource, is_saved, source_of
+from ..store.sources import FileSource, ModelSource
 from ..system.machine import usable_cores
 from ..targets.feeds import names_text, unknown_name
 from .arguments import ModelMetadata, NodeArg, adapted, input_arg, is_scalar, output_arg, overrides
@@ -43,7 +44,7 @@ class InferenceSession:
         **kwargs: object,
     ) -> None:
         try:
-            self._source = source_of(path_or_bytes)
+            source = source_of(path_or_bytes)
         except genuine(TileweldError) as error:
             if is_saved(path_or_bytes):
                 raise translated(error, BadModel if os.path.exists(path_or_bytes) else NoSuchFile) from error.__cause__
@@ -54,9 +55,13 @@ class InferenceSession:
         self.set_providers(providers, provider_options)
         if self._sess_options.optimized_model_filepath:
             warnings.warn("tileweld keeps builds in its cache, and writes no optimized_model_filepath", stacklevel=2)
+        self._open(source)
+
+    def _open(self, source: FileSource) -> None:
+        self._source = source
         try:
             self._declared = self._interface()
-            self._shapes, self._named_sizes = overrides(self._declared["inputs"], sess_options)
+            self._shapes, self._named_sizes = overrides(self._declared["inputs"], self._sess_options)
             threads = min(max(self._sess_options.intra_op_num_threads, 0), usable_cores())
             self._options = self._source.settled(Options.checked(threads=threads or None, shapes=self._shapes))
             unranked = (x["name"] for x in self._declared["inputs"] if x["shape"] is None)
@@ -165,8 +170,18 @@ class InferenceSession:
         return ""
 
     def __getstate__(self) -> dict[str, Any]:
-        ours = isinstance(self._sess_options, SessionOptions)  # the real ONNX Runtime's cannot be pickled
-        return self.__dict__ | {"_by_shapes": {}, "_sess_options": self._sess_options if ours else SessionOptions()}
+        """What it takes to open the session again, with no internal class in it."""
+        options = self._sess_options
+        if not isinstance(options, SessionOptions):  # the real ONNX Runtime's cannot be pickled
+            options = SessionOptions(intra_op_num_threads=options.intra_op_num_threads)
+        content, identity = self._source.portable(), self._source.recall()
+        return {"model": content, "identity": identity, "path": self._model_path, "options": options}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        self._model_path, self._sess_options, content = state["path"], state["options"], state["model"]
+        self._open(SavedSource(content) if isinstance(content, np.ndarray) else ModelSource(content))
+        if isinstance(content, os.PathLike) and state["identity"] != self._source.recall():
+            raise BadModel(f"{content} has changed since the session was pickled; open it again")
 
     def _interface(self) -> Mapping[str, Any]:
         if self._source.recall() is None:

@@ -71,7 +71,7 @@ def cut(file: BinaryIO, tensors: Iterable[Sequence[int]] = ()) -> Iterator[bytes
 
 
 class Container:
-    """An open file, or its bytes. It checks all that it hands out, each time, and pickles whole."""
+    """An open file, or its bytes. It checks all that it hands out, each time."""
 
     def __init__(self, content: Path | bytes | memoryview | NDArray[np.uint8], name: str) -> None:
         self.name, self._bytes = name, None
@@ -153,17 +153,17 @@ class Container:
         self._fill([(number, None) for number in sorted(self._unchecked)], threads or usable_cores())
         self._opened = True
 
-    def __reduce__(self) -> tuple[type[Container], tuple[NDArray[np.uint8], str]]:
-        # An array, which pickle's protocol 5 passes without a copy.
+    def whole(self) -> NDArray[np.uint8]:
+        """An array, which pickle's protocol 5 passes without a copy."""
         if self._bytes is not None:
-            return Container, (self._bytes, self.name)
+            return self._bytes
         content = np.empty(self._size, np.uint8)
         self._read_at(0, content.data)
         copy = Container(content, self.name)
         if copy.checksum != self.checksum:
             raise self.damaged("it has been overwritten")
         copy.check(None)
-        return Container, (content, self.name)
+        return content
 
     def _fill(self, places: Sequence[tuple[int, memoryview | None]], threads: int) -> None:
         """Reads and checks blobs. One with no place to go is only checked."""

@@ -21,12 +21,13 @@ _ARCHIVE = "files.tar"
 class HeldFiles:
     """Keeps one archive of copies in the cache open, which also serves after its eviction."""
 
-    def __init__(self, paths: Sequence[Path], key: str, cache: Cache, are_unchanged: Callable[[], bool]) -> None:
-        """The model's own file comes first. `key` is a digest of all."""
+    def __init__(self, paths: Sequence[Path], key: str | None, cache: Cache, are_unchanged: Callable[[], bool]) -> None:
+        """The model's own file comes first. `key` is a digest of all; with none, they are only kept open."""
         copied = {n: path for n, path in enumerate(paths) if n == 0 or path.stat().st_size < _WORTH_A_DESCRIPTOR}
         self._archive: Path | None = None
         with suppress(TileweldError, OSError):  # a full cache; or another process has just evicted the entry
-            if not (entry := cache.find("source", key)):
+            entry = cache.find("source", key) if key else None
+            if key and not entry:
                 import tarfile  # a warm start needs none of it
 
                 with cache.scratch() as folder:

@@ -7,7 +7,10 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import NoCompiler, TileweldError
 from ..ir.program import Deferral
@@ -40,6 +43,7 @@ def source_of(source: object) -> FileSource:
 
 class SavedSource(FileSource):
     def __init__(self, source: object) -> None:
+        source = source.data if isinstance(source, np.ndarray) else source
         if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
             raise TileweldError(f"load takes the path of a .twm file, or its bytes, not a {type(source).__name__}")
         name = os.fsdecode(source) if isinstance(source, str | os.PathLike) else "the saved model"
@@ -118,8 +122,8 @@ class SavedSource(FileSource):
                 outer.callback(stack.pop_all().close)
             yield folder / name
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_parsed": None}
+    def portable(self) -> NDArray[np.uint8]:
+        return self.container.whole()
 
     def _parse(self, trace: Trace) -> Parsed:
         with trace.stage("read"):

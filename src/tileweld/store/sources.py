@@ -62,8 +62,12 @@ class FileSource(ABC):
     def obtain(self, backend: Backend, options: Options, request: Request) -> Executable | Deferral:
         return backend.build(request)
 
-    def hold(self) -> None:  # noqa: B027
-        """Makes sure that later builds need nothing of the model's files."""
+    @abstractmethod
+    def portable(self) -> Any:
+        """What `compile` or `load` takes to get this model in another process."""
+
+    def hold(self, for_builds: bool = True) -> None:  # noqa: B027
+        """Makes sure that later builds, or else only saving and pickling, outlast the model's files."""
 
     def holds(self, options: Options, variant: Variant) -> bool:
         """Whether it comes with that build."""
@@ -135,11 +139,11 @@ class ModelSource(FileSource):
         self._parsed = parsed
         return identity
 
-    def hold(self) -> None:
-        if isinstance(self._content, Path) and self._identity and not self._held:
-            cache, path = Cache(), self._content
+    def hold(self, for_builds: bool = True) -> None:
+        if isinstance(self._content, Path) and self._identity and (for_builds or not (self._held or self._locations)):
+            cache, path, key = Cache(), self._content, self._identity if for_builds else None
             with suppress(OSError):  # it is gone already, and the cache may still hold its builds
-                self._held = HeldFiles(self._paths(path), self._identity, cache, lambda: self._is_intact(path, cache))
+                self._held = HeldFiles(self._paths(path), key, cache, lambda: self._is_intact(path, cache))
 
     def files(self) -> Iterator[SourceFile]:
         with self._located(Cache()) as content:
@@ -159,18 +163,12 @@ class ModelSource(FileSource):
         """Whether that is the model's file, or holds its external data."""
         return is_file(path) and any(is_file(own) and own.samefile(path) for own in self._paths(self._content))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def portable(self) -> Path | bytes:
         """A model in one file travels whole, since the path may mean nothing where it arrives."""
-        state = self.__dict__ | {"_parsed": None, "_held": None}
-        if isinstance(self._content, Path) and not self._locations:
-            try:
-                with self._located(Cache()) as content, _open(content, None) as file:
-                    data = file.read()
-            except genuine(OSError):
-                return state  # the cache may still hold its build
-            if [bytes_digest(data)] == self._digests:
-                state["_content"] = data
-        return state
+        if self._locations or isinstance(self._content, bytes):
+            return self._content
+        with self._located(Cache()) as content:
+            return b"".join(self._blobs(content, None, (), self._digests[0]))
 
     def _folder(self) -> Path:
         return self._content.parent if isinstance(self._content, Path) else Path.cwd()

@@ -190,3 +190,6 @@ CHIPS = MappingProxyType(
         for name in names
     }
 )
+
+
+Chip.__module__ = "tileweld.ascend"  # so that pickles hold no internal path
