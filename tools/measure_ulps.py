@@ -2,7 +2,10 @@
 
     python tools/measure_ulps.py [--step N] [--samples N]
 
-It uses the driver and the references of tests/targets/cpu/include, on every instruction set that this CPU runs.
+It takes about 20 s, on every instruction set that this CPU runs. Besides float32's bit patterns it tries edge values,
+and seeded arguments from several distributions: any bits, ordinary sizes, the range of exp, and the neighbours of
+multiples of pi / 2. The reference is NumPy in float64 for float32, and in long double for float64. For erf it is
+math.erf, and for float64 mpmath, on an eighth as many arguments.
 """
 
 from __future__ import annotations
@@ -39,14 +42,13 @@ def batches(name: str, dtype: DType, step: int, samples: int) -> Iterator[list[A
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Measure the errors of the vector math functions.")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--step", type=int, default=499, help="try every Nth float32; 1 tries all, and takes hours")
     parser.add_argument("--samples", type=int, default=2**17, help="random arguments from each distribution")
     options = parser.parse_args()
     isas = [isa for isa in runnable() if isa.name != "portable16"]  # its arithmetic is that of portable
     names = [f"{name}_{dtype}" for name, dtype, _ in MEASURED]
-    print("| Function | Type | Bound |", *(f"{isa.name} |" for isa in isas))
-    print("|---" * (3 + len(isas)) + "|")
+    cells: dict[str, dict[DType, str]] = {}
     with tempfile.TemporaryDirectory() as folder:
         drivers = [Driver(SYSTEM_CC, isa, Path(tempfile.mkdtemp(dir=folder)), names=names) for isa in isas]
         for name, dtype, bound in MEASURED:
@@ -56,9 +58,12 @@ def main() -> None:
                 expected = exact(name, *arguments)
                 errors = [ulps(driver.map(f"{name}_{dtype}", dtype, *arguments), expected) for driver in drivers]
                 worst = np.maximum(worst, [error.max(initial=0) for error in errors])
-            print(f"| `{name}` | {dtype} | {bound} |", *(f"{error:.2f} |" for error in worst), flush=True)
+            cells.setdefault(name, {})[dtype] = f"{bound} ({', '.join(f'{error:.2f}' for error in worst)})"
         for driver in drivers:
             driver.close()
+    print(f"In brackets: {', '.join(isa.name for isa in isas)}.\n\n| Function | f32 | f64 |\n|---|---|---|")
+    for name, row in cells.items():
+        print(f"| `{name}` | {row[DType.F32]} | {row.get(DType.F64, '')} |")
 
 
 if __name__ == "__main__":

@@ -30,9 +30,8 @@ def _listed(names: Iterable[str]) -> str:
     return "; ".join(f"`{domain}`: " * bool(domain) + ", ".join(ops) for domain, ops in domains.items())
 
 
-def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in (heads, *rows)]
-    return "\n".join([lines[0], "|---" * len(heads) + "|", *lines[1:]])
+def _items(rows: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"- **{title}:** {text}" for title, text in rows)
 
 
 def _limits() -> list[tuple[str, str]]:
@@ -55,12 +54,12 @@ def page() -> str:
     return Template(TEMPLATE.read_text(encoding="utf-8")).substitute(
         notice=f"<!-- Written by tools/{Path(__file__).name}. Edit tools/{TEMPLATE.name} instead. -->",
         opsets=f"{OPSETS[0]} to {OPSETS[-1]}",
-        translated=_table(("Family", "Ops"), ((family, _listed(ops)) for family, ops in translate.FAMILIES.items())),
+        translated=_items((family, _listed(ops)) for family, ops in translate.FAMILIES.items()),
         expanded=_listed(_expanded()),
         without_kernel=_listed(fallback_ops.WITHOUT_KERNEL),
         past_limits=_listed(fallback_ops.PAST_LIMITS),
         since=" and ".join(f"{op} needs opset {opset}" for op, opset in fallback_ops.SINCE.items()),
-        limits=_table(("Op", "Refused"), _limits()),
+        limits=_items(_limits()),
     )
 
 

@@ -30,8 +30,9 @@ def test_error_is_within_the_bound(driver, name, dtype, bound):
 
 def test_the_docs_give_the_same_bounds():
     page = (Path(__file__).parents[4] / "docs/numerics.md").read_text()
-    rows = re.findall(r"^\| `(\w+)` \| (f32|f64) \| ([\d.]+) \|", page, re.MULTILINE)
-    assert [(name, DType(dtype), float(bound)) for name, dtype, bound in rows] == MEASURED
+    rows = re.findall(r"^\| `(\w+)` \| ([\d.]+) .*? \| ([\d.]*)", page, re.MULTILINE)
+    bounds = [(name, *pair) for name, *texts in rows for pair in zip((DType.F32, DType.F64), texts, strict=True)]
+    assert [(name, dtype, float(bound)) for name, dtype, bound in bounds if bound] == MEASURED
 
 
 @pytest.mark.parametrize("name", ["exp", "exp_nonpositive"])

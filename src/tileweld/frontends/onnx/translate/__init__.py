@@ -1,6 +1,11 @@
 """The table from the names of ONNX's ops to their translators. Each family of ops has a module.
 
 The name of an op in another domain than the standard one starts with that domain and a dot.
+
+To add an op, write its translator in its family's module, add it to that module's `OPS` and what it refuses to its
+`LIMITS`, and run tools/write_operators.py. An attribute or an input that a translator does not read is refused for it.
+A formula that other frontends could use belongs in frontends/compose. An op for the fallback goes in fallback_ops.py,
+with cases in test_onnx_fallback_ops.py.
 """
 
 from __future__ import annotations
