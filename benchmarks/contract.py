@@ -18,7 +18,8 @@ from pathlib import Path
 import numpy as np
 
 from tileweld.ir.dtypes import DType
-from tileweld.targets.cpu.contract import contract_unit, packed_elements, packed_routine, register_tile
+from tileweld.targets.cpu.contract import contract_unit, packed_routine
+from tileweld.targets.cpu.contract.table import table
 from tileweld.targets.cpu.isa import Isa, runnable
 from tileweld.targets.cpu.runtime.toolchain import FLAGS, INCLUDE, require_compiler
 
@@ -123,7 +124,7 @@ class Bench:
 
     def packed(self, m: int, k: int, n: int, tile_m: int, tile_n: int) -> tuple[float, float]:
         """A sample is one row of tiles, on as many matrices as fill `SAMPLE_FLOPS`."""
-        size = packed_elements(k, n, self.isa)
+        size = k * (n + -n % table(self.isa)[0].columns)
         count = max(1, int(SAMPLE_FLOPS / (2 * max(tile_m, 16) * k * n)))
         samples = [
             bind(self.library.packed, count, tile_m, n, k, tile_n, self.a[i * k :], self.weights[start:], self.c)
@@ -141,7 +142,7 @@ class Bench:
 def report_packed(bench: Bench) -> None:
     print(f"{'packed':8}{'m':>6}{'k':>6}{'n':>6}{'GFLOP/s':>9}{'peak':>7}{'share':>7}{'GB/s of B':>11}")
     for m, (k, n) in itertools.product(ENCODER_ROWS, ENCODER_WEIGHTS):
-        tile_m = m if m <= 128 else 16 * register_tile(bench.isa).rows
+        tile_m = m if m <= 128 else 16 * table(bench.isa)[0].rows
         rate, peak = bench.packed(m, k, n, tile_m, 384)
         bandwidth = rate / (2 * tile_m) * bench.weights.itemsize
         print(f"{'':8}{m:6}{k:6}{n:6}{rate:9.1f}{peak:7.1f}{rate / peak:7.0%}{bandwidth:11.1f}")

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from .blockwise import BlockWeights
 from .dtypes import DType
 from .graph import Node
 from .layouts import AnyLayout
-from .ops import Array
+from .matrix import MatrixOp
 
 
 @dataclass(frozen=True)
@@ -21,26 +20,14 @@ class Support:
 
 
 @dataclass(frozen=True)
-class MatrixUnit:
-    """How the machine multiplies float32 matrices, and uint8 by int8: in blocks of `rows` by `columns`."""
-
-    rows: int
-    columns: int
-    storage: Callable[[Array], DType]  # the narrowest type that it reads and that holds a constant operand exactly
-    pack: Callable[[Array, DType], Array]  # a constant [..., k, n] operand as panels of `columns` columns
-    column_elements: Callable[[int, DType], int]  # that each column of k takes in a panel of that type
-    pack_blocks: Callable[[BlockWeights], Array]  # as panels of bytes
-    column_bytes: Callable[[BlockWeights], int]
-    panel_storage: Callable[[DType], DType] = lambda exact: exact  # what panels are rounded to, given `storage`
-
-
-@dataclass(frozen=True)
 class Target:
     name: str
     lanes: int  # float32 elements in a vector
     fast_memory_bytes: int  # that one core can count on for a tile; the solver knows the real figure at launch
     shuffles: bool  # values live in registers, so small axes may be unrolled and transposed there; memory is cached
-    matrix_unit: MatrixUnit | None
+    matrix_unit: MatrixOp | None = None
+    matrix_ops: tuple[MatrixOp, ...] = ()
+    precision: str = "exact"  # which decides the rows that a contraction may take
     supports: Mapping[type, Support] = field(default_factory=dict)  # by kind of node; the others accept any layout
     conversions: frozenset[tuple[AnyLayout, AnyLayout]] = frozenset()
     library: Callable[[Node], bool] = lambda node: False  # whether it has its own code for a node, so needs no kernel

@@ -1,9 +1,9 @@
-"""The buffers that hold a graph's constants: as narrow as is exact, and packed for the matrix unit."""
+"""The buffers that hold a graph's constants: as narrow as is exact, and packed for matrix ops."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,18 +12,19 @@ from ..ir import values
 from ..ir.blockwise import BlockWeights
 from ..ir.dtypes import HALVES, DType
 from ..ir.graph import Constant, flat_index
+from ..ir.matrix import MatrixOp, PanelFormat
 from ..ir.ops import Array
 from ..ir.sizes import Axis, constant_term, leaves, stride
-from ..ir.target import MatrixUnit
 from ..ir.values import Buffer, Load, Role, Value
 
 _LARGE = 1 << 14  # elements; a smaller constant stays in the cache whatever its type
+_SAMPLE = 256
 
 
 class Constants:
-    def __init__(self, unit: MatrixUnit | None) -> None:
+    def __init__(self, table: Sequence[MatrixOp]) -> None:
         self.makers: dict[Buffer, Callable[[], Array]] = {}
-        self._unit = unit
+        self._halves = [half for half in (DType.BF16, DType.F16) if any(op.panels.dtype is half for op in table)]
         self._arrays: dict[Buffer, Array] = {}
         self._packed: dict[tuple[object, ...], Buffer] = {}
         self._blocks: dict[Buffer, BlockWeights] = {}
@@ -35,14 +36,14 @@ class Constants:
 
     def plain(self, node: Constant) -> Buffer:
         dtype, array = node.dtype, node.value
-        if self._unit and dtype is DType.F32 and array.size >= _LARGE:
-            dtype = self._unit.storage(array)
+        if dtype is DType.F32 and array.size >= _LARGE:
+            dtype = narrowest_storage(array, self._halves)
         buffer = self._add(dtype, array.size, Role.CONSTANT, lambda: np.ascontiguousarray(array, dtype.numpy))
         self._arrays[buffer] = array
         return buffer
 
     def blockwise(self, weights: BlockWeights) -> Buffer:
-        """Its floats are made only if something other than the matrix unit reads them."""
+        """Its floats are made only if something other than a matrix op reads them."""
         buffer = self._add(DType.F32, weights.codes.size, Role.CONSTANT, weights.dequantised)
         self._blocks[buffer] = weights
         return buffer
@@ -51,34 +52,51 @@ class Constants:
         """For an invocation, which reads a tensor in its own type."""
         return self._add(dtype, array.size, Role.CONSTANT, lambda: np.ascontiguousarray(array, dtype.numpy))
 
-    def panels(self, load: Load, k: Axis, column: Axis) -> Value | None:
-        """A load of the same elements from panels; None unless it is a strided view of a constant."""
-        unit = self._unit
+    def panels(
+        self, load: Load, k: Axis, column: Axis, choose: Callable[[DType, bool, bool], MatrixOp | None]
+    ) -> tuple[MatrixOp, Value] | None:
+        """A row, and a load of the same elements from its panels; None unless it is a strided view of a constant.
+
+        `choose` gives the row for `b`, `constant` and `blockwise`, as `Operands` has them.
+        """
         batch = sorted(leaves(load.offset) - {k, column}, key=lambda var: var.name)
         axes = [a for a in (*batch, k, column) if isinstance(a, Axis)]
         shape = [a.extent for a in axes if isinstance(a.extent, int)]
         steps = [step for a in axes if isinstance(step := stride(load.offset, a), int)]
-        if unit is None or not len(shape) == len(steps) == len(batch) + 2:
+        if not len(shape) == len(steps) == len(batch) + 2:
             return None
-        key = (load.buffer, constant_term(load.offset), *shape, *steps)
-        width = -(-shape[-1] // unit.columns) * unit.columns
-        if (weights := self._blocks.get(load.buffer)) and (*shape, *steps) == (*weights.codes.shape, shape[-1], 1):
-            storage, each, make = DType.U8, unit.column_bytes(weights), partial(unit.pack_blocks, weights)
-        elif load.buffer in self._arrays and load.dtype in {*HALVES, DType.F32, DType.I8}:
-            storage, read = (DType.I8,) * 2 if load.dtype is DType.I8 else (unit.panel_storage(load.dtype), DType.F32)
-            each, array = unit.column_elements(shape[-2], storage), self._arrays[load.buffer]
-            make = partial(_pack, unit, array, read, constant_term(load.offset), shape, steps, storage)
-        else:
+        start, blocks = constant_term(load.offset), self._blocks.get(load.buffer)
+        packable = (*shape, *steps) == (*blocks.codes.shape, shape[-1], 1) if blocks else load.buffer in self._arrays
+        if not (op := packable and choose(load.dtype, True, blocks is not None)):
             return None
-        if key not in self._packed:
-            self._packed[key] = self._add(storage, math.prod(shape[:-2]) * width * each, Role.PANELS, make)
+        form, read = op.panels, DType.F32 if load.dtype in HALVES else load.dtype
+        width, each = -(-shape[-1] // form.columns) * form.columns, form.column_elements(shape[-2], blocks)
+        if (key := (form, load.buffer, start, *shape, *steps)) not in self._packed:
+            array = self._arrays.get(load.buffer)
+            make = (
+                partial(form.pack, blocks) if array is None else partial(_pack, form, array, read, start, shape, steps)
+            )
+            self._packed[key] = self._add(form.dtype, math.prod(shape[:-2]) * width * each, Role.PANELS, make)
         offset = (flat_index(axes[:-2], shape[:-2]) * width + column) * each + k
-        return values.cast(values.load(self._packed[key], offset), DType.I8 if storage is DType.I8 else DType.F32)
+        return op, values.cast(values.load(self._packed[key], offset), read)
 
 
-def _pack(
-    unit: MatrixUnit, array: Array, read: DType, start: int, shape: list[int], steps: list[int], storage: DType
-) -> Array:
+def _pack(form: PanelFormat, array: Array, read: DType, start: int, shape: list[int], steps: list[int]) -> Array:
     first = np.ascontiguousarray(array, read.numpy).reshape(-1)[start:]
     strides = [read.bytes * step for step in steps]
-    return unit.pack(np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False), storage)
+    return form.pack(np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False))
+
+
+def narrowest_storage(b: Array, halves: Sequence[DType]) -> DType:
+    """The first of these types that holds every element of `b` exactly, or else float32."""
+    if (own := DType.of(b.dtype)) and own in halves:
+        return own
+    # Trained float32 weights fail within a few elements, which saves converting the rest. Not always the first
+    # few: a table's rows for unused tokens may be as they were initialised.
+    sample = b.flat[:: max(b.size // _SAMPLE, 1)]
+    return next((half for half in halves if _holds(half, sample) and _holds(half, b)), DType.F32)
+
+
+def _holds(storage: DType, elements: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return np.array_equal(elements.astype(storage.numpy).astype(elements.dtype), elements)

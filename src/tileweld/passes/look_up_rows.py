@@ -20,7 +20,7 @@ from .simplify import uniform
 
 
 def look_up_rows(graph: Graph, target: Target) -> Graph:
-    if target.matrix_unit is None or not any(isinstance(x, MatMul) and _equality(x.inputs[0]) for x in graph.nodes):
+    if not target.matrix_ops or not any(isinstance(x, MatMul) and _equality(x.inputs[0]) for x in graph.nodes):
         return graph
     folder = Folder()
     new: dict[Node, Node] = {}

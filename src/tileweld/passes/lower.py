@@ -31,6 +31,7 @@ from ..ir.graph import (
     axes_of,
     flat_index,
 )
+from ..ir.matrix import MatrixOp, Operands, pick
 from ..ir.nests import Invocation, Lowered, Nest, typical, volume
 from ..ir.sizes import LONGEST_INDEX, Axis, Expr, Named, Size, axis, index_length, product, stride
 from ..ir.target import Target
@@ -101,8 +102,8 @@ class _Lowering:
         self.terms: dict[Node, _Term] = {}
         self.nests: list[Nest] = []
         self.inputs: dict[Buffer, int] = {}
-        self.constants = Constants(target.matrix_unit)
-        self.products: set[Buffer] = set()  # the results of the matrix unit
+        self.constants = Constants(target.matrix_ops)
+        self.products: set[Buffer] = set()  # the results of matrix ops
         self.kept: set[Buffer] = set()  # those that several nests read
         self.faults: list[str] = []
         self.count = 0
@@ -414,18 +415,23 @@ class _Lowering:
         def product_of(a: Value, b: Value) -> Value:
             return values.compute(ops.MUL, values.cast(a, dtype), values.cast(b, dtype))
 
-        tiny = all(isinstance(side, int) and side <= _TINY_MATRIX for side in (*node.shape[-2:], left.shape[-1]))
-        dtype = _computed(node.dtype)
-        typed = dtype is DType.F32 or left.dtype is not right.dtype
-        suits = self.target.matrix_unit and typed and left.shape[-1] != 0 and not tiny
-        if not (suits and isinstance(k, Axis) and isinstance(column, Axis)):
+        def choose(b: DType, constant: bool = False, blockwise: bool = False) -> MatrixOp | None:
+            kinds = Operands(_computed(left.dtype), b, dtype, constant, blockwise)
+            return pick(self.target.matrix_ops, kinds, self.target.precision, *map(typical, sides))
+
+        dtype, sides = _computed(node.dtype), (*node.shape[-2:], left.shape[-1])
+        tiny = all(isinstance(side, int) and side <= _TINY_MATRIX for side in sides)
+        op, panels = None, None
+        if not tiny and left.shape[-1] != 0 and isinstance(k, Axis) and isinstance(column, Axis):
+            stored = _stored_load(operands()[1])
+            packed = stored and self.constants.panels(stored, k, column, choose)
+            op, panels = packed or (choose(_computed(right.dtype)), None)
+        if not (op and isinstance(k, Axis) and isinstance(column, Axis)):
             for operand, readers in (left, column), (right, row):
                 if readers != 0 and recompute.cost(self.terms[operand].value) > recompute.THROUGH_SCRATCH:
                     self.store(operand)
             term = self.inlined(node, product_of(*operands()))
             return self.reduce(node, ops.SUM, term, (k,) if isinstance(k, Axis) else ())
-        stored = _stored_load(operands()[1])
-        panels = stored and self.constants.panels(stored, k, column)
         if not panels:
             self.prepare(right, lambda load: all(stride(load.offset, a) is not None for a in _loops(right.shape)[-2:]))
         self.prepare(left, lambda load: stride(load.offset, _loops(left.shape)[-1]) == 1)
@@ -437,7 +443,7 @@ class _Lowering:
         return result
 
     def prepare(self, operand: Node, suits: Callable[[Load], bool]) -> None:
-        """Makes an operand of the matrix unit a load that it can read."""
+        """Makes an operand of a matrix op a load that it can read."""
         load = _plain_load(self.terms[operand].value)
         if load is None and isinstance(operand, View) and not operand.where and not isinstance(operand.inputs[0], View):
             self.store(operand.inputs[0])  # in its own shape, where it can fuse with what produces it

@@ -68,7 +68,7 @@ class _Dequantised(NamedTuple):
 
 
 def quantised_products(graph: Graph, target: Target) -> Graph:
-    if target.matrix_unit is None or not any(node.dtype in BYTES for node in graph.nodes):
+    if not target.matrix_ops or not any(node.dtype in BYTES for node in graph.nodes):
         return graph
     rewriter = _Rewriter()
     new: dict[Node, Node] = {}

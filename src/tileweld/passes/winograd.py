@@ -19,6 +19,7 @@ from ..ir import ops
 from ..ir.build.builder import Builder
 from ..ir.dtypes import DType
 from ..ir.graph import Conv, Node, axes_of
+from ..ir.matrix import WEIGHT_RATE, Operands, pick
 from ..ir.nests import typical
 from ..ir.sizes import Size, ceil_div, product
 from ..ir.target import Target
@@ -29,7 +30,6 @@ from .padding import WholeTiles, copy, padded_view
 # At 6 the textbook's 1 and 2 lose about three times the accuracy.
 _POINTS = {4: (1,), 6: (0.625, 1.5), 8: (0.5, 1, 2)}
 _MOST_WEIGHT_BYTES = 12 << 20  # of one convolution, transformed; they grow by up to four times
-_WEIGHT_RATE = 5  # bytes a cycle from memory
 _TRANSFORM_CYCLES = {1: 0.7, 2: 1.2}  # for each transformed element, by the number of axes
 _COPY_CYCLES = 0.15  # for each element of the windows that the direct method copies
 _LEAST_GAIN = 1.25
@@ -55,12 +55,16 @@ DIRECT = Cut()
 
 def best_cuts(node: Conv, target: Target) -> tuple[Cut, ...] | None:
     """For each axis, what the model expects to be fastest for one image; None for the direct method."""
-    if node.groups != 1 or node.dtype is not DType.F32 or target.matrix_unit is None or len(node.window) > MOST_AXES:
+    if node.groups != 1 or node.dtype is not DType.F32 or len(node.window) > MOST_AXES:
         return None
     inputs, outputs = map(typical, node.inputs[1].shape[-2:])
     space = [typical(size) for size in node.shape[1:-1]]
     if sum(size > 1 for size in space) == 1 and not isinstance(product(node.shape[1:-1]), int):
         space = [_ceil(size, _SHORT_SHARE) for size in space]
+    floats = Operands(DType.F32, DType.F32, DType.F32, constant=True)
+    op = pick(target.matrix_ops, floats, target.precision, math.prod(space), outputs, inputs * math.prod(node.window))
+    if op is None:
+        return None
 
     def cycles(cuts: Sequence[Cut]) -> float:
         matrices = math.prod(cut.inputs for cut in cuts)
@@ -69,7 +73,7 @@ def best_cuts(node: Conv, target: Target) -> tuple[Cut, ...] | None:
             _ceil(size, cut.outputs * n) * n if isinstance(exact, int) and cut != DIRECT else size / cut.outputs
             for size, exact, cut, n in zip(space, node.shape[1:], cuts, node.dilations, strict=False)
         )
-        products = matrices * depth * outputs * math.hypot((tiles + 2) / (2 * target.lanes), 4 / _WEIGHT_RATE)
+        products = matrices * depth * outputs * math.hypot((tiles + 2) / op.sustained, 4 / WEIGHT_RATE)
         if matrices == 1:
             return (products + _COPY_CYCLES * tiles * depth) / _LEAST_GAIN
         if 4 * matrices * depth * outputs > _MOST_WEIGHT_BYTES:

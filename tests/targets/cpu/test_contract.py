@@ -19,17 +19,9 @@ from programs import require
 from vector.vector_driver import Driver
 
 from tileweld.ir.dtypes import DType
-from tileweld.targets.cpu.contract import (
-    RegisterTile,
-    contract_unit,
-    narrowest_storage,
-    pack,
-    pack_bytes,
-    packed_elements,
-    packed_routine,
-    register_tile,
-    strided_routine,
-)
+from tileweld.passes.constants import narrowest_storage
+from tileweld.targets.cpu.contract import contract_unit, packed_routine, strided_routine
+from tileweld.targets.cpu.contract.table import table
 from tileweld.targets.cpu.isa import ISAS, at_precision, runnable
 from tileweld.targets.cpu.runtime.toolchain import FLAGS, GCC_FLAGS, INCLUDE, require_compiler
 
@@ -38,6 +30,10 @@ UNTOUCHED = -12345
 
 ROWS = [0, 1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 16, 24, 25, 37]
 DEPTHS = [0, 1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33, 255, 256, 257, 511, 512, 513, 1025]
+
+
+def row(isa, name):
+    return next(op for op in table(isa) if op.name == name)
 
 
 class Fenced:
@@ -96,7 +92,10 @@ class Routines:
         (m, k), n = a.shape, b.shape[1]
         a_row, result = (k + 4, np.int32) if storage is DType.I8 else (k + 3, np.float32)
         if layout == "packed":
-            panels = pack_bytes(b, self.isa) if storage is DType.I8 else pack(b, self.isa, storage)
+            panels = row(
+                self.isa,
+                str(storage) + "_dot" * (self.isa.bf16_dot or (storage is DType.I8 and "dot" in self.isa.name)),
+            ).panels.pack(b)
             name, operand = packed_routine(storage), [self.b.place(panels.reshape(-1), [1], at_end=at_end)]
         else:
             strides = {"rows": [n + 1, 1], "columns": [1, k + 1], "scattered": [-2, 2 * k + 1]}[layout]
@@ -153,7 +152,7 @@ def multiply(request, routines):
 
 def widths(isa):
     """Around the edges of a vector, of a panel, of each flat tile and of the blocks on the stack."""
-    columns = register_tile(isa).columns
+    columns = table(isa)[0].columns
     edges = {*range(isa.lanes, columns, isa.lanes), *(panels * columns for panels in (1, 2, 3, 4)), 64, 128}
     return sorted({0, 1, 2, 9 * columns + 5} | {edge + offset for edge in edges for offset in (-1, 0, 1)})
 
@@ -177,7 +176,7 @@ def test_every_edge_of_rows_and_columns(routines, multiply):
 
 @pytest.mark.parametrize("at_end", [True, False])
 def test_every_edge_of_depth(routines, multiply, at_end):
-    columns = register_tile(routines.isa).columns
+    columns = table(routines.isa)[0].columns
     for (m, n), k in itertools.product([(1, 4 * columns + 3), (4, 141), (9, 1), (6, 133), (16, 35), (25, 67)], DEPTHS):
         a, b = operands(m, n, k)
         assert_product(multiply(a, b, at_end=at_end), a, b)
@@ -294,8 +293,8 @@ def test_neon_tiles_multiply_by_lane_and_spill_nothing(storage, instruction, com
 def test_weights_are_narrowed_only_if_every_element_survives(last, storage):
     b = np.ones((40, 50), np.float32)
     b[-1, -1] = last
-    assert narrowest_storage(b) is storage
-    assert narrowest_storage(b.T) is storage
+    assert narrowest_storage(b, STORAGES[:0:-1]) is storage
+    assert narrowest_storage(b.T, STORAGES[:0:-1]) is storage
 
 
 def test_strides_of_zero_broadcast(routines):
@@ -309,11 +308,11 @@ def test_strides_of_zero_broadcast(routines):
 @pytest.mark.parametrize("isa", ISAS.values(), ids=ISAS)
 @pytest.mark.parametrize(("k", "n"), [(0, 5), (5, 0), (1, 1), (7, 64), (5, 131)])
 def test_the_panel_at_column_j_starts_at_element_j_times_k(isa, k, n):
-    columns = register_tile(isa).columns
+    columns = table(isa)[0].columns
     b = np.random.default_rng(n).random((3, n, 2, k), np.float32).transpose(2, 0, 3, 1)[:, ::-1]
-    panels = pack(b, isa)
+    panels = table(isa)[0].panels.pack(b)
     assert panels.flags.c_contiguous and panels.dtype == np.float32
-    matrices = panels.reshape(2, 3, packed_elements(k, n, isa))
+    matrices = panels.reshape(2, 3, k * -(-n // columns) * columns)
     for j in range(0, n, columns):
         panel = matrices[..., j * k : (j + columns) * k].reshape(2, 3, k, columns)
         np.testing.assert_array_equal(panel[..., : n - j], b[..., j : j + columns])
@@ -321,8 +320,8 @@ def test_the_panel_at_column_j_starts_at_element_j_times_k(isa, k, n):
 
 
 def test_register_tiles_follow_from_lanes_and_registers():
-    assert register_tile(ISAS["avx2"]) == register_tile(ISAS["neon"]) == RegisterTile(6, 16)
-    assert register_tile(ISAS["avx512"]) == register_tile(ISAS["portable16"]) == RegisterTile(6, 64)
+    for name, columns in {"avx2": 16, "neon": 16, "avx512": 64, "portable16": 64}.items():
+        assert {(op.rows, op.columns) for op in table(ISAS[name])} == {(6, columns)}
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 compiler")
@@ -362,5 +361,5 @@ def test_sanitizers_find_nothing(tmp_path):
     isa = runnable()[0]
     sources = {"unit.c": contract_unit(isa), "main.c": SANITIZED_MAIN}
     flags = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    program = build(tmp_path, isa, sources, *flags, f"-DCOLUMNS={register_tile(isa).columns}")
+    program = build(tmp_path, isa, sources, *flags, f"-DCOLUMNS={table(isa)[0].columns}")
     subprocess.run([program], check=True, env={"ASAN_OPTIONS": "detect_leaks=0"})  # leak checks need ptrace

@@ -27,15 +27,24 @@ class Isa:
     bf16_dot: bool = False  # and are multiplied by `vdpbf16ps`, or its emulation, which rounds the other operand too
 
     @property
-    def features(self) -> tuple[str, ...]:
-        """All that its code needs of a CPU."""
+    def extras(self) -> tuple[str, ...]:
+        """The features beyond its base that it may use."""
         extras = (_VNNI.get(self.name) if self.vnni else None, _BF16_DOT.get(self.name) if self.bf16_dot else None)
-        return (*self.base_features, *filter(None, extras))
+        return tuple(filter(None, extras))
 
     @property
-    def exact_quads(self) -> bool:
-        """Whether its dot product of four bytes is right for any bytes. x86's older one saturates."""
-        return self.vnni or self.name not in _VNNI
+    def features(self) -> tuple[str, ...]:
+        """All that its code needs of a CPU."""
+        return (*self.base_features, *self.extras)
+
+    @property
+    def precision(self) -> str:
+        return "bf16" if self.bf16_weights else "exact"
+
+    @property
+    def fma_rate(self) -> int:
+        """Multiply-adds of float32 in a cycle, on two pipes."""
+        return 2 * self.lanes
 
     @property
     def is_neon(self) -> bool:

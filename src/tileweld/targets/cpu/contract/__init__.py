@@ -1,23 +1,22 @@
 """The innermost level of a matmul: what one thread does to one tile. `include/contract.h` is its C side."""
 
-from .integer_panels import block_column, byte_column, pack_blocks, pack_bytes
-from .panels import narrowest_storage, pack, packed_elements, panel_storage
-from .shape import RegisterTile, register_tile
-from .unit import contract_unit, contract_units, packed_routine, strided_routine
+from ....ir.dtypes import DType
+from ..isa import Isa
+from .table import matrix_ops
 
-__all__ = [
-    "RegisterTile",
-    "block_column",
-    "byte_column",
-    "contract_unit",
-    "contract_units",
-    "narrowest_storage",
-    "pack",
-    "pack_blocks",
-    "pack_bytes",
-    "packed_elements",
-    "packed_routine",
-    "panel_storage",
-    "register_tile",
-    "strided_routine",
-]
+
+def packed_routine(storage: DType) -> str:
+    return f"tw_contract_packed_{storage}".removesuffix("_f32")
+
+
+def strided_routine(dtype: DType) -> str:
+    return "tw_contract_i8" if dtype is DType.I8 else "tw_contract"
+
+
+def contract_units(isa: Isa, storage: DType) -> list[str]:
+    ops = (op for op in matrix_ops(isa) if op.panels.dtype is storage and (op.a is not DType.BF16 or isa.bf16_dot))
+    return max(ops, key=lambda op: op.per_cycle).sources()
+
+
+def contract_unit(isa: Isa, storage: DType = DType.F32) -> str:
+    return contract_units(isa, storage)[0]

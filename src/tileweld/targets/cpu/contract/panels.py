@@ -1,63 +1,98 @@
-"""Constant right-hand operands, laid out in the order in which a register tile reads them."""
+"""The formats of constant right-hand operands, which lie in the order in which a register tile reads them."""
 
-from typing import Any
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ....ir.dtypes import DType
-from ..isa import Isa
-from .shape import register_tile
+from ....ir.matrix import PanelFormat
 
-_SAMPLE = 256
+if TYPE_CHECKING:
+    from ....ir.blockwise import BlockWeights
 
-
-def packed_elements(k: int, n: int, isa: Isa) -> int:
-    """The length of one packed k x n matrix."""
-    columns = register_tile(isa).columns
-    return k * -(-n // columns) * columns
+_WORD = 4  # bytes
+_LARGEST_PAIR = np.iinfo(np.int16).max // 255  # the sum of two weights of one sign that no bytes make saturate
 
 
-def narrowest_storage(b: NDArray[Any]) -> DType:
-    """A 16-bit type that holds every element of `b` exactly, or else float32."""
-    if (own := DType.of(b.dtype)) in (DType.BF16, DType.F16):
-        return own
-    # Trained float32 weights fail within a few elements, which saves converting the rest. Not always the first
-    # few: a table's rows for unused tokens may be as they were initialised.
-    sample = b.flat[:: max(b.size // _SAMPLE, 1)]
-    return next((short for short in (DType.BF16, DType.F16) if _holds(short, sample) and _holds(short, b)), DType.F32)
+@dataclass(frozen=True)
+class FloatPanels(PanelFormat):
+    """`b[..., K, N]` as `[..., ceil(N / columns), K, columns]`, the last panel padded with zeros."""
+
+    woven_lanes: int = 0  # each two vectors of a row are interleaved, which makes bf16 cheaper to widen
+    paired: bool = False  # each two rows are interleaved instead, which leaves only the last of an odd K woven
+
+    def column_elements(self, k: int, weights: object) -> int:
+        return k
+
+    def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
+        *batch, k, n = weights.shape
+        whole, rest = divmod(n, self.columns)
+        panels = np.empty((*batch, whole + (rest > 0), k, self.columns), self.dtype.numpy)
+        panels[..., :whole, :, :] = weights[..., : n - rest].reshape(*batch, k, whole, self.columns).swapaxes(-3, -2)
+        if rest:
+            panels[..., whole, :, :rest] = weights[..., n - rest :]
+            panels[..., whole, :, rest:] = 0
+        if self.woven_lanes:
+            paired = k - k % 2 if self.paired else 0
+            _interleave(panels[..., :paired, :], self.columns)
+            _interleave(panels[..., paired:, :], self.woven_lanes)
+        return panels
 
 
-def _holds(storage: DType, values: NDArray[Any]) -> bool:
-    with np.errstate(all="ignore"):
-        return np.array_equal(values.astype(storage.numpy).astype(values.dtype), values)
+@dataclass(frozen=True)
+class BytePanels(PanelFormat):
+    """int8, as `contract_bytes.h` describes it: each panel lies in quads, unless those could saturate on it."""
+
+    saturates: bool = False  # the instruction adds each two products in 16 bits
+    offset: int = 0  # that is added to each byte; OFFSET in the header
+
+    def column_elements(self, k: int, weights: object) -> int:
+        return _WORD + -(-k // _WORD) * _WORD
+
+    def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
+        columns, rows = self.columns, self.column_elements(weights.shape[-2], weights) - _WORD
+        weights = _cut(weights, rows, columns)
+        codes, lead = weights.view(np.uint8), weights.shape[:-2]
+        if self.offset:
+            codes = codes + np.uint8(self.offset)
+        panels = np.zeros((*lead, (_WORD + rows) * columns), np.uint8)
+        body = panels[..., _WORD * columns :]
+        body[...] = _in_words(codes, 8, np.uint32).view(np.uint8).reshape(*lead, rows * columns)
+        if self.saturates:
+            # Weights of opposite signs cannot saturate, and their sum is no larger than either.
+            sums = np.add(weights[..., ::2, :], weights[..., 1::2, :], dtype=np.int16)
+            duos = np.abs(sums).max((-2, -1), initial=0) > _LARGEST_PAIR
+            body[duos] = _in_words(codes[duos], 8, np.uint16).view(np.uint8).reshape(-1, rows * columns)
+            panels[duos, 0] = 1
+        return panels.view(np.int8)
 
 
-def panel_storage(exact: DType, isa: Isa) -> DType:
-    """The type of the panels of a constant that `exact` holds. Rounding float16 gains only with dot instructions."""
-    return DType.BF16 if isa.bf16_dot or (isa.bf16_weights and exact is DType.F32) else exact
+@dataclass(frozen=True)
+class BlockPanels(PanelFormat):
+    """Codes with a scale for each block of a column, as `contract_blocks.h` describes them."""
+
+    blockwise = True
+
+    def column_elements(self, k: int, weights: BlockWeights) -> int:
+        return _WORD + len(weights.scales) * (_WORD * (1 + _has_zeros(weights)) + weights.block * weights.bits // 8)
+
+    def pack(self, weights: BlockWeights) -> NDArray[Any]:
+        columns, blocks, has_zeros = self.columns, len(weights.scales), _has_zeros(weights)
+        zeros = weights.zeros - np.float32(weights.lowest)
+        codes = weights.codes.view(np.uint8) - np.uint8(weights.lowest % 256)
+        words = _in_words(_cut(codes, blocks * weights.block, columns), weights.bits, np.uint32)
+        parameters = (_cut(x, blocks, columns).view(np.uint32) for x in (weights.scales, zeros)[: 1 + has_zeros])
+        rows = np.concatenate([x.reshape(len(words), blocks, -1) for x in (*parameters, words)], axis=2)
+        header = np.zeros((len(words), columns), np.uint32)
+        header[:, :4] = weights.bits, weights.block, has_zeros, zeros.flat[0].view(np.uint32)
+        return np.concatenate([header, rows.reshape(len(words), -1)], axis=1).view(np.uint8)
 
 
-def pack(b: NDArray[Any], isa: Isa, storage: DType = DType.F32) -> NDArray[Any]:
-    """Cuts `b[..., K, N]` into panels `[..., ceil(N / columns), K, columns]`, the last one padded with zeros.
-
-    So the panel that starts at column j starts at element j * K of its matrix. In bf16, each two vectors of a
-    panel's row are interleaved, which makes them cheaper to widen. For dot instructions each two rows are interleaved
-    instead, which leaves only the last of an odd K to be widened. NEON needs neither.
-    """
-    columns = register_tile(isa).columns
-    *batch, k, n = b.shape
-    whole, rest = divmod(n, columns)
-    panels = np.empty((*batch, whole + (rest > 0), k, columns), storage.numpy)
-    panels[..., :whole, :, :] = b[..., : n - rest].reshape(*batch, k, whole, columns).swapaxes(-3, -2)
-    if rest:
-        panels[..., whole, :, :rest] = b[..., n - rest :]
-        panels[..., whole, :, rest:] = 0
-    if storage is DType.BF16 and not isa.is_neon:
-        paired = k - k % 2 if isa.bf16_dot else 0
-        _interleave(panels[..., :paired, :], columns)
-        _interleave(panels[..., paired:, :], isa.lanes)
-    return panels
+def _has_zeros(weights: BlockWeights) -> bool:
+    return bool((weights.zeros != weights.zeros.flat[0]).any())
 
 
 def _interleave(values: NDArray[Any], run: int) -> None:
@@ -65,3 +100,20 @@ def _interleave(values: NDArray[Any], run: int) -> None:
     runs = values.view(np.uint16).reshape(-1, 2, run)
     pairs = runs[:, 1].astype(np.uint32) << 16 | runs[:, 0]
     values[...] = pairs.view(values.dtype).reshape(values.shape)
+
+
+def _cut(b: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:
+    """`b[..., K, N]` as `[..., panels, rows, columns]`, filled up with zeros."""
+    *batch, k, n = b.shape
+    padded = np.zeros((*batch, rows, -(-n // columns) * columns), b.dtype)
+    padded[..., :k, :n] = b
+    return padded.reshape(*batch, rows, -(-n // columns), columns).swapaxes(-3, -2)
+
+
+def _in_words(codes: NDArray[Any], bits: int, word: type) -> NDArray[Any]:
+    """Joins each run of rows that fills a word into one row. The codes are unsigned."""
+    count = 8 * np.dtype(word).itemsize // bits
+    words: NDArray[Any] = codes[..., ::count, :].astype(word, order="C")
+    for position in range(1, count):
+        words |= codes[..., position::count, :].astype(word) << position * bits
+    return words

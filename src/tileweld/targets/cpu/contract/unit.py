@@ -1,22 +1,12 @@
-"""Prints the register tiles of an ISA, as a C unit that defines what `contract.h` declares."""
+"""Prints the register tiles of a matrix op, as a C unit that defines routines of the kinds in `contract.h`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
-from ....ir.dtypes import DType
-from ..isa import Isa
-from .shape import register_tile
+from ....ir.matrix import MatrixOp
 
 _LINE_BYTES = 64
-
-_PACKED_ROUTINES = {
-    DType.F32: "tw_contract_packed",
-    DType.F16: "tw_contract_packed_f16",
-    DType.BF16: "tw_contract_packed_bf16",
-    DType.I8: "tw_contract_packed_i8",
-    DType.U8: "tw_contract_packed_u8",
-}
 
 # One core reads memory fastest as several streams. A vector times a matrix on Zen 3, in GB/s: 16 from one panel at a
 # time, 20 from two, 21.5 from four, and no more from six.
@@ -29,7 +19,7 @@ _EACH_ROW_OF_B = "for (; p < k; p++, b += s->b_row)"
 
 
 @dataclass(frozen=True)
-class _Elements:
+class Elements:
     """What one step along k multiplies. The names are those of `contract_<header>.h`."""
 
     a: str
@@ -40,85 +30,47 @@ class _Elements:
     header: str = "tile"
 
 
-_PAIRS = _Elements("pair", "pair", 4, "splat_pair", "add_pair_products")
-_QUADS = _Elements("pair", "pair", 4, "splat_pair", "add_quad_products", "integer_tile")
-_DUOS = _Elements("pair", "duo", 2, "splat_pair", "add_duo_products", "integer_tile")
-_LANE_QUADS = replace(_QUADS, splat=None, add="add_lane_quad_products")
-_SPLIT_QUADS = replace(_QUADS, b="split_quad", splat="splat_split_quad")
+@dataclass(frozen=True)
+class Unit:
+    """Register tiles that are made of vector instructions, and the loops around them."""
 
+    elements: Elements
+    name: str  # of the function that runs them on panels
+    loops: tuple[str, ...]  # each is `contract_<name>.h`
+    settings: tuple[str, ...] = ()
 
-def packed_routine(storage: DType) -> str:
-    """The name of the C function that multiplies by panels of this type."""
-    return _PACKED_ROUTINES[storage]
-
-
-def strided_routine(dtype: DType) -> str:
-    """The name of the C function that multiplies by a matrix of this type that is known only at run time."""
-    return "tw_contract_i8" if dtype is DType.I8 else "tw_contract"
-
-
-def contract_units(isa: Isa, storage: DType) -> tuple[str, ...]:
-    """All the units that a product with a right-hand operand of this type needs."""
-    if storage is DType.I8 and not isa.exact_quads:
-        return contract_unit(isa, storage), _unit(isa, _DUOS, "tw_multiply_duos", ["words"])
-    return (contract_unit(isa, storage),)
-
-
-def contract_unit(isa: Isa, storage: DType = DType.F32) -> str:
-    """The unit that defines `packed_routine(storage)`, and for float32 and int8 `strided_routine(storage)` too."""
-    name = packed_routine(storage)
-    if storage is DType.I8:
-        # An assembler takes the instruction for AVX-512's unless it is told otherwise.
-        vnni = [f'#define TW_VNNI "{"%{vex%} " if isa.lanes < 16 else ""}"'] if isa.vnni else []
-        settings = [f"#define EXACT_QUADS {int(isa.exact_quads)}", *vnni]
-        quads = _LANE_QUADS if "asimddp" in isa.features else _SPLIT_QUADS if isa.is_neon else _QUADS
-        return _unit(isa, quads, "tw_multiply_quads", ["bytes"], settings)
-    if storage is DType.U8:
-        return _unit(isa, _widened(DType.F32, isa), name, ["blocks"])
-    if isa.bf16_dot and storage is DType.BF16:
-        return _unit(isa, _PAIRS, name, ["pairs"])
-    return _unit(isa, _widened(storage, isa), name, ["packed", "strided"] if storage is DType.F32 else ["packed"])
-
-
-def _widened(storage: DType, isa: Isa) -> _Elements:
-    splat, add = (None, "add_lane_product") if isa.is_neon else ("tw_splat_f32", "add_product")
-    return _Elements("f32", str(storage), storage.bytes, splat, add)
-
-
-def _unit(isa: Isa, elements: _Elements, name: str, loops: Sequence[str], settings: Sequence[str] = ()) -> str:
-    """The tiles for these elements, and then the headers that hold the loops around them."""
-    tile = register_tile(isa)
-    vectors = tile.columns // isa.lanes
-    heights, widths = range(1, tile.rows + 1), range(1, vectors + 1)
-    # A flat tile spends the registers of the rows that it lacks on more panels.
-    flat = {rows: min(_MOST_STREAMS, tile.rows // rows) for rows in range(1, tile.rows // 2 + 1)}
-    lines = [
-        f"/* Matrix products on register tiles of up to {tile.rows} x {tile.columns}. */",
-        f"enum {{ TILE_ROWS = {tile.rows}, TILE_COLUMNS = {tile.columns} }};",
-        f"#define CONTRACT_PACKED {name}",
-        f"#define FACTOR tw_{elements.a}",
-        f"#define WEIGHT tw_{elements.b}",
-        *settings,
-        f'#include "contract_{elements.header}.h"',
-    ]
-    for rows, width in product(heights, widths):
-        # Every product of more than a few rows is mostly made of two tiles, so only they repay a second loop.
-        unrolled = rows >= tile.rows - 1 and width == vectors
-        lines += ["", *_stacked_tiles(_Tile(rows, width, isa.lanes, elements), unrolled)]
-    for rows, panels in flat.items():
-        lines += ["", *_flat_tile(_Tile(rows, panels * vectors, isa.lanes, elements), vectors)]
-    lines += [
-        "",
-        "static stacked_tiles *const stacks[TILE_ROWS][TILE_VECTORS] = {",
-        *("    {" + ", ".join(f"stack_{rows}x{width}" for width in widths) + "}," for rows in heights),
-        "};",
-        "static const flat_tile flats[TILE_ROWS / 2] = {",
-        *(f"    {{flat_{rows}, {panels * tile.columns}}}," for rows, panels in flat.items()),
-        "};",
-        "",
-        *(f'#include "contract_{header}.h"' for header in loops),
-    ]
-    return "\n".join(lines) + "\n"
+    def source(self, op: MatrixOp) -> str:
+        elements, vectors = self.elements, op.columns // op.n
+        heights, widths = range(1, op.rows + 1), range(1, vectors + 1)
+        # A flat tile spends the registers of the rows that it lacks on more panels.
+        flat = {rows: min(_MOST_STREAMS, op.rows // rows) for rows in range(1, op.rows // 2 + 1)}
+        lines = [
+            f"/* Matrix products on register tiles of up to {op.rows} x {op.columns}. */",
+            f"enum {{ TILE_ROWS = {op.rows}, TILE_COLUMNS = {op.columns} }};",
+            f"#define CONTRACT_PACKED {self.name}",
+            f"#define FACTOR tw_{elements.a}",
+            f"#define WEIGHT tw_{elements.b}",
+            *self.settings,
+            f'#include "contract_{elements.header}.h"',
+        ]
+        for rows, width in product(heights, widths):
+            # Every product of more than a few rows is mostly made of two tiles, so only they repay a second loop.
+            unrolled = rows >= op.rows - 1 and width == vectors
+            lines += ["", *_stacked_tiles(_Tile(rows, width, op.n, elements), unrolled)]
+        for rows, panels in flat.items():
+            lines += ["", *_flat_tile(_Tile(rows, panels * vectors, op.n, elements), vectors)]
+        lines += [
+            "",
+            "static stacked_tiles *const stacks[TILE_ROWS][TILE_VECTORS] = {",
+            *("    {" + ", ".join(f"stack_{rows}x{width}" for width in widths) + "}," for rows in heights),
+            "};",
+            "static const flat_tile flats[TILE_ROWS / 2] = {",
+            *(f"    {{flat_{rows}, {panels * op.columns}}}," for rows, panels in flat.items()),
+            "};",
+            "",
+            *(f'#include "contract_{header}.h"' for header in self.loops),
+        ]
+        return "\n".join(lines) + "\n"
 
 
 @dataclass(frozen=True)
@@ -128,7 +80,7 @@ class _Tile:
     rows: int
     vectors: int
     lanes: int
-    elements: _Elements
+    elements: Elements
 
     def lines_of_b(self, steps: int) -> int:
         """The cache lines that this many rows of B fill."""

@@ -1,0 +1,99 @@
+"""The matrix instructions of each instruction set, with their register tiles."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+
+from ....ir.dtypes import DType
+from ....ir.matrix import MatrixOp, PanelFormat
+from ..isa import Isa
+from .panels import BlockPanels, BytePanels, FloatPanels
+from .unit import Elements, Unit
+
+F32, BF16 = DType.F32, DType.BF16
+
+# Each row needs an address register of its own, and x86-64 has none to spare beyond six. Six rows of two vectors
+# already hide the latency of two FMA pipes (4 cycles each), so a tile half as wide still runs at full speed.
+# NEON gives each row of A a register, and six by four vectors is then the most sums that fit: 24 + 6 + 1 for B. They
+# are more than the 16 that four pipes of 4 cycles need, and 96 multiplications take only 22 loads.
+_ROWS = 6
+
+_PAIRS = Elements("pair", "pair", 4, "splat_pair", "add_pair_products")
+_QUADS = Elements("pair", "pair", 4, "splat_pair", "add_quad_products", "integer_tile")
+_DUOS = Elements("pair", "duo", 2, "splat_pair", "add_duo_products", "integer_tile")
+_LANE_QUADS = replace(_QUADS, splat=None, add="add_lane_quad_products")
+_SPLIT_QUADS = replace(_QUADS, b="split_quad", splat="splat_split_quad")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CpuOp(MatrixOp):
+    """A row, with the C that runs it. `contract.h` describes the routines."""
+
+    routines: tuple[str, ...]  # the one for panels, and then the strided one, if it has that
+    units: tuple[Unit, ...]  # that define them
+    needs: tuple[str, ...] = ()  # among the instruction set's optional features
+
+    def sources(self) -> list[str]:
+        return [unit.source(self) for unit in self.units]
+
+
+@functools.cache
+def table(isa: Isa) -> tuple[CpuOp, ...]:
+    """Every row, even if it needs more than `isa.extras`. Plain FMA is the first."""
+    lanes, is_x86 = isa.lanes, isa.architecture == "x86_64"
+    # The widest tile that fits: its sums, one row of B, and two registers for broadcast elements of A.
+    columns = (isa.registers - 2) // (_ROWS + 1) * lanes
+    row = functools.partial(CpuOp, m=1, n=lanes, rows=_ROWS)
+
+    def fma(name: str, b: DType, panels: PanelFormat, *loops: str) -> CpuOp:
+        splat, add = (None, "add_lane_product") if isa.is_neon else ("tw_splat_f32", "add_product")
+        packed = f"tw_contract_packed_{panels.dtype}".removesuffix("_f32")
+        units = (Unit(Elements("f32", str(b), b.bytes, splat, add), packed, loops),)
+        return row(name, F32, F32, F32, k=1, per_cycle=isa.fma_rate, panels=panels, routines=(packed,), units=units)
+
+    def quads(name: str, elements: Elements, speed: int, *settings: str, saturates: bool = False) -> CpuOp:
+        unit = Unit(elements, "tw_multiply_quads", ("bytes",), (f"#define EXACT_QUADS {int(not saturates)}", *settings))
+        return row(
+            *(name, DType.U8, DType.I8, DType.I32),
+            k=4,
+            per_cycle=speed * isa.fma_rate,
+            efficiency=2 / speed,  # tiles of bytes have been tuned at twice the rate of floats
+            panels=BytePanels(DType.I8, columns, saturates, 128 * isa.is_neon),
+            strided=True,
+            routines=("tw_contract_packed_i8", "tw_contract_i8"),
+            units=(unit, Unit(_DUOS, "tw_multiply_duos", ("words",)))[: 1 + saturates],
+        )
+
+    plain = fma("f32", F32, FloatPanels(F32, columns), "packed", "strided")
+    rows = [
+        replace(plain, strided=True, routines=(*plain.routines, "tw_contract")),
+        fma("f16", DType.F16, FloatPanels(DType.F16, columns), "packed"),
+        fma("bf16", BF16, FloatPanels(BF16, columns, 0 if isa.is_neon else lanes), "packed"),
+        fma("blocks", F32, BlockPanels(DType.U8, columns), "blocks"),
+        quads("i8_dot", _LANE_QUADS, 4)
+        if "asimddp" in isa.features
+        else quads("i8", _SPLIT_QUADS if isa.is_neon else _QUADS, 2, saturates=is_x86),
+    ]
+    if is_x86:
+        # An assembler takes the instruction for AVX-512's unless it is told otherwise.
+        feature, prefix = ("avx512_vnni", "") if lanes == 16 else ("avx_vnni", "%{vex%} ")
+        rows.append(replace(quads("i8_vnni", _QUADS, 4, f'#define TW_VNNI "{prefix}"'), needs=(feature,)))
+    if lanes == 16:  # the portable instruction set emulates it, for tests
+        dot = row(
+            *("bf16_dot", BF16, BF16, F32),
+            k=2,
+            per_cycle=2 * isa.fma_rate,
+            efficiency=0.5,  # AMD's cores reach the peak, and Intel's are no faster than with FMA
+            panels=FloatPanels(BF16, columns, lanes, paired=True),
+            routines=("tw_contract_packed_bf16",),
+            units=(Unit(_PAIRS, "tw_contract_packed_bf16", ("pairs",)),),
+            needs=("avx512_bf16",) * is_x86,
+        )
+        rows.append(dot)
+    return tuple(rows)
+
+
+def matrix_ops(isa: Isa) -> tuple[CpuOp, ...]:
+    """The rows that it has the features for."""
+    return tuple(op for op in table(isa) if set(op.needs).issubset(isa.extras))
