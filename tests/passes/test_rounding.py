@@ -141,6 +141,23 @@ def test_the_taps_of_a_depthwise_convolution_are_fused():
     assert_allclose(model.run({"x": x, "w": w})[0][0], expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "left", "right"),
+    [(np.float64, (9, 70), (70, 21)), (np.float32, (50, 4, 3), (50, 3, 4)), (np.float32, (9, 70), (70, 1))],
+    ids=["float64", "tiny", "vector"],
+)
+def test_the_products_of_a_matmul_that_becomes_a_reduction_are_fused(dtype, left, right):
+    kind = "double" if dtype is np.float64 else "float"
+    model = onnx_model(f"g ({kind}{list(left)} a, {kind}{list(right)} b) => (y) {{ y = MatMul(a, b) }}")
+    assert "tw_fma_f" in source_of(model) and "tw_contract" not in source_of(model)
+    a, b = sample(*left, dtype=dtype), sample(*right, dtype=dtype, seed=1)
+    assert_allclose(model.run({"a": a, "b": b})[0], a.astype(np.float64) @ b, rtol=8 * np.finfo(dtype).eps)
+
+
+def test_an_outer_product_is_rounded_before_a_sum_reads_it():
+    assert_as_numpy(lambda a, b: a @ b - b.T @ a.T, sample(40, 1), sample(1, 40, seed=1))
+
+
 def test_a_softmax_takes_one_reciprocal_for_a_row_and_is_one_for_one_element():
     model = onnx_model("g (float[n, m] x) => (y) { y = Softmax(x) }")
     assert all("tw_splat_f32(1" in line for line in source_of(model).splitlines() if " / v" in line)

@@ -2,7 +2,7 @@
 
 A product of the source is marked only if it is exact, or if its one reader is a sum of terms of one sign, which no
 cancellation or jump can see. Fused, a * b - a * b is the rounding error of a * b, of either sign. The products that
-stand for a convolution come marked already, since a convolution, like a matmul, promises no particular rounding.
+stand for a convolution come marked already, and `lower` marks a matmul's: neither promises a particular rounding.
 """
 
 from __future__ import annotations

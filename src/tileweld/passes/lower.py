@@ -412,8 +412,8 @@ class _Lowering:
             a, b = self.terms[left].value, self.terms[right].value
             return _at(a, left.shape, (*batch, row, k)), _at(b, right.shape, (*batch, k, column))
 
-        def product_of(a: Value, b: Value) -> Value:
-            return values.compute(ops.MUL, values.cast(a, dtype), values.cast(b, dtype))
+        def product_of(a: Value, b: Value, fusible: bool = False) -> Value:
+            return values.compute(ops.FUSIBLE_MUL if fusible else ops.MUL, values.cast(a, dtype), values.cast(b, dtype))
 
         def choose(b: DType, constant: bool = False, blockwise: bool = False) -> MatrixOp | None:
             kinds = Operands(_computed(left.dtype), b, dtype, constant, blockwise)
@@ -430,7 +430,9 @@ class _Lowering:
             for operand, readers in (left, column), (right, row):
                 if readers != 0 and recompute.cost(self.terms[operand].value) > recompute.THROUGH_SCRATCH:
                     self.store(operand)
-            term = self.inlined(node, product_of(*operands()))
+            # At a depth of 1 it has no sum of its own, and a reader's must not take the product unrounded.
+            fusible = self.target.fuses_products and dtype.is_float and isinstance(k, Axis)
+            term = self.inlined(node, product_of(*operands(), fusible))
             return self.reduce(node, ops.SUM, term, (k,) if isinstance(k, Axis) else ())
         if not panels:
             self.prepare(right, lambda load: all(stride(load.offset, a) is not None for a in _loops(right.shape)[-2:]))

@@ -22,10 +22,11 @@ static double eliminate(double *m, int64_t n) {
         }
         result *= best == top ? top[k] : -top[k];
         for (double *row = top + n; row < m + n * n; row += n) {
-            const double factor = top[k] == 0 ? 0 : row[k] / top[k];
+            const double factor = top[k] == 0 ? 0 : row[k] / -top[k];
             int64_t c = k + 1;
-            for (; c + TW_HALF <= n; c += TW_HALF) TW_AT(vhf64, row + c) -= factor * TW_AT(vhf64, top + c);
-            for (; c < n; c++) row[c] -= factor * top[c];
+            for (; c + TW_HALF <= n; c += TW_HALF)
+                TW_AT(vhf64, row + c) = multiply_add_each(TW_AT(vhf64, top + c), factor, TW_AT(vhf64, row + c));
+            for (; c < n; c++) row[c] = multiply_add(top[c], factor, row[c]);
         }
     }
     return result;

@@ -18,7 +18,9 @@ typedef struct {
 
 TW_INLINE complex_t swapped(complex_t a) { return (complex_t){a[1], a[0]}; }
 TW_INLINE complex_t times_minus_i(complex_t a) { return swapped(a) * (complex_t){1, -1}; }
-TW_INLINE complex_t times(complex_t a, complex_t b) { return a * b[0] - times_minus_i(a) * b[1]; }
+TW_INLINE complex_t times(complex_t a, complex_t b) {
+    return multiply_add_each(a, b[0], swapped(a) * (b[1] * (complex_t){-1, 1}));
+}
 
 /* exp(-2 pi i k / n), by Taylor's series around the nearest quarter turn. */
 static complex_t root(int64_t k, int64_t n) {
@@ -71,8 +73,8 @@ TW_INLINE void pass(int64_t radix, int64_t count, int64_t stride, const complex_
                     complex_t shared = in[0], opposed = {0, 0};
                     for (int64_t t = 1; 2 * t < radix; t++) {
                         const complex_t w = roots[t * k % radix * apart], mirror = in[(radix - t) * apart];
-                        shared += (in[t * apart] + mirror) * w[0];
-                        opposed += times_minus_i(in[t * apart] - mirror) * w[1];
+                        shared = multiply_add_each(in[t * apart] + mirror, w[0], shared);
+                        opposed = multiply_add_each(times_minus_i(in[t * apart] - mirror), w[1], opposed);
                     }
                     out[k * stride] = times(shared - opposed, roots[k * p * stride]);
                     out[(radix - k) * stride] = times(shared + opposed, roots[(radix - k) * p * stride]);

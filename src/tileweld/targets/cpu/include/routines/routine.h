@@ -17,6 +17,20 @@ enum { PER_VECTOR = sizeof(elements) / sizeof(element) };
 /* The numbers of frontends/compose/routines.py. */
 enum { REPLACE, SUM, PRODUCT, MAXIMUM, MINIMUM };
 
+/* a * b + c, rounded once where that is one instruction: for doubles, and for a register of them by a double b. */
+#if defined(TW_AVX2) || defined(TW_AVX512)
+#define FMA_PD(a, b, c) __asm__("vfmadd231pd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
+#elif defined(TW_NEON)
+#define FMA_PD(a, b, c) __asm__("fmla %0.2d, %1.2d, %2.2d" : "+w"(c) : "w"(a), "w"(b))
+#endif
+#ifdef FMA_PD
+#define multiply_add __builtin_fma
+#define multiply_add_each(a, b, c) ({ __auto_type tw_c = (c); FMA_PD(a, (b) - (__typeof__(a)){0}, tw_c); tw_c; })
+#else
+#define multiply_add(a, b, c) ((a) * (b) + (c))
+#define multiply_add_each multiply_add
+#endif
+
 /* For any type. */
 #define is_nan(x) __builtin_isnan((double)(x))
 
