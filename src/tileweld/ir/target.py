@@ -24,7 +24,10 @@ class Target:
     name: str
     lanes: int  # float32 elements in a vector
     fast_memory_bytes: int  # that one core can count on for a tile; the solver knows the real figure at launch
-    shuffles: bool  # values live in registers, so small axes may be unrolled and transposed there; memory is cached
+    values_are_tiles: bool = False  # an instruction takes whole tiles in a local memory, and not vectors in registers
+    shuffles: bool = False  # it transposes small blocks in registers, so a strided access can be cheap
+    prefetches: bool = False  # memory is cached, and a kernel may ask for lines ahead of their use
+    orders_accesses: bool = False  # a store never overtakes an earlier load, as a copy on a pipe of its own may
     matrix_unit: MatrixOp | None = None
     matrix_ops: tuple[MatrixOp, ...] = ()
     precision: str = "exact"  # which decides the rows that a contraction may take

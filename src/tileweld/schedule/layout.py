@@ -37,11 +37,11 @@ def lay_out(
         if isinstance(statement, Sweep):
             sweep = placer.sweep(statement)
             # Where each value is a tile over its own axes, no row repeats anything.
-            hoists = lanes.target.shuffles
+            hoists = not lanes.target.values_are_tiles
             placed += hoist(sweep, tuple(loops.values()), placer.row, f"hoisted{len(placed)}_") if hoists else [sweep]
         else:
             placed.append(placer.contract(statement))
-    if lanes.target.shuffles:
+    if lanes.target.prefetches:
         placed = with_prefetches(placed, tuple(loops.values()))
     scratch, scratch_bytes = _allocate(placed, lanes.target)
     partials = {partial.buffer.name: partial for partial in placer.partials}
@@ -84,7 +84,7 @@ def _tile_loop(position: int, axis: Axis, body: list[DraftStatement], lanes: Lan
 class _Placer:
     def __init__(self, lanes: Lanes, loops: dict[Axis, TileLoop]) -> None:
         # A machine that keeps values in tiles orders their dimensions itself, and needs only the untiled offsets.
-        self.lanes, self.loops = lanes if lanes.target.shuffles else replace(lanes, across=None), loops
+        self.lanes, self.loops = replace(lanes, across=None) if lanes.target.values_are_tiles else lanes, loops
         self.row = lanes.row
         self.partials: list[Partial] = []
         self.moved: dict[Axis, Size] = {axis: loop.start + loop.axis for axis, loop in loops.items()}

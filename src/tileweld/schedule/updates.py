@@ -24,8 +24,7 @@ def _may_share(old: Buffer | None, new: Buffer, steps: Sequence[Step], target: T
     writer = steps[first]
     if isinstance(writer, Invocation) or any(old in step.reads for step in steps[first + 1 :]):
         return False
-    # Where tiles are copied in and out by pipes of their own, nothing orders one copy before another.
-    return target.shuffles and all(_within_schedule(old, new, schedule) for schedule in writer.schedules)
+    return target.orders_accesses and all(_within_schedule(old, new, schedule) for schedule in writer.schedules)
 
 
 def _within_schedule(old: Buffer, new: Buffer, schedule: Schedule) -> bool:

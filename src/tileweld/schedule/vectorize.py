@@ -121,7 +121,7 @@ def _far_offsets(sweep: Sweep) -> list[Size]:
 
 
 def _unrolled(sweep: Sweep, lanes: Lanes) -> Sweep:
-    if sweep.lane is None or not lanes.target.shuffles:
+    if sweep.lane is None or lanes.target.values_are_tiles:
         return sweep
     strided = [offset for offset in _far_offsets(sweep) if stride(offset, sweep.lane) not in (0, 1, -1)]
     contiguous = {_unit_axis(sweep, offset) for offset in strided}
@@ -169,7 +169,7 @@ def _ordered(sweep: Sweep, lanes: Lanes) -> Sweep:
     axes = [*lanes.layout, *sorted(set(sweep.axes) - set(lanes.outer), key=lambda axis: axis.name)]
     if (lead := next((offset for offset in offsets if all(stride(offset, a) for a in axes)), None)) is not None:
         axes.sort(key=lambda axis: -abs(typical(stride(lead, axis) or 0)))
-    if not lanes.target.shuffles:  # an instruction takes a whole tile, in rows along the lanes
+    if lanes.target.values_are_tiles:  # an instruction takes a whole tile, in rows along the lanes
         axes.sort(key=lambda axis: axis == sweep.lane)
     block = None
     if sweep.lane and lanes.target.shuffles and not sweep.reduced and 5 * len(sweep.values) <= _MOST_UNROLLED_VALUES:

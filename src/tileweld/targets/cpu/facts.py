@@ -25,6 +25,8 @@ def cpu_target(isa: Isa) -> Target:
         isa.lanes,
         _LEAST_L2_BYTES,
         shuffles=True,
+        prefetches=True,
+        orders_accesses=True,
         matrix_unit=matrix_ops(isa)[0],
         matrix_ops=matrix_ops(isa),
         precision=isa.precision,
