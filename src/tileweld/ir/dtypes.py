@@ -26,6 +26,8 @@ class DType(Enum):
     F32 = "f32"
     F64 = "f64"
 
+    __hash__ = object.__hash__  # an enum's own is a Python call
+
     def __str__(self) -> str:
         return self.value
 

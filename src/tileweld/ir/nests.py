@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from .graph import Foreign, If, Loop, Node, Origin
@@ -20,6 +20,11 @@ def typical(size: Size) -> int:
 
 
 def volume(axes: Iterable[Axis]) -> Size:
+    return _volume(*axes)
+
+
+@lru_cache(maxsize=1 << 12)
+def _volume(*axes: Axis) -> Size:
     return product(axis.extent for axis in axes)
 
 
@@ -88,33 +93,30 @@ class Nest:
         a, b = (loads(x)[0] for x in self.value.inputs)  # the second may be held in a half type
         return a, b
 
-    @cached_property
-    def values(self) -> list[Value]:
+    @property
+    def values(self) -> Sequence[Value]:
         return walk([self.value])
 
-    @cached_property
-    def loads(self) -> list[Load]:
-        return [value for value in self.values if isinstance(value, Load)]
+    @property
+    def loads(self) -> Sequence[Load]:
+        return loads(self.value)
 
-    @cached_property
-    def indices(self) -> list[Size]:
+    @property
+    def indices(self) -> Sequence[Size]:
         """Every integer expression in the nest."""
-        return list(dict.fromkeys([self.offset, *(index for value in self.values for index in value.indices)]))
+        return _indices(self.offset, self.value)
 
     def substitute(self, mapping: Mapping[Any, Size]) -> Nest:
         """Replaces axes or symbols. Each loop gives way to the axes of its replacement, outermost first."""
+        if not (mapping := {old: new for old, new in mapping.items() if old != new}):
+            return self
 
         def loops(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
-            return tuple(dict.fromkeys(new for old in axes for new in _axes_in(substitute(old, mapping))))
+            return axes and tuple({new: None for old in axes for new in _axes_in(substitute(old, mapping))})
 
-        return replace(
-            self,
-            offset=substitute(self.offset, mapping),
-            value=reindex(self.value, mapping),
-            axes=loops(self.axes),
-            reduced=loops(self.reduced),
-            columns=loops(self.columns),
-        )
+        offset, value = substitute(self.offset, mapping), reindex(self.value, mapping)
+        axes, reduced, columns = map(loops, (self.axes, self.reduced, self.columns))
+        return Nest(self.buffer, offset, value, axes, reduced, self.reduction, columns, self.origins, self.invocation)
 
     def __str__(self) -> str:
         if self.invocation:
@@ -126,7 +128,13 @@ class Nest:
         return "\n  ".join([f"for {head}:", *body, f"{self.buffer}[{self.offset}] = {over}{names[self.value]}"])
 
 
-def _axes_in(size: Size) -> list[Axis]:
+@lru_cache(maxsize=1 << 12)
+def _indices(offset: Size, root: Value) -> tuple[Size, ...]:
+    return tuple(dict.fromkeys([offset, *(index for value in walk([root]) for index in value.indices)]))
+
+
+@lru_cache(maxsize=1 << 12)
+def _axes_in(size: Size) -> Sequence[Axis]:
     open_atoms = (atom for atom in atoms(size) if not isinstance(atom, Named))
     found = [[atom] if isinstance(atom, Axis) else [a for p in atom.parts for a in _axes_in(p)] for atom in open_atoms]
     return sorted((axis for axes in found for axis in axes), key=lambda axis: axis.name)

@@ -1,6 +1,6 @@
 """Sizes and indices as integer expressions, with proofs about their ranges.
 
-An expression is a polynomial over atoms, kept in one canonical form, so equal forms compare equal. There is no
+An expression is a polynomial over atoms, kept in one canonical form, and equal forms are one object. There is no
 remainder atom: `a % b` is `a - b * (a // b)`, so the digits of a reshaped index add up to the flat index by
 themselves. Division rounds down; what a division by zero gives is unspecified.
 
@@ -13,9 +13,13 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, lru_cache
-from typing import Any, TypeAlias
+from functools import lru_cache
+from itertools import chain
+from operator import attrgetter
+from typing import Any, Self, TypeAlias
 
+from .interning import interned
+from .lazy import lazy
 from .order import needs_first
 
 LARGEST = 2**48  # of any one dimension; checked on entry, so that proofs may rely on it
@@ -24,6 +28,7 @@ LONGEST_INDEX = 64
 _MOST_ATOMS, _MOST_TERMS, _MOST_DEPTH = 48, 16, 8  # in a size that has no name. Each level may double a proof.
 TYPICAL_SIZE = 1000  # stands for a symbol wherever a choice has to be made before the sizes are known
 _INT64 = 2**63 - 1
+_KEY = attrgetter("key")
 _MOST_REMEMBERED = 16  # replacements in a substitution whose result is cached
 
 Size: TypeAlias = "int | Expr"
@@ -36,31 +41,36 @@ class Expr:
     """A polynomial that is not a constant. Constants are plain ints."""
 
     terms: Terms
-    key: str  # the canonical form
-    leaves: frozenset[Var]  # not those in an axis's extent
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expr) and self.key == other.key
+    @lazy
+    def key(self) -> str:
+        """The canonical form."""
+        return "+".join([f"{coefficient}*{_spelled(monomial)}" for monomial, coefficient in self.terms.items()])
 
-    def __hash__(self) -> int:
-        return hash(self.key)
+    @lazy
+    def leaves(self) -> frozenset[Var]:
+        """Not those in an axis's extent."""
+        return frozenset().union(*[atom.leaves for monomial in self.terms for atom in monomial])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_terms, (self.terms,)
 
     def __repr__(self) -> str:
         return text(self)
 
     def __add__(self, other: Size) -> Size:
-        return total((self, other))
+        return _total(self, other)
 
     __radd__ = __add__
 
     def __neg__(self) -> Size:
-        return self * -1
+        return _times(self, -1)
 
     def __sub__(self, other: Size) -> Size:
-        return total((self, -other))
+        return _difference(self, other)
 
     def __rsub__(self, other: Size) -> Size:
-        return total((-self, other))
+        return _difference(other, self)
 
     def __mul__(self, other: Size) -> Size:
         return _times(self, other)
@@ -79,63 +89,93 @@ class Expr:
     def __rmod__(self, other: Size) -> Size:
         return other - self * (other // self)
 
-    @cached_property
+    @lazy
     def interval(self) -> Interval:
         low: float = 0
         high: float = 0
         for monomial, coefficient in self.terms.items():
-            ends: list[float] = [coefficient]
-            for atom in monomial:
-                ends = [a * b if a and b else 0 for a in (min(ends), max(ends)) for b in atom.interval]
-            low, high = low + min(ends), high + max(ends)
+            least, most = _range_of(monomial)
+            low += coefficient * (least if coefficient > 0 else most)
+            high += coefficient * (most if coefficient > 0 else least)
         return low, high
 
 
 class Atom(Expr):
-    """A factor that polynomial arithmetic cannot look into."""
+    """A factor that polynomial arithmetic cannot look into. Each kind interns what its `_define` fills in."""
 
-    def __init__(self, key: str, *parts: Size) -> None:
+    parts: tuple[Size, ...]
+    depth: int
+    _arguments: tuple[Any, ...]
+
+    @classmethod
+    def _make(cls, *arguments: Any) -> Self:
+        self = object.__new__(cls)
+        self._arguments = arguments
+        self._define(*arguments)
+        return self
+
+    def _define(self, *arguments: Any) -> None:
+        raise NotImplementedError
+
+    def _consists_of(self, key: str, *parts: Size) -> None:
         self.key, self.parts = key, parts
         self.terms = {(self,): 1}
-        self.depth: int = 1 + max((atom.depth for part in parts for atom in atoms(part)), default=0)
-        self.leaves = frozenset().union(*map(leaves, parts))
+        self.depth = 1 + max((atom.depth for part in parts for atom in atoms(part)), default=0)
+        self.leaves = frozenset([self]) if isinstance(self, Var) else frozenset().union(*map(leaves, parts))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
 
 
 class Var(Atom):
-    def __init__(self, name: str, key: str, *parts: Size) -> None:
-        super().__init__(key, *parts)
-        self.name, self.leaves = name, frozenset({self})
+    name: str
 
 
 class Symbol(Var):
     """A size that is known at launch. Its name is ours, never the user's, so it is safe in generated code."""
 
-    def __init__(self, name: str, low: int = 0, high: int = LARGEST) -> None:
-        super().__init__(name, name if (low, high) == (0, LARGEST) else f"{name}[{low},{high}]")
-        self.low, self.high = low, high
+    def __new__(cls, name: str, low: int = 0, high: int = LARGEST) -> Self:
+        return interned(cls._make, name, int(low), int(high))
+
+    def _define(self, *arguments: Any) -> None:
+        name, low, high = arguments
+        self._consists_of(name if (low, high) == (0, LARGEST) else f"{name}[{low},{high}]")
+        self.name, self.low, self.high = name, int(low), int(high)
         self.interval, self.depth = (low, high), 0
 
 
 class Measured(Symbol):
     """A size that depends on data, so is known only in mid-run, after those with a lower number."""
 
-    def __init__(self, number: int, low: int = 0, high: int = LARGEST) -> None:
-        super().__init__(f"d{number}", low, high)
-        self.number = number
+    def __new__(cls, number: int, low: int = 0, high: int = LARGEST) -> Self:
+        return interned(cls._make, number, int(low), int(high))
+
+    def _define(self, *arguments: Any) -> None:
+        self.number: int = arguments[0]
+        super()._define(f"d{self.number}", *arguments[1:])
 
 
 class Axis(Var):
     """An index in [0, extent)."""
 
-    def __init__(self, name: str, extent: Size) -> None:
-        super().__init__(name, f"{name}<{_key(extent)}>", extent)
-        self.extent = extent
-        self.interval = (0, max(interval(extent)[1] - 1, 0))
+    extent: Size
+
+    def __new__(cls, name: str, extent: Size) -> Self:
+        return interned(cls._make, name, extent)
+
+    def _define(self, *arguments: Any) -> None:
+        self.name, self.extent = arguments
+        self._consists_of(f"{self.name}<{_key(self.extent)}>", self.extent)
+        self.interval = (0, max(interval(self.extent)[1] - 1, 0))
 
 
 class FloorDiv(Atom):
-    def __init__(self, a: Size, b: Size) -> None:
-        super().__init__(f"div({_key(a)},{_key(b)})", a, b)
+    def __new__(cls, a: Size, b: Size) -> Self:
+        return interned(cls._make, a, b)
+
+    def _define(self, *arguments: Any) -> None:
+        a, b = arguments
+        self._consists_of(f"div({_key(a)},{_key(b)})", a, b)
         (low, high), (least, most) = interval(a), interval(b)
         if least >= 0 and math.inf not in (-low, high, most):
             ends = [end // divisor for end in (low, high) for divisor in (max(least, 1), max(most, 1))]
@@ -150,9 +190,13 @@ class Named(FloorDiv):
     It is its value divided by 1, so whatever evaluates or prints a quotient needs no case for it.
     """
 
-    def __init__(self, value: Expr) -> None:
+    def __new__(cls, value: Expr) -> Self:
+        return interned(cls._make, value)
+
+    def _define(self, *arguments: Any) -> None:
+        value: Expr = arguments[0]
         self.name = f"size_{hashlib.blake2b(value.key.encode(), digest_size=8).hexdigest()}"
-        Atom.__init__(self, self.name, value, 1)
+        self._consists_of(self.name, value, 1)
         # Vast ranges are all alike, so that kernels that differ in nothing else are equal.
         low, high = (int(end) if abs(end) <= LARGEST else _INT64 if end > 0 else -_INT64 for end in value.interval)
         low, high = 0 if low < 0 and proves(value) else min(low, LARGEST), max(high, -LARGEST)
@@ -166,11 +210,15 @@ class Named(FloorDiv):
 class Extreme(Atom):
     """The least or the greatest of two expressions."""
 
-    def __init__(self, pick: str, a: Size, b: Size) -> None:
-        a, b = sorted((a, b), key=_key)
-        super().__init__(f"{pick}({_key(a)},{_key(b)})", a, b)
-        self.pick = pick
-        low, high = map(min if pick == "min" else max, interval(a), interval(b))
+    pick: str
+
+    def __new__(cls, pick: str, a: Size, b: Size) -> Self:
+        return interned(cls._make, pick, *sorted((a, b), key=_key))
+
+    def _define(self, *arguments: Any) -> None:
+        self.pick, a, b = arguments
+        self._consists_of(f"{self.pick}({_key(a)},{_key(b)})", a, b)
+        low, high = map(min if self.pick == "min" else max, interval(a), interval(b))
         self.interval = (low, high)
 
 
@@ -191,30 +239,48 @@ def terms_of(size: Size) -> Terms:
 
 
 def from_terms(terms: Terms) -> Size:
-    live = sorted((("*".join(atom.key for atom in m), m, c) for m, c in terms.items() if c), key=lambda t: t[0])
+    live = [term for term in terms.items() if term[1]] if 0 in terms.values() else terms.items()
     if not live:
         return 0
     if len(live) == 1:
-        _, monomial, coefficient = live[0]
+        ((monomial, coefficient),) = live
         if not monomial:
             return coefficient
         if len(monomial) == 1 and coefficient == 1:
             return monomial[0]
-    result = Expr()
-    result.terms = {monomial: coefficient for _, monomial, coefficient in live}
-    result.key = "+".join(f"{coefficient}*{name}" for name, _, coefficient in live)
-    result.leaves = frozenset().union(*(atom.leaves for _, monomial, _ in live for atom in monomial))
+    return interned(_polynomial, frozenset(live))
+
+
+def _polynomial(terms: frozenset[tuple[Monomial, int]]) -> Expr:
+    result, coefficients = Expr(), dict(terms)
+    result.terms = {monomial: coefficients[monomial] for monomial in sorted(coefficients, key=_spelled)}
+    return result
+
+
+@lru_cache(maxsize=1 << 14)
+def _spelled(monomial: Monomial) -> str:
+    return "*".join(map(_KEY, monomial))
+
+
+@lru_cache(maxsize=1 << 14)
+def _range_of(monomial: Monomial) -> Interval:
+    ends: list[float] = [1]
+    for atom in monomial:
+        ends = [a * b if a and b else 0 for a in (min(ends), max(ends)) for b in atom.interval]
+    return min(ends), max(ends)
+
+
+def _add_product(result: Terms, x: Terms, y: Terms) -> Terms:
+    for left, a in x.items():
+        for right, b in y.items():
+            monomial = tuple(sorted(left + right, key=_KEY)) if left and right else left or right
+            result[monomial] = result.get(monomial, 0) + a * b
     return result
 
 
 @lru_cache(maxsize=1 << 14)
 def _times(x: Expr, y: Size) -> Size:
-    result: Terms = {}
-    for left, a in x.terms.items():
-        for right, b in terms_of(y).items():
-            monomial = tuple(sorted(left + right, key=_key)) if left and right else left or right
-            result[monomial] = result.get(monomial, 0) + a * b
-    return from_terms(result)
+    return from_terms(_add_product({}, x.terms, terms_of(y)))
 
 
 def total(sizes: Iterable[Size]) -> Size:
@@ -223,11 +289,16 @@ def total(sizes: Iterable[Size]) -> Size:
 
 @lru_cache(maxsize=1 << 14)
 def _total(*sizes: Size) -> Size:
-    result: Terms = {}
-    for size in sizes:
+    result: Terms = dict(terms_of(sizes[0])) if sizes else {}
+    for size in sizes[1:]:
         for monomial, coefficient in terms_of(size).items():
             result[monomial] = result.get(monomial, 0) + coefficient
     return from_terms(result)
+
+
+@lru_cache(maxsize=1 << 14)
+def _difference(a: Size, b: Size) -> Size:
+    return from_terms(_add_product(dict(terms_of(a)), {(): -1}, terms_of(b)))
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -237,9 +308,10 @@ def product(sizes: Iterable[Size]) -> Size:
     return result
 
 
-def atoms(size: Size) -> list[Atom]:
+@lru_cache(maxsize=1 << 14)
+def atoms(size: Size) -> tuple[Atom, ...]:
     """The outermost atoms, in canonical order."""
-    return list(dict.fromkeys(atom for monomial in terms_of(size) for atom in monomial))
+    return tuple(dict.fromkeys(chain.from_iterable(terms_of(size))))
 
 
 def leaves(size: Size) -> frozenset[Var]:
@@ -337,16 +409,15 @@ def interval(size: Size) -> Interval:
     return size.interval if isinstance(size, Expr) else (size, size)
 
 
-def _linear(size: Size, atom: Atom) -> tuple[Size, Size] | None:
-    """(a, b) such that size == a * atom + b, where neither has the atom as a factor."""
+def _slope(size: Size, atom: Atom) -> Size | None:
+    """The a for which size == a * atom + b, where neither has the atom as a factor."""
     slope: Terms = {}
-    rest: Terms = {}
     for monomial, coefficient in terms_of(size).items():
-        others = tuple(factor for factor in monomial if factor.key != atom.key)
-        if len(others) < len(monomial) - 1:
-            return None
-        (slope if len(others) < len(monomial) else rest)[others] = coefficient
-    return from_terms(slope), from_terms(rest)
+        if atom in monomial:
+            if monomial.count(atom) > 1:
+                return None
+            slope[tuple([factor for factor in monomial if factor is not atom])] = coefficient
+    return from_terms(slope)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -354,8 +425,9 @@ def stride(size: Size, var: Var) -> Size | None:
     """How much the expression grows with each step of the variable, or None if that depends on the variable."""
     if var not in leaves(size):
         return 0
-    parts = _linear(size, var)
-    return None if parts is None or var in leaves(parts[0]) | leaves(parts[1]) else parts[0]
+    if any(atom is not var and var in atom.leaves for atom in atoms(size)):
+        return None
+    return _slope(size, var)
 
 
 @lru_cache(maxsize=1 << 12)
@@ -416,7 +488,13 @@ def _replace(size: Expr, mapping: Mapping[Any, Size]) -> Size:
             return _floordiv(*new)
         if isinstance(part, Extreme):
             return _extreme(part.pick, *new)
-        return total(product((c, *map(visit, monomial))) for monomial, c in part.terms.items())
+        result: Terms = {}
+        for monomial, coefficient in part.terms.items():
+            term: Terms = {(): coefficient}
+            for factor in monomial[:-1]:
+                term = _add_product({}, term, terms_of(known[factor]))
+            _add_product(result, term, terms_of(known[monomial[-1]] if monomial else 1))
+        return from_terms(result)
 
     return visit(size)
 
@@ -468,6 +546,7 @@ def _divide_term(term: tuple[Monomial, int], by: tuple[Monomial, int]) -> Size |
     return None if term[1] % by[1] else from_terms({tuple(factors): term[1] // by[1]})
 
 
+@lru_cache(maxsize=1 << 14)
 def _leading(size: Size) -> tuple[Monomial, int]:
     return max(terms_of(size).items(), key=lambda term: (len(term[0]), [atom.key for atom in reversed(term[0])]))
 
@@ -477,6 +556,9 @@ def exact_quotient(a: Size, b: Size) -> Size | None:
     """The polynomial q with a == q * b, if there is one."""
     if b == 0:
         return None
+    if isinstance(b, int):
+        terms = terms_of(a)
+        return None if math.gcd(*terms.values()) % b else from_terms({m: c // b for m, c in terms.items()})
     quotient: Size = 0
     while a != 0:
         if (step := _divide_term(_leading(a), _leading(b))) is None:
@@ -485,6 +567,7 @@ def exact_quotient(a: Size, b: Size) -> Size | None:
     return quotient
 
 
+@lru_cache(maxsize=1 << 14)
 def split_multiples(a: Size, b: Size) -> tuple[Size, Size]:
     """(q, r) with a == q * b + r, where q takes the multiples of b that stand whole in a. b is not 0."""
     if (exact := exact_quotient(a, b)) is not None:
@@ -549,6 +632,7 @@ def round_up(a: Size, multiple: int) -> Size:
     return ceil_div(a, multiple) * multiple
 
 
+@lru_cache(maxsize=1 << 14)
 def _extreme(pick: str, a: Size, b: Size) -> Size:
     for small, large in (a, b), (b, a):
         if proves(large - small):
@@ -568,9 +652,12 @@ def maximum(a: Size, b: Size) -> Size:
 
 _MOST_BRANCHING_ATOMS = 6  # each may double the work of a proof
 _MOST_STEPS = 256  # after which a proof starts no further lemma
+_Corner: TypeAlias = tuple[int, bool]  # the size of every symbol, and whether each index is its last or its first
+_CORNERS = ((TYPICAL_SIZE, False), (TYPICAL_SIZE, True), (0, False), (1, True))
 _Prover: TypeAlias = Callable[[Size], bool]
 
 
+@lru_cache(maxsize=1 << 14)
 def below(index: Size, extent: Size) -> bool:
     """Whether 0 <= index < extent can be proved."""
     return proves(index) and proves(extent - 1 - index)
@@ -579,7 +666,38 @@ def below(index: Size, extent: Size) -> bool:
 @lru_cache(maxsize=1 << 16)
 def proves(size: Size) -> bool:
     """Whether size >= 0 can be proved. False means "not known"."""
-    return _proof(size)[0]
+    low, high = interval(size)
+    if low >= 0 or high < 0:
+        return low >= 0
+    # Most questions have the answer no, which a counterexample gives sooner than a search for a proof.
+    return not any((_sample(size, corner) or 0) < 0 for corner in _CORNERS) and _proof(size)[0]
+
+
+def _sample(size: Size, corner: _Corner) -> int | None:
+    """Its value at that corner of its domain; None if it has none there."""
+    result = 0
+    for monomial, value in terms_of(size).items():
+        for atom in monomial:
+            if (factor := _sample_of_atom(atom, corner)) is None:
+                return None
+            value *= factor
+        result += value
+    return result
+
+
+@lru_cache(maxsize=1 << 14)
+def _sample_of_atom(atom: Atom, corner: _Corner) -> int | None:
+    size, is_last = corner
+    if isinstance(atom, Parameter):  # a proof takes a named size for a symbol
+        return max(atom.low, min(atom.high, size))
+    a, b = (_sample(part, corner) for part in (atom.parts[0], atom.parts[-1]))
+    if a is None or b is None:
+        return None
+    if isinstance(atom, Extreme):
+        return min(a, b) if atom.pick == "min" else max(a, b)
+    if b <= 0:
+        return None
+    return (a - 1) * is_last if isinstance(atom, Axis) else a // b
 
 
 @lru_cache(maxsize=1 << 16)
@@ -611,9 +729,9 @@ def _follows(size: Size, proves: _Prover) -> bool:
     # The deepest atom goes first, so that what it is made of can cancel against the rest. Among equals, one that
     # needs both of its cases goes before one that may choose a case, so that the choice can differ between them.
     atom = max(compound, key=lambda a: (a.depth, not _may_choose(size, a, proves)))
-    if (parts := _linear(size, atom)) is None:
+    if (slope := _slope(size, atom)) is None:
         return False
-    slope, rest = parts
+    rest = from_terms({monomial: c for monomial, c in terms_of(size).items() if atom not in monomial})
     if isinstance(atom, Extreme):
         return (any if _may_choose(size, atom, proves) else all)(proves(slope * part + rest) for part in atom.parts)
     if isinstance(atom, Axis):
@@ -623,9 +741,9 @@ def _follows(size: Size, proves: _Prover) -> bool:
 
 def _may_choose(size: Size, atom: Atom, proves: _Prover) -> bool:
     """Whether either operand of a min or max bounds the whole expression from below."""
-    if not isinstance(atom, Extreme) or (parts := _linear(size, atom)) is None:
+    if not isinstance(atom, Extreme) or (slope := _slope(size, atom)) is None:
         return False
-    return proves(parts[0] if atom.pick == "max" else -parts[0])
+    return proves(slope if atom.pick == "max" else -slope)
 
 
 def _proves_with_quotient(quotient: Atom, slope: Size, rest: Size, proves: _Prover) -> bool:

@@ -6,17 +6,18 @@ Equal expressions are the same object, so a shared subexpression is computed onc
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from enum import Enum
-from functools import cached_property
-from typing import Any, TypeVar
-from weakref import WeakValueDictionary
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
 from . import ops
 from .dtypes import HALVES, DType
 from .evaluation import apply, convert
+from .interning import interned
 from .order import needs_first
 from .sizes import LONGEST_INDEX, Axis, Size, index_length, leaves, proves, substitute
 
@@ -29,21 +30,32 @@ class Role(Enum):
     TEMPORARY = "temporary"
     SCRATCH = "scratch"  # one tile's, private to a core
 
+    __hash__ = object.__hash__  # an enum's own is a Python call
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Buffer:
-    """Flat memory."""
+    """Flat memory. Equal buffers are one object."""
 
     name: str
     dtype: DType
     size: Size  # in elements
     role: Role
 
-    def __hash__(self) -> int:
-        return hash(self.name)  # hashing every field takes a quarter of the time of fusion
+    def __new__(cls, name: str, dtype: DType, size: Size, role: Role) -> Buffer:
+        return interned(_buffer, name, dtype, size, role)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Buffer, (self.name, self.dtype, self.size, self.role)
 
     def __repr__(self) -> str:
         return self.name
+
+
+def _buffer(name: str, dtype: DType, size: Size, role: Role) -> Buffer:
+    buffer = object.__new__(Buffer)
+    vars(buffer).update(name=name, dtype=dtype, size=size, role=role)
+    return buffer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,18 +64,18 @@ class Value:
 
     dtype: DType
     inputs: tuple[Value, ...]
+    axes: frozenset[Axis] = field(init=False)  # the loops that it depends on
+
+    def __post_init__(self) -> None:
+        axes = frozenset().union(*map(_axes_in, self.indices))
+        if isinstance(self, Load) and self.via:
+            axes = axes.difference(self.via)
+        object.__setattr__(self, "axes", axes.union(*map(_AXES, self.inputs)))
 
     @property
     def indices(self) -> tuple[Size, ...]:
         """The integer expressions in this value itself."""
         return ()
-
-    @cached_property
-    def axes(self) -> frozenset[Axis]:
-        """The loops that the value depends on."""
-        own = {var for index in self.indices for var in leaves(index) if isinstance(var, Axis)}
-        bound = self.via if isinstance(self, Load) else ()
-        return frozenset(own.difference(bound).union(*(x.axes for x in self.inputs)))
 
     @property
     def cost(self) -> float:
@@ -149,62 +161,65 @@ class Map(Value):
         return self.op.cost * (3 if widest == 8 else 1) * (4 if slow else 1)
 
 
-_V = TypeVar("_V", bound=Value)
-_interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_AXES, _INPUTS = attrgetter("axes"), attrgetter("inputs")
 
 
-def _intern(kind: type[_V], *fields: Any) -> _V:
-    key = (kind, *(repr(f) if isinstance(f, float) else f for f in fields))  # -0.0 is not 0.0, and NaN is NaN
-    value: _V | None = _interned.get(key)
-    if value is None:
-        value = _interned[key] = kind(*fields)
-        _ = value.axes  # while its inputs' are known, so that nothing recurses later
-    return value
+@lru_cache(maxsize=1 << 14)
+def _axes_in(size: Size) -> frozenset[Axis]:
+    return frozenset(var for var in leaves(size) if isinstance(var, Axis))
 
 
 def literal(dtype: DType, value: Any) -> Literal:
-    return _intern(Literal, dtype, (), convert(np.asarray(value), dtype).item())
+    number = convert(np.asarray(value), dtype).item()
+    if isinstance(number, float):
+        return interned(_float, dtype, number.hex())  # as text, -0.0 is not 0.0, and NaN is NaN
+    return interned(Literal, dtype, (), number)
+
+
+def _float(dtype: DType, text: str) -> Literal:
+    return Literal(dtype, (), float.fromhex(text))
 
 
 def index(dtype: DType, value: Size) -> Value:
-    return literal(dtype, value) if isinstance(value, int) else _intern(Index, dtype, (), value)
+    return literal(dtype, value) if isinstance(value, int) else interned(Index, dtype, (), value)
 
 
-def _open(conditions: Iterable[Size]) -> tuple[Size, ...] | None:
+@lru_cache(maxsize=1 << 14)
+def _open(*conditions: Size) -> tuple[Size, ...] | None:
     """The conditions that may fail; None if one always does."""
     remaining = tuple(c for c in dict.fromkeys(conditions) if not proves(c))
     return None if any(proves(-1 - c) for c in remaining) else remaining
 
 
 def holds(conditions: Iterable[Size]) -> Value:
-    remaining = _open(conditions)
-    return _intern(Holds, DType.BOOL, (), remaining) if remaining else literal(DType.BOOL, remaining is not None)
+    remaining = _open(*conditions)
+    return interned(Holds, DType.BOOL, (), remaining) if remaining else literal(DType.BOOL, remaining is not None)
 
 
 def load(buffer: Buffer, offset: Size, where: Iterable[Size] = (), via: Iterable[tuple[Axis, Value]] = ()) -> Value:
-    if (remaining := _open(where)) is None:
+    if (remaining := _open(*where)) is None:
         return literal(buffer.dtype, 0)
     bound = dict(via)
-    return _intern(Load, buffer.dtype, tuple(bound.values()), buffer, offset, remaining, tuple(bound))
+    return interned(Load, buffer.dtype, tuple(bound.values()), buffer, offset, remaining, tuple(bound))
 
 
 def checked(value: Value, extent: Size, where: Iterable[Size], fault: int) -> Value:
-    if (remaining := _open(where)) is None:
+    if (remaining := _open(*where)) is None:
         return literal(value.dtype, 0)
-    return _intern(Checked, value.dtype, (value,), extent, remaining, fault)
+    return interned(Checked, value.dtype, (value,), extent, remaining, fault)
 
 
 def compute(op: ops.Op, *inputs: Value) -> Value:
     dtype = DType.BOOL if op.predicate else inputs[-1].dtype
     if op is ops.SELECT and isinstance(inputs[0], Literal):
         return inputs[1] if inputs[0].value else inputs[2]
-    return _on_indices(op, inputs) or _map(op, dtype, inputs)
+    return (inputs[0].dtype is DType.I64 and _on_indices(op, inputs)) or _map(op, dtype, inputs)
 
 
 def _on_indices(op: ops.Op, inputs: tuple[Value, ...]) -> Value | None:
     """Sums and comparisons of iotas, as in a causal mask, are index arithmetic and need no 64-bit lanes."""
     sizes: list[Size] = [x.value for x in inputs if isinstance(x, Index)]
-    if not sizes or len(inputs) != 2 or inputs[0].dtype is not DType.I64:
+    if not sizes or len(inputs) != 2:
         return None
     for position, x in enumerate(inputs):
         if isinstance(x, Literal) and abs(x.value) < 2**32:
@@ -225,10 +240,10 @@ def cast(value: Value, dtype: DType) -> Value:
 
 
 def _map(op: ops.Op, dtype: DType, inputs: tuple[Value, ...]) -> Value:
-    known = [convert(np.asarray(x.value), x.dtype) for x in inputs if isinstance(x, Literal)]
+    known = [x for x in inputs if isinstance(x, Literal)]
     if len(known) == len(inputs):
-        return literal(dtype, apply(op, known, dtype))
-    return _intern(Map, dtype, inputs, op)
+        return literal(dtype, apply(op, [convert(np.asarray(x.value), x.dtype) for x in known], dtype))
+    return interned(Map, dtype, inputs, op)
 
 
 def widened(value: Value) -> Value:
@@ -238,11 +253,17 @@ def widened(value: Value) -> Value:
 
 def walk(roots: Iterable[Value]) -> list[Value]:
     """Every value under the roots, once, inputs first."""
-    return needs_first(roots, lambda value: value.inputs)
+    return list(_walk(*roots))
 
 
-def loads(*roots: Value) -> list[Load]:
-    return [value for value in walk(roots) if isinstance(value, Load)]
+@lru_cache(maxsize=1 << 12)
+def _walk(*roots: Value) -> tuple[Value, ...]:
+    return tuple(needs_first(roots, _INPUTS))
+
+
+@lru_cache(maxsize=1 << 12)
+def loads(*roots: Value) -> tuple[Load, ...]:
+    return tuple([value for value in _walk(*roots) if isinstance(value, Load)])
 
 
 def longest_index(root: Value) -> int:
@@ -252,28 +273,34 @@ def longest_index(root: Value) -> int:
 
 def remake(value: Value, **changes: Any) -> Value:
     """The value with some fields changed, simplified and interned."""
-    new = replace(value, **changes)
-    match new:
-        case Index():
-            return index(new.dtype, new.value)
-        case Holds():
-            return holds(new.conditions)
-        case Load():
-            return load(new.buffer, new.offset, new.where, zip(new.via, new.inputs, strict=True))
-        case Checked():
-            return checked(new.inputs[0], new.extent, new.where, new.fault)
+    new = vars(value) | changes
+    inputs = new["inputs"]
+    match value:
         case Map():
-            return cast(new.inputs[0], new.dtype) if new.op is ops.CAST else compute(new.op, *new.inputs)
+            return cast(inputs[0], new["dtype"]) if new["op"] is ops.CAST else compute(new["op"], *inputs)
+        case Load():
+            return load(new["buffer"], new["offset"], new["where"], zip(new["via"], inputs, strict=True))
+        case Index():
+            return index(new["dtype"], new["value"])
+        case Holds():
+            return holds(new["conditions"])
+        case Checked():
+            return checked(inputs[0], new["extent"], new["where"], new["fault"])
     return value
+
+
+@lru_cache(maxsize=1 << 14)
+def _with_inputs(value: Value, inputs: tuple[Value, ...]) -> Value:
+    return remake(value, inputs=inputs)
 
 
 def rewrite(roots: Iterable[Value], rule: Callable[[Value], Value]) -> list[Value]:
     """Applies the rule to every value, after its inputs."""
     roots = list(roots)
     new: dict[Value, Value] = {}
-    for value in walk(roots):
-        inputs = tuple(new[x] for x in value.inputs)
-        remade = value if inputs == value.inputs else remake(value, inputs=inputs)
+    for value in _walk(*roots):
+        inputs = tuple(map(new.__getitem__, value.inputs))
+        remade = value if inputs == value.inputs else _with_inputs(value, inputs)
         # If it has simplified away, what is left is made of results of the rule, which must not apply twice.
         new[value] = rule(remade) if remade.inputs == inputs else remade
     return [new[root] for root in roots]
@@ -281,20 +308,20 @@ def rewrite(roots: Iterable[Value], rule: Callable[[Value], Value]) -> list[Valu
 
 def reindexed(value: Value, mapping: Mapping[Any, Size]) -> Value:
     """A rule for `rewrite`: replaces axes or symbols in the value's own expressions."""
-
-    def new(sizes: Iterable[Size]) -> tuple[Size, ...]:
-        return tuple(substitute(size, mapping) for size in sizes)
-
+    if not (indices := value.indices):
+        return value
+    new = tuple([substitute(size, mapping) for size in indices])
+    if new == indices and not value.inputs:
+        return value
     match value:
-        case Index():
-            return index(value.dtype, *new([value.value]))
-        case Holds():
-            return holds(new(value.conditions))
         case Load():
-            return remake(value, offset=new([value.offset])[0], where=new(value.where), via=new(value.via))
+            via: list[Any] = [substitute(axis, mapping) for axis in value.via]
+            return load(value.buffer, new[0], new[1:], zip(via, value.inputs, strict=True))
+        case Index():
+            return index(value.dtype, *new)
         case Checked():
-            return remake(value, extent=new([value.extent])[0], where=new(value.where))
-    return value
+            return checked(value.inputs[0], new[0], new[1:], value.fault)
+    return holds(new)
 
 
 def reindex(root: Value, mapping: Mapping[Any, Size]) -> Value:
