@@ -1,6 +1,7 @@
 """Compiling grows no faster than the graph. Nothing is timed: the work is counted in calls and in bytes of C."""
 
 import cProfile
+import sys
 
 import numpy as np
 import onnxruntime
@@ -13,9 +14,11 @@ from tileweld.ir.sizes import Named, Symbol, evaluate, maximum, minimum, proves,
 from tileweld.ir.trace import Trace
 from tileweld.ir.variants import Variant
 from tileweld.options import Options
-from tileweld.schedule.pipeline import compile_graph
+from tileweld.schedule.pipeline import plan_graph
 from tileweld.store.sources import ModelSource
+from tileweld.targets.cpu.facts import cpu_target
 from tileweld.targets.cpu.isa import ISAS
+from tileweld.targets.cpu.program import assemble
 
 # Counts at which each family has met the bound that it is about.
 COUNTS = {
@@ -35,14 +38,19 @@ COUNTS = {
 }
 
 
+def program_of(origin):
+    graph = origin.graph(Options.checked(), Variant(), Trace())
+    return assemble(plan_graph(graph, cpu_target(ISAS["avx2"]), fuse=True, trace=Trace()), ISAS["avx2"])
+
+
 def work(name, count):
     """Calls of Python functions, and bytes of C."""
     origin, profile = ModelSource(FAMILIES[name].model(count)[0].SerializeToString()), cProfile.Profile(builtins=False)
-    for function in vars(sizes).values():
-        getattr(function, "cache_clear", lambda: None)()
+    for module in [sys.modules[name] for name in sys.modules if name.startswith(("tileweld.ir", "tileweld.passes"))]:
+        for function in vars(module).values():
+            getattr(function, "cache_clear", lambda: None)()
     with profile:
-        graph = origin.graph(Options.checked(), Variant(), Trace())
-        program = compile_graph(graph, ISAS["avx2"], fuse=True, trace=Trace())
+        program = program_of(origin)
     return np.array([sum(entry.callcount for entry in profile.getstats()), sum(map(len, program.units))])
 
 
@@ -70,7 +78,7 @@ def test_a_deep_chain_of_sizes_is_right_at_each_size_and_when_empty(target):
 
 def test_the_parts_of_a_wide_concat_share_their_code():
     origin = ModelSource(FAMILIES["concat"].model(40)[0].SerializeToString())
-    program = compile_graph(origin.graph(Options.checked(), Variant(), Trace()), ISAS["avx2"], fuse=True, trace=Trace())
+    program = program_of(origin)
     assert len(program.units) < 8
 
 

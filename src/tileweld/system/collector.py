@@ -6,7 +6,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_SELDOM = 100_000  # allocations between garbage collections
+_SELDOM = 2_000_000  # objects that may pile up between garbage collections; more than most compiles keep
 
 
 @contextmanager
