@@ -6,13 +6,20 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # A machine with no C compiler gets the one in the ziglang wheel.
 COMPILER := $(if $(shell command -v cc || command -v gcc || command -v clang),,[ziglang])
 
-.PHONY: demo test clients lint format clean
+.PHONY: demo test conformance clients lint format clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+
+# Each line fails on a wrong answer, on a crash, or if a smaller share passes than docs/onnxruntime.md says.
+conformance: $(VENV)/.installed-test
+	$(BIN)/python conformance/node_tests.py --min-share 0.977
+	$(BIN)/python conformance/node_tests.py --symbolic --min-share 0.9558
+	$(BIN)/python conformance/node_tests.py conformance/cases
+	$(BIN)/python conformance/stress.py
 
 clients: $(VENV)/.installed-clients
 	$(BIN)/python benchmarks/clients.py $(ARGS)
@@ -27,7 +34,7 @@ format: $(VENV)/.installed-test
 	$(BIN)/ruff format .
 
 clean:
-	rm -rf .venv dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv dist .hypothesis .mypy_cache .pytest_cache .ruff_cache conformance/.cache
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
