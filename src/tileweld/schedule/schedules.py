@@ -35,6 +35,7 @@ from ..ir.tiling import Launch, Schedule, ScheduledKernel, TiledPhase
 from ..ir.values import Buffer, Role
 from ..passes.clusters import LONG, Cluster, Clustering, Shared, extent, is_long
 from ..passes.fuse import Group
+from ..passes.verify import verify
 from .draft import Draft, canonical, draft
 from .jam import as_statement, jam
 from .layout import lay_out
@@ -161,6 +162,7 @@ class Scheduler:
         key, bindings = canonical(original, self.target.whole_graph)
         if key not in self.phases:
             self.phases[key] = self.phase(key, tuple(bindings.sizes), tuple(bindings.buffers))
+            verify(self.phases[key].phase, blame="schedule")
         tiled = self.phases[key]
         buffers = {parameter.name: buffer for parameter, buffer in bindings.buffers.items()}
         exports, finishing = [], []
