@@ -10,7 +10,6 @@ from ..ir.target import Target
 from ..ir.trace import Trace
 from . import fuse as fusion
 from .assign_layouts import assign_layouts
-from .cut_bands import cut_bands
 from .drop_conversions import drop_conversions
 from .expand_windows import expand_windows
 from .fold_scales import fold_scales
@@ -34,7 +33,6 @@ GRAPH_PASSES: tuple[Callable[..., Graph], ...] = (
     look_up_rows,
     assign_layouts,  # before the windows are expanded, which fixes the order of their loops
     drop_conversions,
-    cut_bands,
     expand_windows,
     reciprocals,
     simplify,  # folds the conversions of constants, and composes the others with their neighbours
