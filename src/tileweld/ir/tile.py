@@ -18,6 +18,10 @@ from .sizes import Axis, Size, Symbol, ceil_div, stride, substitute, terms_of
 from .values import Buffer, Load, Value, rewrite, show, walk
 
 
+class TileFactor(Symbol):
+    """What the solver chooses: a tile's size over its alignment."""
+
+
 @dataclass(frozen=True)
 class TileLoop:
     """A loop over the tiles of one axis. The tiles of all of a phase's loops are divided among the cores."""
@@ -30,9 +34,8 @@ class TileLoop:
     single: bool = False  # every tile is one index: there is nothing to choose
 
     @property
-    def factor(self) -> Symbol:
-        """What the solver chooses: the tile size over `align`."""
-        return Symbol(f"factor{self.position}", 1)
+    def factor(self) -> TileFactor:
+        return TileFactor(f"factor{self.position}", 1)
 
     @property
     def number(self) -> Symbol:

@@ -20,7 +20,7 @@ from ..ir.graph import Constant, Conv, Conversion, Gather, Graph, MatMul, Node, 
 from ..ir.layouts import AnyLayout, Blocked, Layout
 from ..ir.sizes import leaves
 from ..ir.target import Support, Target
-from . import following
+from . import propagate_layouts
 
 _TINY_MATRIX = 8  # a batch of products with no side above this would be mostly padding in blocks
 
@@ -65,12 +65,12 @@ class _Assignment:
             index = source.arrangement.place(after.element(axes_of(after.storage)))
             return Conversion(x.dtype, after.storage, (x,), x.origin, index, source=source.layout, layout=layout)
         if source.layout is Layout.PLAIN and after.is_separable:
-            if made := following.made_in(x, after):
+            if made := propagate_layouts.made_in(x, after):
                 return made
-            if isinstance(x, View) and (small := following.without_repeats(x, range(x.rank))).shape != x.shape:
+            if isinstance(x, View) and (small := propagate_layouts.without_repeats(x, range(x.rank))).shape != x.shape:
                 stored = self.converted(small, Form(small.shape, Layout.PLAIN), layout)
                 spread = View(x.dtype, x.shape, (small,), x.origin, axes_of(small.shape))
-                return following.follow(spread, layout, (stored,))
+                return propagate_layouts.propagate(spread, layout, (stored,))
         new: Node = trans_data(x, source, layout)
         if (value := self.folder.value(x)) is not None:
             new = Constant(x.dtype, new.shape, (), x.origin, rearranged(value, source, result))
@@ -85,9 +85,13 @@ class _Assignment:
         if isinstance(node, Windowed):
             self.place_window(node, support, inherited)
             return
-        layout = inherited if following.can_follow(node, inherited) else Layout.PLAIN
+        layout = inherited if propagate_layouts.can_propagate(node, inherited) else Layout.PLAIN
         inputs = tuple(self.form(x, layout) for x in node.inputs)
-        new = replace(node, inputs=inputs) if layout is Layout.PLAIN else following.follow(node, layout, inputs)
+        new = (
+            replace(node, inputs=inputs)
+            if layout is Layout.PLAIN
+            else propagate_layouts.propagate(node, layout, inputs)
+        )
         self.forms[node] = {layout: new}
         if layout is not inherited and isinstance(inherited, Layout) and _keeps_channels(node):
             self.forms[node] = {inherited: self.converted(new, Form(node.shape, layout), inherited), layout: new}
@@ -122,7 +126,7 @@ class _Assignment:
             form, stored = Form(x.shape, layout), self.form(x, layout)
             if stored not in self.zeroed and not isinstance(node, Pool):
                 contracted = 1 if isinstance(node, Conv) else x.rank - 1 - (position ^ swapped)
-                stored = following.with_padding(stored, form.arrangement, [contracted], 0)
+                stored = propagate_layouts.with_padding(stored, form.arrangement, [contracted], 0)
             inputs.append(cast(stored, dtype))
             forms.append(form)
             transposed.append(swapped)
@@ -137,8 +141,8 @@ class _Assignment:
         """A matmul's operand without what the library does by itself: broadcasting it, and transposing it."""
         if not isinstance(x, View):
             return x, False
-        swapped = following.runs_down_columns(x) and self.folder.value(x.inputs[0]) is None
-        bare = following.bare_matrices(x, swapped)
+        swapped = propagate_layouts.runs_down_columns(x) and self.folder.value(x.inputs[0]) is None
+        bare = propagate_layouts.bare_matrices(x, swapped)
         if bare not in self.forms:
             self.place(bare)
         return bare, swapped

@@ -5,7 +5,7 @@ Fusion can then match one nest's axes with another's. Scheduling merges the piec
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from ..ir.nests import Lowered, Nest
@@ -13,13 +13,15 @@ from ..ir.sizes import Atom, Axis, FloorDiv, Named, Size, atoms, axis, exact_quo
 from ..ir.target import Target
 from ..ir.values import Buffer, Holds
 
-_LONGEST_NAME = 3  # each split adds a letter. Without a limit, a chain of strided layers halves an axis over and over.
+_MOST_SPLITS = 2  # in a row. Without a limit, a chain of strided layers halves an axis over and over.
 _MOST_PIECES = 8  # that the borders of concats may cut one nest into
 _MOST_CUTS = 32  # of one buffer. Each of its users tries them all, and each part of a concat may bring one.
 
 
 def split_axes(lowered: Lowered, target: Target) -> Lowered:
-    nests = [_without_divisions(piece) for nest in lowered.nests for piece in _pieces(_without_divisions(nest))]
+    splits: Counter[str] = Counter()  # how many splits made each axis
+    pieces = (piece for nest in lowered.nests for piece in _pieces(_without_divisions(nest, splits)))
+    nests = [_without_divisions(piece, splits) for piece in pieces]
     users: dict[Buffer, dict[int, None]] = defaultdict(dict)
     written = {nest.buffer for nest in nests}
     for number, nest in enumerate(nests):
@@ -30,7 +32,7 @@ def split_axes(lowered: Lowered, target: Target) -> Lowered:
         buffer, _ = pending.popitem()
         cuts = [*dict.fromkeys(cut for number in users[buffer] for cut in _cuts(nests[number], buffer))][:_MOST_CUTS]
         for number in users[buffer]:
-            while new := _cut(nests[number], buffer, cuts):
+            while new := _cut(nests[number], buffer, cuts, splits):
                 nests[number] = new
                 pending |= {b: None for b in (new.buffer, *(load.buffer for load in new.loads)) if b in written}
     return replace(lowered, nests=tuple(nests))
@@ -40,11 +42,13 @@ def _splittable(nest: Nest) -> tuple[Axis, ...]:
     return nest.axes if nest.is_contraction else nest.axes + nest.reduced
 
 
-def _split(nest: Nest, loop: Axis, inner: Size) -> Nest | None:
+def _split(nest: Nest, loop: Axis, inner: Size, splits: Counter[str]) -> Nest | None:
     outer = exact_quotient(loop.extent, inner)
     if outer is None or 1 in (outer, inner) or not proves(inner) or not proves(outer):
         return None
-    return nest.substitute({loop: Axis(f"{loop.name}a", outer) * inner + Axis(f"{loop.name}b", inner)})
+    high, low = Axis(f"{loop.name}a", outer), Axis(f"{loop.name}b", inner)
+    splits[high.name] = splits[low.name] = splits[loop.name] + 1
+    return nest.substitute({loop: high * inner + low})
 
 
 def _divisions(size: Size) -> list[Atom]:
@@ -53,13 +57,13 @@ def _divisions(size: Size) -> list[Atom]:
     return inside + [atom for atom in compound if isinstance(atom, FloorDiv)]
 
 
-def _without_divisions(nest: Nest) -> Nest:
+def _without_divisions(nest: Nest, splits: Counter[str]) -> Nest:
     for division in (found for index in nest.indices for found in _divisions(index)):
         dividend, divisor = division.parts
         for loop in _splittable(nest):
             step = stride(dividend, loop)
-            if step and (inner := exact_quotient(divisor, step)) and (new := _split(nest, loop, inner)):
-                return _without_divisions(new)
+            if step and (inner := exact_quotient(divisor, step)) and (new := _split(nest, loop, inner, splits)):
+                return _without_divisions(new, splits)
     return nest
 
 
@@ -74,12 +78,12 @@ def _cuts(nest: Nest, buffer: Buffer) -> list[Size]:
     return [step * loop.extent for loop, step in steps if step]
 
 
-def _cut(nest: Nest, buffer: Buffer, cuts: list[Size]) -> Nest | None:
+def _cut(nest: Nest, buffer: Buffer, cuts: list[Size], splits: Counter[str]) -> Nest | None:
     for offset in _offsets(nest, buffer):
         for loop in _splittable(nest):
-            if len(loop.name) <= _LONGEST_NAME and (step := stride(offset, loop)):
+            if splits[loop.name] < _MOST_SPLITS and (step := stride(offset, loop)):
                 for cut in cuts:
-                    if (inner := exact_quotient(cut, step)) and (new := _split(nest, loop, inner)):
+                    if (inner := exact_quotient(cut, step)) and (new := _split(nest, loop, inner, splits)):
                         return new
     return None
 

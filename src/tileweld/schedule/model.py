@@ -76,6 +76,7 @@ def _costs(phase: Phase, target: Target) -> Costs:
     pipes: dict[str, Size] = dict.fromkeys(("vector", "matrix", "memory", "kept", "cache"), 0)
     visits: Counter[tuple[Buffer, Size]] = Counter()
     repeated: set[tuple[Buffer, Size]] = set()
+    gathered = {axis for statement in phase.body for load in statement.loads for axis in load.via}
     for statement in phase.body:
         if not statement.written:
             continue
@@ -90,7 +91,7 @@ def _costs(phase: Phase, target: Target) -> Costs:
             accesses = [*((x.buffer, x.offset) for x in statement.loads), (statement.result, statement.offset)]
         for buffer, offset in accesses:
             if buffer.role is Role.SCRATCH:
-                pipes["cache"] += _touched(buffer, offset)
+                pipes["cache"] += _touched(buffer, offset, gathered)
         # Accesses a constant apart touch about the same memory, as in a stencil, or all of it between them.
         for key in dict.fromkeys(
             (b, offset - constant_term(offset)) for b, offset in accesses if b.role is not Role.SCRATCH
@@ -104,9 +105,9 @@ def _costs(phase: Phase, target: Target) -> Costs:
             repeated.add((statement.a.buffer, statement.a.offset - constant_term(statement.a.offset)))
     fast_memory = phase.scratch_bytes
     for (buffer, offset), count in visits.items():
-        size = _touched(buffer, offset)
+        size = _touched(buffer, offset, gathered)
         moves = not phase.loops or phase.loops[-1].number in leaves(offset)
-        pipes["memory" if moves else "kept"] += size + _RUN_BYTES * _runs(offset, phase)
+        pipes["memory" if moves else "kept"] += size + _RUN_BYTES * _runs(offset, gathered, phase)
         pipes["cache"] += size * (count - 1)
         if count > 1 or (buffer, offset) in repeated:
             fast_memory += size
@@ -117,23 +118,23 @@ def _costs(phase: Phase, target: Target) -> Costs:
     return Costs(pipes, fast_memory, total(sizes.values()), written, flops)
 
 
-def _loops_of(offset: Size) -> list[Axis]:
+def _loops_of(offset: Size, gathered: set[Axis]) -> list[Axis]:
     """In the order of their strides. Gathered axes are not loops."""
-    axes = [var for var in leaves(offset) if isinstance(var, Axis) and not var.name.startswith("g")]
+    axes = [var for var in leaves(offset) if isinstance(var, Axis) and var not in gathered]
     return sorted(axes, key=lambda axis: (abs(typical(stride(offset, axis) or 1)), axis.name))
 
 
-def _touched(buffer: Buffer, offset: Size) -> Size:
+def _touched(buffer: Buffer, offset: Size, gathered: set[Axis]) -> Size:
     """Bytes. Elements a few apart share cache lines, so those between them count too."""
-    axes = _loops_of(offset)
+    axes = _loops_of(offset, gathered)
     step = stride(offset, axes[0]) if axes and buffer.role is not Role.SCRATCH else 1
     return volume(axes) * buffer.dtype.bytes * (min(abs(step), 16) if isinstance(step, int) and step else 1)
 
 
-def _runs(offset: Size, phase: Phase) -> Size:
+def _runs(offset: Size, gathered: set[Axis], phase: Phase) -> Size:
     """How many stretches of consecutive addresses a tile's access makes."""
     full = {loop.axis: loop.extent for loop in phase.loops}
-    axes = _loops_of(offset)
+    axes = _loops_of(offset, gathered)
     runs: Size = 1
     broken: Size = 0  # 1 once an axis leaves a gap before the next one begins
     for axis, following in pairwise(axes):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 
 from ....ir.sizes import Size, Symbol, evaluate, leaves, maximum
+from ....ir.tile import TileFactor
 from .. import code
 from ..code import Body, Instruction, Tensor
 
@@ -28,7 +29,7 @@ def slots(body: Body) -> list[list[Tensor]]:
     def guess(tensor: Tensor) -> int:
         def value(var: object) -> int:
             assert isinstance(var, Symbol)
-            return _TYPICAL_FACTOR if var.name.startswith("factor") else max(min(var.high, _TYPICAL_SIZE), var.low)
+            return _TYPICAL_FACTOR if isinstance(var, TileFactor) else max(min(var.high, _TYPICAL_SIZE), var.low)
 
         return evaluate(tensor.bytes, value) * tensor.buffers
 

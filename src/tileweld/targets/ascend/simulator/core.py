@@ -76,22 +76,22 @@ class PhaseRun:
             self.buffer.reset()
             for stored in self.memory.values():
                 stored.history.clear()
-            values[code.TURN.key], stage = 0, "before its tiles"
+            values[code.TURN.key], place = 0, "before its tiles"
             try:
                 prologue()
                 for turn, tile in enumerate(own, 1):
-                    stage = f"tile {tile}"
+                    place = f"tile {tile}"
                     for loop, extent, size in reversed(loops):
                         tile, along = divmod(tile, -(-extent // size))
                         values[loop.number.key] = along
                         values[loop.grains.key] = min(size, extent - along * size) // loop.grain
                     body()
                     values[code.TURN.key] = turn
-                stage = "after its tiles"
+                place = "after its tiles"
                 epilogue()
                 self.core.pipes.finish()
             except SimulationError as error:
-                raise error.within(f"core {self.core.number}, {stage}") from None
+                raise error.within(f"core {self.core.number}, {place}") from None
             meter = Meter(tiling.cores)
             for cost, times in self.core.calls.items():
                 meter.repeat(cost, times)

@@ -122,14 +122,9 @@ def _assign(out: Writer, statements: Mapping[str, Number], *parameters: str) -> 
 
     out(*[", ".join(f"(void){name}" for name in parameters) + ";"] * bool(parameters))
     for node in walk(statements.values()):
-        if node.op == "var":
-            array = node.name.rstrip("0123456789")
-            names[node] = node.name
-            if array != node.name:
-                out(f"const double {node.name} = static_cast<double>({array}[{node.name.removeprefix(array)}]);")
-        else:
-            names[node] = f"v{len(names)}"
-            out(f"const double {names[node]} = {spell(node, operand)};")
+        names[node] = f"v{len(names)}"
+        value = f"static_cast<double>({node.name})" if node.op == "var" else spell(node, operand)
+        out(f"const double {names[node]} = {value};")
     out(*(f"{prefix} {operand(x)};" for prefix, x in statements.items()))
 
 
@@ -174,7 +169,7 @@ def _sizes(out: Writer, kernel: ScheduledKernel) -> None:
     scopes = []
     for schedule in kernel.schedules:
         slots = (*arguments(kernel), *exports(schedule))
-        known: dict[Var, Number] = {size: variable(f"s{n}") for n, size in enumerate(slots)}
+        known: dict[Var, Number] = {size: variable(f"s[{n}]") for n, size in enumerate(slots)}
         scopes.append(Scope(known))
     with out.block("void Scores(const double *s, double *scores)"):
         _assign(out, {f"scores[{n}] =": scopes[n](x.score) for n, x in enumerate(kernel.schedules)}, "s")

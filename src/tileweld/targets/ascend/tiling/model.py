@@ -42,12 +42,12 @@ def formulas(function: code.Function, known: Mapping[Var, Number], tiles_per_cor
 
 
 class Model:
-    """All that the solvers know of a phase. Its formulas are in `s0`..., `factors0`... and `tiles_per_core`."""
+    """All that the solvers know of a phase. Its formulas are in `s[n]`, `factors[n]` and `tiles_per_core`."""
 
     def __init__(self, tiled: TiledPhase, function: code.Function) -> None:
         self.tiled, self.function, self.phase = tiled, function, tiled.phase
-        known: dict[Var, Number] = {size: variable(f"s{n}") for n, size in enumerate(self.phase.sizes)}
-        known |= {loop.factor: variable(f"factors{n}") for n, loop in enumerate(self.phase.loops)}
+        known: dict[Var, Number] = {size: variable(f"s[{n}]") for n, size in enumerate(self.phase.sizes)}
+        known |= {loop.factor: variable(f"factors[{n}]") for n, loop in enumerate(self.phase.loops)}
         self.scope = Scope(known)
         self.formulas = formulas(function, known, variable("tiles_per_core"))
 

@@ -55,7 +55,7 @@ def _divisors(number: int) -> list[int]:
 class Problem:
     def __init__(self, model: Model, sizes: Sequence[int], capacity: int) -> None:
         self.model, self.capacity, self.loops = model, capacity, model.phase.loops
-        self._sizes = {f"s{n}": float(size) for n, size in enumerate(sizes)}
+        self._sizes = {f"s[{n}]": float(size) for n, size in enumerate(sizes)}
         known: dict[Var, Any] = dict(zip(model.phase.sizes, sizes, strict=True))
         value: Callable[[Any], Any] = Scope(known)
         self.extents: Factors = tuple(max(value(loop.extent), 0) for loop in self.loops)
@@ -83,7 +83,7 @@ class Problem:
 
     def variables(self, factors: Any) -> dict[str, Any]:
         """`factors` holds a number or an array for each loop."""
-        return {**self._sizes, **{f"factors{n}": column * 1.0 for n, column in enumerate(factors)}}
+        return {**self._sizes, **{f"factors[{n}]": column * 1.0 for n, column in enumerate(factors)}}
 
     def ub_bytes(self, factors: Factors) -> int:
         return int(self.model.ub_bytes(self.variables(factors))[0])

@@ -1,4 +1,4 @@
-"""How an op works in its operands' layout, for `assign_layouts`. Nothing here lets padding reach an element."""
+"""Rewrites an op to work in its operands' layout, for `assign_layouts`. No rule lets padding reach an element."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..ir.layouts import AnyLayout, Arrangement, Blocked
 from ..ir.sizes import Axis, Size, Var, ceil_div, leaves, substitute, total
 
 
-def can_follow(node: Node, layout: AnyLayout) -> bool:
+def can_propagate(node: Node, layout: AnyLayout) -> bool:
     if not isinstance(layout, Blocked) or isinstance(node, Pointwise | Reduce):
         return isinstance(node, Pointwise | Concat | Reduce)
     if isinstance(node, Concat):
@@ -26,8 +26,8 @@ def can_follow(node: Node, layout: AnyLayout) -> bool:
     return False
 
 
-def follow(node: Node, layout: AnyLayout, inputs: tuple[Node, ...]) -> Node:
-    """The node on inputs that are stored in the layout. `can_follow` has allowed it."""
+def propagate(node: Node, layout: AnyLayout, inputs: tuple[Node, ...]) -> Node:
+    """The node on inputs that are stored in the layout. `can_propagate` has allowed it."""
     arrangement = layout.arrange(node.shape)
     new = replace(node, shape=arrangement.storage, inputs=inputs)
     if isinstance(new, Concat):
