@@ -19,10 +19,10 @@ FLOORS = [
     ["targets"],
     ["store"],
     ["dispatch"],
-    ["model"],
+    ["model", "inspection"],
     ["api"],
-    ["tools", "backend", "ascend"],
-    ["integrations", "onnxruntime"],
+    ["integrations", "backend", "ascend"],
+    ["tools", "onnxruntime"],
     ["cli"],
     ["__main__", "__init__"],
 ]
@@ -52,6 +52,21 @@ def test_no_import_points_upward():
 def test_no_target_imports_another():
     between = [(a, b) for a, b in pairs() if a[0] == b[0] == "targets" and len(b) > 2 and a[1] != b[1]]
     assert {(a, b[2]) for a, b in between} == {(("targets", "backend"), "backend")}
+
+
+def test_nothing_else_knows_one_machine():
+    """So nothing else can ask which one it has. `tileweld.ascend` is that machine's own interface."""
+    found = {(".".join(a), ".".join(b[1:])) for a, b in pairs() if b[0] == "targets" and len(b) > 2}
+    assert {pair for pair in found if not pair[0].startswith(("targets.", "ascend."))} == {
+        ("api", "ascend.chips"),  # the type of `target=`
+        ("cli.shared", "ascend.chips"),  # --cores and --ub-bytes
+        # PyTorch's CPU tensors go to the native call by their addresses.
+        ("integrations.torch_arguments", "cpu.runtime.shim"),
+        ("integrations.torch_calls", "cpu.runtime.build"),
+        ("integrations.torch_calls", "cpu.runtime.shim"),
+        ("onnxruntime.errors", "cpu.runtime.jobs"),
+        ("onnxruntime.errors", "cpu.runtime.shim"),
+    }
 
 
 def test_the_data_of_the_ir_needs_no_builder():

@@ -191,6 +191,7 @@ def test_a_warm_start_imports_no_compiler_and_starts_no_process(tmp_path: Path) 
         plain.run({{"pixels": [[1.0] * 8], "offset": [[0.0] * 8]}})
         deferred.run({{"x": [1.0] * 6, "to": [2, 3]}})
         heavy = "onnx", "ml_dtypes", "rich", "tileweld.frontends", "tileweld.passes", "tileweld.schedule.pipeline"
+        heavy += "tileweld.targets.report", "tileweld.inspection", "tileweld.tools"
         print([name for name in heavy if name in sys.modules])
     """
     fresh.run(code)

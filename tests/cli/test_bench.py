@@ -21,6 +21,7 @@ from tiny_models import WEIGHTS, build, control, feeds, reshape_by_input, save
 
 import tileweld
 from tileweld.cli.main import main
+from tileweld.targets.cpu.runtime import timing
 from tileweld.tools.measure import timeline
 from tileweld.tools.measure.race import difference, race
 from tileweld.tools.measure.remote import Failure, Remote
@@ -287,7 +288,7 @@ def test_a_trace_follows_a_loop_and_warns_when_it_is_full(bench, folder, monkeyp
     line = "loop.onnx --input turns=turns.npy --threads 1 --trace trace.json"
     bench(line)
     assert sum("matmul" in kernel["name"] for kernel in tracks_of("trace.json")["kernels"]) == 5 * 6
-    monkeypatch.setattr(timeline, "_MOST_SPANS", 4)
+    monkeypatch.setattr(timing, "_MOST_SPANS", 4)
     assert "warning: the trace has room for" in bench(line)[1]
     assert len(tracks_of("trace.json")["kernels"]) == 4
 

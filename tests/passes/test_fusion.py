@@ -9,9 +9,10 @@ from sketch import F32, Sketch
 from subgraphs import apply, concat, normal, part, reduce, standardised
 
 import tileweld
+from tileweld.inspection import explain
+from tileweld.model import dispatcher_of
 from tileweld.targets.cpu.isa import runnable
 from tileweld.targets.cpu.runtime.solutions import observing
-from tileweld.tools.explain import explain
 
 SIZES = [
     dict(n=n, m=m) for n, m in [(0, 5), (1, 1), (3, 7), (8, 8), (17, 15), (2, 33), (130, 259), (1, 20011), (9001, 3)]
@@ -60,7 +61,7 @@ def test_an_expensive_result_that_is_read_shifted_is_stored_and_the_reason_is_gi
     x = apply(s, "Tanh", apply(s, "Exp", apply(s, "Tanh", s.input(("n",), F32, normal))))
     model = s.check([apply(s, "Sub", part(s, x, 0, 1), part(s, x, 0, 0, -1))], dict(n=100))
     assert len(model.kernels) == 2
-    assert "share no axis" in explain(model, s.feeds(dict(n=100)))
+    assert "share no axis" in explain(dispatcher_of(model), s.feeds(dict(n=100)))
 
 
 def test_a_cheap_result_that_is_read_shifted_is_recomputed():
@@ -90,7 +91,7 @@ def test_fusion_makes_no_cycle_around_a_matmul():
     y = standardised(s, apply(s, "Add", matmul(s, x, 300, 300), x), 1)
     model = s.check([y], dict(n=0), dict(n=1), dict(n=50))
     assert [kernel.name for kernel in model.kernels] == ["k0_reduce", "k1_matmul", "k2_reduce"]
-    assert "weights" in explain(model, s.feeds(dict(n=50)))
+    assert "weights" in explain(dispatcher_of(model), s.feeds(dict(n=50)))
 
 
 def test_sibling_matmuls_and_their_epilogue_are_one_kernel():

@@ -9,14 +9,15 @@ from subgraphs import apply, normal, reduce
 
 import tileweld
 from tileweld.frontends import onnx
+from tileweld.inspection import explain
 from tileweld.ir.tiling import Position
 from tileweld.ir.trace import Trace
+from tileweld.model import dispatcher_of
 from tileweld.schedule.pipeline import plan_graph
 from tileweld.system.machine import Machine
 from tileweld.targets.cpu.facts import cpu_target
 from tileweld.targets.cpu.isa import ISAS
 from tileweld.targets.cpu.runtime.solutions import solve
-from tileweld.tools.explain import explain
 
 MACHINE = Machine(threads=8, l1=32 << 10, l2=1 << 20, l3=32 << 20)
 
@@ -95,6 +96,6 @@ def test_a_tile_fits_the_cache(m):
 def test_explain_shows_tiles_traffic_and_time():
     s = Sketch()
     model = tileweld.compile(s.model(subgraphs.softmax(s)))
-    text = explain(model, s.feeds(dict(n=2048, m=1000)))
+    text = explain(dispatcher_of(model), s.feeds(dict(n=2048, m=1000)))
     for words in "ReduceMax", "schedule fused", "case 0", "of 2048", "MB moved", "predicted", "split, not chosen":
         assert words in text

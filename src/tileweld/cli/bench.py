@@ -1,4 +1,4 @@
-"""`tileweld bench`."""
+"""`tileweld bench`, which times a model, and may profile it, trace it or race it against other engines."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import warnings
 from argparse import Namespace
 from contextlib import ExitStack, nullcontext, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,19 +20,17 @@ from .. import __version__
 from ..dispatch import Dispatcher
 from ..errors import TileweldError
 from ..ir.trace import BUILD, Span, collecting
-from ..store.cache import Cache
 from ..system.atomic import replacing
+from ..system.text import counted
 from ..targets.backend import backend_for
-from ..targets.cpu.runtime.build import Build
 from ..tools.measure.peers import PEERS
-from ..tools.running import run_natively, simulated
 from .arguments import Commands, chip_arguments, sized_arguments
 from .samples import Feeds
-from .shared import compile_model, counted, feeds_for, options_of, source_file
+from .shared import compile_model, feeds_for, options_of, source_file
 from .terminal import duration_text, printable, progress
 
-if TYPE_CHECKING:  # the functions import what the other commands do not need
-    from ..targets.ascend.simulator.host import Run
+if TYPE_CHECKING:
+    from ..targets.report import Report
 
 
 def register(commands: Commands) -> None:
@@ -73,6 +71,9 @@ def bench(args: Namespace) -> None:
 
 def _measure(args: Namespace) -> dict[str, object]:
     """Prints each part as soon as it is known, and gives all of them as the object of --json."""
+    from ..inspection import describe  # the other commands need nothing that these import
+    from ..tools.measure import timeline
+
     if args.against and backend_for(options_of(args)).is_simulated:
         raise TileweldError(f"--against races on the CPU, and {args.target} is only simulated; leave out one of them")
     with ExitStack() as stack:
@@ -80,9 +81,11 @@ def _measure(args: Namespace) -> dict[str, object]:
         with collecting() as spans:
             model = _start(args, spans)
             feeds = {name: _plain(value) for name, value in feeds_for(model, args).items()}
-            ran = simulated(model, feeds)[0] if model.backend.is_simulated else run_natively(model, feeds)[1]
+        with progress("tracing" if file else "running", animated=False):
+            report = describe(model, feeds, trace=bool(file))
         if file:
-            _write_trace(file, args, spans, model, ran if isinstance(ran, Build) else None, feeds)
+            slices = [*timeline.compile_slices(spans, report.stages if report.cached else {}), *report.slices]
+            file.write(json.dumps(timeline.trace_events(f"tileweld {Path(args.model).name}", slices)).encode())
     if file:
         compiled = any(span.name not in (BUILD, "load") for span in spans)
         print(
@@ -90,16 +93,24 @@ def _measure(args: Namespace) -> dict[str, object]:
         )
 
     start_seconds = sum(span.end - span.start for span in spans if span.name == BUILD)
-    report = {
+    result = {
         "version": __version__,
         "target": model.backend.name,
         "precision": model.options.precision,
         "inputs": {info.name: feeds[info.name].shape for info in model.inputs},
         "start_seconds": start_seconds,
+        **report.figures,
     }
-    if isinstance(ran, Build):
-        return report | _on_cpu(args, model, ran, feeds, start_seconds)
-    return report | _on_chip(args, ran, start_seconds)
+    if not report.simulation:
+        print(f"build: {counted(len(report.kernels), 'kernel')}, {report.machine}")
+    how = "compiled" if not report.cached else "loaded" if args.model.endswith(".twm") else "from the cache"
+    print(f"start: {duration_text(start_seconds)}, {how}")
+    if not report.simulation:
+        return result | _timed(args, model, report, feeds, start_seconds)
+    cycles, table, launches = report.simulation
+    print(f"run: {cycles:,} cycles on {model.backend.name}")
+    print(*map(printable, ["", *table.split("\n")] if args.profile else report.notices), sep="\n")
+    return result | {"notes": report.notices} | ({"profile": {"kernels": launches}} if args.profile else {})
 
 
 def _start(args: Namespace, spans: list[Span]) -> Dispatcher:
@@ -116,58 +127,29 @@ def _plain(array: NDArray[Any]) -> NDArray[Any]:
     return np.require(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), ("C", "A"))
 
 
-def _on_cpu(args: Namespace, model: Dispatcher, build: Build, feeds: Feeds, start_seconds: float) -> dict[str, object]:
-    from ..targets.cpu.runtime.limits import measure
-    from ..tools.measure.kernels import measure_kernels
+def _timed(args: Namespace, model: Dispatcher, report: Report, feeds: Feeds, start_seconds: float) -> dict[str, object]:
+    from ..inspection import describe
     from ..tools.measure.race import Result, race
-    from . import figures, profile
+    from . import figures
 
-    threads, precision = build.machine.threads, model.options.precision
-    print(f"build: {counted(len(build.kernels), 'kernel')}, {build.isa.name}, {counted(threads, 'thread')}")
-    how = "compiled" if not build.cached else "loaded" if args.model.endswith(".twm") else "from the cache"
-    print(f"start: {duration_text(start_seconds)}, {how}")
-    if args.against and precision != "exact":
+    if args.against and (precision := model.options.precision) != "exact":
         warnings.warn(f"tileweld runs at precision {precision}, and the other engines in float32", stacklevel=1)
     source = source_file(args.model) if args.against else nullcontext(args.model)
     with source as path, progress("measuring", animated=False) as on_stage:
         names = list(dict.fromkeys(args.against))
-        times, peers = race(model.run, path, feeds, threads, names, args.seconds, on_stage)
+        times, peers = race(model.run, path, feeds, report.threads, names, args.seconds, on_stage)
     own = Result(__version__, start_seconds, times=times)
     print(f"run: {figures.times_text(own)}")
     for name, peer in peers.items():
         print(figures.peer_text(name, peer, own))
-    report = {"isa": build.isa.name, "threads": threads, "cached": build.cached, **figures.engine_json(own)}
+    result = figures.engine_json(own)
     if peers:
-        report["against"] = {name: figures.peer_json(peer, own) for name, peer in peers.items()}
-
+        result["against"] = {name: figures.peer_json(peer, own) for name, peer in peers.items()}
     if args.profile:
-        with progress("measuring the machine's limits", animated=False):
-            limits = measure(build.isa, build.machine, Cache())
-        with progress(f"profiling for {args.seconds:g} s", animated=False):
-            costs = measure_kernels(model, build, feeds, args.seconds)
-        print(f"limits: {limits}", "", *profile.table(profile.rows_of(build.kernels, costs), limits), sep="\n")
-        report["profile"] = figures.profile_json(build.kernels, costs, limits)
-    return report
-
-
-def _on_chip(args: Namespace, run: Run, start_seconds: float) -> dict[str, object]:
-    """A simulator's times mean nothing, so this gives the cost model's cycles."""
-    from . import figures
-
-    report = run.report
-    print(f"start: {duration_text(start_seconds)}, compiled")
-    print(f"run: {report.cycles:,} cycles on {report.chip.name}")
-    print(*map(printable, ["", *str(report).split("\n")] if args.profile else report.notes), sep="\n")
-    return figures.chip_json(run, profile=args.profile)
-
-
-def _write_trace(
-    file: BinaryIO, args: Namespace, spans: list[Span], model: Dispatcher, build: Build | None, feeds: Feeds
-) -> None:
-    from ..tools.measure import timeline
-
-    with progress("tracing", animated=False):
-        slices = timeline.compile_slices(spans, build.seconds if build and build.cached else {})
-        if build:
-            slices += timeline.run_slices(model, build, feeds)
-        file.write(json.dumps(timeline.trace_events(f"tileweld {Path(args.model).name}", slices)).encode())
+        with progress(f"profiling for {args.seconds:g} s, and measuring the machine's limits", animated=False):
+            report = describe(model, feeds, args.seconds)
+        if not report.roof:
+            raise TileweldError(report.untimed or " ".join(report.notices))
+        print(f"limits: {report.limits}", "", *figures.profile_table(report.kernels, report.roof), sep="\n")
+        result["profile"] = figures.profile_json(report.kernels, report.roof)
+    return result

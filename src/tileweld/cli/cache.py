@@ -1,4 +1,4 @@
-"""`tileweld cache`."""
+"""`tileweld cache`, which shows or empties the cache."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from argparse import Namespace
 from ..errors import TileweldError
 from ..store.cache import Cache
 from ..system.entries import discard
+from ..system.text import counted, megabytes_text
 from .arguments import Commands
-from .shared import counted
-from .terminal import bytes_text, printable, progress
+from .terminal import printable, progress
 
 
 def register(commands: Commands) -> None:
@@ -21,9 +21,9 @@ def register(commands: Commands) -> None:
 def cache(args: Namespace) -> None:
     store = Cache()
     items = store.items()
-    size, models = bytes_text(sum(item.bytes for item in items)), sum(item.kind == "model" for item in items)
+    size, models = megabytes_text(sum(item.bytes for item in items)), sum(item.kind == "model" for item in items)
     if args.action == "info":
-        print(f"folder: {printable(str(store.root))}\nbuilds: {models}\nsize: {size} of {bytes_text(store.limit)}")
+        print(f"folder: {printable(str(store.root))}\nbuilds: {models}\nsize: {size} of {megabytes_text(store.limit)}")
         return
     with progress("clearing the cache"):
         for item in items:

@@ -1,4 +1,4 @@
-"""`tileweld check`."""
+"""`tileweld check`, which compares each kernel with a reference, and reports the first that diverges."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ from ..dispatch import Dispatcher
 from ..errors import TileweldError, genuine
 from ..store.saved import source_of
 from ..store.sources import FileSource, ModelSource
+from ..system.text import counted
 from .arguments import Commands, chip_arguments, sized_arguments
-from .shared import counted, feeds_for, on_source, options_of
+from .shared import feeds_for, on_source, options_of
 from .terminal import printable, progress
 
 if TYPE_CHECKING:
-    from ..tools.check.examination import Examination, Finding
+    from ..tools.check.comparison import Comparison, Finding
 
 DIVERGES = 3  # the exit status; 1 is an error's, and 2 that of a wrong command line
 
@@ -81,44 +82,43 @@ def check(args: Namespace) -> int:
 
 def _check(args: Namespace, source: FileSource) -> int:
     # The other commands start without onnx and the passes.
-    from ..tools.check.comparing import Tolerance
-    from ..tools.check.examination import Examination
+    from ..tools.check.comparison import Comparison
+    from ..tools.check.differences import Tolerance
     from ..tools.check.first_nan import first_nan
     from ..tools.check.pieces import OnnxFile
     from ..tools.check.precision import cost_of_bf16
     from ..tools.check.references import references
-    from ..tools.check.watching import WatchedModel
     from .findings import Wording
 
     options, engines = options_of(args), references(args.reference)
     with progress(f"compiling {Path(args.model).name}") as on_stage:
-        model = WatchedModel(OnnxFile(args.model), options, on_stage, source)
+        file, model = OnnxFile(args.model), Dispatcher(source, options, on_stage)
     feeds = {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in feeds_for(model, args).items()}
     with progress("checking") as on_stage:
-        examination = Examination(model, feeds, engines, Tolerance(args.rtol, args.atol), on_stage)
-        nan = first_nan(examination)
-    wording, fault = Wording(examination), examination.first_fault
+        comparison = Comparison(model, file, feeds, engines, Tolerance(args.rtol, args.atol), on_stage)
+        nan = first_nan(comparison)
+    wording, fault = Wording(comparison), comparison.first_fault
     _say(wording.summary())
     _say(wording.table() if args.all else ())
     _say(wording.nan(nan))
     if options.precision == "bf16":
         with progress("comparing with the exact build", animated=False):
-            cost = cost_of_bf16(examination, Dispatcher(ModelSource(args.model), replace(options, precision="exact")))
+            cost = cost_of_bf16(comparison, Dispatcher(ModelSource(args.model), replace(options, precision="exact")))
         _say(wording.cost(cost))
     if fault:
         _say(wording.fault(fault))
-        _say(() if args.no_repro else _reproduce(examination, fault, args))
+        _say(() if args.no_repro else _reproduce(comparison, fault, args))
         return DIVERGES
-    beyond = [name for name, total in examination.outputs.items() if total and total.wrong]
+    beyond = [name for name, total in comparison.outputs.items() if total and total.wrong]
     _say(wording.growth() if beyond else ())
-    if beyond and examination.tolerance.is_given:
+    if beyond and comparison.tolerance.is_given:
         _say([f"diverges: {counted(len(beyond), 'output')} beyond the given tolerance, though no kernel is"])
         return DIVERGES
-    if any(skipped.refusal for skipped in examination.skipped):
+    if any(skipped.refusal for skipped in comparison.skipped):
         raise TileweldError("the check is incomplete, since the reference cannot run all of the model")
-    if not examination.findings:
+    if not comparison.findings:
         raise TileweldError("nothing could be checked, since all that the model computes is random")
-    _say([f"agrees: every kernel{' that was checked' * bool(examination.skipped)} matches the reference"])
+    _say([f"agrees: every kernel{' that was checked' * bool(comparison.skipped)} matches the reference"])
     return 0
 
 
@@ -127,15 +127,13 @@ def _say(lines: Iterable[str]) -> None:
         print(printable(line), flush=True)
 
 
-def _reproduce(examination: Examination, fault: Finding, args: Namespace) -> Iterator[str]:
+def _reproduce(comparison: Comparison, fault: Finding, args: Namespace) -> Iterator[str]:
     from ..tools.check.reproducing import MODEL, reproduce
 
     wanted = Path(os.path.expanduser(args.output or f"{Path(args.model).stem}-repro"))
     try:
         with progress("reproducing") as on_stage:
-            made = reproduce(
-                examination, fault, wanted if wanted.name not in ("", "..") else wanted / "repro", on_stage
-            )
+            made = reproduce(comparison, fault, wanted if wanted.name not in ("", "..") else wanted / "repro", on_stage)
     except genuine(TileweldError) as error:
         yield f"no small model was written: {error}"
         return
@@ -150,6 +148,6 @@ def _reproduce(examination: Examination, fault: Finding, args: Namespace) -> Ite
     words += (f"--input={name}={made.folder / file}" for name, file in made.inputs.items())
     changed = (name for name in _VALUES if getattr(args, name) != args.default_of(name))
     words += (f"--{name.replace('_', '-')}={getattr(args, name)}" for name in changed)
-    if not args.isa and not examination.model.backend.is_simulated and (isa := os.environ.get("TILEWELD_ISA")):
+    if not args.isa and comparison.model.backend.isas_to_save(None, ()) and (isa := os.environ.get("TILEWELD_ISA")):
         words.append(f"--isa={isa}")
     yield f"  {shlex.join([*words, *['--strict'] * args.strict, *['--no-fuse'] * (not args.fuse), '--no-repro'])}"

@@ -1,4 +1,4 @@
-"""`tileweld compile`."""
+"""`tileweld compile`, which saves a model with its native code."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from pathlib import Path
 
 from ..dispatch import Dispatcher, warn_of_fallback
 from ..store.saved import source_of
+from ..system.text import counted, megabytes_text
 from ..targets.backend import backend_for
 from ..targets.foreign import ForeignOps
 from .arguments import Commands, chip_arguments, model_arguments
 from .files import read_inputs
 from .samples import make_up
-from .shared import counted, options_of, shapes_for
-from .terminal import bytes_text, printable, progress
+from .shared import options_of, shapes_for
+from .terminal import printable, progress
 
 
 def register(commands: Commands) -> None:
@@ -35,13 +36,16 @@ def compile(args: Namespace) -> None:
     title = f"compiling {Path(args.model).name}"
     model = None
     backend = backend_for(options)
-    if args.input or backend.is_simulated:  # otherwise nothing is loaded, so that the code may be for another machine
+    saves_code = bool(backend.isas_to_save(None, ()))
+    if args.input or not saves_code:  # otherwise nothing is loaded, so that the code may be for another machine
         with progress(title) as on_stage:
             model = Dispatcher(source, options, on_stage)
             model.specialises = True
     if model and args.input:
         given = read_inputs(args.input, model.inputs)
-        make_up(model, shapes_for(model, args, given), given)  # its run builds the variant that these inputs need
+        make_up(
+            model, shapes_for(model.inputs, args, given), given
+        )  # its run builds the variant that these inputs need
     isas = args.isas and ",".join(args.isas).split(",")
     with progress(title) as on_stage:
         saved = save(args.output, source, options, model.made.values() if model else (), isas, on_stage)
@@ -49,9 +53,9 @@ def compile(args: Namespace) -> None:
         recipes = (dict(facts.get("foreign", ())) for _, facts in saved)
         warn_of_fallback(list(dict.fromkeys(name for each in recipes for name in ForeignOps(each).names)))
 
-    size = f", {bytes_text(os.path.getsize(args.output))}" if os.path.isfile(args.output) else ""
+    size = f", {megabytes_text(os.path.getsize(args.output))}" if os.path.isfile(args.output) else ""
     print(f"saved {printable(args.output)}{size}")
-    if backend.is_simulated:
+    if not saves_code:
         print(f"for {backend.name}, which is planned again when the file is loaded")
     kinds = [each.platform for each, facts in saved if "needs" not in facts]
     for kind in dict.fromkeys(kinds):

@@ -1,4 +1,4 @@
-"""`tileweld explain`."""
+"""`tileweld explain`, which prints a model's kernels, or writes them as a page."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from pathlib import Path
 from ..errors import TileweldError, genuine
 from ..ir.trace import collecting
 from ..system.atomic import replacing
+from ..system.text import counted
 from ..targets.feeds import prepare
 from .arguments import Commands, chip_arguments, sized_arguments
 from .files import read_inputs
 from .samples import Feeds, make_up
-from .shared import compile_model, counted, feeds_for, shapes_for
+from .shared import compile_model, feeds_for, shapes_for
 from .terminal import printable, progress
 
 
@@ -29,12 +30,12 @@ def explain(args: Namespace) -> None:
     if args.html is not None:
         _write_page(args)
         return
-    from ..tools import explain as report  # it imports more than the other commands need
+    from .. import inspection  # it imports more than the other commands need
 
     model = compile_model(args)
     feeds = feeds_for(model, args)
     print()
-    print("\n".join(map(printable, report.explain(model, feeds).rstrip("\n").split("\n"))))
+    print("\n".join(map(printable, inspection.explain(model, feeds).rstrip("\n").split("\n"))))
 
 
 def _write_page(args: Namespace) -> None:
@@ -46,7 +47,7 @@ def _write_page(args: Namespace) -> None:
             model = compile_model(args)
             given = read_inputs(args.input, model.inputs)
             prepare(given, [info for info in model.inputs if info.name in given])
-            shapes = shapes_for(model, args, given)
+            shapes = shapes_for(model.inputs, args, given)
             feeds: Feeds | str
             try:
                 with progress("running"):

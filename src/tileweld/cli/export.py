@@ -1,28 +1,21 @@
-"""`tileweld export`."""
+"""`tileweld export`, which has a backend write a model as source files."""
 
 from __future__ import annotations
 
-import shlex
 from argparse import ArgumentTypeError, Namespace
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, cast
 
 from ..errors import TileweldError, UnsupportedError
-from ..ir.program import Deferral
-from ..ir.trace import Trace
-from ..ir.variants import Variant
-from ..store.sources import ModelSource
+from ..ir.program import TensorInfo
+from ..store.cache import Cache
+from ..store.saved import source_of
 from ..targets.backend import backend_for
-from ..targets.feeds import prepare
 from .arguments import Commands, chip_arguments, sized_arguments
 from .files import read_inputs
-from .samples import Feeds, Sizes, require_values
-from .shared import compile_model, counted, on_source, options_of, shapes_for
-from .terminal import bytes_text, printable, progress
-
-if TYPE_CHECKING:
-    from ..targets.ascend.simulator.host import Simulator
+from .samples import Sizes
+from .shared import on_source, options_of, shapes_for
+from .terminal import printable, progress
 
 
 def register(commands: Commands) -> None:
@@ -56,65 +49,26 @@ def _size_or_shape(text: str) -> tuple[str, int | tuple[int | None, ...]]:
 
 def export(args: Namespace) -> None:
     if args.target.lower() == "c":
-        on_source(_export_c)(args)
-    elif not backend_for(options_of(args)).is_simulated:
+        on_source(_export)(args)
+    elif args.target == "cpu":
         raise UnsupportedError("export writes C, or files for an Ascend chip; pass --target c or --target Ascend910B1")
     elif args.name is not None or args.fix:
         raise TileweldError("--name and --fix are for --target c; leave them out")
     else:
-        _export_for_chip(args)
+        _export(args)
 
 
-def _export_c(args: Namespace) -> None:
-    from ..system.folder import exporting
-    from ..targets.cpu.export.compiling import compile_programs  # the other commands need nothing that these import
-    from ..targets.cpu.export.names import checked_name, default_name
-    from ..targets.cpu.export.writing import entries, write_export
+def _export(args: Namespace) -> None:
+    from ..targets.report import Export  # the other commands need nothing that it imports
 
-    if args.threads is not None:
-        raise TileweldError("a program chooses its threads when it creates the model; leave --threads out")
-    shapes = {**getattr(args, "shapes", {}), **dict(args.fix)}  # a saved model brings its own
-    options = options_of(Namespace(**vars(args) | {"target": "cpu", "shapes": shapes}))
-    name = default_name(args.model) if args.name is None else checked_name(args.name)
-    with exporting(args.output, entries(name)) as folder, progress(f"compiling {Path(args.model).name}") as on_stage:
-        compiled = compile_programs(ModelSource(args.model), options, partial(read_inputs, args.input), Trace(on_stage))
-        program = compiled.program
-        sizes = Sizes(program.inputs, dict(args.dim), read_inputs(args.input, program.inputs))
-        on_stage("writing")
-        write_export(compiled, name, sizes.shapes, folder)
-    print(
-        f"exported {counted(len(program.kernels), 'kernel')} and {bytes_text(program.weight_bytes)} of weights "
-        f"for {compiled.isa.name}\nheader: {printable(str(Path(args.output, f'{name}.h')))}\n"
-        f"build it with: make -j4 -C {printable(shlex.quote(args.output))}"
-    )
+    is_c, read = args.target.lower() == "c", partial(read_inputs, args.input)
+    fixed = {**getattr(args, "shapes", {}), **dict(args.fix)}  # a saved model brings its own
+    source = source_of(args.model)
+    options = options_of(Namespace(**vars(args) | {"target": "cpu" if is_c else args.target, "shapes": fixed}))
 
+    def shapes(inputs: Sequence[TensorInfo]) -> dict[str, tuple[int, ...]]:
+        """In C they size only the example program's inputs, so their defaults are not worth a line."""
+        return Sizes(inputs, dict(args.dim), read(inputs)).shapes if is_c else shapes_for(inputs, args, read(inputs))
 
-def _export_for_chip(args: Namespace) -> None:
-    from ..system.folder import exporting
-    from ..targets.ascend.export.example import Example
-    from ..targets.ascend.export.writing import (  # the other commands need nothing that these import
-        ENTRIES,
-        export_program,
-    )
-
-    with exporting(args.output, ENTRIES) as folder:
-        model = compile_model(args)
-        given = read_inputs(args.input, model.inputs)
-        given = prepare(given, [info for info in model.inputs if info.name in given])
-        build = model.first
-        values: Feeds = {}
-        while isinstance(build, Deferral):
-            require_values(build, given)
-            values |= {name: given[name] for name in build.needs}
-            build = model.variant(Variant(values=dict(values)), "sizes depend on the values of inputs")
-        program = cast("Simulator", build).program
-        example = Example(program.plan.graph, shapes_for(model, args, given))
-        with progress("writing"):
-            summary = export_program(program, example, values, folder)
-    print(
-        f"exported {counted(summary.launches, 'fused kernel')} ({summary.kernels} distinct), "
-        f"{counted(summary.library_ops, 'library op')} and {bytes_text(summary.constant_bytes)} of constants "
-        f"for {program.chip}\nplan: {printable(str(Path(args.output, 'plan.json')))}"
-    )
-    if program.chip.caveat:
-        print(f"note: {program.chip.caveat}, and its Ascend C keeps to a 910B's limits")
+    job = Export(source, Cache(), args.model, args.output, args.name, read, shapes, progress)
+    print(*map(printable, backend_for(source.settled(options)).export(job)), sep="\n")

@@ -1,19 +1,18 @@
-"""What `bench` has measured, as text and as JSON. The JSON's keys are public: docs/bench.md lists them."""
+"""Puts what `bench` has measured as text and as JSON. The JSON's keys are public: docs/bench.md lists them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import textwrap
+from collections.abc import Iterator, Sequence
 
-from ..ir.program import Kernel
-from ..targets.cpu.runtime.limits import Limits
-from ..tools.measure.kernels import Cost
+from ..system.text import kinds_text
+from ..targets.report import KernelReport, Spent
 from ..tools.measure.race import Result
 from .terminal import duration_text, printable
 
-if TYPE_CHECKING:
-    from ..targets.ascend.simulator.host import Run
+_OPS_WIDTH = 48
+_SUMMED = "total", "work", "traffic", "launches"
 
 
 def times_text(result: Result) -> str:
@@ -55,28 +54,41 @@ def peer_json(peer: Result | str, own: Result) -> dict[str, object]:
     return engine_json(peer) | {"speedup": _speedup(peer, own), "difference": difference}
 
 
-def profile_json(kernels: Sequence[Kernel], costs: Sequence[Cost], limits: Limits) -> dict[str, object]:
+def profile_json(kernels: Sequence[KernelReport], roof: tuple[float, float]) -> dict[str, object]:
     rows = [
-        {"name": k.name, "ops": k.ops, "launches": c.launches, "seconds": c.seconds, "flops": c.flops, "bytes": c.bytes}
-        for k, c in zip(kernels, costs, strict=True)
+        {"name": x.kernel.name, "ops": x.kernel.ops, "launches": spent.launches, "seconds": spent.total}
+        | {"flops": spent.work, "bytes": spent.traffic}
+        for x in kernels
+        if (spent := x.spent)
     ]
-    return {"peak_flops_per_second": limits.flops, "peak_bytes_per_second": limits.bandwidth, "kernels": rows}
+    return {"peak_flops_per_second": roof[0], "peak_bytes_per_second": roof[1], "kernels": rows}
 
 
-def chip_json(run: Run, *, profile: bool) -> dict[str, object]:
-    report = run.report
-    whole = {
-        "cycles": report.cycles,
-        "pipe_cycles": report.pipes,
-        "library_calls": len(report.library),
-        "notes": report.notes,
-    }
-    rows = [
-        {"name": k.name, "ops": ran.step.ops, "cores": k.cores, "cycles": k.cycles, "pipe_cycles": dict(k.pipes)}
-        for ran in run.steps
-        if (k := ran.report)
-    ]
-    return whole | {"profile": {"kernels": rows}} if profile else whole
+def profile_table(kernels: Sequence[KernelReport], roof: tuple[float, float]) -> Iterator[str]:
+    """Where a run's time goes, slowest first, beside what the machine can do. Kernels with one code share a row."""
+
+    def summed(group: Sequence[KernelReport]) -> Spent:
+        parts = [each.spent for each in group if each.spent]
+        total, work, traffic, launches = (sum(getattr(x, name) for x in parts) for name in _SUMMED)
+        return Spent(total, None, work, traffic, launches)
+
+    def cells(name: str, ops: Sequence[str], spent: Spent) -> Iterator[str]:
+        yield from (name, str(spent.launches), duration_text(spent.total))
+        yield f"{spent.total / whole.total:.1%}" if whole.total else "-"
+        for amount, limit in zip((spent.work, spent.traffic), roof, strict=True):
+            rate = amount / spent.total if spent.total else 0
+            yield from (f"{rate / 1e9:.1f}", f"{rate / limit:.0%}") if rate else ("-", "-")
+        yield textwrap.shorten(printable(kinds_text(ops)), _OPS_WIDTH, placeholder=" ...")
+
+    equals: dict[str, list[KernelReport]] = {}
+    for each in kernels:
+        equals.setdefault(each.kernel.source or each.kernel.name, []).append(each)  # foreign ops have no code
+    whole, rows = summed(kernels), [(x[0].kernel.name, x[0].kernel.ops, summed(x)) for x in equals.values()]
+    lines = [["kernel", "count", "time", "share", "GFLOP/s", "of peak", "GB/s", "of memory", "ops"]]
+    lines += [[*cells(*row)] for row in (*sorted(rows, key=lambda row: -row[2].total), ("in all", (), whole))]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for name, *figures, ops in lines:
+        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), ops]).rstrip()
 
 
 def _speedup(peer: Result, own: Result) -> float:

@@ -1,4 +1,4 @@
-"""`tileweld run`."""
+"""`tileweld run`, which runs a model on .npy files."""
 
 from __future__ import annotations
 

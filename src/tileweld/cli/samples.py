@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..dispatch import Dispatcher
 from ..errors import TileweldError, genuine
 from ..ir.program import Deferral, Form, TensorInfo
-from ..targets.feeds import names_text, prepare, unknown_name
+from ..targets.feeds import prepare, require_values, unknown_name
 
 Feeds = dict[str, NDArray[Any]]
 
@@ -96,7 +96,7 @@ def make_up(model: Dispatcher, shapes: Mapping[str, tuple[int, ...]], given: Fee
         model.run(given)
         return given
     if isinstance(model.first, Deferral):
-        require_values(model.first, given)
+        require_values(model.first.needs, given)
 
     errors = []
     for bounds in _INTEGER_RANGES if any(info.dtype.kind in "iu" for info in missing) else _INTEGER_RANGES[:1]:
@@ -108,11 +108,6 @@ def make_up(model: Dispatcher, shapes: Mapping[str, tuple[int, ...]], given: Fee
         except genuine(TileweldError) as error:
             errors.append(error)
     raise TileweldError(f"{errors[-1]}\nThese inputs were made up; choose others with --dim or --input.")
-
-
-def require_values(deferral: Deferral, given: Feeds) -> None:
-    if needs := [name for name in deferral.needs if name not in given]:
-        raise TileweldError(f"the model's sizes depend on the values of {names_text(needs)}; give each with --input")
 
 
 def _sample(

@@ -1,9 +1,9 @@
-"""What several commands do alike."""
+"""Turns the flags that several commands share into options, a model and its feeds."""
 
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ..dispatch import Dispatcher
 from ..errors import TileweldError
+from ..ir.program import TensorInfo
 from ..options import Options, Unsaid
 from ..store.saved import SavedSource, is_saved, source_of
 from ..targets.feeds import shape_text
@@ -86,7 +87,7 @@ def on_source(command: Callable[[Namespace], T]) -> Callable[[Namespace], T]:
 def feeds_for(model: Dispatcher, args: Namespace) -> Feeds:
     """Feeds that the model accepts. Prints what was assumed."""
     given = read_inputs(args.input, model.inputs)
-    shapes = shapes_for(model, args, given)
+    shapes = shapes_for(model.inputs, args, given)
     with progress("running"):
         feeds = make_up(model, shapes, given)
     for info in model.inputs:
@@ -94,9 +95,9 @@ def feeds_for(model: Dispatcher, args: Namespace) -> Feeds:
     return feeds
 
 
-def shapes_for(model: Dispatcher, args: Namespace, given: Feeds) -> dict[str, tuple[int, ...]]:
+def shapes_for(inputs: Sequence[TensorInfo], args: Namespace, given: Feeds) -> dict[str, tuple[int, ...]]:
     """Of every input. Prints the defaults that it took."""
-    sizes = Sizes(model.inputs, dict(args.dim), given)
+    sizes = Sizes(inputs, dict(args.dim), given)
     if sizes.defaults:
         print(f"default sizes: {_sizes_text(sizes.defaults)} (change one with --dim NAME=SIZE)")
     return sizes.shapes
@@ -108,7 +109,3 @@ def _sizes_text(sizes: Mapping[str, int]) -> str:
 
 def array_text(name: str, array: NDArray[Any]) -> str:
     return f"{printable(name)}: {array.dtype}{shape_text(array.shape)}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,4 +1,4 @@
-"""Progress, and text that is fit to print."""
+"""Shows progress, and makes text fit to print."""
 
 from __future__ import annotations
 
@@ -16,10 +16,6 @@ def duration_text(seconds: float) -> str:
     if seconds >= 0.9995:
         return f"{seconds:.2f} s"
     return f"{seconds * 1e3:.3g} ms" if seconds >= 0.9995e-3 else f"{seconds * 1e6:.3g} us"
-
-
-def bytes_text(count: int) -> str:
-    return f"{count / 2**20:,.1f} MB"
 
 
 @contextmanager

@@ -107,7 +107,7 @@ class Jitted(Inlined):
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> str:
         """Its kernels and their tiles for these arguments, as `tileweld explain` gives a model's."""
-        from ..tools.explain import explain
+        from ..inspection import explain
 
         traces = self._traces.get((*map(type, (*arguments, *keywords.values())), *keywords)) or _Traces()
         assumptions = Assumptions(traces.seen, {}, False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +19,9 @@ from ..system.entries import Entry, Stored
 
 if TYPE_CHECKING:
     from ..ir.graph import Graph
+    from ..ir.plan import Plan
     from ..ir.target import Target
+    from .report import Export, NamedPlan, Observer, Query, Report
 
 # The outputs; or a failed check's code and its two numbers; or None for feeds that have to be converted first.
 Outcome = list[NDArray[Any]] | tuple[Any, int, int] | None
@@ -104,6 +106,17 @@ class Executable(Protocol):
     def fault(self, code: Any, left: int) -> Fault:
         """What the outcome of a failed call stands for."""
 
+    # Only the tools call these three, so each imports what it needs.
+
+    def describe(self, query: Query) -> Report:
+        """All that `explain`, the page and `bench` show."""
+
+    def replan(self, graph: Graph, options: Options) -> NamedPlan | None:
+        """Its plan, made again from its graph; or None if that gives other kernels than it has."""
+
+    def observe(self, plan: Plan, run: Callable[[], list[NDArray[Any]]], observer: Observer) -> list[NDArray[Any]]:
+        """The outputs of `run`, which calls it. The plan is that of `replan`."""
+
 
 class Backend(Protocol):
     """A kind of machine, with the keywords of one compile."""
@@ -117,6 +130,9 @@ class Backend(Protocol):
         """The facts that shared passes read."""
 
     def build(self, request: Request) -> Executable | Deferral: ...
+
+    def export(self, job: Export) -> list[str]:
+        """Compiles the model to a folder of source files. Gives the lines that tell the user of it."""
 
     def saved_keywords(self) -> dict[str, Any]:
         """`chip` and `tiling_algorithm`, as a .twm file has them."""

@@ -26,6 +26,11 @@ def names_text(names: Sequence[object]) -> str:
     return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
 
 
+def require_values(needs: Sequence[str], given: Collection[str]) -> None:
+    if missing := [name for name in needs if name not in given]:
+        raise TileweldError(f"the model's sizes depend on the values of {names_text(missing)}; give each with --input")
+
+
 def unknown_name(name: object, known: Sequence[str], noun: str) -> str:
     """Says that the model has no such input or dimension, and what it does have."""
     close = difflib.get_close_matches(str(name), known, n=1)

@@ -11,7 +11,8 @@ from sketch import Sketch
 import tileweld
 from tileweld import TileweldError, UnsupportedError
 from tileweld.ascend import CHIPS, Chip, simulate
-from tileweld.tools.explain import explain
+from tileweld.inspection import explain
+from tileweld.model import dispatcher_of
 
 
 def softmax():
@@ -46,7 +47,7 @@ def test_each_arch_simulates_and_says_whose_costs_it_uses(name):
     report = simulate(model, sketch.feeds(sizes))
     cores = {"Ascend910B4": 40, "Ascend310P3": 7, "Ascend910A": 32, "Ascend950PR_9599": 72}[name]
     assert cores // 3 < report.kernels[0].cores <= cores == report.chip.cores
-    for text in str(report), explain(model, sketch.feeds({"n": 2, "m": 9})):
+    for text in str(report), explain(dispatcher_of(model), sketch.feeds({"n": 2, "m": 9})):
         assert ("arch 2201's cost table" in text) == (name != "Ascend910B4")
         assert "nothing here has run on an Ascend device" in text
 

@@ -16,8 +16,9 @@ from sketch import Sketch
 import tileweld
 from tileweld import TileweldError, UnsupportedError
 from tileweld.ascend import Chip, SimulationError, simulate
+from tileweld.inspection import explain
+from tileweld.model import dispatcher_of
 from tileweld.targets.ascend import code
-from tileweld.tools.explain import explain
 
 CHIP = "Ascend910B1"
 
@@ -151,7 +152,7 @@ def test_the_cycles_that_ran_are_those_that_the_solver_counted(build, algorithm)
 
 def test_the_report_and_explain_show_kernels_and_library_ops():
     model, feeds = tileweld.compile(PRODUCT, target=CHIP), {"a": numbers(70, 24), "b": numbers(24, 33)}
-    report, text = simulate(model, feeds), explain(model, feeds)
+    report, text = simulate(model, feeds), explain(dispatcher_of(model), feeds)
     assert [name.partition("_")[2] for name in report.library].count("matmulv2") == 1
     assert f"leave out {len(report.library)} calls of Huawei's library" in str(report)
     for kernel in report.kernels:

@@ -12,17 +12,18 @@ import random_graphs
 from onnx.reference.ops.op_string_concat import StringConcat
 from planting import AGREES, DIVERGES, ERROR, after, check, normal, save
 
+from tileweld.dispatch import Dispatcher
 from tileweld.options import Options
-from tileweld.tools.check.comparing import Tolerance, compare
-from tileweld.tools.check.examination import Examination
+from tileweld.store.sources import ModelSource
+from tileweld.tools.check.comparison import Comparison
+from tileweld.tools.check.differences import Tolerance, compare
 from tileweld.tools.check.pieces import OnnxFile
 from tileweld.tools.check.references import references
-from tileweld.tools.check.watching import WatchedModel
 
 
-def examine(feeds, **options):
-    model = WatchedModel(OnnxFile("model.onnx"), Options.checked(**options))
-    return Examination(model, feeds, references("auto"), Tolerance())
+def compare_with_references(feeds, **options):
+    model = Dispatcher(ModelSource("model.onnx"), Options.checked(**options))
+    return Comparison(model, OnnxFile("model.onnx"), feeds, references("auto"), Tolerance())
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -32,12 +33,12 @@ def test_what_is_seen_of_random_graphs_is_what_numpy_computes(seed):
     tensors = {tensor.name: tensor for tensor in graph.tensors}
     for sizes in graph.some_sizes(1)[:3]:
         feeds = graph.feeds(sizes)
-        examination = examine(feeds)
-        assert examination.first_fault is None and not examination.skipped
-        for sighting in examination.sightings:
-            (expected,) = graph.expected([tensors[sighting.name]], feeds)
+        comparison = compare_with_references(feeds)
+        assert comparison.first_fault is None and not comparison.skipped
+        for intermediate in comparison.intermediates:
+            (expected,) = graph.expected([tensors[intermediate.name]], feeds)
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-            np.testing.assert_allclose(sighting.value.astype(float), expected, rtol=0.03, atol=0.03 * scale)
+            np.testing.assert_allclose(intermediate.value.astype(float), expected, rtol=0.03, atol=0.03 * scale)
 
 
 @pytest.mark.parametrize("target", ["cpu", "Ascend910B1"])
@@ -50,11 +51,11 @@ def test_tensors_are_found_in_other_layouts_and_behind_folded_scales(target):
         y = GlobalAveragePool(second)
     }"""
     save(text, a=normal(20, 5, 3, 3), b=normal(6, 20, 3, 3), gain=np.abs(normal(20)) + 1, shift=normal(20))
-    examination = examine({"x": normal(2, 5, 9, 7)}, target=target)
-    assert ("bent" if target == "cpu" else "second") in [finding.sighting.name for finding in examination.findings]
-    assert max(finding.total.relative for finding in examination.findings) < 1e-5
-    checked = {step for finding in examination.findings for step in finding.sighting.steps}
-    assert checked == set(range(len(examination.model.kernels)))
+    comparison = compare_with_references({"x": normal(2, 5, 9, 7)}, target=target)
+    assert ("bent" if target == "cpu" else "second") in [finding.intermediate.name for finding in comparison.findings]
+    assert max(finding.total.relative for finding in comparison.findings) < 1e-5
+    checked = {step for finding in comparison.findings for step in finding.intermediate.steps}
+    assert checked == set(range(len(comparison.model.kernels)))
 
 
 def test_a_block_in_bands(capsys):

@@ -12,7 +12,7 @@ from tiny_models import build, numbers, save
 
 from tileweld.cli.main import main
 from tileweld.targets.cpu.runtime import limits
-from tileweld.tools.page import cpu
+from tileweld.tools.page import gather
 
 _measured_once = functools.cache(functools.partial(limits.measure, seconds=0))
 
@@ -30,7 +30,7 @@ def write_page(folder, model, *flags, name="model.onnx"):
     page = folder / "page.html"
     path = save(model, folder / name) if model else folder / name
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cpu, "_SECONDS", 0)
+        patch.setattr(gather, "_SECONDS", 0)
         patch.setattr(limits, "measure", _measured_once)
         assert main(["--traceback", "explain", str(path), "--html", str(page), *flags]) == 0
     return page

@@ -14,9 +14,9 @@ from tiny_models import build, numbers, reshape_by_input, save
 
 import tileweld
 from tileweld.cli.main import main
+from tileweld.schedule import pipeline
 from tileweld.schedule.pipeline import plan_graph
 from tileweld.targets.cpu.runtime.solutions import Finished, Wrote, hooked
-from tileweld.tools.page import cpu
 from tileweld.tools.page.drawing import HEIGHT, WIDTH, arrange
 
 CHIP = "--target", "Ascend910B1"
@@ -109,9 +109,9 @@ def test_a_warm_cache_and_a_saved_model_give_the_same_facts(tmp_path, capsys):
 
 def test_a_saved_model_whose_kernels_this_release_would_not_make_is_refused(tmp_path, monkeypatch):
     model = tileweld.compile(dense_layer())
-    model.save(tmp_path / "model.twm", isa=model._isa.name)
+    model.save(tmp_path / "model.twm", isa=model._dispatcher.first.isa.name)
     monkeypatch.setattr(
-        cpu, "plan_graph", lambda *arguments, fuse, trace: plan_graph(*arguments, fuse=False, trace=trace)
+        pipeline, "plan_graph", lambda *arguments, fuse, trace: plan_graph(*arguments, fuse=False, trace=trace)
     )
     with pytest.raises(tileweld.TileweldError, match="pass the model that it was saved from"):
         write_page(tmp_path, None, name="model.twm")

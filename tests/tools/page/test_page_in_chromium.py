@@ -26,10 +26,10 @@ from tileweld.schedule.memory import plan_slots
 from tileweld.schedule.pipeline import plan_graph
 from tileweld.targets.cpu.facts import cpu_target
 from tileweld.targets.cpu.isa import choose
+from tileweld.targets.report import KnownSizes, Spent
 from tileweld.tools.page.document import render
-from tileweld.tools.page.facts import Page, Spent
+from tileweld.tools.page.facts import Page
 from tileweld.tools.page.outline import Outline
-from tileweld.tools.page.tensors import Sizes
 
 VIEWS = "roofline", "memory", "stages", "graph"
 CHIP = "--target", "Ascend910B1"
@@ -269,7 +269,7 @@ def test_6000_kernels_take_few_elements(reader, tmp_path):
     graph = to_graph(load(deep(1000).SerializeToString()), shapes=None, named=True)
     plan = plan_graph(graph, cpu_target(choose(None)), fuse=False, trace=Trace())
     page = Page("deep", "0", [], roof=(1e11, 1e10))
-    outline = Outline(page, plan, [f"k{number}" for number in range(6000)], graph, Sizes(graph))
+    outline = Outline(page, plan, [f"k{number}" for number in range(6000)], graph, KnownSizes())
     outline.add_arena(plan, plan_slots(plan.steps, plan.lowered.outputs, ()), int, {})
     for number, step in enumerate(page.steps):
         step.spent = Spent(1e-6 * (1 + number * 7 % 6000), 1e-6, number % 2 * 1e4, 1e3 + number, 1)

@@ -16,6 +16,7 @@ from ...options import Options
 from ...schedule.pipeline import plan_graph
 from ...system.entries import Stored
 from ..backend import Platform, Request
+from ..report import Export
 from .chips import Chip, chip_for
 from .program import ChipProgram, assemble
 from .simulator.host import Simulator
@@ -67,6 +68,11 @@ class AscendBackend:
             graph, self.chip, fuse=options.fuse, precision=options.precision, settings=self.settings, trace=trace
         )
         return Simulator(program, trace.seconds)
+
+    def export(self, job: Export) -> list[str]:
+        from .export.writing import export
+
+        return export(job, self.build)
 
     def saved_keywords(self) -> dict[str, Any]:
         chip = {name: getattr(self.chip, name) for name in _SAVED}

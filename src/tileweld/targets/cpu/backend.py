@@ -21,6 +21,7 @@ from .runtime.build import Build
 
 if TYPE_CHECKING:
     from ...ir.target import Target
+    from ..report import Export
 
 
 class CpuBackend:
@@ -66,6 +67,11 @@ class CpuBackend:
         plan = plan_graph(graph, cpu_target(isa), fuse=self.options.fuse, trace=trace)
         with trace.stage("print C"):
             return assemble(plan, isa)
+
+    def export(self, job: Export) -> list[str]:
+        from .export.writing import export
+
+        return export(job, self.options)
 
     def saved_keywords(self) -> dict[str, Any]:
         return {"chip": None, "tiling_algorithm": None}

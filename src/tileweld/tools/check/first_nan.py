@@ -11,11 +11,11 @@ from onnx import ValueInfoProto
 
 from ...api import compile
 from ...errors import TileweldError, suppress
-from .comparing import has_infinity, nans
-from .examination import Examination, Finding
+from .comparison import Comparison, Finding
+from .differences import has_infinity, nans
+from .intermediates import Intermediate
 from .pieces import Piece, SourceOp
 from .references import Refusal
-from .sightings import Sighting
 
 
 @dataclass(frozen=True)
@@ -29,31 +29,31 @@ class Cause:
 
 @dataclass(frozen=True)
 class FirstNan:
-    sighting: Sighting
+    intermediate: Intermediate
     count: int
     place: tuple[int, ...]
     is_shared: bool | None  # whether the reference has one there too, if it can tell
     cause: Cause | None
 
 
-def first_nan(examination: Examination) -> FirstNan | None:
-    sighting = next((x for x in examination.sightings if nans(x.value).any()), None)
-    if sighting is None:
+def first_nan(comparison: Comparison) -> FirstNan | None:
+    intermediate = next((x for x in comparison.intermediates if nans(x.value).any()), None)
+    if intermediate is None:
         return None
-    mask = nans(sighting.value)
-    finding = next((finding for finding in examination.findings if finding.sighting is sighting), None)
+    mask = nans(intermediate.value)
+    finding = next((finding for finding in comparison.findings if finding.intermediate is intermediate), None)
     is_shared = bool(nans(finding.expected).any()) if finding else None
     place = tuple(map(int, np.unravel_index(np.argmax(mask), mask.shape)))
     cause = None
     with suppress(Refusal, TileweldError):
-        cause = _cause(examination, finding, bool(is_shared)) if finding else None
-    return FirstNan(sighting, int(mask.sum()), place, is_shared, cause)
+        cause = _cause(comparison, finding, bool(is_shared)) if finding else None
+    return FirstNan(intermediate, int(mask.sum()), place, is_shared, cause)
 
 
-def _cause(examination: Examination, finding: Finding, is_shared: bool) -> Cause | None:
+def _cause(comparison: Comparison, finding: Finding, is_shared: bool) -> Cause | None:
     """What a kernel keeps in registers cannot be seen, so its ops run again, with every result as an output."""
-    file, piece, options = examination.file, finding.piece, examination.model.options
-    feeds = {name: examination.got[name] for name in piece.inputs}
+    file, piece, options = comparison.file, finding.piece, comparison.model.options
+    feeds = {name: comparison.got[name] for name in piece.inputs}
     if is_shared:
         return _traced(piece, finding.reference.all_tensors(file, piece, feeds))
     if not piece.ops:

@@ -1,4 +1,4 @@
-"""An ONNX model as the user wrote it, and the pieces of it that lie between tensors whose values are known."""
+"""Cuts an ONNX model, as the user wrote it, into the pieces that lie between tensors whose values are known."""
 
 from __future__ import annotations
 

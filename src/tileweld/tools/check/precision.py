@@ -1,4 +1,4 @@
-"""What precision="bf16" costs in accuracy, kernel by kernel, and what it gains in time."""
+"""Measures what precision="bf16" costs in accuracy, kernel by kernel, and what it gains in time."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ import numpy as np
 
 from ...dispatch import Dispatcher
 from ...errors import suppress
-from .comparing import Difference, Tolerance, compare, is_float
-from .examination import Examination, Finding
+from .comparison import Comparison, Finding
+from .differences import Difference, Tolerance, compare, is_float
 from .references import Refusal, Session, Values
 
 _TRACING_SECONDS = 20  # each kernel's error takes one more run of the reference, from that kernel on
@@ -34,42 +34,42 @@ class Cost:
     seconds: tuple[float, float] | None  # of an exact run and of a rounded one; a simulator's would mean nothing
 
 
-def cost_of_bf16(examination: Examination, exact: Dispatcher) -> Cost:
-    wanted = zip(examination.watched.outputs.items(), exact.run(examination.feeds), strict=True)
-    known = {name for name, total in examination.outputs.items() if total}
+def cost_of_bf16(comparison: Comparison, exact: Dispatcher) -> Cost:
+    wanted = zip(comparison.capture.outputs.items(), exact.run(comparison.feeds), strict=True)
+    known = {name for name, total in comparison.outputs.items() if total}
     outputs = {name: compare(got, expected, Tolerance()) for (name, got), expected in wanted if name in known}
-    rounded = [x for x in examination.findings if examination.is_rounded(x.sighting) and x.own.relative]
-    tracer, contributions, deadline = _Tracer(examination), [], time.perf_counter() + _TRACING_SECONDS
+    rounded = [x for x in comparison.findings if comparison.is_rounded(x.intermediate) and x.own.relative]
+    tracer, contributions, deadline = _Tracer(comparison), [], time.perf_counter() + _TRACING_SECONDS
     for finding in sorted(rounded, key=lambda x: -x.own.relative):
         if time.perf_counter() < deadline and not finding.own.mismatch:
             with suppress(Refusal):
                 contributions.append(Contribution(finding, tracer.effect(finding)))
-    seconds = None if exact.backend.is_simulated else _medians([exact, examination.model], examination.feeds)
+    seconds = None if exact.backend.is_simulated else _medians([exact, comparison.model], comparison.feeds)
     return Cost(outputs, len(rounded), sorted(contributions, key=lambda x: -x.effect), seconds)
 
 
 class _Tracer:
     """Adds one kernel's own error to the reference's value, and has the reference carry it to the outputs."""
 
-    def __init__(self, examination: Examination) -> None:
-        self._examination = examination
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
         self._sessions: dict[Finding, Session] = {}
 
     def effect(self, start: Finding) -> float:
-        clean, findings = self._examination.expected, self._examination.findings
-        name, value = start.sighting.name, start.sighting.value
+        clean, findings = self._comparison.expected, self._comparison.findings
+        name, value = start.intermediate.name, start.intermediate.value
         if is_float(value) and value.shape == clean[name].shape:
             with np.errstate(all="ignore"):
                 error = np.nan_to_num(value.astype(np.float64) - start.expected.astype(np.float64))
                 value = np.asarray(clean[name] + error).astype(value.dtype)
         changed = {name: value}
         for finding in findings[findings.index(start) + 1 :]:
-            if finding.sighting.name not in changed and not changed.keys().isdisjoint(finding.piece.inputs):
+            if finding.intermediate.name not in changed and not changed.keys().isdisjoint(finding.piece.inputs):
                 feeds = {name: changed.get(name, clean[name]) for name in finding.piece.inputs}
                 if finding not in self._sessions:
-                    self._sessions[finding] = finding.reference.session(self._examination.file, finding.piece, feeds)
-                (changed[finding.sighting.name],) = self._sessions[finding](feeds)
-        reached = changed.keys() & self._examination.watched.outputs.keys()
+                    self._sessions[finding] = finding.reference.session(self._comparison.file, finding.piece, feeds)
+                (changed[finding.intermediate.name],) = self._sessions[finding](feeds)
+        reached = changed.keys() & self._comparison.capture.outputs.keys()
         return max((compare(changed[name], clean[name], Tolerance()).relative for name in reached), default=0)
 
 

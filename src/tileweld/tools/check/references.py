@@ -1,4 +1,4 @@
-"""The engines that tileweld is compared with."""
+"""Runs pieces of a model on the engines that tileweld is compared with."""
 
 from __future__ import annotations
 

@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
+from ...dispatch import Dispatcher
 from ...errors import TileweldError, genuine, suppress
+from ...store.sources import ModelSource
 from ...system.atomic import staging
-from .examination import Examination, Finding
+from .comparison import Comparison, Finding
 from .pieces import OnnxFile, Piece
-from .watching import WatchedModel
 
 MODEL = "model.onnx"
 # A kernel's layouts and borders depend on its neighbours, so a fault may need so many steps on each side.
@@ -31,9 +32,9 @@ class Reproduction:
     margin: int
 
 
-def reproduce(examination: Examination, fault: Finding, folder: Path, on_stage: Callable[[str], None]) -> Reproduction:
+def reproduce(comparison: Comparison, fault: Finding, folder: Path, on_stage: Callable[[str], None]) -> Reproduction:
     """In a new folder of that name, with a number if it is taken. If no piece diverges, the smallest is written."""
-    pieces = [(margin, piece) for margin, piece in _pieces(examination, fault) if _can_be_saved(examination, piece)]
+    pieces = [(margin, piece) for margin, piece in _pieces(comparison, fault) if _can_be_saved(comparison, piece)]
     if not pieces:
         raise TileweldError("its inputs are sequences or strings, and only arrays of numbers are saved")
     try:
@@ -43,8 +44,8 @@ def reproduce(examination: Examination, fault: Finding, folder: Path, on_stage: 
             for margin, piece in pieces:
                 on_stage(f"trying {len(piece.ops)} ops")
                 own = scratch / str(margin)
-                inputs = _write(examination, piece, own)
-                attempts.append((own, inputs, len(piece.ops), _diverges(examination, fault, own, inputs), margin))
+                inputs = _write(comparison, piece, own)
+                attempts.append((own, inputs, len(piece.ops), _diverges(comparison, fault, own, inputs), margin))
                 if attempts[-1][3]:
                     break
             own, inputs, count, is_confirmed, margin = attempts[-1 if attempts[-1][3] else 0]
@@ -53,46 +54,46 @@ def reproduce(examination: Examination, fault: Finding, folder: Path, on_stage: 
         raise TileweldError(f"cannot write {folder}: {error.strerror or error}; choose a folder with -o") from error
 
 
-def _pieces(examination: Examination, fault: Finding) -> Iterator[tuple[int, Piece]]:
+def _pieces(comparison: Comparison, fault: Finding) -> Iterator[tuple[int, Piece]]:
     """Their outputs are what other kernels need, as in the whole model, so that the kernels come out the same."""
-    steps, seen = fault.sighting.steps, set()
+    steps, seen = fault.intermediate.steps, set()
     for margin in _MARGINS:
         window = range(min(steps, default=0) - margin, max(steps, default=0) + margin + 1) if margin else steps
-        inside = [x for x in examination.sightings if x is fault.sighting or (x.steps and x.steps[-1] in window)]
-        first = {x.name: x for x in reversed(examination.sightings)}
-        made = {x.name: None for x in inside if first[x.name] is x and examination.file.position(x.name) >= 0}
-        reads = {sighting: piece.inputs for sighting, piece in examination.pieces.items()}
+        inside = [x for x in comparison.intermediates if x is fault.intermediate or (x.steps and x.steps[-1] in window)]
+        first = {x.name: x for x in reversed(comparison.intermediates)}
+        made = {x.name: None for x in inside if first[x.name] is x and comparison.file.position(x.name) >= 0}
+        reads = {intermediate: piece.inputs for intermediate, piece in comparison.pieces.items()}
         consumed = {name for x in inside if margin and x.name in made for name in reads[x] if name != x.name}
-        needed = {name for x in reads.keys() - set(inside) for name in reads[x]} | examination.watched.outputs.keys()
+        needed = {name for x in reads.keys() - set(inside) for name in reads[x]} | comparison.capture.outputs.keys()
         outputs = [name for name in made if name in needed or name not in consumed]
-        piece = examination.file.cut(outputs, examination.got.keys() - made.keys())
+        piece = comparison.file.cut(outputs, comparison.got.keys() - made.keys())
         if piece.ops and (key := (tuple(piece.tensors), piece.outputs)) not in seen:
             seen.add(key)
             yield margin, piece
 
 
-def _can_be_saved(examination: Examination, piece: Piece) -> bool:
-    values = (examination.got[name] for name in piece.inputs)
+def _can_be_saved(comparison: Comparison, piece: Piece) -> bool:
+    values = (comparison.got[name] for name in piece.inputs)
     return all(isinstance(value, np.ndarray) and not value.dtype.hasobject for value in values)
 
 
-def _write(examination: Examination, piece: Piece, folder: Path) -> dict[str, str]:
+def _write(comparison: Comparison, piece: Piece, folder: Path) -> dict[str, str]:
     folder.mkdir()
-    model = _model(examination, piece)
+    model = _model(comparison, piece)
     (folder / MODEL).write_bytes(model.SerializeToString())
     files = {info.name: f"input{number}.npy" for number, info in enumerate(model.graph.input)}
     for name, file in zip(piece.inputs, files.values(), strict=True):
-        np.save(folder / file, examination.got[name], allow_pickle=False)
+        np.save(folder / file, comparison.got[name], allow_pickle=False)
     return files
 
 
-def _model(examination: Examination, piece: Piece) -> ModelProto:
+def _model(comparison: Comparison, piece: Piece) -> ModelProto:
     """Sizes that were symbolic stay so, since the code for a fixed size is other code."""
-    file, graph = examination.file, examination.watched.imported
+    file, graph = comparison.file, comparison.capture.imported
 
     def describe(name: str) -> ValueInfoProto:
-        node = examination.nodes.get(name)
-        return file.describe(name, examination.got[name], list(map(graph.label, node.shape)) if node else None)
+        node = comparison.nodes.get(name)
+        return file.describe(name, comparison.got[name], list(map(graph.label, node.shape)) if node else None)
 
     inputs, renames = list(map(describe, piece.inputs)), []
     for number, info in enumerate(inputs):
@@ -107,14 +108,15 @@ def _model(examination: Examination, piece: Piece) -> ModelProto:
     return model
 
 
-def _diverges(examination: Examination, fault: Finding, folder: Path, inputs: dict[str, str]) -> bool:
+def _diverges(comparison: Comparison, fault: Finding, folder: Path, inputs: dict[str, str]) -> bool:
     """By a check of the files themselves, which has to blame some of the same ops."""
     with suppress(TileweldError), warnings.catch_warnings(action="ignore"):
-        model = WatchedModel(OnnxFile(folder / MODEL), replace(examination.model.options, shapes={}))
+        file = OnnxFile(folder / MODEL)
+        model = Dispatcher(ModelSource(file.path), replace(comparison.model.options, shapes={}))
         feeds = {info.name: np.load(folder / inputs[info.name]).view(info.dtype) for info in model.inputs}
-        found = Examination(model, feeds, examination.references, examination.tolerance).first_fault
-        blamed = {fault.sighting.name, *fault.piece.tensors}
-        return found is not None and not blamed.isdisjoint([found.sighting.name, *found.piece.tensors])
+        found = Comparison(model, file, feeds, comparison.references, comparison.tolerance).first_fault
+        blamed = {fault.intermediate.name, *fault.piece.tensors}
+        return found is not None and not blamed.isdisjoint([found.intermediate.name, *found.piece.tensors])
     return False
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from onnx import NodeProto, helper
 
 from ...ir.ops import Array
-from .comparing import distance, flattened, is_float, rounding_of
+from .differences import distance, flattened, is_float, rounding_of
 from .pieces import OnnxFile, Piece
 from .references import Reference, Values
 

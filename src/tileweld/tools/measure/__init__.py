@@ -1,1 +1,1 @@
-"""Measures a compiled model: its kernels, its threads, and its speed beside other engines."""
+"""Races a compiled model against other engines, and writes traces."""

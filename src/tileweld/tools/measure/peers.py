@@ -1,4 +1,4 @@
-"""The other engines, set up alike: float32, so many threads, the CPU, and no telemetry."""
+"""Sets the other engines up alike: float32, so many threads, the CPU, and no telemetry."""
 
 from __future__ import annotations
 

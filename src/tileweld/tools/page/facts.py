@@ -1,9 +1,11 @@
-"""All that the page shows. It reaches the scripts as JSON, field for field; what refers to a list holds a position."""
+"""The page's data. It reaches the scripts as JSON, field for field; what refers to a list holds a position."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from ...targets.report import Spent, Tiling
 
 
 @dataclass(frozen=True)
@@ -26,36 +28,9 @@ class SourceOp(NamedTuple):
     tensors: tuple[str, ...]  # the model's names for its results, stored or not
 
 
-class Tile(NamedTuple):
-    size: int
-    extent: int
-    note: str
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """Of one phase, or of one level of a library op."""
-
-    title: str
-    tiles: tuple[Tile, ...]
-    facts: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Spent:
-    """Over all of a step's launches in a run: seconds, flops and bytes on a CPU, and all in cycles on a chip."""
-
-    total: float
-    floor: float | None
-    work: float
-    traffic: float
-    launches: int
-    pipes: dict[str, float] = field(default_factory=dict)
-
-
 @dataclass
-class Step:
-    """A kernel, or what the host does between kernels. A target fills in the fields that have defaults."""
+class StepFacts:
+    """A kernel, or what the host does between kernels. Its report fills in the fields that have defaults."""
 
     name: str
     kind: str
@@ -97,13 +72,13 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Arena:
+class ArenaFacts:
     bytes: int
     blocks: list[Block]
 
 
 @dataclass
-class Graph:
+class GraphFacts:
     """The model's own, a branch, or a loop's body. Its steps lie together, in the order in which they run."""
 
     name: str
@@ -111,7 +86,7 @@ class Graph:
     count: int
     boxes: list[Box]
     wires: list[Wire]
-    arenas: list[Arena] = field(default_factory=list)
+    arenas: list[ArenaFacts] = field(default_factory=list)
 
 
 class Span(NamedTuple):
@@ -131,9 +106,9 @@ class Page:
     notices: list[str] = field(default_factory=list)
     untimed: str = ""  # why no step has a time
     roof: tuple[float, float] | None = None  # the most work and the most traffic in a unit of time
-    steps: list[Step] = field(default_factory=list)
+    steps: list[StepFacts] = field(default_factory=list)
     tensors: list[Tensor] = field(default_factory=list)
-    graphs: list[Graph] = field(default_factory=list)
+    graphs: list[GraphFacts] = field(default_factory=list)
     codes: list[str] = field(default_factory=list)  # each once
     weight_bytes: int = 0
     stages: list[tuple[str, float]] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""What the page says of a plan on any target: its steps, their tensors, and the drawing of each graph."""
+"""Lists a plan's steps and their tensors for the page, and draws each of its graphs."""
 
 from __future__ import annotations
 
@@ -6,25 +6,25 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from ...ir import graph as ir
-from ...ir import plan as plans
 from ...ir.conversions import Formatted, TransData
 from ...ir.nests import Invocation
-from ...ir.plan import Plan
+from ...ir.plan import Plan, Step
 from ...ir.tile import Contract
 from ...ir.values import Buffer
+from ...targets.report import KnownSizes
 from .drawing import arrange
-from .facts import Arena, Block, Box, Graph, Page, SourceOp, Step, Wire
-from .tensors import Sizes, Tensors
+from .facts import ArenaFacts, Block, Box, GraphFacts, Page, SourceOp, StepFacts, Wire
+from .tensors import Tensors
 
 
 class Outline:
     """Fills in a page's steps, tensors and graphs."""
 
-    def __init__(self, page: Page, root: Plan, names: Sequence[str], imported: ir.Graph, sizes: Sizes) -> None:
+    def __init__(self, page: Page, root: Plan, names: Sequence[str], imported: ir.Graph, sizes: KnownSizes) -> None:
         """`names` has one for each step, parents' first. The graph as it was `imported` knows each op's tensors."""
-        self.page, self.sizes, self._names = page, sizes, names
+        self.page, self._names = page, names
         self.plans = {plan: number for number, plan in enumerate(reversed(list(root.family())))}
-        self._tensors = {plan: Tensors(plan, sizes) for plan in self.plans}
+        self._tensors = {plan: Tensors(plan, sizes, root.graph.label) for plan in self.plans}
         self._numbers: dict[tuple[Plan, Buffer], int] = {}
         self._codes: dict[str, int] = {}
         self._results: dict[ir.Origin | None, list[str]] = defaultdict(list)
@@ -63,12 +63,12 @@ class Outline:
                 lives[buffer] = lives.get(buffer, (number,))[0], last
         blocks, offset = [], 0
         for slot in slots:
-            sizes = [self.sizes.bytes(buffer) or 0 for buffer in slot]
+            sizes = [self._tensors[plan].bytes(buffer) or 0 for buffer in slot]
             blocks += [Block(self.tensor(plan, b), offset, n, *lives[b]) for b, n in zip(slot, sizes, strict=True)]
             offset += room(max(sizes))
         blocks += [Block(None, offset, size, step, step) for step, size in workspaces.items() if size]
         if blocks:
-            graph.arenas.append(Arena(offset + max(workspaces.values(), default=0), blocks))
+            graph.arenas.append(ArenaFacts(offset + max(workspaces.values(), default=0), blocks))
 
     def _add_graph(self, plan: Plan) -> None:
         page, lowered, first = self.page, plan.lowered, len(self.page.steps)
@@ -91,9 +91,9 @@ class Outline:
         corners, lanes = arrange(len(contents), list(wires))
         boxes = [Box(*corner, *content) for corner, content in zip(corners, contents, strict=True)]
         drawn = [Wire(*wire, lane) for wire, lane in zip(wires, lanes, strict=True)]
-        page.graphs.append(Graph(self._titles[plan], first, len(plan.steps), boxes, drawn))
+        page.graphs.append(GraphFacts(self._titles[plan], first, len(plan.steps), boxes, drawn))
 
-    def _step(self, plan: Plan, step: plans.Step, first: int, sources: Sequence[int]) -> Step:
+    def _step(self, plan: Plan, step: Step, first: int, sources: Sequence[int]) -> StepFacts:
         name, children = self._names[len(self.page.steps)], []
         if isinstance(step, Invocation):
             borders = dict.fromkeys(sources, f"{name} is not a fused kernel, and takes its operands from memory")
@@ -107,7 +107,7 @@ class Outline:
                 borders[source] = (
                     f"{self._names[first + source]} is not a fused kernel, and writes its results to memory"
                 )
-        return Step(
+        return StepFacts(
             name=name,
             kind=_kind(step),
             graph=self.plans[plan],
@@ -119,7 +119,7 @@ class Outline:
         )
 
 
-def _kind(step: plans.Step) -> str:
+def _kind(step: Step) -> str:
     if isinstance(step, Invocation):
         kinds = (TransData, "conversion"), (Formatted, "library"), (ir.Routine, "routine"), (ir.Foreign, "fallback")
         return next((kind for node_type, kind in kinds if isinstance(step.node, node_type)), "control")

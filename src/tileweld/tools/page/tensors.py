@@ -2,45 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from ...ir.conversions import Formatted, TransData
 from ...ir.graph import Call, Conversion, Graph, Node, Pointwise, View, axes_of
 from ...ir.layouts import AnyLayout, Layout
 from ...ir.plan import Plan
-from ...ir.sizes import Axis, Size, Symbol, Var, evaluate, product, symbols
+from ...ir.sizes import Axis, Size, product
 from ...ir.values import Buffer, Role
+from ...targets.report import KnownSizes
 from .facts import Tensor
 
 
-class Sizes:
-    """The values of symbols, as far as they are known."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._known: dict[Var, int] = {}
-        self._values: dict[Size, int] = {}
-
-    def learn(self, sizes: Iterable[Size], values: Iterable[int]) -> None:
-        self._known |= {size: value for size, value in zip(sizes, values, strict=False) if isinstance(size, Symbol)}
-        self._values.clear()
-
-    def value(self, size: Size) -> int | None:
-        if size not in self._values and all(symbol in self._known for symbol in symbols(size)):
-            self._values[size] = max(evaluate(size, self._known.__getitem__), 0)
-        return self._values.get(size)
-
-    def shown(self, size: Size) -> int | str:
-        return self._graph.label(size) if (value := self.value(size)) is None else value
-
-    def bytes(self, buffer: Buffer) -> int | None:
-        return self.value(buffer.size * buffer.dtype.bytes)
-
-
 class Tensors:
-    def __init__(self, plan: Plan, sizes: Sizes) -> None:
+    def __init__(self, plan: Plan, sizes: KnownSizes, label: Callable[[Size], int | str]) -> None:
         graph, lowered = plan.graph, plan.lowered
-        self._lowered, self._sizes = lowered, sizes
+        self._lowered, self._sizes, self._label = lowered, sizes, label
         self._layouts = _layouts(graph)
         self._names = _names(graph)
         updates = {**lowered.inputs, **lowered.updates}
@@ -56,10 +33,13 @@ class Tensors:
             maker=str(node.origin) if node and node.origin else "",
             role="weights" if buffer in self._lowered.constants else buffer.role.value,
             dtype=str(buffer.dtype),
-            shape=tuple(map(self._sizes.shown, shape)),
+            shape=tuple(self._sizes.of(size) if self._sizes.knows(size) else self._label(size) for size in shape),
             layout=layout,
-            bytes=self._sizes.bytes(buffer),
+            bytes=self.bytes(buffer),
         )
+
+    def bytes(self, buffer: Buffer) -> int | None:
+        return self._sizes.of(buffer.size) * buffer.dtype.bytes if self._sizes.knows(buffer.size) else None
 
     def _storage(self, buffer: Buffer, node: Node | None) -> tuple[Sequence[Size], str]:
         if buffer.role is Role.PANELS:

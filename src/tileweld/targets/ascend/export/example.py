@@ -1,4 +1,4 @@
-"""The sizes at which an export solves what cannot stay symbolic."""
+"""Holds the sizes at which an export solves what cannot stay symbolic."""
 
 from __future__ import annotations
 

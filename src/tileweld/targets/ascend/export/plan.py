@@ -1,4 +1,4 @@
-"""The plan of an export for a chip: all that a host needs to run it. docs/ascend-export.md describes the keys."""
+"""Writes an export's plan: all that a chip's host needs to run it. docs/ascend-export.md describes the keys."""
 
 from __future__ import annotations
 
@@ -176,7 +176,7 @@ def _phase(phase: PhaseTiling, tiling: KernelTiling) -> Json:
         "tensors": [f"workspace{workspace.index(b)}" if b in workspace else b.name for b in phase.launch.buffers],
         "sizes": phase.sizes,
         "case": f"{phase.case.key}{phase.case.tag}",
-        "tile": [units * loop.align for units, loop in zip(phase.units, loops, strict=True)],
+        "tile": [factor * loop.align for factor, loop in zip(phase.factors, loops, strict=True)],
         "tiles": phase.counts,
         **{name: getattr(phase, name) for name in ("tiles_per_core", "cores", "first_core", "wave", "ub_bytes")},
         "cycles": phase.cycles,

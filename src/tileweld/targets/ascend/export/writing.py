@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from ....ir.ops import Array
+from ....ir.program import Deferral
 from ....ir.tiling import ScheduledKernel
-from ....system.folder import write
+from ....ir.trace import Trace
+from ....ir.variants import Variant
+from ....system.folder import exporting, write
+from ....system.text import counted, megabytes_text
+from ...backend import Request
+from ...feeds import prepare, require_values
+from ...report import Export
 from ..ascendc.kernels import EMULATION, SUPPORT_HEADERS, print_kernel
 from ..hivm import print_function
 from ..program import ChipProgram, NamedStep, runs_on_host
+from ..simulator.host import Simulator
 from ..tbe import step_document
 from ..tbe.scope import FusionError
 from ..tiling import host
@@ -25,20 +32,35 @@ from ..tiling.solution import KernelTiling
 from .example import Example
 from .plan import PlanWriter, Written
 
-ENTRIES = ("plan.json", "constants.bin", "kernels", "tbe", "include", "emulation")
+_ENTRIES = ("plan.json", "constants.bin", "kernels", "tbe", "include", "emulation")
 _CONSTANT_ALIGNMENT = 512
 
 
-@dataclass(frozen=True)
-class Summary:
-    launches: int  # of fused kernels
-    kernels: int  # the distinct ones
-    library_ops: int
-    constant_bytes: int
+def export(job: Export, build: Callable[[Request], Simulator | Deferral]) -> list[str]:
+    def built(values: Mapping[str, Array]) -> Simulator | Deferral:
+        with job.progress(f"compiling {Path(job.path).name}") as on_stage:
+            return build(Request(job.source, Variant(values=dict(values)), job.cache, Trace(on_stage)))
+
+    with exporting(job.folder, _ENTRIES) as folder:
+        values: dict[str, Array] = {}
+        inputs = (made := built(values)).inputs
+        given = job.read_inputs(inputs)
+        given = prepare(given, [info for info in inputs if info.name in given])
+        while isinstance(made, Deferral):
+            require_values(made.needs, given)
+            made = built(values := values | {name: given[name] for name in made.needs})
+        example, chip = Example(made.program.plan.graph, job.shapes(inputs)), made.program.chip
+        with job.progress("writing"):
+            summary = export_program(made.program, example, values, folder)
+    notes = [f"note: {chip.caveat}, and its Ascend C keeps to a 910B's limits"] if chip.caveat else []
+    return [f"exported {summary} for {chip}", f"plan: {Path(job.folder, 'plan.json')}", *notes]
 
 
-def export_program(program: ChipProgram, example: Example, assumed: Mapping[str, Array], folder: Path) -> Summary:
-    """`assumed` has the values of inputs that the program was compiled for. No path holds a name from the model."""
+def export_program(program: ChipProgram, example: Example, assumed: Mapping[str, Array], folder: Path) -> str:
+    """`assumed` has the values of inputs that the program was compiled for. Says what it wrote.
+
+    No path holds a name from the model.
+    """
     kernels, written = _Kernels(program, folder), {}
     for number, named in enumerate(program):
         if isinstance(named.step, ScheduledKernel):
@@ -56,7 +78,10 @@ def export_program(program: ChipProgram, example: Example, assumed: Mapping[str,
     for header in sorted(EMULATION.rglob("*.h")):
         write(folder / "emulation" / header.relative_to(EMULATION), header.read_text())
     launches = sum(bool(step.kernel) for step in written.values())
-    return Summary(launches, len(kernels.files), len(written) - launches, constant_bytes)
+    return (
+        f"{counted(launches, 'fused kernel')} ({len(kernels.files)} distinct), "
+        f"{counted(len(written) - launches, 'library op')} and {megabytes_text(constant_bytes)} of constants"
+    )
 
 
 class _Kernels:
@@ -73,7 +98,7 @@ class _Kernels:
         key = (
             print_kernel("kernel", kernel, program.functions.__getitem__),
             host.tiling_source(program.tiler, kernel),
-            tuple((phase.launch.tiled, phase.sizes, phase.units) for phase in tiling.phases),
+            tuple((phase.launch.tiled, phase.sizes, phase.factors) for phase in tiling.phases),
         )
         name = self._names.setdefault(key, named.name)
         if name == named.name:

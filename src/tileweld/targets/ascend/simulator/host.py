@@ -12,7 +12,7 @@ import numpy as np
 
 from ....errors import TileweldError, genuine
 from ....ir.conversions import Formatted
-from ....ir.graph import Guard, If, Loop, Measure, Shape
+from ....ir.graph import Graph, Guard, If, Loop, Measure, Shape
 from ....ir.nests import Invocation
 from ....ir.ops import Array
 from ....ir.plan import Plan
@@ -21,6 +21,8 @@ from ....ir.signature import fault_of, inputs_of, outputs_of, range_guards
 from ....ir.sizes import Size, Symbol
 from ....ir.tiling import ScheduledKernel
 from ....ir.values import Buffer, Role
+from ....options import Options
+from ... import report as reports
 from ..cube.evaluate import evaluate
 from ..program import ChipProgram, NamedStep
 from ..tiling.solution import KernelTiling
@@ -69,6 +71,7 @@ class Simulator:
         self.constant = cache(lambda plan, buffer: np.ascontiguousarray(plan.lowered.constants[buffer]()))
         # For `check`: it is shown each step of any call as it ends, with its memory and the sizes.
         self.watcher: Callable[[NamedStep, Mapping[Buffer, Stored], Values], None] | None = None
+        self.on_run: Callable[[Run], None] = lambda run: None  # and for `describe`, each call that ends well
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -80,6 +83,21 @@ class Simulator:
 
     def fault(self, code: Fault, left: int) -> Fault:
         return code
+
+    def describe(self, query: reports.Query) -> reports.Report:
+        from ..describe import describe
+
+        return describe(self, query)
+
+    def replan(self, graph: Graph, options: Options) -> reports.NamedPlan | None:
+        from ..describe import replan
+
+        return replan(self.program, graph, options)
+
+    def observe(self, plan: Plan, run: Callable[[], list[Array]], observer: reports.Observer) -> list[Array]:
+        from ..describe import observe
+
+        return observe(self, run, observer)
 
     def call(self, feeds: Mapping[str, Array]) -> list[Array] | Failure:
         return ran.report.outputs if isinstance(ran := self.simulate(feeds), Run) else ran
@@ -101,7 +119,8 @@ class Simulator:
             raise TileweldError(f"not enough memory to simulate the model at these input sizes: {error}") from None
         kernels = tuple(ran.report for ran in host.ran if ran.report)
         library = tuple(ran.step.name for ran in host.ran if not ran.report)
-        return Run(Report(self.program.chip, outputs, kernels, library), tuple(host.ran))
+        self.on_run(run := Run(Report(self.program.chip, outputs, kernels, library), tuple(host.ran)))
+        return run
 
 
 class _Failed(Exception):

@@ -26,10 +26,6 @@ class PhaseTiling:
     wave: int  # phases of one wave run at the same time; waves run in order
     first_core: int
 
-    @property
-    def units(self) -> tuple[int, ...]:
-        return self.factors
-
 
 @dataclass(frozen=True)
 class KernelTiling:

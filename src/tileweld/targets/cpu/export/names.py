@@ -1,4 +1,4 @@
-"""The name of an export, which starts every symbol in its library."""
+"""Chooses and checks the name of an export, which starts every symbol in its library."""
 
 from __future__ import annotations
 

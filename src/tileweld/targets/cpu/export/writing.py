@@ -16,14 +16,19 @@ import numpy as np
 from xxhash import xxh3_128_digest
 
 from .... import __version__
+from ....errors import TileweldError
 from ....ir.program import Program, Weight
-from ....system.folder import write
+from ....ir.trace import Trace
+from ....options import Options
+from ....system.folder import exporting, write
+from ....system.text import counted, megabytes_text
 from ...c_text import comment
+from ...report import Export
 from ..runtime.shim import SOURCES
 from ..runtime.toolchain import FLAGS, GCC_FLAGS, INCLUDE
-from .compiling import Compiled
+from .compiling import Compiled, compile_programs
 from .description import PIECE_BYTES, print_description, print_ports, print_samples
-from .names import SHARED, private_symbols
+from .names import SHARED, checked_name, default_name, private_symbols
 
 _HERE = Path(__file__).parent
 _RUNTIME = (
@@ -32,11 +37,24 @@ _RUNTIME = (
 )
 
 
-def entries(name: str) -> tuple[str, ...]:
-    return f"{name}.h", f"{name}.weights", "Makefile", "example", "src"
+def export(job: Export, options: Options) -> list[str]:
+    if options.threads is not None:
+        raise TileweldError("a program chooses its threads when it creates the model; leave --threads out")
+    name = default_name(job.path) if job.name is None else checked_name(job.name)
+    entries = f"{name}.h", f"{name}.weights", "Makefile", "example", "src"
+    with exporting(job.folder, entries) as folder, job.progress(f"compiling {Path(job.path).name}") as on_stage:
+        compiled = compile_programs(job.source, options, job.read_inputs, Trace(on_stage))
+        on_stage("writing")
+        _write_files(compiled, name, job.shapes(compiled.program.inputs), folder)
+    kernels, weights = counted(len(compiled.program.kernels), "kernel"), megabytes_text(compiled.program.weight_bytes)
+    return [
+        f"exported {kernels} and {weights} of weights for {compiled.isa.name}",
+        f"header: {Path(job.folder, f'{name}.h')}",
+        f"build it with: make -j4 -C {shlex.quote(job.folder)}",
+    ]
 
 
-def write_export(compiled: Compiled, name: str, shapes: Mapping[str, tuple[int, ...]], folder: Path) -> None:
+def _write_files(compiled: Compiled, name: str, shapes: Mapping[str, tuple[int, ...]], folder: Path) -> None:
     """`shapes` are those at which the example makes inputs up."""
     program, isa, weights = compiled.program, compiled.isa, folder / f"{name}.weights"
     programs = [each for _, each in compiled.programs.values()]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,12 @@ from ...backend import Outcome, SharedWeights
 from ...foreign import ForeignOps
 from ..isa import Isa
 from .shim import Shim, loading
+
+if TYPE_CHECKING:
+    from ....ir.graph import Graph
+    from ....ir.plan import Plan
+    from ....options import Options
+    from ...report import NamedPlan, Observer, Query, Report
 
 LIBRARY = "model.so"
 DIGESTS = "digests.bin"  # of each weight
@@ -74,6 +80,21 @@ class Build:
         if not 0 <= code - FIRST_FAULT < len(self.faults):
             raise CompilerBug(f"a run ended with the unknown status {code}")
         return self.faults[code - FIRST_FAULT]
+
+    def describe(self, query: Query) -> Report:
+        from ..describe import describe
+
+        return describe(self, query)
+
+    def replan(self, graph: Graph, options: Options) -> NamedPlan | None:
+        from ..describe import replan
+
+        return replan(self, graph, options.fuse)
+
+    def observe(self, plan: Plan, run: Callable[[], list[NDArray[Any]]], observer: Observer) -> list[NDArray[Any]]:
+        from ..describe import observe
+
+        return observe(self, plan, run, observer)
 
 
 def facts_of(result: Program | Deferral, seconds: dict[str, float]) -> dict[str, Any]:

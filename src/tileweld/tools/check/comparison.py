@@ -1,4 +1,4 @@
-"""Judges each tensor that a run was seen to compute.
+"""Compares each tensor that a run was seen to compute with a reference's.
 
 The reference runs the model in pieces, from one such tensor to the next, and each piece twice. On tileweld's own values
 it shows the kernel's own error, and only that can be a fault. On the reference's values it shows the error in all,
@@ -13,17 +13,18 @@ from typing import Any
 
 import numpy as np
 
+from ...dispatch import Dispatcher
 from ...errors import suppress
 from ...ir.dtypes import DType
 from ...ir.graph import Call, Foreign, Node, Routine
 from ...ir.nests import Invocation
 from ...ir.plan import Plan, Step
-from .comparing import Difference, Tolerance, compare, flattened, is_float, rounding_of
-from .pieces import Piece
+from .capture import Capture
+from .differences import Difference, Tolerance, compare, flattened, is_float, rounding_of
+from .intermediates import Intermediate, intermediates
+from .pieces import OnnxFile, Piece
 from .references import EVALUATOR, Reference, Refusal, Session, Values
 from .rounding import slacks
-from .sightings import Sighting, sightings
-from .watching import WatchedModel
 
 _BF16, _F32 = DType.BF16.numpy, DType.F32.numpy
 _WINOGRAD_GROWTH = 2  # times a rounding of the largest element
@@ -31,9 +32,9 @@ _WINOGRAD_GROWTH = 2  # times a rounding of the largest element
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """About one sighting, by the reference that tileweld agrees with, or else by the first that could tell."""
+    """About one tensor, by the reference that tileweld agrees with, or else by the first that could tell."""
 
-    sighting: Sighting
+    intermediate: Intermediate
     piece: Piece
     reference: Reference
     tolerance: Tolerance
@@ -50,37 +51,38 @@ class Finding:
 
 @dataclass(frozen=True)
 class Skipped:
-    sighting: Sighting
+    intermediate: Intermediate
     refusal: str = ""  # none, if the values are random
 
 
-class Examination:
+class Comparison:
     def __init__(
         self,
-        model: WatchedModel,
+        model: Dispatcher,
+        file: OnnxFile,
         feeds: Values,
         references: Sequence[Reference],
         tolerance: Tolerance,
         on_stage: Callable[[str], None] = lambda stage: None,
     ) -> None:
-        self.model, self.file, self.feeds = model, model.file, feeds
+        self.model, self.file, self.feeds = model, file, feeds
         self.references, self.tolerance = references, tolerance
-        on_stage("watching a run")
-        self.watched = model.watch(feeds)
-        self.nodes = dict(self.watched.imported.named)
-        self.sightings = sightings(self.file, self.watched)
-        self.watched.memory.clear()
+        on_stage("capturing a run")
+        self.capture = Capture(model, feeds)
+        self.nodes = dict(self.capture.imported.named)
+        self.intermediates = intermediates(self.file, self.capture)
+        self.capture.memory.clear()
         self.got = dict(feeds)  # tileweld's values
         self.expected = dict(feeds)  # the reference's, but for those that it cannot tell
-        self.pieces: dict[Sighting, Piece] = {}
+        self.pieces: dict[Intermediate, Piece] = {}
         self.findings: list[Finding] = []
         self.skipped: list[Skipped] = []
         self._loosest: dict[str, Tolerance] = {}  # on the way to each tensor
-        for number, sighting in enumerate(self.sightings):
-            on_stage(f"tensor {number + 1} of {len(self.sightings)}")
-            self._examine(sighting)
-            self.got.setdefault(sighting.name, sighting.value)
-            self.expected.setdefault(sighting.name, sighting.value)
+        for number, intermediate in enumerate(self.intermediates):
+            on_stage(f"tensor {number + 1} of {len(self.intermediates)}")
+            self._compare(intermediate)
+            self.got.setdefault(intermediate.name, intermediate.value)
+            self.expected.setdefault(intermediate.name, intermediate.value)
 
     @property
     def first_fault(self) -> Finding | None:
@@ -89,80 +91,82 @@ class Examination:
     @property
     def outputs(self) -> dict[str, Difference | None]:
         """The error in all of each output, if it is known."""
-        last = {finding.sighting.name: finding.total for finding in self.findings}
-        return {name: last.get(name) for name in self.watched.outputs}
+        last = {finding.intermediate.name: finding.total for finding in self.findings}
+        return {name: last.get(name) for name in self.capture.outputs}
 
-    def is_rounded(self, sighting: Sighting) -> bool:
+    def is_rounded(self, intermediate: Intermediate) -> bool:
         """Whether precision="bf16" has a part in it."""
-        steps = (step for number in sighting.steps for step in self._steps_in(number))
+        steps = (step for number in intermediate.steps for step in self._steps_in(number))
         narrow = (buffer.dtype is DType.BF16 for step in steps for buffer in (*step.reads, *step.writes))
         return self.model.options.precision == "bf16" and any(narrow)
 
     def _steps_in(self, number: int) -> list[Step]:
         """A step, and all that may run inside it."""
-        step, plan = self.watched.plan.steps[number], self.watched.plan
+        step, plan = self.capture.plan.steps[number], self.capture.plan
         graphs = step.node.children if isinstance(step, Invocation) and isinstance(step.node, Call) else ()
         plans: list[Plan] = [each for graph in graphs for each in plan.children[graph].family()]
         return [step, *(inner for each in plans for inner in each.steps)]
 
-    def _calls(self, sighting: Sighting) -> list[Node]:
-        steps = (step for number in sighting.steps for step in self._steps_in(number))
+    def _calls(self, intermediate: Intermediate) -> list[Node]:
+        steps = (step for number in intermediate.steps for step in self._steps_in(number))
         return [step.node for step in steps if isinstance(step, Invocation)]
 
-    def _is_random(self, sighting: Sighting) -> bool:
-        return any(isinstance(node, Routine) and not node.pure for node in self._calls(sighting))
+    def _is_random(self, intermediate: Intermediate) -> bool:
+        return any(isinstance(node, Routine) and not node.pure for node in self._calls(intermediate))
 
-    def _falls_back(self, sighting: Sighting) -> bool:
-        return any(isinstance(node, Foreign) for node in self._calls(sighting))
+    def _falls_back(self, intermediate: Intermediate) -> bool:
+        return any(isinstance(node, Foreign) for node in self._calls(intermediate))
 
-    def _examine(self, sighting: Sighting) -> None:
-        piece = self.pieces[sighting] = self.file.cut([sighting.name], self.got)
-        if self._is_random(sighting):
-            self.skipped.append(Skipped(sighting))
+    def _compare(self, intermediate: Intermediate) -> None:
+        piece = self.pieces[intermediate] = self.file.cut([intermediate.name], self.got)
+        if self._is_random(intermediate):
+            self.skipped.append(Skipped(intermediate))
             return
         opinions: list[tuple[Finding, Session]] = []
         refusals = []
         for reference in self.references:
-            if opinions and reference.name == EVALUATOR and self._falls_back(sighting):
+            if opinions and reference.name == EVALUATOR and self._falls_back(intermediate):
                 break  # it would only agree with itself
             try:
-                opinions.append(self._opinion(sighting, piece, reference))
+                opinions.append(self._opinion(intermediate, piece, reference))
             except Refusal as refusal:
                 refusals.append(str(refusal))
             if opinions and not opinions[-1][0].diverges:
                 break
         if not opinions:
-            self.skipped.append(Skipped(sighting, refusals[0]))
+            self.skipped.append(Skipped(intermediate, refusals[0]))
             return
         finding, session = opinions[0] if opinions[-1][0].diverges else opinions[-1]
         expected = finding.expected
         if any(self.expected[name] is not self.got[name] for name in piece.inputs):
             with suppress(Refusal):
                 (expected,) = session(self.expected)
-        self.expected.setdefault(sighting.name, expected)
+        self.expected.setdefault(intermediate.name, expected)
         inherited = (self._loosest[name] for name in piece.inputs if name in self._loosest)
-        loosest = self._loosest[sighting.name] = max(finding.tolerance, *inherited, Tolerance(0, 0), key=astuple)
-        total = compare(sighting.value, expected, loosest)
+        loosest = self._loosest[intermediate.name] = max(finding.tolerance, *inherited, Tolerance(0, 0), key=astuple)
+        total = compare(intermediate.value, expected, loosest)
         self.findings.append(replace(finding, total=total, overruled=finding is not opinions[0][0]))
 
-    def _opinion(self, sighting: Sighting, piece: Piece, reference: Reference) -> tuple[Finding, Session]:
+    def _opinion(self, intermediate: Intermediate, piece: Piece, reference: Reference) -> tuple[Finding, Session]:
         feeds = {name: self.got[name] for name in piece.inputs}
         session = reference.session(self.file, piece, feeds)
         (expected,) = session(feeds)
-        rounded = self.is_rounded(sighting)
+        rounded = self.is_rounded(intermediate)
         dtypes = [self.nodes[name].dtype.numpy for name in (*piece.inputs, *piece.tensors) if name in self.nodes]
         tolerance = self.tolerance.among([*dtypes, flattened(expected)[1].dtype, *[_BF16] * rounded])
-        own = strict = compare(sighting.value, expected, tolerance)
+        own = strict = compare(intermediate.value, expected, tolerance)
         if own.wrong and not own.mismatch and not (self.tolerance.is_given and is_float(flattened(expected)[1])):
             least = rounding_of(_BF16) if rounded else 0
-            spread = _winograd_slack(piece, sighting.value, expected, least)
-            own = compare(sighting.value, expected, tolerance, spread)
+            spread = _winograd_slack(piece, intermediate.value, expected, least)
+            own = compare(intermediate.value, expected, tolerance, spread)
             with suppress(Refusal):
                 for slack in slacks(self.file, piece, feeds, reference, least) if own.wrong else ():
-                    if not (own := compare(sighting.value, expected, tolerance, slack + spread)).wrong:
+                    if not (own := compare(intermediate.value, expected, tolerance, slack + spread)).wrong:
                         break
         excused = 0 if own.wrong else strict.wrong
-        finding = Finding(sighting, piece, reference, tolerance, expected, strict if own.wrong else own, own, excused)
+        finding = Finding(
+            intermediate, piece, reference, tolerance, expected, strict if own.wrong else own, own, excused
+        )
         return finding, session
 
 

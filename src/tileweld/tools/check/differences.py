@@ -1,4 +1,4 @@
-"""How far one value is from another, and how far it may be."""
+"""Measures how far one value is from another, and how far it may be."""
 
 from __future__ import annotations
 
