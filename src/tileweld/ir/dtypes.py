@@ -8,6 +8,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from .records import lazy
+
 
 class DType(Enum):
     """An element type. Its value is the short name that printed IR and C use."""
@@ -31,33 +33,33 @@ class DType(Enum):
     def __str__(self) -> str:
         return self.value
 
-    @property
+    @lazy
     def numpy(self) -> np.dtype[Any]:
         return _NUMPY[self]
 
-    @property
+    @lazy
     def bytes(self) -> int:
         return _NUMPY[self].itemsize
 
-    @property
+    @lazy
     def is_float(self) -> bool:
         return self in FLOATS
 
-    @property
+    @lazy
     def is_integer(self) -> bool:
         return self in INTEGERS
 
-    @property
+    @lazy
     def is_signed(self) -> bool:
         return self.value[0] == "i"
 
-    @property
+    @lazy
     def lowest(self) -> float:
         if self.is_integer:
             return int(np.iinfo(self.numpy).min)
         return -np.inf if self.is_float else False
 
-    @property
+    @lazy
     def highest(self) -> float:
         if self.is_integer:
             return int(np.iinfo(self.numpy).max)

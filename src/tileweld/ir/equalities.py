@@ -24,6 +24,8 @@ class Equalities:
         if not isinstance(size, Expr):
             return size
         result, applied = self._seen.get(size, (size, 0))
+        if applied == len(self.rules):
+            return result
         while (number := self._next_rule(result, applied)) < len(self.rules):
             # A replacement can bring back the atom of an earlier rule. Settling after each rule gives a size the same
             # final form whether or not it was also resolved on the way.

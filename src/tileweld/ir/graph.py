@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import lru_cache
-from typing import Any, TypeAlias
+from functools import cache, lru_cache
+from operator import attrgetter
+from typing import Any, Self, TypeAlias
 
 from .dtypes import DType
 from .given import GivenTiling
@@ -36,6 +37,11 @@ def strides_of(shape: Sequence[Size]) -> Shape:
 
 
 def flat_index(index: Sequence[Size], shape: Sequence[Size]) -> Size:
+    return _flat_index(tuple(index), tuple(shape))
+
+
+@lru_cache(maxsize=1 << 12)
+def _flat_index(index: Shape, shape: Shape) -> Size:
     return total(i * step for i, step in zip(index, strides_of(shape), strict=True))
 
 
@@ -64,10 +70,25 @@ class Node:
 
     def attributes(self) -> dict[str, Any]:
         """The fields that this kind of node adds."""
-        return {f.name: getattr(self, f.name) for f in fields(self)[len(fields(Node)) :]}
+        kind: type = type(self)
+        return {name: getattr(self, name) for name in _attribute_names(kind)}
+
+    def rewired(self, new: Mapping[Node, Node]) -> Self:
+        """With what `new` has for each of its inputs. If they are the same, so is the node."""
+        inputs = tuple(map(new.__getitem__, self.inputs))
+        if inputs == self.inputs:
+            return self
+        node = object.__new__(type(self))  # `replace` takes five times as long, and most passes do this to each node
+        vars(node).update(vars(self), inputs=inputs)
+        return node
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.dtype}{list(self.shape)}>"
+
+
+@cache
+def _attribute_names(kind: type) -> tuple[str, ...]:
+    return tuple(each.name for each in fields(kind)[len(fields(Node)) :])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -317,6 +338,8 @@ class Graph:
                     known[step] = replace(step, inputs=(known[step.inputs[0]],))
                 named.append((name, known[node]))
         outputs = tuple((name, new[node]) for name, node in self.outputs)
+        if outputs == self.outputs and not self.named and not changes:
+            return self
         return replace(self, outputs=outputs, named=tuple(named), **changes)
 
     def label(self, size: Size) -> int | str:
@@ -337,4 +360,4 @@ class Graph:
 
 
 def producers_first(roots: Iterable[Node]) -> tuple[Node, ...]:
-    return tuple(needs_first(roots, lambda node: node.inputs))
+    return tuple(needs_first(roots, attrgetter("inputs")))

@@ -9,6 +9,7 @@ from typing import Any
 
 from .graph import Foreign, If, Loop, Node, Origin
 from .ops import Array, Reduction
+from .records import value_record
 from .sizes import TYPICAL_SIZE, Axis, Named, Size, Symbol, atoms, guess, product, substitute, symbols
 from .values import Buffer, Load, Value, loads, reindex, show, walk
 
@@ -54,7 +55,7 @@ class Invocation:
         return isinstance(self.node, If | Loop | Foreign)
 
 
-@dataclass(frozen=True)
+@value_record
 class Nest:
     """buffer[offset] = value for every index of `axes`, combined over `reduced`."""
 

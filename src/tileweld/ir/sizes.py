@@ -19,8 +19,8 @@ from operator import attrgetter
 from typing import Any, Self, TypeAlias
 
 from .interning import interned
-from .lazy import lazy
 from .order import needs_first
+from .records import lazy
 
 LARGEST = 2**48  # of any one dimension; checked on entry, so that proofs may rely on it
 # The `index_length` past which views are not composed. Each reshape can triple it; a pass through scratch costs less.
@@ -444,9 +444,40 @@ def substitute(size: Size, mapping: Mapping[Any, Size]) -> Size:
 
 
 @lru_cache(maxsize=1 << 14)
-def _substitute(size: Expr, mapping: tuple[tuple[Atom, Size], ...]) -> Size:
-    """Models repeat their layers, and so their substitutions."""
-    return _replace(size, dict(mapping))
+def _substitute(size: Size, mapping: tuple[tuple[Atom, Size], ...]) -> Size:
+    """Models repeat their layers, and so their substitutions. Sizes that differ still share their atoms."""
+    if not isinstance(size, Expr):
+        return size
+    for old, new in mapping:
+        if old is size:
+            return new
+    if isinstance(size, Named):
+        return _replace(size, dict(mapping))
+    return _rebuilt(size, [_substitute(part, mapping) for part in _inside(size)])
+
+
+def _inside(size: Expr) -> tuple[Size, ...]:
+    return size.parts if isinstance(size, Atom) else atoms(size)
+
+
+def _rebuilt(size: Expr, new: list[Size]) -> Size:
+    """With these in the place of what is `_inside` it."""
+    if tuple(new) == (old := _inside(size)):
+        return size
+    if isinstance(size, Axis):
+        return axis(size.name, *new)
+    if isinstance(size, FloorDiv):
+        return _floordiv(*new)
+    if isinstance(size, Extreme):
+        return _extreme(size.pick, *new)
+    factors = dict(zip(old, map(terms_of, new), strict=True))
+    result: Terms = {}
+    for monomial, coefficient in size.terms.items():
+        term: Terms = {(): coefficient}
+        for atom in monomial[:-1]:
+            term = _add_product({}, term, factors[atom])
+        _add_product(result, term, factors[monomial[-1]] if monomial else {(): 1})
+    return from_terms(result)
 
 
 def _replace(size: Expr, mapping: Mapping[Any, Size]) -> Size:
@@ -456,7 +487,7 @@ def _replace(size: Expr, mapping: Mapping[Any, Size]) -> Size:
         if not isinstance(part, Expr):
             return part
         if part not in known:
-            known[part] = rename(part) if isinstance(part, Named) else rebuild(part)
+            known[part] = rename(part) if isinstance(part, Named) else _rebuilt(part, [*map(visit, _inside(part))])
         return known[part]
 
     def rename(outer: Named) -> Size:
@@ -476,25 +507,6 @@ def _replace(size: Expr, mapping: Mapping[Any, Size]) -> Size:
             if request and isinstance(value, Expr):
                 atom.substituted[request] = known[atom]
         return known[outer]
-
-    def rebuild(part: Expr) -> Size:
-        inside: list[Size] = list(part.parts if isinstance(part, Atom) else atoms(part))
-        new = [visit(item) for item in inside]
-        if new == inside:
-            return part
-        if isinstance(part, Axis):
-            return axis(part.name, *new)
-        if isinstance(part, FloorDiv):
-            return _floordiv(*new)
-        if isinstance(part, Extreme):
-            return _extreme(part.pick, *new)
-        result: Terms = {}
-        for monomial, coefficient in part.terms.items():
-            term: Terms = {(): coefficient}
-            for factor in monomial[:-1]:
-                term = _add_product({}, term, terms_of(known[factor]))
-            _add_product(result, term, terms_of(known[monomial[-1]] if monomial else 1))
-        return from_terms(result)
 
     return visit(size)
 

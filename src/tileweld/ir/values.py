@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any
 
@@ -19,6 +19,7 @@ from .dtypes import HALVES, DType
 from .evaluation import apply, convert
 from .interning import interned
 from .order import needs_first
+from .records import lazy, record
 from .sizes import LONGEST_INDEX, Axis, Size, index_length, leaves, proves, substitute
 
 
@@ -58,7 +59,7 @@ def _buffer(name: str, dtype: DType, size: Size, role: Role) -> Buffer:
     return buffer
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Value:
     """Make values with the functions below, which intern and simplify them."""
 
@@ -67,10 +68,10 @@ class Value:
     axes: frozenset[Axis] = field(init=False)  # the loops that it depends on
 
     def __post_init__(self) -> None:
-        axes = frozenset().union(*map(_axes_in, self.indices))
+        axes = _NO_AXES.union(*map(_axes_in, self.indices))
         if isinstance(self, Load) and self.via:
             axes = axes.difference(self.via)
-        object.__setattr__(self, "axes", axes.union(*map(_AXES, self.inputs)))
+        vars(self)["axes"] = axes.union(*map(_AXES, self.inputs))
 
     @property
     def indices(self) -> tuple[Size, ...]:
@@ -83,12 +84,12 @@ class Value:
         return 0
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Literal(Value):
     value: float
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Index(Value):
     value: Size
 
@@ -101,7 +102,7 @@ class Index(Value):
         return 1
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Holds(Value):
     """Whether every condition is >= 0."""
 
@@ -116,7 +117,7 @@ class Holds(Value):
         return len(self.conditions)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Load(Value):
     """Reads nothing, and gives 0, unless every condition in `where` is >= 0.
 
@@ -133,7 +134,7 @@ class Load(Value):
         return (self.offset, *self.where)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Checked(Value):
     """Its input as an index below `extent`. Where the conditions hold, one out of range raises the fault."""
 
@@ -150,17 +151,18 @@ class Checked(Value):
         return 8
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Map(Value):
     op: ops.Op
 
-    @property
+    @lazy
     def cost(self) -> float:
         widest = max(x.dtype.bytes for x in (self, *self.inputs))
         slow = self.op in (ops.DIV, ops.REM) and self.dtype.is_integer
         return self.op.cost * (3 if widest == 8 else 1) * (4 if slow else 1)
 
 
+_NO_AXES: frozenset[Axis] = frozenset()
 _AXES, _INPUTS = attrgetter("axes"), attrgetter("inputs")
 
 
@@ -266,6 +268,7 @@ def loads(*roots: Value) -> tuple[Load, ...]:
     return tuple([value for value in _walk(*roots) if isinstance(value, Load)])
 
 
+@lru_cache(maxsize=1 << 12)
 def longest_index(root: Value) -> int:
     """The greatest `index_length` of one value under it, its conditions included."""
     return max(sum(map(index_length, value.indices)) for value in walk([root]))
@@ -306,6 +309,11 @@ def rewrite(roots: Iterable[Value], rule: Callable[[Value], Value]) -> list[Valu
     return [new[root] for root in roots]
 
 
+def relocated(value: Load, buffer: Buffer, offset: Size) -> Load:
+    """A load of another place, under the same conditions."""
+    return interned(Load, buffer.dtype, value.inputs, buffer, offset, value.where, value.via)
+
+
 def reindexed(value: Value, mapping: Mapping[Any, Size]) -> Value:
     """A rule for `rewrite`: replaces axes or symbols in the value's own expressions."""
     if not (indices := value.indices):
@@ -314,6 +322,8 @@ def reindexed(value: Value, mapping: Mapping[Any, Size]) -> Value:
     if new == indices and not value.inputs:
         return value
     match value:
+        case Load() if not value.via and not value.where:
+            return relocated(value, value.buffer, new[0])
         case Load():
             via: list[Any] = [substitute(axis, mapping) for axis in value.via]
             return load(value.buffer, new[0], new[1:], zip(via, value.inputs, strict=True))
@@ -325,8 +335,13 @@ def reindexed(value: Value, mapping: Mapping[Any, Size]) -> Value:
 
 
 def reindex(root: Value, mapping: Mapping[Any, Size]) -> Value:
-    mapping = {old: new for old, new in mapping.items() if old != new}
-    return rewrite([root], lambda value: reindexed(value, mapping))[0] if mapping else root
+    changes = tuple([(old, new) for old, new in mapping.items() if old != new])
+    return _reindex(root, changes) if changes else root
+
+
+@lru_cache(maxsize=1 << 12)
+def _reindex(root: Value, changes: tuple[tuple[Any, Size], ...]) -> Value:
+    return rewrite([root], partial(reindexed, mapping=dict(changes)))[0]
 
 
 def guarded(root: Value, conditions: tuple[Size, ...]) -> Value:

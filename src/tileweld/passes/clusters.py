@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
 from typing import TypeAlias
 
 from ..ir.graph import Call
@@ -67,19 +68,32 @@ def common_stride(accesses: Sequence[tuple[int, Size]], shared: Shared) -> Size 
     return (steps.pop() or None) if len(steps) == 1 else None
 
 
-def local_offsets(buffer: Buffer, cluster: Cluster, outer: list[Shared]) -> list[tuple[Size, Size]] | None:
+def local_offsets(buffer: Buffer, cluster: Cluster, outer: list[Shared]) -> Sequence[tuple[Size, Size]] | None:
     """`within_tile` for each of the cluster's accesses to the buffer, writes first."""
     accesses = cluster.accesses(buffer)
-    steps = [step for shared in outer if (step := common_stride(accesses, shared))]
-    if len(steps) < len(outer):
+    tiled = {number: tuple([shared[number] for shared in outer]) for number in dict(accesses)}
+    return _local_offsets(buffer.size, *[(offset, tiled[number]) for number, offset in accesses])
+
+
+@lru_cache(maxsize=1 << 12)
+def _local_offsets(size: Size, *accesses: tuple[Size, tuple[Axis, ...]]) -> tuple[tuple[Size, Size], ...] | None:
+    """Each access is an offset, and what its nest calls the tiled axes. They all have to agree on the strides."""
+    steps, *others = {_strides(*access) for access in accesses}
+    if others or steps is None:
         return None
     found = []
-    for number, offset in accesses:
-        tiled = tuple((shared[number], step) for shared, step in zip(outer, steps, strict=True))
-        if (local := within_tile(buffer.size, offset, tiled)) is None:
+    for offset, axes in accesses:
+        if (local := within_tile(size, offset, tuple(zip(axes, steps, strict=True)))) is None:
             return None
         found.append(local)
-    return found
+    return tuple(found)
+
+
+@lru_cache(maxsize=1 << 14)
+def _strides(offset: Size, axes: tuple[Axis, ...]) -> tuple[Size, ...] | None:
+    """None unless each is even, and not 0."""
+    steps = tuple([step for axis in axes if (step := stride(offset, axis))])
+    return steps if len(steps) == len(axes) else None
 
 
 def upstream_first(clusters: Iterable[Cluster]) -> list[Cluster]:
@@ -121,7 +135,11 @@ class Clustering:
     def __init__(self, nests: Sequence[Nest], target: Target, merge: bool = True, keep_long_axes: bool = False):
         self.nests, self.target, self.keep_long_axes = nests, target, keep_long_axes
         self.refusals: dict[tuple[int, int], str] = {}  # between the clusters of two nests
+        self.weighed_long_axes = False  # if it never did, `keep_long_axes` would change nothing
         self._work = list(map(_elements, nests))
+        self._lengths = [len(nest.values) for nest in nests]
+        self._windows = {number for number, nest in enumerate(nests) if _is_window(nest)}
+        self._reductions = {number for number, nest in enumerate(nests) if nest.reduced and not nest.is_contraction}
         self._contractions = {number for number, nest in enumerate(nests) if nest.is_contraction}
         self.home: dict[int, Cluster] = {}
         writers: dict[Buffer, list[int]] = defaultdict(list)
@@ -139,7 +157,7 @@ class Clustering:
                 node = nest.invocation.node
                 binders |= dict.fromkeys(node.binds if isinstance(node, Call) else (), number)
                 continue
-            touched = [nest.buffer, *(load.buffer for load in nest.loads if self._is_large(load.offset, nest))]
+            touched = dict.fromkeys([nest.buffer, *_large_reads(nest)])
             siblings = [user for buffer in touched for user in reversed(users[buffer][-_SIBLINGS_TRIED:])]
             producers.sort(key=lambda n: (not self.contractions(self.home[n]), -self.work(self.home[n]), -n))
             tried = set()
@@ -147,7 +165,7 @@ class Clustering:
                 if (pair := (self.home[other], self.home[number])) not in tried and pair[0] is not pair[1]:
                     tried.add(pair)
                     self._try(other, number)
-            for buffer in dict.fromkeys(touched):
+            for buffer in touched:
                 users[buffer].append(number)
         self.clusters = upstream_first(set(self.home.values()))
 
@@ -162,10 +180,6 @@ class Clustering:
         axes = nest.axes if nest.is_contraction else nest.axes + nest.reduced
         return Cluster([number], [{number: axis} for axis in axes], {nest.buffer: [(number, nest.offset)]}, reads)
 
-    def _is_large(self, offset: Size, nest: Nest) -> bool:
-        whole = typical(volume(nest.axes + nest.reduced))
-        return nest.is_contraction or _footprint(offset) * _WORTHWHILE_SHARE >= whole
-
     def contractions(self, cluster: Cluster) -> list[int]:
         return sorted(self._contractions.intersection(cluster.members))
 
@@ -174,7 +188,7 @@ class Clustering:
 
     def work(self, cluster: Cluster) -> int:
         """About how many elements its largest nest visits."""
-        return max(self._work[number] for number in cluster.members)
+        return max(map(self._work.__getitem__, cluster.members))
 
     def reducers(self, shared: Shared) -> list[int]:
         return [number for number, axis in shared.items() if axis in self.nests[number].reduced]
@@ -193,7 +207,7 @@ class Clustering:
         members = a.members + b.members
         if self.invokes(a):
             return "that is not a fused kernel, and its results go through memory"
-        if len(members) > _MOST_NESTS or sum(len(self.nests[n].values) for n in members) > _MOST_VALUES:
+        if len(members) > _MOST_NESTS or sum(map(self._lengths.__getitem__, members)) > _MOST_VALUES:
             return "together they would be too long to compile quickly"
         if has_detour(a, b) or has_detour(b, a):
             return "another kernel has to run after one and before the other"
@@ -201,38 +215,38 @@ class Clustering:
         common = [buffer for buffer in a.reads | a.writes if buffer in b.reads or buffer in b.writes]
         if not passed and bool(self.contractions(a)) != bool(self.contractions(b)):
             return "they only read the same tensor, and one is bound by arithmetic"
-
-        def saving(buffer: Buffer) -> int:
-            return min(max(_footprint(offset) for _, offset in side.accesses(buffer)) for side in (a, b))
-
-        pairs = self._pairs(a, b, passed, max(common, key=saving))
+        saving = {
+            x: min(max([_footprint(offset) for _, offset in side.accesses(x)]) for side in (a, b)) for x in common
+        }
+        pairs = self._pairs(a, b, passed, max(common, key=saving.__getitem__))
         cluster = joined(a, b, [])
-        inside, touched = [buffer for buffer in cluster.writes if buffer in cluster.reads], set(common)
+        inside = cluster.writes.keys() & cluster.reads.keys()
 
         def legal(chosen: list[tuple[Shared, Shared]]) -> bool:
             outer = [p | q for p, q in chosen]
             # What was legal on one side stays so, unless the tiles change or the other side touches it.
-            settled = [side for side in (a, b) if len(side.outer) == len(outer)]
-            unsettled = (x for x in inside if x in touched or (a if x in a.writes else b) not in settled)
+            changed = [side.writes for side in (a, b) if len(side.outer) != len(outer)]
+            unsettled = inside.intersection(chain(common, *changed))
             return all(local_offsets(buffer, cluster, outer) is not None for buffer in unsettled)
 
         if not legal(pairs):
             pairs = [pair for pair in pairs if legal([pair])]
             pairs = pairs if legal(pairs) else []
-        if any(_is_window(self.nests[number]) for number in b.members):
+        if self._windows.intersection(b.members):
             pairs = self._without_columns(a, pairs)
         if not pairs and (self.contractions(cluster) or is_long(a.outer) or is_long(b.outer)):
             return "they share no axis to tile over: one needs the whole of the other's result, or reads it shifted"
-        nests = [self.nests[number] for number in members]
         tiles = math.prod(math.gcd(*terms_of(extent(p)).values()) for p, _ in pairs)  # at least, unless there are none
-        banded = any(map(_is_window, nests)) and tiles >= _FEWEST_BANDS and not self.keep_long_axes
-        reduces = any(nest.reduced and not nest.is_contraction and not _is_window(nest) for nest in nests)
+        banded = not self._windows.isdisjoint(members) and tiles >= _FEWEST_BANDS
+        reduces = bool(self._reductions.intersection(members) - self._windows)
         for side, kept in (a, [p for p, _ in pairs]), (b, [q for _, q in pairs]):
             lost = [shared for shared in side.outer if shared not in kept]
             # Parts of a concat gain from sharing a tile only if they are narrow enough to share cache lines.
-            if all(buffer in a.writes for buffer in common) and not passed and is_long(lost):
+            if not passed and all(buffer in a.writes for buffer in common) and is_long(lost):
                 return "they fill different parts of one tensor"
-            gain = _Gain(max(map(saving, common)), side is b and self._expands(a), reduces, banded)
+            if not lost:
+                continue
+            gain = _Gain(max(saving.values()), side is b and self._expands(a), reduces, banded)
             if reason := self._why_not_lose(side, lost, gain):
                 return reason
         cluster.outer = [p | q for p, q in pairs]
@@ -274,11 +288,13 @@ class Clustering:
                 pairs.append((shared, match[0]))
         return pairs
 
+    def _keeps_long_axes(self) -> bool:
+        self.weighed_long_axes = True
+        return self.keep_long_axes
+
     def _why_not_lose(self, side: Cluster, lost: list[Shared], gain: _Gain) -> str | None:
         """A lost axis is no longer tiled: each tile holds the whole of it."""
-        if not lost:
-            return None
-        if self.keep_long_axes and is_long(lost) and not self.contractions(side):
+        if is_long(lost) and not self.contractions(side) and self._keeps_long_axes():
             return "a long axis could no longer be divided among cores"
         for number in self.contractions(side):
             nest = self.nests[number]
@@ -286,12 +302,13 @@ class Clustering:
             if is_stack(nest, whole) and len(self.contractions(side)) == 1:
                 return _why_not_stack(nest, whole)
             fits = 4 * interval(volume(whole))[1] <= self.target.fast_memory_bytes
-            if whole != set(nest.columns) and not (whole > set(nest.columns) and gain.banded and fits):
+            in_bands = whole > set(nest.columns) and gain.banded and fits and not self._keeps_long_axes()
+            if whole != set(nest.columns) and not in_bands:
                 return "the matmul's tiles would have to span more than whole rows of its result"
             weights = nest.operands[1]
             size = typical(volume(nest.columns + nest.reduced)) * weights.dtype.bytes
             large = weights.buffer.role is Role.PANELS and size > self.target.fast_memory_bytes // 2
-            if large and (self.keep_long_axes or not gain.expands):
+            if large and (not gain.expands or self._keeps_long_axes()):
                 return f"each tile of rows would read all {size} bytes of the matmul's weights; tiles of columns do not"
         kept = [shared for shared in lost if not self.reducers(shared)]
         if kept and gain.elements * _WORTHWHILE_SHARE < self.work(side):
@@ -318,6 +335,11 @@ def is_stack(nest: Nest, whole: set[Axis]) -> bool:
     weights = nest.operands[1]
     several = not whole.issubset(nest.columns) and interval(volume(whole - set(nest.columns)))[1] <= _SMALL_WINDOW
     return several and weights.buffer.role is Role.PANELS and whole <= weights.axes
+
+
+def _large_reads(nest: Nest) -> list[Buffer]:
+    least = 0 if nest.is_contraction else typical(volume(nest.axes + nest.reduced))
+    return [load.buffer for load in nest.loads if _footprint(load.offset) * _WORTHWHILE_SHARE >= least]
 
 
 def _is_window(nest: Nest) -> bool:

@@ -22,7 +22,7 @@ def fusible_products(graph: Graph, target: Target, is_child: bool) -> Graph:
     chosen = _harmless(graph, is_child) if target.fuses_products else set()
     new: dict[Node, Node] = {}
     for old in graph.nodes:
-        node = replace(old, inputs=tuple(new[x] for x in old.inputs))
+        node = old.rewired(new)
         if isinstance(node, Pointwise) and old in chosen:
             node = replace(node, op=ops.FUSIBLE_MUL)
         elif isinstance(node, Pointwise) and node.op is ops.FUSIBLE_MUL and not target.fuses_products:
@@ -46,9 +46,9 @@ def _harmless(graph: Graph, is_child: bool) -> set[Node]:
 
     def is_harmless(product: Node, total: Node) -> bool:
         if any(map(_only_shrinks, product.inputs)):
-            return Reach.JUMP not in found.reach[product]
+            return not found.reach[product] & Reach.JUMP
         # A later cancellation counts even after a long sum: sum(x * x) - sum(x * y) is 0 only if both round alike.
-        cancels = Reach.CANCELLATION in found.reach[product] or found.cancels(total)
+        cancels = bool(found.reach[product] & Reach.CANCELLATION) or found.cancels(total)
         return uses[product] == 1 and not cancels and found.may_differ(total, total in found.inexact)
 
     return {product for product, total in sums.items() if is_harmless(product, total)}

@@ -27,7 +27,7 @@ def reciprocals(graph: Graph, target: Target, is_child: bool) -> Graph:
     found = Sensitivity(graph, is_child)
     new: dict[Node, Node] = {}
     for old in graph.nodes:
-        node = replace(old, inputs=tuple(new[x] for x in old.inputs))
+        node = old.rewired(new)
         if isinstance(node, Pointwise) and old in divisions and _is_harmless(old, found):
             x, spread = node.inputs
             node = replace(node, op=ops.MUL, inputs=(x, replace(spread, inputs=(_reciprocal(spread.inputs[0], node),))))
@@ -49,7 +49,7 @@ def _is_harmless(division: Node, found: Sensitivity) -> bool:
         return False
     if isinstance(divisor, Constant):
         # Users expect a sum over its count to be exactly that, so a constant's reciprocal has to stay out of sight.
-        return Reach.OUTPUT not in found.reach[division] and low > _SAFE and high < 1 / _SAFE
+        return not found.reach[division] & Reach.OUTPUT and low > _SAFE and high < 1 / _SAFE
     return low > _SAFE or (isinstance(divisor, Pointwise) and divisor.op is ops.SQRT)
 
 

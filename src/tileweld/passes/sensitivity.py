@@ -7,22 +7,21 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from enum import Flag, auto
 from typing import NamedTuple
 
 from ..ir import ops
 from ..ir.graph import Call, Concat, Constant, Copy, Graph, MatMul, Node, Pointwise, Reduce, View, axes_of
 
 
-class Reach(Flag):
-    """What a value's last bit reaches."""
+class Reach:
+    """What a value's last bit reaches, as bits of an int. An `enum.Flag` would double the time of the analysis."""
 
     NOTHING = 0
-    OUTPUT = auto()
-    MATMUL = auto()
-    CANCELLATION = auto()  # a sum whose terms may differ in sign
-    ZERO_EDGE = auto()  # a root, a logarithm or a divisor, with no cancellation between: only 0 and signs matter
-    JUMP = auto()  # a comparison or a floor, or such an edge by way of a cancellation
+    OUTPUT = 1
+    MATMUL = 2
+    CANCELLATION = 4  # a sum whose terms may differ in sign
+    ZERO_EDGE = 8  # a root, a logarithm or a divisor, with no cancellation between: only 0 and signs matter
+    JUMP = 16  # a comparison or a floor, or such an edge by way of a cancellation
 
 
 class Bounds(NamedTuple):
@@ -53,7 +52,7 @@ class Sensitivity:
             self.bounds[node] = _bounds(node, [self.bounds[x] for x in node.inputs])
             if node.dtype.is_float and (_is_inexact(node) or not self.inexact.isdisjoint(node.inputs)):
                 self.inexact.add(node)
-        self.reach: dict[Node, Reach] = defaultdict(lambda: Reach.NOTHING)
+        self.reach: dict[Node, int] = defaultdict(int)
         for _, node in graph.outputs:
             self.reach[node] = Reach.JUMP if is_child else Reach.OUTPUT
         for node in reversed(graph.nodes):
@@ -67,12 +66,14 @@ class Sensitivity:
 
     def cancels(self, node: Node) -> bool:
         """Whether it is a sum whose terms may differ in sign."""
+        if not is_sum(node):
+            return False
         terms = [self.bounds[x] for x in node.inputs]
         if isinstance(node, Pointwise) and node.op is ops.SUB:
             terms[1] = -terms[1]
-        return is_sum(node) and not (all(x.low >= 0 for x in terms) or all(x.high <= 0 for x in terms))
+        return not (all(x.low >= 0 for x in terms) or all(x.high <= 0 for x in terms))
 
-    def _through(self, node: Node, position: int) -> Reach:
+    def _through(self, node: Node, position: int) -> int:
         """What an operand reaches by way of this reader."""
         reach, op = self.reach[node], node.op if isinstance(node, Pointwise) else None
         if isinstance(node, MatMul):
@@ -85,7 +86,7 @@ class Sensitivity:
             seen = Reach.JUMP if op in (ops.EXP, ops.EXP_NONPOSITIVE) else Reach.JUMP | Reach.ZERO_EDGE
             return Reach.ZERO_EDGE if reach & seen else Reach.NOTHING
         if (cancels := self.cancels(node)) or op in _NEAR_ROOTS:
-            reach |= Reach.JUMP if Reach.ZERO_EDGE in reach else Reach.NOTHING
+            reach |= Reach.JUMP if reach & Reach.ZERO_EDGE else Reach.NOTHING
             reach |= Reach.CANCELLATION if cancels and not _is_below_maximum(node) else Reach.NOTHING
         elif isinstance(node, Reduce) and is_sum(node):  # a variance or a norm, which no last bit takes across 0
             reach &= ~Reach.ZERO_EDGE
@@ -120,10 +121,14 @@ def _bounds(node: Node, operands: list[Bounds]) -> Bounds:
     match node:
         case _ if not node.dtype.is_float:
             return Bounds()
+        case Constant() if node.value.size == 1 and not math.isnan(number := float(node.value.item())):
+            return Bounds(number, number)
         case Constant() if 0 < node.value.size <= _MOST_READ and (node.value == node.value).all():
             return Bounds(float(node.value.min()), float(node.value.max()))
-        case View() | Copy() | Concat():
-            parts = [*operands, Bounds(node.fill, node.fill)] if isinstance(node, View) and node.where else operands
+        case View(where=()) | Copy():
+            return operands[0]
+        case View() | Concat():
+            parts = [*operands, Bounds(node.fill, node.fill)] if isinstance(node, View) else operands
             return Bounds(min(x.low for x in parts), max(x.high for x in parts))
         case Reduce(reduction=ops.SUM, inputs=(Pointwise(op=ops.EXP_NONPOSITIVE, inputs=(shifted,)),)):
             # If the maximum is over the same axes, one term is exp(0).

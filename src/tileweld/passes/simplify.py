@@ -35,11 +35,12 @@ def simplify(graph: Graph, target: Target) -> Graph:
 
     new: dict[Node, Node] = {}
     for old in graph.nodes:
-        node = replace(old, inputs=tuple(new[x] for x in old.inputs))
+        node = old.rewired(new)
         if not isinstance(node, Constant | View) and (value := folder.value(node)) is not None:
             node = _as_constant(node, value)
-        for rule in _RULES:
-            node = rule(node) or node
+        for kind, rule in _RULES:
+            if isinstance(node, kind):
+                node = rule(node) or node
         new[old] = merged(node)
     return graph.rewritten(new)
 
@@ -49,7 +50,7 @@ def _identity(node: Node) -> Any:
         return (node.dtype, node.shape, node.value.tobytes()) if node.value.size <= _SMALL_CONSTANT else node
     if isinstance(node, Routine) and not node.pure:
         return node
-    attributes = (repr(value) if isinstance(value, float) else value for value in node.attributes().values())
+    attributes = [repr(value) if isinstance(value, float) else value for value in node.attributes().values()]
     return (type(node), node.dtype, node.shape, node.inputs, *attributes)
 
 
@@ -80,9 +81,7 @@ def _apply(like: Node, op: ops.Op, *inputs: Node) -> Node:
     return Pointwise(like.dtype, like.shape, inputs, like.origin, op)
 
 
-def _compose_views(node: Node) -> Node | None:
-    if not isinstance(node, View):
-        return None
+def _compose_views(node: View) -> Node:
     inner = node.inputs[0]
     if isinstance(inner, View) and not inner.where:
         mapping = {a: i for a, i in zip(axes_of(inner.shape), node.index, strict=True) if isinstance(a, Axis)}
@@ -99,24 +98,24 @@ def _length(view: View) -> int:
     return max(map(index_length, (*view.index, flat_index(view.index, view.inputs[0].shape))))
 
 
-def _times_one(node: Node) -> Node | None:
-    if isinstance(node, Pointwise) and node.op in (ops.MUL, ops.DIV) and uniform(node.inputs[1]) == 1:
+def _times_one(node: Pointwise) -> Node | None:
+    if node.op in (ops.MUL, ops.DIV) and uniform(node.inputs[1]) == 1:
         return node.inputs[0]
     return None
 
 
-def _divide_by_power_of_two(node: Node) -> Node | None:
+def _divide_by_power_of_two(node: Pointwise) -> Node | None:
     """Exact, unlike other reciprocals: 49 * (1 / 49) is below 1, which a floor would make visible."""
-    if isinstance(node, Pointwise) and node.op is ops.DIV and node.dtype.is_float:
+    if node.op is ops.DIV and node.dtype.is_float:
         divisor = uniform(node.inputs[1]) or 0
         if abs(math.frexp(divisor)[0]) == 0.5 and 2**-14 <= abs(divisor) <= 2**14:
             return _apply(node, ops.MUL, node.inputs[0], _filled(node, 1 / divisor))
     return None
 
 
-def _small_power(node: Node) -> Node | None:
+def _small_power(node: Pointwise) -> Node | None:
     """Whole powers become products, which round once for each multiplication."""
-    if not isinstance(node, Pointwise) or node.op is not ops.POW or (power := uniform(node.inputs[1])) is None:
+    if node.op is not ops.POW or (power := uniform(node.inputs[1])) is None:
         return None
     base = node.inputs[0]
     if power in (0.5, -0.5):
@@ -134,7 +133,7 @@ def _small_power(node: Node) -> Node | None:
     return result if power > 0 else _apply(node, ops.DIV, _filled(node, 1), result)
 
 
-def _exp_below_maximum(node: Node) -> Node | None:
+def _exp_below_maximum(node: Pointwise) -> Node | None:
     """x - max(x) is never positive, so its exp cannot overflow and takes fewer instructions."""
     match node:
         case Pointwise(
@@ -146,13 +145,11 @@ def _exp_below_maximum(node: Node) -> Node | None:
     return None
 
 
-def _scale_rows_not_columns(node: Node) -> Node | None:
+def _scale_rows_not_columns(node: MatMul) -> Node | None:
     """a @ (b * c) is (a * c) @ b, up to rounding, and then b is read in place, as cached keys should be.
 
     A factor above 1 stays, as it could overflow the other operand.
     """
-    if not isinstance(node, MatMul):
-        return None
     a, b = node.inputs
     scaled = b.inputs[0] if isinstance(b, View) and not b.where else b
     if not (isinstance(scaled, Pointwise) and scaled.op is ops.MUL and node.dtype is DType.F32):
@@ -161,14 +158,14 @@ def _scale_rows_not_columns(node: Node) -> Node | None:
         return None
     bare = scaled.inputs[0] if scaled is b else replace(b, inputs=scaled.inputs[:1])
     product = Pointwise(a.dtype, a.shape, (a, _filled(a, factor)), scaled.origin, ops.MUL)
-    return replace(node, inputs=(product, _compose_views(bare) or bare))
+    return replace(node, inputs=(product, _compose_views(bare) if isinstance(bare, View) else bare))
 
 
-_RULES: tuple[Callable[[Node], Node | None], ...] = (
-    _compose_views,
-    _times_one,
-    _divide_by_power_of_two,
-    _small_power,
-    _exp_below_maximum,
-    _scale_rows_not_columns,
+_RULES: tuple[tuple[type[Node], Callable[[Any], Node | None]], ...] = (
+    (View, _compose_views),
+    (Pointwise, _times_one),
+    (Pointwise, _divide_by_power_of_two),
+    (Pointwise, _small_power),
+    (Pointwise, _exp_below_maximum),
+    (MatMul, _scale_rows_not_columns),
 )

@@ -31,7 +31,7 @@ def sink_crops(graph: Graph, target: Target) -> Graph:
     new: dict[Node, Node] = {}
     whole: dict[Node, Node] = {}  # before the crop
     for old in graph.nodes:
-        node = new[old] = replace(old, inputs=tuple(new[x] for x in old.inputs))
+        node = new[old] = old.rewired(new)
         if old in crops:
             whole[old] = node.inputs[0].inputs[0]
         elif old in sinks:

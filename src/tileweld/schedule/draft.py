@@ -102,14 +102,14 @@ def _localised(
 ) -> list[Nest]:
     def rule(value: Value) -> Value:
         if isinstance(value, Load) and (found := local.get((number, value.buffer, value.offset))):
-            return values.remake(value, buffer=found[0], offset=found[1])
+            return values.relocated(value, *found)
         return value
 
-    new = replace(nest, value=values.rewrite([nest.value], rule)[0])
+    value = values.rewrite([nest.value], rule)[0] if local else nest.value
     if not (found := local.get((number, nest.buffer, nest.offset))):
-        return [new]
+        return [replace(nest, value=value)]
     copy = Nest(nest.buffer, nest.offset, values.widened(values.load(*found)), nest.axes)
-    return [replace(new, buffer=found[0], offset=found[1]), *([copy] if nest.buffer in visible else [])]
+    return [replace(nest, buffer=found[0], offset=found[1], value=value), *([copy] if nest.buffer in visible else [])]
 
 
 def canonical(original: Draft, is_given_names: bool) -> tuple[Draft, Bindings]:
@@ -121,7 +121,7 @@ def canonical(original: Draft, is_given_names: bool) -> tuple[Draft, Bindings]:
     used = dict.fromkeys(b for nest in nests for b in (*(load.buffer for load in nest.loads), nest.buffer))
     expressions = [*original.outer, *(e for s in nests for e in (*s.axes, *s.reduced, *s.indices))]
     expressions += (buffer.size for buffer in used)
-    found = dict.fromkeys(s for e in expressions for s in (parameters(e) if is_given_names else symbols(e)))
+    found = dict.fromkeys(s for e in dict.fromkeys(expressions) for s in (parameters if is_given_names else symbols)(e))
     sizes = {old: Symbol(f"s{position}", old.low, old.high) for position, old in enumerate(found)}
     renamed: dict[Any, Size] = {old: new for old, new in sizes.items() if old != new}
     written = {nest.buffer for nest in nests}
@@ -136,7 +136,7 @@ def canonical(original: Draft, is_given_names: bool) -> tuple[Draft, Bindings]:
 
     def rule(value: Value) -> Value:
         if isinstance(value, Load):
-            return values.remake(value, buffer=buffers[value.buffer])
+            return values.relocated(value, buffers[value.buffer], value.offset)
         return values.remake(value, fault=faults.index(value.fault)) if isinstance(value, Checked) else value
 
     new_nests = [replace(s, buffer=buffers[s.buffer], value=values.rewrite([s.value], rule)[0]) for s in nests]
@@ -153,8 +153,7 @@ def with_scratch(nest: Nest, change: Callable[[Buffer, Size], tuple[Buffer, Size
 
     def rule(value: Value) -> Value:
         if isinstance(value, Load) and value.buffer.role is Role.SCRATCH:
-            buffer, offset = change(value.buffer, value.offset)
-            return values.remake(value, buffer=buffer, offset=offset)
+            return values.relocated(value, *change(value.buffer, value.offset))
         return value
 
     buffer, offset = nest.buffer, nest.offset

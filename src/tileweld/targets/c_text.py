@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from ..ir.sizes import Atom, Extreme, Named, Size, Var, polynomial, proves
@@ -22,8 +23,9 @@ class Writer:
         self._names = 0
 
     def __call__(self, *lines: str) -> None:
-        self._lines += ("    " * self._depth + line if line else "" for line in lines)
-        self._depths += [self._depth] * len(lines)
+        for line in lines:
+            self._lines.append(line and "    " * self._depth + line)
+            self._depths.append(self._depth)
 
     def declare(self, name: object, line: str, otherwise: str = "") -> None:
         """A line that gives way to the other one, or to none, unless the rest of its scope uses the name."""
@@ -63,13 +65,23 @@ class Writer:
             if name is not None and name not in used[-1]:
                 line = otherwise and "    " * depth + otherwise
             if line or name is None:
-                used[-1].update(_TOKEN.findall(line))
+                used[-1] |= _names_in(line.lstrip())
                 yield line
+
+
+@lru_cache(maxsize=1 << 13)
+def _names_in(line: str) -> frozenset[str]:
+    return frozenset(_TOKEN.findall(line))
 
 
 def integer(size: Size, names: Mapping[Any, str] | None = None) -> str:
     """As an int64_t expression, which may be a sum."""
-    return polynomial(size, lambda atom: _atom(atom, names or {}))
+    return polynomial(size, lambda atom: _atom(atom, names)) if names else _integer(size)
+
+
+@lru_cache(maxsize=1 << 13)
+def _integer(size: Size) -> str:
+    return polynomial(size, lambda atom: _atom(atom, {}))
 
 
 def operand(size: Size, names: Mapping[Any, str] | None = None) -> str:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Iterable, Mapping, MutableMapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import field, replace
+from functools import lru_cache
 from itertools import zip_longest
 
 from ...ir import ops
 from ...ir.dtypes import HALVES, DType
+from ...ir.records import value_record
 from ...ir.sizes import Axis, Expr, Size, Var, from_terms, leaves, stride, substitute, terms_of
 from ...ir.tile import Store, Sweep, lane_stride
 from ...ir.values import Checked, Holds, Index, Literal, Load, Map, Role, Value, walk
@@ -21,14 +22,12 @@ _EXPS = (ops.EXP, ops.EXP_NONPOSITIVE)
 _MAY_OVERFLOW = {ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.NOT, ops.SHL, ops.POW}
 
 
-@dataclass(frozen=True)
+@value_record
 class Body:
     out: Writer
     sweep: Sweep
     width: int
-    names: MutableMapping[Value | Record | Expr, str] = field(
-        default_factory=dict
-    )  # what enclosing scopes have computed
+    names: dict[Value | Record | Expr, str] = field(default_factory=dict)  # what this scope and those around it hold
     fixed: set[Axis] = field(default_factory=set)  # the loops whose parts of addresses have names
     count: str | None = None  # how many lanes are in use; None for all
     assumed: frozenset[Size] = frozenset()  # conditions that hold in every lane here
@@ -39,7 +38,7 @@ class Body:
     may_pad: bool = True  # vectors start at a multiple of their width
 
     def inner(self, **changes: object) -> Body:
-        return replace(self, names=ChainMap({}, self.names), fixed=set(self.fixed), **changes)  # type: ignore[arg-type]
+        return replace(self, names=dict(self.names), fixed=set(self.fixed), **changes)  # type: ignore[arg-type]
 
     @property
     def indices(self) -> list[Size]:
@@ -75,21 +74,22 @@ class Body:
         return [x for step in zip_longest(*copies) for x in step if isinstance(x, Map) and not _is_fusible(x)]
 
     def __getitem__(self, value: Value) -> str:
-        self.compute([value])
+        if value not in self.names:
+            self.compute([value])
         return self.names[value]
 
     def name_rows(self, bound: Iterable[Axis]) -> None:
         """Names the part of each address that these loops fix."""
         known = set(bound)
         for offset in (*(load.offset for load in self.sweep.loads), *(store.offset for store in self.sweep.stores)):
-            row = _fixed_part(offset, known)
+            row = _fixed_part(offset, frozenset(known))
             if isinstance(row, Expr) and not isinstance(row, Var) and row not in self.names:
                 self.names[row] = self.out.fresh("row")
                 declare_size(self.out, self.names[row], integer(row))
         self.fixed.update(known)
 
     def _pointer(self, name: str, offset: Size, names: Mapping[Var, str] | None = None) -> str:
-        row = _fixed_part(offset, self.fixed)
+        row = _fixed_part(offset, frozenset(self.fixed))
         if isinstance(row, Expr) and row in self.names:
             name, offset = f"{name} + {self.names[row]}", offset - row
         return name if offset == 0 else f"{name} + {operand(offset, names)}"
@@ -335,7 +335,8 @@ def _all_hold(conditions: Iterable[Size], names: Mapping[Var, str] | None = None
     return " && ".join(f"{integer(condition, names)} >= 0" for condition in conditions)
 
 
-def _fixed_part(offset: Size, known: set[Axis]) -> Size:
+@lru_cache(maxsize=1 << 12)
+def _fixed_part(offset: Size, known: frozenset[Axis]) -> Size:
     """The terms, besides the constant, that depend on no other loops."""
 
     def fixed(var: Var) -> bool:
