@@ -1,5 +1,6 @@
 """ONNX Runtime's kinds of attention, against ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx_sketch import Sketch, assert_same, by_onnxruntime, normal
@@ -113,6 +114,14 @@ def test_rows_that_are_wholly_masked(hidden):
     s.output(MS + "MultiHeadAttention", q, k, v, None, None, bias, num_heads=1, unidirectional=1)
     s.output("Attention", q, k, v, bias, q_num_heads=1, kv_num_heads=1, is_causal=1, softcap=2.0)
     s.check(by_onnxruntime)
+
+
+def test_a_bfloat16_row_is_masked_by_the_lowest_bfloat16():
+    s, bf16 = Sketch(opset=24), ml_dtypes.bfloat16
+    q, k, v = (normal(1, 1, 2, 8, dtype=bf16, seed=n) for n in range(3))
+    lowest = ml_dtypes.finfo(bf16).min
+    s.output("Attention", *map(s.input, (q, k, v, np.array([[lowest, lowest], [0, lowest]], bf16))))
+    np.testing.assert_array_equal(s.run()[0][0, 0].astype(np.float32), np.float32([np.zeros(8), v[0, 0, 0]]))
 
 
 def test_rotary_embedding():

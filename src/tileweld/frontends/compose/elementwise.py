@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import ml_dtypes
 import numpy as np
 
 from ...ir import ops
@@ -47,7 +48,7 @@ def rounded(how: ops.Op, x: Tensor) -> Tensor:
 
 
 def largest_finite(dtype: DType) -> float:
-    return float(np.finfo(dtype.numpy).max)
+    return float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]  # NumPy's lacks bfloat16
 
 
 def sign(x: Tensor) -> Tensor:
