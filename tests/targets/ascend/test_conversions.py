@@ -1,7 +1,6 @@
 """Which conversions a plan has, how GE would describe them, and which of them the passes remove."""
 
 import json
-import logging
 from dataclasses import replace
 from itertools import product
 
@@ -27,7 +26,7 @@ from tileweld.targets.ascend.formats import operators
 from tileweld.targets.ascend.formats.blocked import BlockedFormat
 from tileweld.targets.ascend.formats.numbers import DataType, Format, Primary
 from tileweld.targets.ascend.formats.operators import Description
-from tileweld.targets.ascend.formats.support import ENGINE, Engine, Verdict
+from tileweld.targets.ascend.formats.support import converts
 
 CHIP = CHIPS["Ascend910B1"]
 F16, BF16, F32 = DType.F16, DType.BF16, DType.F32
@@ -191,12 +190,10 @@ def test_trans_data_takes_its_groups_from_the_destination_first():
     assert (both["src_subformat"], both["dst_subformat"], both["groups"]) == (2, 4, 4)
 
 
-def test_transpose_knows_twelve_pairs_and_warns_of_others():
+def test_transpose_knows_twelve_pairs():
     assert len(operators.PERMUTATIONS) == 12
-    assert operators.transpose(tensor("NCHW"), tensor("NHWC")).attributes == {"perm": [0, 2, 3, 1]}
-    assert operators.transpose(tensor("NCHW"), tensor("HWCN")).attributes == {"perm": [2, 3, 1, 0]}
-    with pytest.warns(UserWarning, match="no permutation from NCDHW to NDHWC"):
-        assert operators.transpose(tensor("NCDHW"), tensor("NDHWC")).attributes == {}
+    assert operators.PERMUTATIONS[Primary.NCHW, Primary.NHWC] == (0, 2, 3, 1)
+    assert operators.PERMUTATIONS[Primary.NCHW, Primary.HWCN] == (2, 3, 1, 0)
 
 
 def test_reshapes_share_a_constant_only_if_it_holds_the_same():
@@ -222,27 +219,9 @@ def test_a_plan_lists_the_conversions_inside_its_kernels():
     assert found[2].constant is found[3].constant
 
 
-def test_the_support_check_gives_each_of_its_reasons(caplog):
-    def convert(source, result, dtype=DataType.DT_FLOAT):
-        return operators.trans_data(tensor(source, dtype), tensor(result, dtype))
-
-    def narrow(number, dtype=DataType.DT_FLOAT16):
-        return operators.cast(tensor(number), tensor(number, dtype))
-
-    usual, wide = convert("NCHW", "NC1HWC0"), convert("NCHW", "NC1HWC0", DataType.DT_INT64)
-    with caplog.at_level(logging.ERROR):
-        assert Engine(None).check(usual) == Verdict(False)
-    assert caplog.messages == ["GELib is not initialized!"]
-    assert Engine(()).check(usual) == Verdict(False, None, "Cannot get op info by op type TransData")
-    assert ENGINE.check(usual) == Verdict(True, "AI Core") and ENGINE.admit(usual) is usual
-    assert ENGINE.check(usual, only="AI CPU") == Verdict(True, "AI CPU")
-    refusal = "TransData does not take DT_INT64 on an AI Core."
-    assert ENGINE.check(wide) == Verdict(True, "AI CPU", refusal)
-    assert ENGINE.check(wide, only="AI Core") == Verdict(True, None, refusal)
-    assert ENGINE.check(narrow(3 | 5 << 24)) == Verdict(True, None, "Cast op not support current c0 format.")
-    assert ENGINE.check(narrow(3)).supported and ENGINE.check(narrow(3 | 5 << 24, DataType.DT_INT32)).supported
-    with pytest.warns(UserWarning, match="does not convert from NC1HWC0 to FRACTAL_NZ"):
-        assert ENGINE.admit(convert("NC1HWC0", "FRACTAL_NZ")) is None
+def test_the_support_check_pairs_each_blocked_format_with_plain_ones():
+    assert converts(Primary.NCHW, Primary.NC1HWC0) and converts(Primary.FRACTAL_Z, Primary.HWCN)
+    assert not converts(Primary.NC1HWC0, Primary.FRACTAL_NZ) and not converts(Primary.HWCN, Primary.NC1HWC0)
 
 
 # Eliminations, under the names of GE's passes -----------------------------------------------------------------------

@@ -35,14 +35,13 @@ def saturated(steps: Tensor, zero: Tensor | None, dtype: DType, bounds: tuple[fl
     return elementwise.clip(shifted, *(bounds or (dtype.lowest, dtype.highest))).cast(dtype)
 
 
-def dynamic_quantise(x: Tensor, axes: Sequence[int] | None = None) -> Quantised:
-    """Float32 to uint8, with a range that holds 0 and all of x along these axes. They stay in scale and zero point."""
-    axes = range(x.rank) if axes is None else axes
+def dynamic_quantise(x: Tensor) -> Quantised:
+    """Float32 to uint8, with a range that holds 0 and all of x. The scale and the zero point keep its rank."""
 
     def extreme(reduction: ops.Reduction) -> Tensor:
         # Rows first, which the kernel that produces x can do a tile at a time.
-        rows = x.reduce(reduction, axes[-1:]) if x.rank > 1 and x.rank - 1 in axes else x
-        return rows.reduce(reduction, axes)
+        rows = x.reduce(reduction, [x.rank - 1]) if x.rank > 1 else x
+        return rows.reduce(reduction, range(x.rank))
 
     low, high = extreme(ops.MINIMUM).at_most(0), extreme(ops.MAXIMUM).at_least(0)
     scale = high.equals(low).select(1, (high - low) / 255)

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from ...ir.target import Target
 
 BLOCK_BYTES = 32  # the unified buffer is addressed in blocks
-REPEAT_BYTES = 256  # what the vector unit takes in one step
 COSTED_ARCH = 2201  # the only one whose cost table is published
 
 _KIB, _MIB = 1024, 1024 * 1024
@@ -76,15 +75,6 @@ class Chip:
     def cores(self) -> int:
         """How many run vector kernels. A chip with no vector cores uses its AI cores."""
         return self.vector_cores or self.cube_cores
-
-    @property
-    def cache_line_bytes(self) -> int:
-        return 128 if self.arch == 3510 else 512
-
-    @property
-    def btbuf_bytes(self) -> int:
-        """The cube's buffer for biases."""
-        return 4 * _KIB if self.arch == 3510 else _KIB
 
     @property
     def caveat(self) -> str | None:

@@ -16,7 +16,7 @@ from ..formats.blocked import BlockedFormat
 from ..formats.facts import description
 from ..formats.numbers import DataType
 from ..formats.operators import PERMUTATIONS, Description, Operator, ShapeConstant
-from ..formats.support import ENGINE
+from ..formats.support import converts
 from .tiles import tiles_of
 
 
@@ -26,9 +26,9 @@ def describe(node: Formatted, chip: Chip, value: Callable[[Size], int] | None = 
     inputs = tuple(description(form, x.dtype, partner) for form, x in zip(node.operands, node.inputs, strict=True))
     result = description(node.result, node.dtype, partner)
     if not isinstance(node, BlockedOp):
-        if (op := ENGINE.admit(operators.trans_data(inputs[0], result))) is None:
+        if not converts(inputs[0].format.primary, result.format.primary):
             raise CompilerBug(f"{node.origin} was given a conversion that no library runs")
-        return op
+        return operators.trans_data(inputs[0], result)
     tiles = tiles_of(node, value, chip).as_json() if value and not isinstance(node.op, Pool) else None
     if isinstance(node.op, MatMul):
         kind, flag = ("MatMulV2", "transpose") if len(node.result.shape) == 2 else ("BatchMatMulV2", "adj")
@@ -100,8 +100,8 @@ def _keeps_order(view: View) -> bool:
 
 def _order(view: View) -> tuple[int, ...] | None:
     """If the view is a transpose. Axes of size 1 keep their order."""
-    units = iter(axis for axis, index in enumerate(view.index) if index == 0)
-    order = tuple(next(units, 0) if i == 0 or i not in view.index else view.index.index(i) for i in axes_of(view.shape))
+    ones = iter(axis for axis, index in enumerate(view.index) if index == 0)
+    order = tuple(next(ones, 0) if i == 0 or i not in view.index else view.index.index(i) for i in axes_of(view.shape))
     return order if sorted(order) == list(range(view.rank)) and is_transpose(view, order) else None
 
 
@@ -109,5 +109,6 @@ def _transpose(source: Description, result: Description, order: tuple[int, ...])
     for formats, perm in PERMUTATIONS.items():
         if perm == order:
             sides = zip((source, result), formats, strict=True)
-            return operators.transpose(*(Description.plain(x.dtype, x.shape, primary) for x, primary in sides))
+            source, result = (Description.plain(x.dtype, x.shape, primary) for x, primary in sides)
+            break
     return Operator("TransposeD", (source,), (result,), {"perm": list(order)})

@@ -13,8 +13,8 @@ from ....ir.layouts import AnyLayout, Layout
 from ....ir.target import Support
 from .blocked import VOLUMES, BlockedFormat
 from .numbers import DataType, Format, Primary
-from .operators import Description, trans_data
-from .support import ENGINE
+from .operators import Description
+from .support import converts
 
 # The plain formats of images and of volumes.
 _NAMES = {
@@ -41,13 +41,9 @@ def conversions(arch: int) -> frozenset[tuple[AnyLayout, AnyLayout]]:
     """Any change of order, which is a view, and each TransData that passes the support check."""
     found: set[tuple[AnyLayout, AnyLayout]] = {(a, b) for a, b in product(Layout, Layout) if a is not b}
     for order, primary in product(Layout, _CHOSEN):
-        if primary is not Primary.FRACTAL_NZ or order is Layout.PLAIN:
-            plain, blocked = (Description.plain(DataType.DT_FLOAT16, (), p) for p in (_name(order, primary), primary))
+        if (primary is not Primary.FRACTAL_NZ or order is Layout.PLAIN) and converts(_name(order, primary), primary):
             family = BlockedFormat(Format(primary), arch)
-            if ENGINE.check(trans_data(plain, blocked)).supported:
-                found.add((order, family))
-            if ENGINE.check(trans_data(blocked, plain)).supported:
-                found.add((family, order))
+            found |= {(order, family), (family, order)}
     return frozenset(found)
 
 

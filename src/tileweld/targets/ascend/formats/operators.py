@@ -1,8 +1,7 @@
-"""Ops as GE describes them, and its four conversion ops."""
+"""Ops as GE describes them, and its conversion ops."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import permutations
@@ -95,13 +94,6 @@ def trans_data(source: Description, result: Description) -> Operator:
             if found.primary in FILTERS:
                 attributes["groups"] = found.sub
     return Operator("TransData", (source,), (result,), attributes)
-
-
-def transpose(source: Description, result: Description) -> Operator:
-    perm = PERMUTATIONS.get((source.format.primary, result.format.primary))
-    if perm is None:
-        warnings.warn(f"TransposeD has no permutation from {source.format} to {result.format}", stacklevel=2)
-    return Operator("TransposeD", (source,), (result,), {"perm": list(perm)} if perm else {})
 
 
 def cast(source: Description, result: Description) -> Operator:
