@@ -15,7 +15,7 @@ from ..frontends.ascir.importer import SIZES, to_graph
 from ..frontends.ascir.operators import OPERATORS, Kind
 from ..frontends.ascir.shape_info import ShapeInfo, read_output_shapes
 from ..frontends.text import BadText
-from ..ir.given import GivenTiling
+from ..ir.explicit_tiling import ExplicitTiling
 from ..ir.sizes import Symbol
 from ..ir.tiling import ScheduledKernel
 from ..ir.values import Buffer, Role
@@ -123,7 +123,7 @@ class Autofuser:
         """A graph that is scheduled already keeps its splits and its key. A list is one kernel's tiling cases."""
         fused = as_fused(graph)
         translated = to_graph(fused, sizes_as_inputs=True)
-        one_kernel = replace(translated, tilings=translated.tilings or (GivenTiling(0, None),))
+        one_kernel = replace(translated, tilings=translated.tilings or (ExplicitTiling(0, None),))
         return FusedScheduledResult(fused, compile_for_chip(one_kernel, current_chip(), settings=self._options))
 
     def codegen(self, result: FusedScheduledResult) -> tuple[str, str, str]:

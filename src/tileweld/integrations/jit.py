@@ -14,8 +14,8 @@ import numpy as np
 
 from ..dispatch import Dispatcher
 from ..errors import CompilerBug, TileweldError
+from ..frontends.numpy.captures import Inlined
 from ..frontends.numpy.recording import Assumptions
-from ..frontends.numpy.shadows import Inlined
 from ..frontends.numpy.tracing import Traced, Untraced, trace
 from ..frontends.numpy.wrapper import MISS, Miss
 from ..ir.fingerprint import fingerprint

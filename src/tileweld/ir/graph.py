@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any, Self, TypeAlias
 
 from .dtypes import DType
-from .given import GivenTiling
+from .explicit_tiling import ExplicitTiling
 from .layouts import Layout
 from .ops import Array, Op, Reduction
 from .order import needs_first
@@ -307,7 +307,7 @@ class Graph:
     guards: tuple[Guard, ...]
     labels: Mapping[Symbol, str]  # the user's name for each symbol; only a hint
     equalities: tuple[tuple[Atom, Size], ...] = ()  # follow from the guards; `unify` applies them, in order
-    tilings: tuple[GivenTiling, ...] = ()  # the alternatives, if the model comes already scheduled
+    tilings: tuple[ExplicitTiling, ...] = ()  # the alternatives, if the model comes already scheduled
     ports: Ports | None = None  # how its parameters and results carry the user's values, if a frontend says
     # The model's own tensors, if `check` asks. They steer no pass, so one may be a view that no output needs.
     named: tuple[tuple[str, Node], ...] = ()

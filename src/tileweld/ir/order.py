@@ -1,4 +1,4 @@
-"""The order in which to visit a graph that has no cycles."""
+"""Topological order, found without recursion."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What every target says about a graph and its kernels in the same words."""
+"""Describes a graph's inputs, outputs and kernels in the form that `Model` shows for every target."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""When a buffer can live in a tile: every access has to stay within the tile that made it."""
+"""Finds an access's offset within one tile, which proves that its buffer can live in that tile's scratch."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The nodes that passes over convolutions build with."""
+"""Padded views and copies, which the passes over convolutions build with."""
 
 from __future__ import annotations
 

@@ -112,7 +112,7 @@ def _localised(
     return [replace(nest, buffer=found[0], offset=found[1], value=value), *([copy] if nest.buffer in visible else [])]
 
 
-def canonical(original: Draft, is_given_names: bool) -> tuple[Draft, Bindings]:
+def canonical(original: Draft, passes_named_sizes: bool) -> tuple[Draft, Bindings]:
     """With names that depend on nothing but its structure, so that equal drafts compare equal.
 
     A phase that is given the values of named sizes takes each as a symbol of its own.
@@ -121,7 +121,9 @@ def canonical(original: Draft, is_given_names: bool) -> tuple[Draft, Bindings]:
     used = dict.fromkeys(b for nest in nests for b in (*(load.buffer for load in nest.loads), nest.buffer))
     expressions = [*original.outer, *(e for s in nests for e in (*s.axes, *s.reduced, *s.indices))]
     expressions += (buffer.size for buffer in used)
-    found = dict.fromkeys(s for e in dict.fromkeys(expressions) for s in (parameters if is_given_names else symbols)(e))
+    found = dict.fromkeys(
+        s for e in dict.fromkeys(expressions) for s in (parameters if passes_named_sizes else symbols)(e)
+    )
     sizes = {old: Symbol(f"s{position}", old.low, old.high) for position, old in enumerate(found)}
     renamed: dict[Any, Size] = {old: new for old, new in sizes.items() if old != new}
     written = {nest.buffer for nest in nests}

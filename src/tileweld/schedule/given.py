@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..errors import UnsupportedError
-from ..ir.given import GivenAxis, GivenLoop, GivenTiling
+from ..ir.explicit_tiling import ExplicitAxis, ExplicitLoop, ExplicitTiling
 from ..ir.nests import Lowered
 from ..ir.sizes import Axis, Symbol, stride
 from ..ir.target import Target
@@ -26,11 +26,11 @@ from .model import with_model
 from .schedules import Scheduler, schedule
 from .vectorize import vectorize
 
-_Match = list[tuple[GivenLoop, list[Shared]]]  # the given loops that a cluster has, and its own axes for each
+_Match = list[tuple[ExplicitLoop, list[Shared]]]  # the given loops that a cluster has, and its own axes for each
 
 
 def schedule_as_given(
-    groups: Sequence[Group], lowered: Lowered, tilings: Sequence[GivenTiling], target: Target
+    groups: Sequence[Group], lowered: Lowered, tilings: Sequence[ExplicitTiling], target: Target
 ) -> tuple[ScheduledKernel, ...]:
     ports = {(False, position): buffer for buffer, position in lowered.inputs.items()}
     ports |= {(True, position): buffer for position, buffer in enumerate(lowered.outputs)}
@@ -44,14 +44,14 @@ def schedule_as_given(
             continue
         plans = [_plan(group, tiling.loops, ports, target) for group in groups]
         kept = {axis for plan in plans for _, match in plan for loop, _ in match for axis in loop.axes}
-        for axis in (axis for loop in tiling.loops for axis in loop.axes if axis.trails and groups):
+        for axis in (axis for loop in tiling.loops for axis in loop.axes if axis.port_strides and groups):
             if axis not in kept:
                 raise UnsupportedError(
                     f"The graph with the tiling key {tiling.key} tiles the axis {axis.name!r}, but tileweld cannot "
                     "tile along it. Leave it unsplit, or give the graph as it was before scheduling."
                 )
         for found, group, plan in zip(schedules, groups, plans, strict=True):
-            found.append(_keyed(_Follower(target, plan).follow(f"key {tiling.key}", group), tiling.key))
+            found.append(_keyed(_ExplicitScheduler(target, plan).alternative(f"key {tiling.key}", group), tiling.key))
     return tuple(replace(kernel, schedules=tuple(found)) for kernel, found in zip(kernels, schedules, strict=True))
 
 
@@ -63,7 +63,7 @@ def _keyed(original: Schedule, key: int) -> Schedule:
 
 
 def _plan(
-    group: Group, loops: Sequence[GivenLoop], ports: dict[tuple[bool, int], Buffer], target: Target
+    group: Group, loops: Sequence[ExplicitLoop], ports: dict[tuple[bool, int], Buffer], target: Target
 ) -> list[tuple[Cluster, _Match]]:
     """Of the ways to cluster, from the most fused down, the first that lacks the fewest of the given axes."""
     plans = []
@@ -74,19 +74,19 @@ def _plan(
 
 
 def _match(
-    clustering: Clustering, cluster: Cluster, loops: Sequence[GivenLoop], ports: dict[tuple[bool, int], Buffer]
-) -> Iterator[tuple[GivenLoop, list[Shared]]]:
-    def likeness(axis: GivenAxis, shared: Shared) -> int:
-        trails = [(trail, ports[trail[:2]]) for trail in axis.trails if trail[:2] in ports]
+    clustering: Clustering, cluster: Cluster, loops: Sequence[ExplicitLoop], ports: dict[tuple[bool, int], Buffer]
+) -> Iterator[tuple[ExplicitLoop, list[Shared]]]:
+    def likeness(axis: ExplicitAxis, shared: Shared) -> int:
+        port_strides = [(port, ports[port[:2]]) for port in axis.port_strides if port[:2] in ports]
         return (extent(shared) == axis.extent) * sum(
-            any(stride(offset, shared[number]) == trail.stride for number, offset in cluster.accesses(buffer))
-            for trail, buffer in trails
+            any(stride(offset, shared[number]) == port.stride for number, offset in cluster.accesses(buffer))
+            for port, buffer in port_strides
         )
 
     unused = list(cluster.outer)
     reducers: list[int] = []  # partial results are left along every tiled axis that is reduced, so those must agree
     for loop in loops:
-        found: dict[GivenAxis, Shared] = {}
+        found: dict[ExplicitAxis, Shared] = {}
         for axis in loop.axes:
             best = max(unused, key=lambda shared: likeness(axis, shared), default=None)
             if best is None or not likeness(axis, best):
@@ -100,7 +100,7 @@ def _match(
             yield replace(loop, axes=tuple(found)), list(found.values())
 
 
-class _Follower(Scheduler):
+class _ExplicitScheduler(Scheduler):
     """Builds the first phase of each cluster as it is told. One that finishes partial results is its own choice."""
 
     keeps_order = True
@@ -111,7 +111,7 @@ class _Follower(Scheduler):
         self._pending = [[loop for loop, _ in match] for _, match in plan]
         self._finishing = False
 
-    def follow(self, name: str, group: Group) -> Schedule:
+    def alternative(self, name: str, group: Group) -> Schedule:
         plan = [(cluster, [shared for _, axes in match for shared in axes]) for cluster, match in self._plan]
         return self.schedule(name, group, plan, 0)
 

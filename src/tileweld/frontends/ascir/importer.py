@@ -9,7 +9,7 @@ from dataclasses import replace
 from ...errors import TileweldError, genuine
 from ...ir.build.builder import Builder
 from ...ir.dtypes import DType
-from ...ir.given import GivenTiling
+from ...ir.explicit_tiling import ExplicitTiling
 from ...ir.graph import Graph, Shape
 from ...ir.ops import Array
 from ...ir.program import TensorInfo
@@ -61,7 +61,7 @@ def to_graph(
         graph, translation, views = translated(replace(fused, calls=(replace(fused.calls[0], graph=case),)))
         assert translation and views
         graphs.append(graph)
-        tilings.append(GivenTiling(key, views.tile_loops(translation.trails) if case.scheduled else None))
+        tilings.append(ExplicitTiling(key, views.tile_loops(translation.port_strides) if case.scheduled else None))
         if _meaning(graph) != _meaning(graphs[0]):
             first = fused.cases[0][1].name
             raise BadText(f"The graphs {first!r} and {case.name!r} compute different things. List only one's cases.")

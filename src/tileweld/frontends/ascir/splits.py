@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from ...errors import UnsupportedError
-from ...ir.given import GivenAxis, GivenLoop, Trail
+from ...ir.explicit_tiling import ExplicitAxis, ExplicitLoop, PortStride
 from ...ir.sizes import Size, Symbol, substitute
 from . import expressions
 from .memory import Window
@@ -69,7 +69,7 @@ class Views:
     def _is_inner(self, axis: int) -> bool:
         return self.graph.axes[axis].is_inner
 
-    def tile_loops(self, trails: Mapping[int, Sequence[Trail]]) -> tuple[GivenLoop, ...]:
+    def tile_loops(self, port_strides: Mapping[int, Sequence[PortStride]]) -> tuple[ExplicitLoop, ...]:
         """The real loops of the deepest nest. An axis that one of them does not split goes a step at a time."""
         axes = self.graph.axes
         nest = max(map(self._real_loops, self.graph.nodes.values()), key=len)
@@ -77,7 +77,7 @@ class Views:
         loops = []
         for originals in dict.fromkeys(run for axis in nest for run in self._runs(axis)):
             given = tuple(
-                GivenAxis(axes[a].name, self.extent(a), tuple(trails.get(a, ())))
+                ExplicitAxis(axes[a].name, self.extent(a), tuple(port_strides.get(a, ())))
                 for a in originals
                 if self.extent(a) != 1
             )
@@ -87,9 +87,9 @@ class Views:
                 step = size if isinstance(size, int) else align
                 if not isinstance(step, int) or step < 1:
                     raise UnsupportedError(f"axis {inner.name!r}: its align, or fixed size, must be a number from 1.")
-                loops.append(GivenLoop(given, step, not inner.allows_tail, isinstance(size, int)))
+                loops.append(ExplicitLoop(given, step, not inner.allows_tail, isinstance(size, int)))
             elif given:
-                loops.append(GivenLoop(given, single=True))
+                loops.append(ExplicitLoop(given, single=True))
         return tuple(loops)
 
     def _real_loops(self, node: AscNode) -> tuple[int, ...]:

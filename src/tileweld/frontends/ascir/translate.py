@@ -10,7 +10,7 @@ from typing import Any
 from ...errors import UnsupportedError
 from ...ir.build.builder import Builder
 from ...ir.dtypes import DType
-from ...ir.given import Trail
+from ...ir.explicit_tiling import PortStride
 from ...ir.graph import Origin, Shape
 from ...ir.order import needs_first
 from ...ir.sizes import Size, product
@@ -42,7 +42,7 @@ class Translation:
         self._memories = {node: inputs[index] for index, nodes in self._graph.inputs.items() for node in nodes}
         self._input_numbers = {node: n for n, nodes in enumerate(self._graph.inputs.values()) for node in nodes}
         self._stores: dict[AscNode, tuple[Window, Tensor]] = {}
-        self.trails: dict[int, list[Trail]] = defaultdict(list)  # by original axis
+        self.port_strides: dict[int, list[PortStride]] = defaultdict(list)  # by original axis
 
     def run(self, shapes: Mapping[int, Shape]) -> dict[int, Tensor]:
         """The outputs by index, in the given shapes where there are any."""
@@ -70,7 +70,7 @@ class Translation:
 
     def _follow(self, window: Window, output: bool, position: int) -> None:
         for place in window.order:
-            self.trails[window.axes[place]].append(Trail(output, position, window.strides[place]))
+            self.port_strides[window.axes[place]].append(PortStride(output, position, window.strides[place]))
 
     # Memory
 

@@ -1,4 +1,4 @@
-"""Determinants."""
+"""The determinants of a stack of square matrices."""
 
 from __future__ import annotations
 

@@ -15,10 +15,10 @@ from ...errors import Contradiction, TileweldError, passes_through
 from ...ir.graph import Graph, Node
 from . import arithmetic, indexing
 from .array import Array
+from .captures import Captures
 from .numbers import HostNumber
 from .purity import is_immutable
 from .recording import Assumptions, NeedsNumpy, Recording, Retrace, package_of
-from .shadows import Shadows
 from .wrapper import Wrapper, take_back
 
 _TRANSLATIONS = arithmetic, indexing  # importing them fills the tables
@@ -91,31 +91,31 @@ def _failure(error: Exception) -> str:
 def _attempt(
     recording: Recording, function: Callable[..., Any], count: int, keywords: Collection[str], static: Collection[str]
 ) -> Traced:
-    shadows, wrapper = Shadows(recording), recording.wrapper
+    captures, wrapper = Captures(recording), recording.wrapper
     try:
-        copy = shadows.of(wrapper.constant(function))
-        bound = _bind(shadows, wrapper, function, count, keywords, static)
+        copy = captures.of(wrapper.constant(function))
+        bound = _bind(captures, wrapper, function, count, keywords, static)
         result = copy(*bound.args, **bound.kwargs)
     finally:
         if recording.stop:  # the function may have caught it
             raise recording.stop
     recording.is_over = True
-    exporter = _Exporter(recording, shadows)
-    stores = shadows.stores()
+    exporter = _Exporter(recording, captures)
+    stores = captures.stores()
     lines = [
         wrapper.apply(store.function, store.variable, wrapper.constant(store.key), exporter.code(store.value, True))
         for store in stores
     ]
     returned = exporter.code(result, False)
     if stores or recording.assumptions.compares_identity:
-        shadows.require_distinct()
-    _update_inputs(recording, shadows)
+        captures.require_distinct()
+    _update_inputs(recording, captures)
     graph = recording.builder.finish([(f"result{number}", node) for number, node in enumerate(exporter.outputs)])
     return Traced(graph, wrapper, recording.feeds, recording.paths, [*exporter.lines, *lines, f"return {returned}"])
 
 
 def _bind(
-    shadows: Shadows, wrapper: Wrapper, function: Any, count: int, keywords: Collection[str], static: Collection[str]
+    captures: Captures, wrapper: Wrapper, function: Any, count: int, keywords: Collection[str], static: Collection[str]
 ) -> inspect.BoundArguments:
     """The stand-ins, made in the order of the parameters, so that every way to write a call gives the same graph."""
     codes = wrapper.parameters
@@ -127,7 +127,7 @@ def _bind(
         for number, name in enumerate(names[len(names) - len(defaults) :]):
             bound.arguments.setdefault(name, f"{own}.__defaults__[{number}]")
     for name, parameter in signature.parameters.items():
-        given, make = bound.arguments.get(name), partial(shadows.argument, is_static=name in static)
+        given, make = bound.arguments.get(name), partial(captures.argument, is_static=name in static)
         if given and parameter.kind is parameter.VAR_POSITIONAL:
             bound.arguments[name] = tuple(make(code, f"{name}[{at}]") for at, code in enumerate(given))
         elif given and parameter.kind is parameter.VAR_KEYWORD:
@@ -137,10 +137,10 @@ def _bind(
     return bound
 
 
-def _update_inputs(recording: Recording, shadows: Shadows) -> None:
+def _update_inputs(recording: Recording, captures: Captures) -> None:
     wrapper = recording.wrapper
-    everything = [*shadows.built_in, *(array.variable for array, _ in shadows.inputs if array.variable)]
-    for array, first in shadows.inputs:
+    everything = [*captures.built_in, *(array.variable for array, _ in captures.inputs if array.variable)]
+    for array, first in captures.inputs:
         if array.variable and array.tensor is not first:
             others = [each for each in everything if each != array.variable]
             if any(wrapper.value(each) is wrapper.value(array.variable) for each in others):
@@ -178,8 +178,8 @@ def _is_spread(array: Any) -> bool:
 class _Exporter:
     """Writes the wrapper's expressions for what leaves the function."""
 
-    def __init__(self, recording: Recording, shadows: Shadows) -> None:
-        self._recording, self._shadows = recording, shadows
+    def __init__(self, recording: Recording, captures: Captures) -> None:
+        self._recording, self._captures = recording, captures
         self.outputs: list[Node] = []
         self.lines: list[str] = []
         self._made: dict[int, str] = {}
@@ -193,8 +193,8 @@ class _Exporter:
             return self._made[id(value)] or self._recording.leave_to_numpy("it makes an object that holds itself")
         if isinstance(value, Array) and value.variable and (is_stored or value.is_scalar):
             return value.variable
-        if id(value) in self._shadows.originals and (is_stored or type(value) is not np.ndarray):
-            return self._shadows.originals[id(value)]
+        if id(value) in self._captures.originals and (is_stored or type(value) is not np.ndarray):
+            return self._captures.originals[id(value)]
         if is_immutable(value):
             return wrapper.constant(value)
         name, self._made[id(value)] = f"r{len(self._made)}", ""
@@ -214,16 +214,16 @@ class _Exporter:
             return ("[{}]" if kind is list else "({})").format("".join(codes(value)))
         if kind is dict:
             return f"dict(zip([{''.join(codes(value))}], [{''.join(codes(value.values()))}]))"
-        if id(kind) in self._shadows.originals and not isinstance(value, dict):
+        if id(kind) in self._captures.originals and not isinstance(value, dict):
             items = self._new(tuple(value), is_stored) if isinstance(value, tuple) else "None"
             attributes = self._new(dict(vars(value)), is_stored)
-            return wrapper.apply(_instance, self._shadows.originals[id(kind)], items, attributes)
+            return wrapper.apply(_instance, self._captures.originals[id(kind)], items, attributes)
         self._recording.leave_to_numpy(f"it {'stores' if is_stored else 'returns'} a {kind.__name__}")
 
     def _array(self, value: Any, is_stored: bool) -> str:
         recording, is_traced = self._recording, isinstance(value, Array)
         root = value.root if is_traced else value if value.base is None else value.base
-        is_outside = bool(root.variable) if is_traced else id(root) in self._shadows.originals
+        is_outside = bool(root.variable) if is_traced else id(root) in self._captures.originals
         if (is_stored and is_outside) or self._stored.get(id(root), value) is not value:
             recording.leave_to_numpy("it stores a view of an array that others can change")
         if is_stored:

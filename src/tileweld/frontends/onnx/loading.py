@@ -1,4 +1,4 @@
-"""Reads an ONNX model into a `OnnxModel`, and says what is wrong with a file that is not one."""
+"""Reads an ONNX model into an `OnnxModel`, and says what is wrong with a file that is not one."""
 
 from __future__ import annotations
 

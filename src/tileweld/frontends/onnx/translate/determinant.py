@@ -1,4 +1,4 @@
-"""Det."""
+"""Translates Det, the determinant."""
 
 from __future__ import annotations
 

@@ -63,7 +63,7 @@ class _Entries(NamedTuple):
     store: Callable[[Any, Any, Any], None] | None
 
 
-class Shadows:
+class Captures:
     def __init__(self, recording: Recording) -> None:
         self._recording, self._wrapper = recording, recording.wrapper
         self._replaced = replacements(recording, self._type_of)

@@ -1,4 +1,4 @@
-"""A tiling that comes with a graph, and that the scheduler keeps in place of its own choice."""
+"""An explicit tiling: one that comes with a graph, and that the scheduler keeps in place of its own choice."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .sizes import Size
 
 
-class Trail(NamedTuple):
+class PortStride(NamedTuple):
     """How an axis steps through an input or an output. Passes rename axes, but cannot change this."""
 
     output: bool
@@ -17,23 +17,23 @@ class Trail(NamedTuple):
 
 
 @dataclass(frozen=True)
-class GivenAxis:
+class ExplicitAxis:
     name: str  # the user's
     extent: Size
-    trails: tuple[Trail, ...]
+    port_strides: tuple[PortStride, ...]
 
 
 @dataclass(frozen=True)
-class GivenLoop:
+class ExplicitLoop:
     """A tile loop over some axes, merged with the slowest first."""
 
-    axes: tuple[GivenAxis, ...]
+    axes: tuple[ExplicitAxis, ...]
     align: int = 1
     divides: bool = False
     single: bool = False  # the tile size is `align`, and is not solved for
 
 
 @dataclass(frozen=True)
-class GivenTiling:
+class ExplicitTiling:
     key: int
-    loops: tuple[GivenLoop, ...] | None  # None gives only the key
+    loops: tuple[ExplicitLoop, ...] | None  # None gives only the key
