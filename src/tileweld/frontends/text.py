@@ -1,4 +1,4 @@
-"""What the frontends that read text share."""
+"""Decodes the user's text for the frontends that read text formats."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which nodes would be computed more than once if every view and pointwise op were inlined."""
+"""Finds the nodes that would be computed more than once if every view and pointwise op were inlined."""
 
 from __future__ import annotations
 

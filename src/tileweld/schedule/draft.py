@@ -1,4 +1,4 @@
-"""A cluster as the first draft of a phase: one set of names for its tiled axes, and scratch for what stays inside.
+"""Makes a cluster into a draft of a phase: one set of names for its tiled axes, and scratch for what stays inside.
 
 In a draft, the offset and the size of a scratch buffer leave out the tiled axes. `layout` puts them back.
 """

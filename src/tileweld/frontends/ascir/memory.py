@@ -1,4 +1,4 @@
-"""What a view of global memory means. A tensor's memory is its elements in row-major order.
+"""Translates views of global memory into indices. A tensor's memory is its elements in row-major order.
 
 So repeats (s0, s1) with strides (s1, 1) are an array of shape (s0, s1), and with strides (1, s0) one of shape (s1, s0).
 Repeats (1, s1) with strides (0, 1) are an array of shape (1, s1).

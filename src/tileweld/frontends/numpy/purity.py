@@ -1,4 +1,4 @@
-"""Sorts what a traced function can reach: what is constant or pure, what draws values, and what can be copied."""
+"""Classifies what a traced function can reach: as constant or pure, as drawing values, or as fit to copy."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What one tracing of a function knows: its graph and its wrapper so far, its inputs, and the user's line."""
+"""The state of one tracing of a function: its graph and its wrapper so far, its inputs, and the user's line."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The functions by which the standard itself defines some of its ops."""
+"""Finds the function bodies by which the ONNX standard defines some of its ops."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a translator sees of one ONNX node. Whatever it leaves unread is refused, so nothing is silently ignored."""
+"""`Operation`, a translator's view of one ONNX node. What it leaves unread is refused, not silently ignored."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A compute entry as its translation sees it."""
+"""`Operation`, a translator's view of one compute entry: its operands and its attributes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Between a tensor as a descriptor stores it and the tensor in its `ori_shape`, on which the ops work."""
+"""Converts between a tensor as its descriptor stores it and the tensor in its `ori_shape`, on which ops work."""
 
 from __future__ import annotations
 

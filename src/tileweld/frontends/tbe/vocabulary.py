@@ -1,4 +1,4 @@
-"""The words of the format that the reader and the writer share."""
+"""The format's names for types and ops, which the reader and the writer share."""
 
 from __future__ import annotations
 

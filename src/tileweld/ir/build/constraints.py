@@ -1,4 +1,4 @@
-"""What a graph under construction has learnt about its sizes, and the guards that make it true."""
+"""Records the equalities and bounds of sizes while a graph is built, and the guards that make them true."""
 
 from __future__ import annotations
 

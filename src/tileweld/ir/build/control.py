@@ -1,4 +1,4 @@
-"""How frontends make branches and loops. A child graph is built by a function, which is given a builder of its own."""
+"""Builds branches and loops. A child graph is built by a function, which is given a builder of its own."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Moves out of a loop's body what need not be done in each iteration.
+"""Loop-invariant code motion: moves out of a loop's body what need not be done in each iteration.
 
 - A carried tensor that the body hands on as it is becomes a captured one, or a constant.
 - What depends on no iteration is computed once.

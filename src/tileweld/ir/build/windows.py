@@ -1,4 +1,4 @@
-"""How frontends make convolutions and pools. Tensors are [batch, channels, *space]."""
+"""Builds and checks convolutions and pools, for the frontends. Tensors are [batch, channels, *space]."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the shared layout selection knows about Ascend, and what GE calls the layouts that it chooses."""
+"""Ascend's layouts and conversions for the shared layout selection, and GE's names for the layouts chosen."""
 
 from __future__ import annotations
 

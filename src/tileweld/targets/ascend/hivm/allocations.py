@@ -1,4 +1,4 @@
-"""How large each buffer is declared, so that Huawei's allocator finds the reuse that ours counts on."""
+"""Sizes the declared buffers so that Huawei's allocator finds the reuse that ours counts on."""
 
 from __future__ import annotations
 

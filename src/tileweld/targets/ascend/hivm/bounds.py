@@ -1,4 +1,4 @@
-"""What one solution makes static: the tile sizes, and with them the size and the strides of every tensor."""
+"""Fixes the tile sizes of one solution, and with them the size and the strides of every tensor."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Changes how a tile is held, and never what it holds: in another type, or repeated along more axes."""
+"""Casts a tile to another type, or broadcasts it along more axes."""
 
 from __future__ import annotations
 

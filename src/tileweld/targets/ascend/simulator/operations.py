@@ -1,4 +1,4 @@
-"""What each instruction on views computes, and which operands it takes."""
+"""Evaluates each instruction on views with NumPy, and checks its operands."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which accesses of one core happen before which others.
+"""Tracks which accesses of one core happen before which others, and finds hazards between its pipes.
 
 The simulator runs instructions in program order, but a device runs four pipes at once. So each pipe's instructions
 are cut into epochs, which end at a flag or a barrier, and each pipe has a vector clock: the last epoch of every pipe

@@ -1,4 +1,4 @@
-"""What the simulator refuses."""
+"""The errors that the simulator raises, and the checks that they name."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a user may tell the solvers."""
+"""The user's settings for the tiling solvers, checked."""
 
 from __future__ import annotations
 
