@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-import threading
-import time
 import warnings
 from argparse import Namespace
 from contextlib import ExitStack, nullcontext, redirect_stdout
@@ -19,7 +17,7 @@ from numpy.typing import NDArray
 from .. import __version__
 from ..dispatch import Dispatcher
 from ..errors import TileweldError
-from ..ir.trace import BUILD, Span, collecting
+from ..ir.trace import BUILD, collecting
 from ..system.atomic import replacing
 from ..system.text import counted
 from ..targets.backend import backend_for
@@ -79,7 +77,7 @@ def _measure(args: Namespace) -> dict[str, object]:
     with ExitStack() as stack:
         file = stack.enter_context(replacing(args.trace)) if args.trace is not None else None
         with collecting() as spans:
-            model = _start(args, spans)
+            model = compile_model(args)
             feeds = {name: _plain(value) for name, value in feeds_for(model, args).items()}
         with progress("tracing" if file else "running", animated=False):
             report = describe(model, feeds, trace=bool(file))
@@ -111,15 +109,6 @@ def _measure(args: Namespace) -> dict[str, object]:
     print(f"run: {cycles:,} cycles on {model.backend.name}")
     print(*map(printable, ["", *table.split("\n")] if args.profile else report.notices), sep="\n")
     return result | {"notes": report.notices} | ({"profile": {"kernels": launches}} if args.profile else {})
-
-
-def _start(args: Namespace, spans: list[Span]) -> Dispatcher:
-    """Leaves a span of a build, even for a model that starts in some other way."""
-    began = time.perf_counter()
-    model = compile_model(args)
-    if not any(span.name == BUILD for span in spans):
-        spans.append(Span(BUILD, began, time.perf_counter(), threading.get_ident()))
-    return model
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from ...targets.report import Slice
 
 _FIRST_TRACKS = "compile", "C compiler", "runs", "kernels"  # any others follow, such as threads
 # An eighth of a microsecond is exact both as a double and in nanoseconds, so slices that touch never overlap.
-_STEPS_A_MICROSECOND = 8
+_PARTS_OF_A_MICROSECOND = 8
 
 
 def compile_slices(spans: Sequence[Span], earlier: Mapping[str, float]) -> list[Slice]:
@@ -44,7 +44,7 @@ def trace_events(title: str, slices: Sequence[Slice]) -> dict[str, Any]:
         return (*_FIRST_TRACKS, kind).index(kind), kind, int(number)
 
     def microseconds(seconds: float) -> float:
-        return round((seconds - origin) * 1e6 * _STEPS_A_MICROSECOND) / _STEPS_A_MICROSECOND
+        return round((seconds - origin) * 1e6 * _PARTS_OF_A_MICROSECOND) / _PARTS_OF_A_MICROSECOND
 
     origin = min(each.start for each in slices)
     tracks = {track: number for number, track in enumerate(sorted({each.track for each in slices}, key=rank), 1)}

@@ -31,7 +31,7 @@ from .expressions import Values, evaluator, value, values_of
 from .global_memory import Stored
 from .launch import launch
 from .refusals import IndexFault, SimulationError
-from .report import KernelReport, Report
+from .report import LaunchReport, Report
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Ran:
     step: NamedStep
     size: Callable[[Size], int]
     tiling: KernelTiling | None = None  # these two are a fused kernel's
-    report: KernelReport | None = None
+    report: LaunchReport | None = None
 
 
 @dataclass(frozen=True)

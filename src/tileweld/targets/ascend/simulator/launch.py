@@ -13,7 +13,7 @@ from ..tiling.solution import KernelTiling
 from .core import PhaseRun
 from .global_memory import Stored
 from .refusals import IndexFault, SimulationError
-from .report import KernelReport, busiest, summed
+from .report import LaunchReport, busiest, summed
 
 
 def launch(
@@ -22,7 +22,7 @@ def launch(
     functions: Mapping[TiledPhase, Function],
     chip: Chip,
     memory: Callable[[Buffer], Stored],
-) -> KernelReport:
+) -> LaunchReport:
     """An `IndexFault` that it raises has the program's number for the fault."""
     pipes, cycles = [], 0
     live = [(number, phase) for number, phase in enumerate(tiling.phases) if phase.cores]
@@ -52,4 +52,4 @@ def launch(
         pipes.append(busiest(core.pipes for core in cores))
         cycles += max((core.cycles for core in cores), default=0)
     ub_bytes = max((phase.ub_bytes for phase in tiling.phases), default=0)
-    return KernelReport(name, tiling.cores, ub_bytes, summed(pipes), cycles)
+    return LaunchReport(name, tiling.cores, ub_bytes, summed(pipes), cycles)

@@ -13,7 +13,7 @@ NO_DEVICE = "Cycles are a model's; nothing here has run on an Ascend device."
 
 
 @dataclass(frozen=True)
-class KernelReport:
+class LaunchReport:
     """One launch of a fused kernel."""
 
     name: str
@@ -29,7 +29,7 @@ class Report:
 
     chip: Chip
     outputs: list[Array] = field(repr=False)
-    kernels: tuple[KernelReport, ...]  # in the order in which they ran
+    kernels: tuple[LaunchReport, ...]  # in the order in which they ran
     library: tuple[str, ...]  # the library ops that ran, such as matmuls. The model has no cycles for them.
 
     @property
