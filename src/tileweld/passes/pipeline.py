@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..ir.graph import Graph
+from ..ir.graph import Graph, Node
 from ..ir.nests import Lowered
 from ..ir.target import Target
 from ..ir.trace import Trace
@@ -48,10 +48,12 @@ def run_passes(
     """The graph as the passes leave it, its loop nests, and their groups. Child graphs are left as they are."""
     origins = {node.origin for node in graph.nodes if node.inputs}
     is_single_op = len(origins) == 1 and None not in origins
+    verified: tuple[Node, ...] = ()
     for each in GRAPH_PASSES:
         with trace.stage(each.__name__):
             graph = each(graph, target, is_child) if each in _CHANGE_ROUNDING else each(graph, target)
-            verify(graph, blame=each.__name__)
+            verify(graph, each.__name__, verified)
+            verified = graph.nodes
     with trace.stage("lower"):
         lowered = lower(graph, target, fuse, shape_arithmetic(graph))
         verify(lowered, blame="lower")

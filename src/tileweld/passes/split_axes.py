@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from functools import lru_cache
+from itertools import chain
 
 from ..ir.nests import Lowered, Nest
 from ..ir.sizes import Atom, Axis, FloorDiv, Named, Size, atoms, axis, exact_quotient, leaves, proves, stride
@@ -30,7 +32,7 @@ def split_axes(lowered: Lowered, target: Target) -> Lowered:
     pending = dict.fromkeys(nest.buffer for nest in nests)
     while pending:
         buffer, _ = pending.popitem()
-        cuts = [*dict.fromkeys(cut for number in users[buffer] for cut in _cuts(nests[number], buffer))][:_MOST_CUTS]
+        cuts = (*{cut: None for number in users[buffer] for cut in _cuts(nests[number], buffer)},)[:_MOST_CUTS]
         for number in users[buffer]:
             while new := _cut(nests[number], buffer, cuts, splits):
                 nests[number] = new
@@ -42,50 +44,59 @@ def _splittable(nest: Nest) -> tuple[Axis, ...]:
     return nest.axes if nest.is_contraction else nest.axes + nest.reduced
 
 
-def _split(nest: Nest, loop: Axis, inner: Size, splits: Counter[str]) -> Nest | None:
+def _divides(inner: Size, loop: Axis) -> bool:
     outer = exact_quotient(loop.extent, inner)
-    if outer is None or 1 in (outer, inner) or not proves(inner) or not proves(outer):
-        return None
+    return outer is not None and 1 not in (outer, inner) and proves(inner) and proves(outer)
+
+
+def _split(nest: Nest, loop: Axis, inner: Size, splits: Counter[str]) -> Nest:
+    outer = exact_quotient(loop.extent, inner)
+    assert outer is not None
     high, low = Axis(f"{loop.name}a", outer), Axis(f"{loop.name}b", inner)
     splits[high.name] = splits[low.name] = splits[loop.name] + 1
     return nest.substitute({loop: high * inner + low})
 
 
-def _divisions(size: Size) -> list[Atom]:
+@lru_cache(maxsize=1 << 12)
+def _divisions(size: Size) -> tuple[Atom, ...]:
     compound = [atom for atom in atoms(size) if not isinstance(atom, Axis | Named)]
     inside = [found for atom in compound for part in atom.parts for found in _divisions(part)]
-    return inside + [atom for atom in compound if isinstance(atom, FloorDiv)]
+    return (*inside, *(atom for atom in compound if isinstance(atom, FloorDiv)))
 
 
 def _without_divisions(nest: Nest, splits: Counter[str]) -> Nest:
-    for division in (found for index in nest.indices for found in _divisions(index)):
+    for division in dict.fromkeys(chain.from_iterable(map(_divisions, nest.indices))):
         dividend, divisor = division.parts
         for loop in _splittable(nest):
             step = stride(dividend, loop)
-            if step and (inner := exact_quotient(divisor, step)) and (new := _split(nest, loop, inner, splits)):
-                return _without_divisions(new, splits)
+            if step and (inner := exact_quotient(divisor, step)) and _divides(inner, loop):
+                return _without_divisions(_split(nest, loop, inner, splits), splits)
     return nest
 
 
-def _offsets(nest: Nest, buffer: Buffer) -> list[Size]:
-    own = [nest.offset] if nest.buffer == buffer else []
-    return own + [load.offset for load in nest.loads if load.buffer == buffer and not load.where]
+def _steps(nest: Nest, buffer: Buffer, loops: tuple[Axis, ...]) -> dict[tuple[Axis, Size], None]:
+    """Each loop with each stride that it has in the buffer."""
+    offsets = [nest.offset] if nest.buffer == buffer else []
+    offsets += [load.offset for load in nest.loads if load.buffer == buffer and not load.where]
+    return {(loop, step): None for offset in offsets for loop in loops if (step := stride(offset, loop))}
 
 
 def _cuts(nest: Nest, buffer: Buffer) -> list[Size]:
     """The strides at which the nest sees an axis of the buffer end."""
-    steps = [(loop, stride(offset, loop)) for offset in _offsets(nest, buffer) for loop in nest.axes + nest.reduced]
-    return [step * loop.extent for loop, step in steps if step]
+    return [step * loop.extent for loop, step in _steps(nest, buffer, nest.axes + nest.reduced)]
 
 
-def _cut(nest: Nest, buffer: Buffer, cuts: list[Size], splits: Counter[str]) -> Nest | None:
-    for offset in _offsets(nest, buffer):
-        for loop in _splittable(nest):
-            if splits[loop.name] < _MOST_SPLITS and (step := stride(offset, loop)):
-                for cut in cuts:
-                    if (inner := exact_quotient(cut, step)) and (new := _split(nest, loop, inner, splits)):
-                        return new
+def _cut(nest: Nest, buffer: Buffer, cuts: tuple[Size, ...], splits: Counter[str]) -> Nest | None:
+    for loop, step in _steps(nest, buffer, _splittable(nest)):
+        if splits[loop.name] < _MOST_SPLITS and (inner := _first_cut(loop, step, cuts)):
+            return _split(nest, loop, inner, splits)
     return None
+
+
+@lru_cache(maxsize=1 << 12)
+def _first_cut(loop: Axis, step: Size, cuts: tuple[Size, ...]) -> Size | None:
+    """The inner extent, for the first of the cuts that lies within the loop."""
+    return next((inner for cut in cuts if (inner := exact_quotient(cut, step)) and _divides(inner, loop)), None)
 
 
 def _pieces(nest: Nest) -> list[Nest]:

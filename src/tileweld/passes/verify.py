@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import filterfalse, pairwise
 
 from ..errors import CompilerBug
 from ..ir import graph as nodes
@@ -17,10 +18,12 @@ from ..ir.tile import Contract, Phase, Statement, Sweep
 from ..ir.values import Buffer, Checked, Holds, Index, Literal, Load, Map, Role, Value
 
 
-def verify(ir: nodes.Graph | Lowered | Phase, blame: str) -> None:
+def verify(ir: nodes.Graph | Lowered | Phase, blame: str, verified: Iterable[nodes.Node] = ()) -> None:
+    """Nodes never change, so those that are `verified` already need no second look."""
     match ir:
         case nodes.Graph():
-            problem = next((f"{x.origin}: {x!r} is malformed" for x in ir.nodes if not _well_formed(x)), None)
+            new = filterfalse(set(verified).__contains__, ir.nodes)
+            problem = next((f"{x.origin}: {x!r} is malformed" for x in filterfalse(_well_formed, new)), None)
         case Lowered():
             problem = _problem_in_nests(ir)
         case Phase():
@@ -35,24 +38,26 @@ def _unknown(item: object) -> CompilerBug:
     return CompilerBug(f"the verifier has no rule for a {type(item).__name__}")
 
 
-def _well_formed(node: nodes.Node) -> bool:
-    def own_axes(*indices: Size | None) -> bool:
-        used = {var for index in indices if index is not None for var in leaves(index) if isinstance(var, Axis)}
-        return used <= set(nodes.axes_of(node.shape))
+@lru_cache(maxsize=1 << 12)
+def _in_own_axes(shape: nodes.Shape, *indices: Size | None) -> bool:
+    used = {var for index in indices if index is not None for var in leaves(index) if isinstance(var, Axis)}
+    return used <= set(nodes.axes_of(shape))
 
+
+def _well_formed(node: nodes.Node) -> bool:
     shapes = [x.shape for x in node.inputs]
     match node:
         case nodes.Iota():
-            return own_axes(node.value)
+            return _in_own_axes(node.shape, node.value)
         case nodes.Pointwise():
             operands = node.inputs[1:] if node.op is ops.SELECT else node.inputs
             typed = len({x.dtype for x in operands}) == 1 and operands[0].dtype in node.op.dtypes
             return typed and shapes == [node.shape] * node.op.arity
         case nodes.View():
-            return len(node.index) == len(shapes[0]) and own_axes(*node.index, *node.where)
+            return len(node.index) == len(shapes[0]) and _in_own_axes(node.shape, *node.index, *node.where)
         case nodes.Gather():
             selectors = shapes[1:] == [node.shape] * node.index.count(None)
-            return selectors and len(node.index) == len(shapes[0]) and own_axes(*node.index)
+            return selectors and len(node.index) == len(shapes[0]) and _in_own_axes(node.shape, *node.index)
         case nodes.Concat():
             others = {shape[: node.axis] + shape[node.axis + 1 :] for shape in (node.shape, *shapes)}
             length = total(shape[node.axis] for shape in shapes)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from ..ir import values
@@ -41,6 +41,7 @@ from .jam import as_statement, jam
 from .layout import lay_out
 from .merge_axes import merge_axes
 from .model import with_model
+from .repeats import Outline, outline, repeated
 from .vectorize import vectorize
 
 _AMPLE_ROWS = 64  # with this many known at compile time, there is no need to divide a row among cores
@@ -107,13 +108,24 @@ class Scheduler:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.phases: dict[Draft, TiledPhase] = {}
+        self._scheduled: dict[Hashable, tuple[Outline, list[Schedule]]] = {}  # the first group of each structure
 
     def kernel(self, group: Group) -> ScheduledKernel:
+        own = outline(group)
+        if (known := self._scheduled.get(own.structure)) is None:
+            known = self._scheduled[own.structure] = own, self.alternatives(group)
+        first, schedules = known
+        written = dict.fromkeys(nest.buffer for nest in group.nests)
+        reads = tuple(dict.fromkeys(x.buffer for nest in group.nests for x in nest.loads if x.buffer not in written))
+        writes = tuple(buffer for buffer in written if buffer in group.results)
+        return ScheduledKernel(tuple(group.origins), reads, writes, repeated(schedules, first, own), group.borders)
+
+    def alternatives(self, group: Group) -> list[Schedule]:
         fused = Clustering(group.nests, self.target)
         plans = [[(cluster, _tiled_axes(fused, cluster, False)) for cluster in fused.clusters]]
         schedules = [self.schedule("fused", group, plans[0], 0)]
         if any(_needs_split(fused, *pair) for pair in plans[0]) or not self.always_fits(schedules[0]):
-            split = Clustering(group.nests, self.target, keep_long_axes=True)
+            split = Clustering(group.nests, self.target, keep_long_axes=True) if fused.weighed_long_axes else fused
             plans.append([(cluster, _tiled_axes(split, cluster, True)) for cluster in split.clusters])
             outlines = [[(cluster.members, len(outer)) for cluster, outer in plan] for plan in plans]
             if outlines[0] != outlines[1] and len(plans[1]) <= _MOST_SPLIT_PHASES:
@@ -129,10 +141,7 @@ class Scheduler:
                 left = Clustering(rest.nests, self.target)
                 plan = [(cluster, _tiled_axes(left, cluster, False)) for cluster in left.clusters]
                 schedules.append(replace(self.schedule("empty", rest, plan, 0), if_zero=count))
-        written = dict.fromkeys(nest.buffer for nest in group.nests)
-        reads = dict.fromkeys(x.buffer for nest in group.nests for x in nest.loads if x.buffer not in written)
-        writes = tuple(buffer for buffer in written if buffer in group.results)
-        return ScheduledKernel(tuple(group.origins), tuple(reads), writes, tuple(schedules), group.borders)
+        return schedules
 
     def always_fits(self, schedule: Schedule) -> bool:
         """Whether its smallest tiles fit at every size. All but their scratch can be taken in chunks."""
