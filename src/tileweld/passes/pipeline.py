@@ -1,4 +1,8 @@
-"""The passes from a graph to its fused groups, in order. Each is a module, whose docstring says what it leaves true."""
+"""The passes from a graph to its fused groups, in order. Each is a module, whose docstring says what it leaves true.
+
+A pass over a graph ends in `graph.rewritten(new)`, which carries along the named tensors that `check` compares. A graph
+with no ops needs no special path: its plan copies what it returns, and may have no steps at all.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The alternative schedules of a fused group.
+"""Builds the alternative schedules of a fused group.
 
 "fused" keeps each row in one tile, so that its reductions read it once from memory. "split" gives no long axis up,
 so that a few long rows, or a reduction down columns, can use every core. It exists only where it differs.

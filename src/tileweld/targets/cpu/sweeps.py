@@ -1,4 +1,9 @@
-"""Prints a sweep as a loop nest. Its shape depends on whether the lanes lie along a reduced axis."""
+"""Prints a sweep as a loop nest. Its shape depends on whether the lanes lie along a reduced axis.
+
+Whole vectors run first, and a masked body takes tails, padded edges and unaligned heads. Strided accesses that lie side
+by side become one transposing load or store. Long float sums move into float64 every 16 additions. The divisions that
+place a merged row in its image are counted up beside the loop.
+"""
 
 from __future__ import annotations
 
