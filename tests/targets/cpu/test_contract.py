@@ -14,9 +14,9 @@ import sys
 import aarch64
 import numpy as np
 import pytest
+from include.vector_driver import Driver
 from numpy.lib.array_utils import byte_bounds
 from programs import require
-from vector.vector_driver import Driver
 
 from tileweld.ir.dtypes import DType
 from tileweld.passes.constants import narrowest_storage
