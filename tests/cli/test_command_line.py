@@ -95,7 +95,7 @@ def test_made_up_sizes_and_values() -> None:
     sizes = Sizes(inputs, {"past": 3}, {})
     assert sizes.defaults == {"batch_size": 1, "seq": 16, "N": 1, "p.height": 64, "width": 64}
     model = handmade.Handmade(inputs, (), "static int64_t run(tw_call *call) { return TW_OK; }").model()
-    made = make_up(model, sizes.shapes, {})
+    made = make_up(model._dispatcher, sizes.shapes, {})
     assert made["attention_mask"].tolist() == [[1] * 19]
     assert made["position_ids"].tolist() == [list(range(16))]
 
