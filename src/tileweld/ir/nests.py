@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from itertools import chain
+from typing import Any, TypeAlias
 
 from .graph import Foreign, If, Loop, Node, Origin
 from .ops import Array, Reduction
 from .records import value_record
-from .sizes import TYPICAL_SIZE, Axis, Named, Size, Symbol, atoms, guess, product, substitute, symbols
-from .values import Buffer, Load, Value, loads, reindex, show, walk
+from .sizes import TYPICAL_SIZE, Axis, Named, Size, Symbol, atoms, guess, product, substitute, substitute_all, symbols
+from .values import Buffer, Load, Value, loads, reindexed, relocated, rewrite, show, walk
+
+Move: TypeAlias = Callable[[Buffer, Size], tuple[Buffer, Size]]  # from one place in memory to another
 
 
 @lru_cache(maxsize=1 << 14)
@@ -107,17 +110,26 @@ class Nest:
         """Every integer expression in the nest."""
         return _indices(self.offset, self.value)
 
-    def substitute(self, mapping: Mapping[Any, Size]) -> Nest:
-        """Replaces axes or symbols. Each loop gives way to the axes of its replacement, outermost first."""
-        if not (mapping := {old: new for old, new in mapping.items() if old != new}):
+    def substitute(self, mapping: Mapping[Any, Size], move: Move | None = None) -> Nest:
+        """Replaces axes or symbols. Each loop gives way to the axes of its replacement, outermost first.
+
+        Before that, and in the same walk, `move` may give each access another buffer and offset.
+        """
+        if not (mapping := {old: new for old, new in mapping.items() if old != new}) and not move:
             return self
 
         def loops(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
-            return axes and tuple({new: None for old in axes for new in _axes_in(substitute(old, mapping))})
+            return axes and tuple(dict.fromkeys(chain.from_iterable(map(_axes_in, substitute_all(axes, mapping)))))
 
-        offset, value = substitute(self.offset, mapping), reindex(self.value, mapping)
+        def rule(value: Value) -> Value:
+            if move and isinstance(value, Load):
+                value = relocated(value, *move(value.buffer, value.offset))
+            return reindexed(value, mapping) if mapping else value
+
+        buffer, offset = move(self.buffer, self.offset) if move else (self.buffer, self.offset)
+        offset, (value,) = substitute(offset, mapping), rewrite([self.value], rule)
         axes, reduced, columns = map(loops, (self.axes, self.reduced, self.columns))
-        return Nest(self.buffer, offset, value, axes, reduced, self.reduction, columns, self.origins, self.invocation)
+        return Nest(buffer, offset, value, axes, reduced, self.reduction, columns, self.origins, self.invocation)
 
     def __str__(self) -> str:
         if self.invocation:

@@ -14,7 +14,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, repeat
 from operator import attrgetter
 from typing import Any, Self, TypeAlias
 
@@ -443,6 +443,12 @@ def substitute(size: Size, mapping: Mapping[Any, Size]) -> Size:
     return _substitute(size, tuple(mapping.items())) if len(mapping) <= _MOST_REMEMBERED else _replace(size, mapping)
 
 
+def substitute_all(sizes: tuple[Size, ...], mapping: Mapping[Any, Size]) -> tuple[Size, ...]:
+    if len(mapping) > _MOST_REMEMBERED:
+        return tuple(substitute(size, mapping) for size in sizes)
+    return tuple(map(_substitute, sizes, repeat(tuple(mapping.items()))))
+
+
 @lru_cache(maxsize=1 << 14)
 def _substitute(size: Size, mapping: tuple[tuple[Atom, Size], ...]) -> Size:
     """Models repeat their layers, and so their substitutions. Sizes that differ still share their atoms."""
@@ -640,6 +646,7 @@ def ceil_div(a: Size, b: Size) -> Size:
     return (a + b - 1) // b
 
 
+@lru_cache(maxsize=1 << 12)
 def round_up(a: Size, multiple: int) -> Size:
     return ceil_div(a, multiple) * multiple
 

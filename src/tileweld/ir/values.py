@@ -20,7 +20,7 @@ from .evaluation import apply, convert
 from .interning import interned
 from .order import needs_first
 from .records import lazy, record
-from .sizes import LONGEST_INDEX, Axis, Size, index_length, leaves, proves, substitute
+from .sizes import LONGEST_INDEX, Axis, Size, index_length, leaves, proves, substitute, substitute_all
 
 
 class Role(Enum):
@@ -68,10 +68,13 @@ class Value:
     axes: frozenset[Axis] = field(init=False)  # the loops that it depends on
 
     def __post_init__(self) -> None:
-        axes = _NO_AXES.union(*map(_axes_in, self.indices))
+        axes = _NO_AXES.union(*map(_axes_in, indices)) if (indices := self.indices) else _NO_AXES
         if isinstance(self, Load) and self.via:
             axes = axes.difference(self.via)
-        vars(self)["axes"] = axes.union(*map(_AXES, self.inputs))
+        for x in self.inputs:
+            if not x.axes <= axes:
+                axes = x.axes if axes <= x.axes else axes | x.axes  # so most values share a set
+        object.__setattr__(self, "axes", axes)
 
     @property
     def indices(self) -> tuple[Size, ...]:
@@ -163,7 +166,7 @@ class Map(Value):
 
 
 _NO_AXES: frozenset[Axis] = frozenset()
-_AXES, _INPUTS = attrgetter("axes"), attrgetter("inputs")
+_INPUTS = attrgetter("inputs")
 
 
 @lru_cache(maxsize=1 << 14)
@@ -294,6 +297,8 @@ def remake(value: Value, **changes: Any) -> Value:
 
 @lru_cache(maxsize=1 << 14)
 def _with_inputs(value: Value, inputs: tuple[Value, ...]) -> Value:
+    if isinstance(value, Map) and value.op is not ops.CAST:  # most are
+        return compute(value.op, *inputs)
     return remake(value, inputs=inputs)
 
 
@@ -301,12 +306,13 @@ def rewrite(roots: Iterable[Value], rule: Callable[[Value], Value]) -> list[Valu
     """Applies the rule to every value, after its inputs."""
     roots = list(roots)
     new: dict[Value, Value] = {}
+    rewritten = new.__getitem__
     for value in _walk(*roots):
-        inputs = tuple(map(new.__getitem__, value.inputs))
+        inputs = value.inputs and tuple(map(rewritten, value.inputs))
         remade = value if inputs == value.inputs else _with_inputs(value, inputs)
         # If it has simplified away, what is left is made of results of the rule, which must not apply twice.
         new[value] = rule(remade) if remade.inputs == inputs else remade
-    return [new[root] for root in roots]
+    return list(map(rewritten, roots))
 
 
 def relocated(value: Load, buffer: Buffer, offset: Size) -> Load:
@@ -316,9 +322,9 @@ def relocated(value: Load, buffer: Buffer, offset: Size) -> Load:
 
 def reindexed(value: Value, mapping: Mapping[Any, Size]) -> Value:
     """A rule for `rewrite`: replaces axes or symbols in the value's own expressions."""
-    if not (indices := value.indices):
+    if isinstance(value, Map) or not (indices := value.indices):
         return value
-    new = tuple([substitute(size, mapping) for size in indices])
+    new = substitute_all(indices, mapping)
     if new == indices and not value.inputs:
         return value
     match value:

@@ -6,17 +6,19 @@ In a draft, the offset and the size of a scratch buffer leave out the tiled axes
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..ir import values
 from ..ir.nests import Nest, typical, volume
 from ..ir.sizes import Axis, Parameter, Size, Symbol, parameters, round_up, stride, substitute, symbols
-from ..ir.values import Buffer, Checked, Load, Role, Value
+from ..ir.values import Buffer, Checked, Role, Value
 from ..passes.clusters import Cluster, Shared, extent, local_offsets
 
 _ROW_MULTIPLE = 16  # elements; the widest vector
+
+_Place: TypeAlias = tuple[Buffer, Size]
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def draft(
     """Something outside the cluster uses the buffers in `visible`, and writes parts of those in `co_written`."""
     if not keep_order:
         outer = sorted(outer, key=lambda shared: _order(nests, cluster, shared), reverse=True)
-    local: dict[tuple[int, Buffer, Size], tuple[Buffer, Size]] = {}
+    local: dict[int, dict[_Place, _Place]] = {number: {} for number in cluster.members}
     for buffer, writes in cluster.writes.items():
         needed = buffer in cluster.reads or nests[writes[0][0]].is_contraction
         if needed and buffer not in co_written and (found := local_offsets(buffer, cluster, outer)):
@@ -62,12 +64,12 @@ def draft(
                 found = [_with_padded_rows(*pair, volume(writer.columns)) for pair in found]
             scratch = Buffer(f"{buffer.name}_", buffer.dtype, found[0][1], Role.SCRATCH)
             for (number, offset), (inner, _) in zip(cluster.accesses(buffer), found, strict=True):
-                local[number, buffer, offset] = scratch, inner
+                local[number][buffer, offset] = scratch, inner
     axes = tuple(Axis(f"o{position}", extent(shared)) for position, shared in enumerate(outer))
     result = []
     for number in cluster.members:
         names = {shared[number]: axis for shared, axis in zip(outer, axes, strict=True)}
-        result += [nest.substitute(names) for nest in _localised(nests[number], number, local, visible)]
+        result += _localised(nests[number], names, local[number], visible)
     return Draft(tuple(result), axes)
 
 
@@ -98,18 +100,12 @@ def _order(nests: Sequence[Nest], cluster: Cluster, shared: Shared) -> tuple[int
 
 
 def _localised(
-    nest: Nest, number: int, local: dict[tuple[int, Buffer, Size], tuple[Buffer, Size]], visible: Collection[Buffer]
+    nest: Nest, names: dict[Axis, Axis], local: dict[_Place, _Place], visible: Collection[Buffer]
 ) -> list[Nest]:
-    def rule(value: Value) -> Value:
-        if isinstance(value, Load) and (found := local.get((number, value.buffer, value.offset))):
-            return values.relocated(value, *found)
-        return value
-
-    value = values.rewrite([nest.value], rule)[0] if local else nest.value
-    if not (found := local.get((number, nest.buffer, nest.offset))):
-        return [replace(nest, value=value)]
-    copy = Nest(nest.buffer, nest.offset, values.widened(values.load(*found)), nest.axes)
-    return [replace(nest, buffer=found[0], offset=found[1], value=value), *([copy] if nest.buffer in visible else [])]
+    new = nest.substitute(names, lambda buffer, offset: local.get((buffer, offset), (buffer, offset)))
+    if nest.buffer in visible and (found := local.get((nest.buffer, nest.offset))):
+        return [new, Nest(nest.buffer, nest.offset, values.widened(values.load(*found)), nest.axes).substitute(names)]
+    return [new]
 
 
 def canonical(original: Draft, passes_named_sizes: bool) -> tuple[Draft, Bindings]:
@@ -136,29 +132,14 @@ def canonical(original: Draft, passes_named_sizes: bool) -> tuple[Draft, Binding
         counts[role] += 1
     faults = list(dict.fromkeys(v.fault for nest in nests for v in nest.values if isinstance(v, Checked)))
 
-    def rule(value: Value) -> Value:
-        if isinstance(value, Load):
-            return values.relocated(value, buffers[value.buffer], value.offset)
+    def renumbered(value: Value) -> Value:
         return values.remake(value, fault=faults.index(value.fault)) if isinstance(value, Checked) else value
 
-    new_nests = [replace(s, buffer=buffers[s.buffer], value=values.rewrite([s.value], rule)[0]) for s in nests]
+    if faults:
+        nests = tuple(replace(nest, value=values.rewrite([nest.value], renumbered)[0]) for nest in nests)
     result = Draft(
-        tuple(nest.substitute(renamed) if renamed else nest for nest in new_nests),
+        tuple(nest.substitute(renamed, lambda buffer, offset: (buffers[buffer], offset)) for nest in nests),
         tuple(Axis(axis.name, substitute(axis.extent, renamed)) for axis in original.outer),
     )
     passed = {new: old for old, new in buffers.items() if new.role is not Role.SCRATCH}
     return result, Bindings({new: old for old, new in sizes.items()}, passed, tuple(faults))
-
-
-def with_scratch(nest: Nest, change: Callable[[Buffer, Size], tuple[Buffer, Size]]) -> Nest:
-    """Passes the buffer and the offset of each access to scratch through `change`."""
-
-    def rule(value: Value) -> Value:
-        if isinstance(value, Load) and value.buffer.role is Role.SCRATCH:
-            return values.relocated(value, *change(value.buffer, value.offset))
-        return value
-
-    buffer, offset = nest.buffer, nest.offset
-    if buffer.role is Role.SCRATCH:
-        buffer, offset = change(buffer, offset)
-    return replace(nest, buffer=buffer, offset=offset, value=values.rewrite([nest.value], rule)[0])

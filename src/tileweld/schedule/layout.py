@@ -86,6 +86,7 @@ class _Placer:
         # A machine that keeps values in tiles orders their dimensions itself, and needs only the untiled offsets.
         self.lanes, self.loops = replace(lanes, across=None) if lanes.target.values_are_tiles else lanes, loops
         self.row = lanes.row
+        self.tiled: list[tuple[Size, Size]] = [(loops[a].axis, loops[a].size) for a in self.lanes.layout]
         self.partials: list[Partial] = []
         self.moved: dict[Axis, Size] = {axis: loop.start + loop.axis for axis, loop in loops.items()}
 
@@ -94,7 +95,7 @@ class _Placer:
 
     def scratch(self, buffer: Buffer, offset: Size) -> tuple[Buffer, Size]:
         """Gives a draft's scratch access its tiled axes."""
-        dims: list[tuple[Size, Size]] = [(self.loops[a].axis, self.loops[a].size) for a in self.lanes.layout]
+        dims = list(self.tiled)
         if buffer.size != 1 or not dims:
             dims.insert(len(dims) - bool(self.lanes.across), (offset, buffer.size))
         shape = [*(size for _, size in dims[:-1]), round_up(dims[-1][1], self.row)]
@@ -102,8 +103,7 @@ class _Placer:
 
     def value(self, value: Value) -> Value:
         if isinstance(value, Load) and value.buffer.role is Role.SCRATCH:
-            buffer, offset = self.scratch(value.buffer, value.offset)
-            return values.remake(value, buffer=buffer, offset=offset)
+            return values.relocated(value, *self.scratch(value.buffer, value.offset))
         return value
 
     def sweep(self, sweep: Sweep) -> Sweep:

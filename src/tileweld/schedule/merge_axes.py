@@ -8,9 +8,9 @@ from itertools import accumulate, permutations
 
 from ..ir.nests import Nest, typical, volume
 from ..ir.sizes import Axis, Size, stride, total
-from ..ir.values import Buffer
+from ..ir.values import Buffer, Role
 from ..passes.clusters import is_stack
-from .draft import Draft, with_scratch
+from .draft import Draft
 
 TINY, SHORT = 4, 16  # extents: always unrolled, and unrolled where that makes accesses contiguous
 _LONG_ROWS, _CACHED_WEIGHTS = 24, 1 << 15
@@ -100,7 +100,9 @@ def _untile_short_axes(draft: Draft) -> Draft:
         if short and not draft.contractions and typical(volume(others)) > SHORT * TINY:
 
             def widen(buffer: Buffer, offset: Size, axis: Axis = axis) -> tuple[Buffer, Size]:
+                if buffer.role is not Role.SCRATCH:
+                    return buffer, offset
                 return replace(buffer, size=buffer.size * axis.extent), offset + axis * buffer.size
 
-            draft = Draft(tuple(with_scratch(nest, widen) for nest in draft.nests), others)
+            draft = Draft(tuple(nest.substitute({}, widen) for nest in draft.nests), others)
     return draft
