@@ -20,6 +20,7 @@ from race import error
 from workloads import FUSION
 
 import tileweld
+from tileweld.model import dispatcher_of
 from tileweld.targets.cpu.runtime.solutions import Option, Range, Tiling, observing
 
 SAMPLE_SECONDS = 0.004
@@ -91,7 +92,7 @@ class Case:
 
     def __init__(self, model: tileweld.Model, feeds: Sequence[Any]) -> None:
         self.model, self.feeds = model, feeds
-        self.build = model._run_with_build(feeds[0])[1]
+        self.build = dispatcher_of(model).run_with(feeds[0])[1]
         self.schedule_counts: dict[int, int] = {}
 
     @contextmanager

@@ -158,7 +158,7 @@ def test_an_exception_passes_through_from_anywhere(tmp_path, monkeypatch, name, 
 
 @pytest.mark.parametrize("start", [tileweld.compile, InferenceSession])
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("victim", ["frontends.onnx.loading.split_weights", "compiler.lower"])
+@pytest.mark.parametrize("victim", ["frontends.onnx.loading.split_weights", "passes.pipeline.lower"])
 def test_a_bug_is_not_blamed_on_the_model_or_the_cache(tmp_path, monkeypatch, start, kind, victim):
     def broken(*_):
         raise bug

@@ -19,6 +19,7 @@ from tileweld.ascend import Chip, SimulationError, simulate
 from tileweld.inspection import explain
 from tileweld.model import dispatcher_of
 from tileweld.targets.ascend import code
+from tileweld.targets.ascend.simulator.host import Simulator
 
 CHIP = "Ascend910B1"
 
@@ -130,6 +131,7 @@ def test_a_shape_operand_defers_the_build():
 def test_it_needs_no_c_compiler(tmp_path):
     onnx.save(DIFFERENCE, tmp_path / "model.onnx")
     script = f"""import tileweld
+from tileweld.targets.ascend.simulator.host import Simulator
 print(tileweld.compile("model.onnx", target={CHIP!r}).run({{"a": [[3] * 8] * 2, "b": [[1] * 8]}})[0].sum())"""
     bare = os.environ | {"CC": "/no/such/compiler", "PATH": "", "TILEWELD_CACHE_DIR": str(tmp_path / "cache")}
     assert subprocess.check_output([sys.executable, "-c", script], env=bare, cwd=tmp_path, text=True) == "32.0\n"
@@ -141,7 +143,7 @@ def test_the_cycles_that_ran_are_those_that_the_solver_counted(build, algorithm)
     sketch = Sketch()
     outputs, sizes = build(sketch), {"n": 700, "m": 320}
     model = sketch.check(outputs, sizes, target=CHIP, tiling_algorithm=algorithm)
-    run, _ = model._simulate(sketch.feeds(sizes))
+    run, _ = model._dispatcher.run_with(sketch.feeds(sizes), Simulator.simulate)
     for ran in run.steps:
         assert ran.report.cycles == pytest.approx(ran.tiling.cycles, rel=0.02)
         assert max(ran.report.pipes.values()) < ran.report.cycles
@@ -170,11 +172,9 @@ def test_the_report_and_explain_show_kernels_and_library_ops():
         assert words in text
 
 
-def test_only_a_chip_is_simulated_and_only_the_cpu_is_timed():
+def test_only_a_chip_is_simulated():
     with pytest.raises(TileweldError, match="a model for a chip"):
         simulate(tileweld.compile(DIFFERENCE), rows(1, 1))
-    with pytest.raises(UnsupportedError, match="times mean nothing"):
-        tileweld.compile(DIFFERENCE, target=CHIP)._run_with_build(rows(1, 1))
 
 
 # Faults planted in the compiler's own code. test_simulator_checks.py has the finer cases.

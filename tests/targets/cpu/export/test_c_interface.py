@@ -60,7 +60,7 @@ def test_two_models_in_one_program_under_the_sanitizers(pair, tmp_path, compiler
 
 
 def test_the_program_in_the_manual(pair, tmp_path):
-    manual = (HERE.parents[1] / "docs/c-export.md").read_text()
+    manual = (HERE.parents[3] / "docs/c-export.md").read_text()
     (tmp_path / "app.c").write_text(re.findall(r"```c\n(.*?)```", manual, re.DOTALL)[0].replace("encoder", "twice"))
     (tmp_path / "twice").symlink_to(pair[1].folder)
     succeed("gcc", *shlex.split(f"{STRICT} {SANITIZERS} app.c -I twice twice/build/libtwice.a -pthread"), cwd=tmp_path)
