@@ -42,7 +42,7 @@ def test_strided_inputs_are_read_in_place_and_outputs_have_eager_s_strides():
 def test_one_graph_serves_every_size(monkeypatch):
     ours = compiled(lambda x: x.softmax(-1).reshape(-1, x.shape[0])[1:].cumsum(0), dynamic=True)
     ours(torch.randn(3, 5))
-    monkeypatch.setattr("tileweld.integrations.torch_backend.to_graph", None)
+    monkeypatch.setattr("tileweld.integrations.torch_backend.native_call", None)
     x = torch.randn(17, 40)
     assert_same(ours(x), x.softmax(-1).reshape(-1, 17)[1:].cumsum(0))
 

@@ -12,9 +12,9 @@ NETWORKS = {"transformer": lambda: Transformer(32, 1, 12, 50), "convolutions": l
 @pytest.mark.parametrize("name", NETWORKS)
 def test_training_follows_eager_pytorch(name, monkeypatch):
     torch._dynamo.reset()
-    graphs, to_graph = [], tileweld.integrations.torch_backend.to_graph
+    graphs, native_call = [], tileweld.integrations.torch_backend.native_call
     monkeypatch.setattr(
-        "tileweld.integrations.torch_backend.to_graph", lambda *x: graphs.append(to_graph(*x)) or graphs[-1]
+        "tileweld.integrations.torch_backend.native_call", lambda *x: graphs.append(x[1]._made()) or native_call(*x)
     )
     ours, theirs = Trainer(NETWORKS[name], "tileweld"), Trainer(NETWORKS[name], "eager")
     losses = [[trainer.step() for _ in range(50)] for trainer in (ours, theirs)]
@@ -24,4 +24,4 @@ def test_training_follows_eager_pytorch(name, monkeypatch):
     assert (
         len(graphs) <= 6
     )  # forward, backward and step; Dynamo retraces convolutions below 16 images, and a first step
-    assert len(graphs[-1].graph.updated) >= 2 * len(list(ours.model.parameters()))
+    assert len(graphs[-1].updated) >= 2 * len(list(ours.model.parameters()))

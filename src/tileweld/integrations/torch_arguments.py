@@ -44,13 +44,13 @@ class OutOfRange(RunError, IndexError):
 class Arguments:
     """The tensors that one graph takes. Its checks replace those that are not readable as they are, in the list.
 
-    `examples` and `written` go by position in that list. A graph that `converts` gets its tensors from other graphs,
-    which have settled their types and shapes. Any other has to do what eager PyTorch would with the ones it is given.
+    `kinds`, each a dtype and a rank, and `written` go by position in that list. A graph that `converts` gets its
+    tensors from other graphs, which have settled their types and shapes. Any other has to do what eager PyTorch would
+    with the ones it is given.
     """
 
-    def __init__(self, examples: Mapping[int, torch.Tensor], written: Collection[int], converts: bool) -> None:
-        self._kinds = {number: (x.dtype, x.dim()) for number, x in examples.items()}
-        self._written, self._converts = written, converts
+    def __init__(self, kinds: Mapping[int, tuple[torch.dtype, int]], written: Collection[int], converts: bool) -> None:
+        self._kinds, self._written, self._converts = kinds, written, converts
         self.have_usual_kinds: Callable[..., bool] = lambda *_: False  # it is learnt from a call that is checked
 
     def check_kinds(self, arguments: list[Any]) -> None:

@@ -9,19 +9,19 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.eval_frame import innermost_fn
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.autograd import forward_ad
 from torch.fx import GraphModule
 from torch.fx.passes.split_module import split_module
 
 from ..errors import TileweldError, UnsupportedError
-from ..frontends.torch import Refusals, decompositions, to_graph
+from ..frontends.torch import Refusals
 from ..frontends.torch.importer import name_of
 from ..options import Options
+from ..system.collector import collecting_seldom
 from .torch_arguments import NeedsEager, readable, shared_storages
 from .torch_calls import Boxed, checked_call, native_call
+from .torch_graphs import AtenGraph
+from .torch_traces import traced
 
 _KEYWORDS = ("strict", "precision", "fuse", "isa")
 _MOST_FROZEN_SETS = 8  # of parameters for one graph, each with its packed weights
@@ -46,30 +46,22 @@ def backend(
 
     merged = None
 
-    def forward(graph: GraphModule, _: Any, may_freeze: bool = False) -> Boxed:
+    def forward(graph: AtenGraph, metadata: Any, is_inference: bool) -> Boxed:
         nonlocal merged
-        traced = torch._guards.TracingContext.get().fw_metadata
-        count = len(graph.graph.find_nodes(op="placeholder"))
-        first = len(traced.tokens)
-        written = {number for number, info in enumerate(traced.input_info, first) if info.mutates_data}
-        if written and first + len(traced.input_info) != count:  # subclasses have been unpacked
-            written = set(range(count))
-        if written and len(traced.input_info) != len(examples):
+        first = len(metadata.tokens)
+        written = {number for number, info in enumerate(metadata.input_info, first) if info.mutates_data}
+        if written and not graph.pickled:  # a cached trace has no subclasses, which are unpacked into several arguments
+            count = len(graph.module.graph.find_nodes(op="placeholder"))
+            written = written if first + len(metadata.input_info) == count else set(range(count))
+        if written and len(metadata.input_info) != len(examples):
             # PyTorch has merged arguments that overlap, and fixed their places in the graph with no guard.
             merged = shared_storages(examples)
         # Dynamo calls an optimiser's gradients static too, so a graph that writes to its arguments is never frozen.
-        frozen = traced.static_input_indices if may_freeze and not written else ()
+        frozen = metadata.static_input_indices if freeze and is_inference and not written else ()
         return _built_when_called(partial(_build, graph, settings, written, False), sorted(frozen))
 
-    compiled = aot_autograd(
-        inference_compiler=partial(forward, may_freeze=freeze),
-        fw_compiler=forward,
-        bw_compiler=lambda graph, _: _built_when_called(partial(_build_inner, graph, settings)),
-        partition_fn=min_cut_rematerialization_partition,
-        decompositions=decompositions(),
-        keep_inference_input_mutations=True,
-    )(module, examples)
-    compiled = innermost_fn(compiled)  # Dynamo disables itself around `run`, and doing so twice is slow
+    with collecting_seldom():
+        compiled = traced(module, examples, forward, lambda x: _built_when_called(partial(_build_inner, x, settings)))
 
     def run(*arguments: Any) -> Any:
         try:
@@ -119,28 +111,28 @@ def _built_when_called(build: Callable[[Mapping[int, torch.Tensor]], Boxed], fro
     return call
 
 
-def _build_inner(module: GraphModule, options: Options, frozen: Mapping[int, torch.Tensor]) -> Boxed:
+def _build_inner(graph: AtenGraph, options: Options, frozen: Mapping[int, torch.Tensor]) -> Boxed:
     """A backward graph, or a part of a graph. Neither has a graph of Dynamo's to run in its place."""
-    targets = {node.args[0] for node in module.graph.nodes if name_of(node.target) == "copy_"}
-    written = {number for number, node in enumerate(module.graph.find_nodes(op="placeholder")) if node in targets}
-    compiled = _build(module, options, written, True, frozen)
+    compiled = _build(graph, options, (), True, frozen)
 
     def call(arguments: list[Any]) -> Any:
         try:
             return compiled(arguments)
         except NeedsEager as error:
             reason = str(error)
-        results = _eagerly(module, arguments, reason)
+        results = _eagerly(graph.module, arguments, reason)
         return results if isinstance(results, Sequence) else [results]
 
     return call
 
 
 def _build(
-    module: GraphModule, options: Options, written: Collection[int], converts: bool, frozen: Mapping[int, torch.Tensor]
+    graph: AtenGraph, options: Options, written: Collection[int], converts: bool, frozen: Mapping[int, torch.Tensor]
 ) -> Boxed:
+    """`written` are the arguments that are written to besides those that the graph itself writes to."""
     try:
-        return native_call(to_graph(module, frozen), options, written, converts)
+        with collecting_seldom():
+            return native_call(*graph.imported(frozen), options, written, converts)
     except Refusals as refusals:
         reasons, signature = refusals.reasons, refusals.signature
     if options.strict:
@@ -149,7 +141,7 @@ def _build(
     warnings.warn(
         f"tileweld runs {', '.join(names)} in eager PyTorch; options={{'strict': True}} says why", stacklevel=2
     )
-    return checked_call(_in_parts(module, reasons, options).forward, signature, written, converts)
+    return checked_call(_in_parts(graph.module, reasons, options).forward, signature, written, converts)
 
 
 def _in_parts(module: GraphModule, refused: Collection[torch.fx.Node], options: Options) -> GraphModule:
@@ -166,7 +158,7 @@ def _in_parts(module: GraphModule, refused: Collection[torch.fx.Node], options: 
     for name, child in list(split.named_children()):
         if isinstance(child, GraphModule) and name.startswith("submod_") and int(name.rpartition("_")[2]) % 2 == 0:
             single = not isinstance(child.graph.output_node().args[0], Sequence)
-            child.forward = _unboxed(_build_inner(child, options, {}), single)
+            child.forward = _unboxed(_build_inner(AtenGraph(child), options, {}), single)
     return split
 
 

@@ -12,7 +12,6 @@ from ..dispatch import Dispatcher
 from ..errors import CompilerBug
 from ..frontends.torch import Imported, Signature
 from ..frontends.torch.checks import OUT_OF_RANGE, index_as_given
-from ..ir.sizes import is_measured
 from ..options import Options
 from ..system.machine import MAX_THREADS
 from ..targets.cpu.runtime import shim
@@ -31,16 +30,14 @@ from .traced import OneGraph
 Boxed = Callable[[list[Any]], Any]
 
 
-def native_call(imported: Imported, options: Options, written: Collection[int], converts: bool) -> Boxed:
+def native_call(
+    imported: Imported, source: OneGraph, options: Options, written: Collection[int], converts: bool
+) -> Boxed:
     """The last two are as for `Arguments`. The call may raise `NeedsEager`."""
-    graph = imported.graph
-    build, runtime = cast(Build, Dispatcher(OneGraph(graph), options).first), shim.loaded()
+    build, runtime = cast(Build, Dispatcher(source, options).first), shim.loaded()
     assert runtime
     openmp = torch_functions("GOMP_parallel", "omp_get_thread_num", "omp_get_max_threads")
     runtime.by_address(build.call, *openmp or (0, 0, 0))
-    # Only eager PyTorch can say whether sizes that fail a guard are the caller's mistake or our limit. A guard on
-    # sizes that depend on data may come after a write, which must not be made twice.
-    doubtful = {x.message for x in graph.guards if not (graph.updated and is_measured(x.left, x.right))}
 
     def fail(outcome: tuple[int, int, int] | None) -> NoReturn:
         if outcome is None:
@@ -49,7 +46,7 @@ def native_call(imported: Imported, options: Options, written: Collection[int], 
         fault = build.fault(status, left)
         if OUT_OF_RANGE in fault.message:
             raise OutOfRange(fault.text(index_as_given(left), right))
-        raise (NeedsEager if fault.message in doubtful else RunError)(fault.text(left, right))
+        raise (NeedsEager if fault.message in imported.doubtful else RunError)(fault.text(left, right))
 
     lines = list(imported.assignments)
     if imported.keys:
@@ -77,11 +74,13 @@ def _after_checks(
     signature: Signature, written: Collection[int], converts: bool, body: Sequence[str], names: dict[str, Any]
 ) -> Boxed:
     """The body finds the arguments in a0, a1 and so on, and the addresses of those that are tensors in p0, p1."""
+    written = {*written, *signature.written}
     unpack = f"[{', '.join(f'a{number}' for number in range(signature.count))}] = arguments"
     tensors, pointers = (", ".join(f"{letter}{number}" for number in signature.tensors) for letter in "ap")
+    kinds = {n: (getattr(torch, name), len(signature.layouts[n]) // 2) for n, name in signature.tensors.items()}
     wanted = "".join(
-        f"{x.itemsize}, {int(number in written)}, {''.join(f'{size}, ' for size in signature.layouts[number])}"
-        for number, x in signature.tensors.items()
+        f"{dtype.itemsize}, {int(number in written)}, {''.join(f'{size}, ' for size in signature.layouts[number])}"
+        for number, (dtype, _) in kinds.items()
     )
     lines = [
         unpack,
@@ -94,7 +93,7 @@ def _after_checks(
         *(["checks.check_overlaps(arguments)"] if written and signature.has_other_tensors else []),
         *body,
     ]
-    checks = Arguments(signature.tensors, written, converts)
+    checks = Arguments(kinds, written, converts)
     names = names | {"torch": torch, "math": math, "checks": checks, "addresses": native_addresses()}
     exec("def run(arguments):\n    " + "\n    ".join(lines), names)  # it holds only numbers, and names of ours
     return cast(Boxed, names["run"])

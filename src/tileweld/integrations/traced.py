@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from ..ir.fingerprint import fingerprint
 from ..ir.graph import Graph
@@ -10,15 +10,16 @@ from ..ir.trace import Trace
 from ..ir.variants import Variant
 from ..options import Options
 
-if TYPE_CHECKING:
-    pass
-
 
 class OneGraph:
-    """The source of one build."""
+    """The source of one build. A graph whose identity is known is made only if the cache lacks that build."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph, self._identity = graph, fingerprint(graph)
+    def __init__(self, graph: Graph | Callable[[], Graph], identity: str = "") -> None:
+        self._graph = graph
+        self._identity = identity or fingerprint(self._made())
+
+    def _made(self) -> Graph:
+        return self._graph if isinstance(self._graph, Graph) else self._graph()
 
     def __str__(self) -> str:
         return "a traced function"
@@ -30,4 +31,4 @@ class OneGraph:
         return self._identity
 
     def graph(self, options: Options, variant: Variant, trace: Trace) -> Graph:
-        return self._graph
+        return self._made()

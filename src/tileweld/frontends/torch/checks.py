@@ -46,6 +46,11 @@ def require(condition: Tensor, problem: str) -> None:
     condition.builder.measure(holds.cast(DType.I64).node, problem, 1, 1)
 
 
+def require_in_trace(condition: torch.Tensor, problem: str) -> None:
+    """The same for a decomposition."""
+    torch.ops.aten._assert_async.msg(condition.all(), problem)
+
+
 def overflows(value: object, dtype: torch.dtype) -> bool:
     """Whether eager PyTorch refuses to convert this number, in the ops that fill or clamp with one."""
     if not isinstance(value, int | float) or dtype is torch.bool or dtype.is_complex:

@@ -10,14 +10,15 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
-from .checks import ALL_BUT_SIGN, OUT_OF_RANGE, overflows
+from .checks import ALL_BUT_SIGN, OUT_OF_RANGE, overflows, require_in_trace
+from .corrections import CORRECTED
 from .importer import TRANSLATORS, name_of
 
 _FURTHER = (
     *("_native_batch_norm_legit", "_native_batch_norm_legit_functional", "_native_batch_norm_legit_no_training"),
     *("_batch_norm_with_update", "_batch_norm_with_update_functional", "_batch_norm_no_update", "batch_norm_backward"),
-    *("native_batch_norm", "native_group_norm", "grid_sampler_2d", "upsample_bicubic2d", "upsample_linear1d"),
-    *("upsample_bilinear2d", "upsample_trilinear3d", "upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d"),
+    *("native_batch_norm", "native_group_norm", "upsample_bicubic2d"),
+    *("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d"),
     *("_upsample_nearest_exact1d", "_upsample_nearest_exact2d", "_upsample_nearest_exact3d", "dist", "aminmax"),
     *("upsample_nearest2d_backward", "reflection_pad1d_backward", "reflection_pad2d_backward", "empty_like", "norm"),
     *("linalg_vector_norm", "logaddexp2", "lerp", "permute_copy", "narrow_copy"),
@@ -27,21 +28,18 @@ _FURTHER = (
 # PyTorch's decompositions leave out checks of the data that its kernels make. Each of these puts one back.
 
 
-def _require(condition: torch.Tensor, problem: str) -> None:
-    torch.ops.aten._assert_async.msg(condition.all(), problem)
-
-
 def _without_negative_indices(rewrite: Any, x: Any, dim: int, index: torch.Tensor, *rest: Any, **keywords: Any) -> Any:
     return rewrite(x, dim, torch.bitwise_and(index.long(), ALL_BUT_SIGN), *rest, **keywords)
 
 
 def _of_probabilities(rewrite: Any, x: torch.Tensor, target: torch.Tensor, *rest: Any, **keywords: Any) -> Any:
-    _require((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1), "an input or a target is not between 0 and 1")
+    inside = (x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)
+    require_in_trace(inside, "an input or a target is not between 0 and 1")
     return rewrite(x, target, *rest, **keywords)
 
 
 def _within_planes(rewrite: Any, x: Any, indices: torch.Tensor, plane: Sequence[int], *rest: Any) -> Any:
-    _require((indices >= 0) & (indices < math.prod(plane)), f"an index of a maximum {OUT_OF_RANGE}")
+    require_in_trace((indices >= 0) & (indices < math.prod(plane)), f"an index of a maximum {OUT_OF_RANGE}")
     return rewrite(x, indices, plane, *rest)
 
 
@@ -56,7 +54,9 @@ def _with_fitting_value(rewrite: Any, x: torch.Tensor, mask: torch.Tensor, value
         return NotImplemented  # the op stays, and runs in eager PyTorch
     if isinstance(value, torch.Tensor) and x.is_floating_point() and not value.is_complex() and value.dtype != x.dtype:
         size = value.double().abs()
-        _require((size <= torch.finfo(x.dtype).max) | ~size.isfinite(), f"the value to fill with overflows {x.dtype}")
+        require_in_trace(
+            (size <= torch.finfo(x.dtype).max) | ~size.isfinite(), f"the value to fill with overflows {x.dtype}"
+        )
     return rewrite(x, mask, value)
 
 
@@ -72,6 +72,6 @@ _CHECKED: dict[str, Callable[..., Any]] = {
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _FURTHER])
-    table = {**core_aten_decompositions(), **further}
+    table = {**core_aten_decompositions(), **further, **CORRECTED}
     table |= {op: partial(_CHECKED[name_of(op)], rewrite) for op, rewrite in table.items() if name_of(op) in _CHECKED}
     return {op: rewrite for op, rewrite in table.items() if name_of(op) not in TRANSLATORS}

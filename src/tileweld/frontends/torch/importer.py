@@ -22,7 +22,7 @@ from ...errors import CompilerBug, TileweldError, UnsupportedError, genuine
 from ...ir.build.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.graph import Graph, Origin
-from ...ir.sizes import Size, maximum, minimum, product, total
+from ...ir.sizes import Size, is_measured, maximum, minimum, product, total
 from ..compose.tensor import Tensor
 from . import movement, pointwise, reductions, windows
 from .checks import CONVERTS_NUMBERS, overflows, wholly_computed
@@ -41,9 +41,10 @@ class Signature:
 
     count: int
     assignments: list[str]  # of the variables for their symbolic numbers, which the other texts use
-    tensors: dict[int, torch.Tensor]  # by position, the examples of those that a kernel could read
+    tensors: dict[int, str]  # by position, the name in `torch` of the dtype of each that a kernel could read
     layouts: dict[int, list[str]]  # the sizes and then the strides of each
     has_other_tensors: bool
+    written: list[int]  # the positions of those that it writes to
 
 
 class Refusals(Exception):
@@ -57,22 +58,22 @@ class Refusals(Exception):
 class Imported:
     """In its texts, the addresses of the arguments are p0, p1 and so on, and the graph's outputs o0, o1."""
 
-    graph: Graph = field(init=False)
-    signature: Signature = field(init=False)
+    signature: Signature
     assignments: list[str] = field(default_factory=list)  # of further variables that the other texts use
     addresses: list[str] = field(default_factory=list)  # of the graph's inputs
     sizes: list[str] = field(default_factory=list)
     keys: int = 0  # how many random keys it needs, in the variable `keys`
     outputs: list[str] = field(default_factory=list)  # each makes a tensor of an output
     results: list[str] = field(default_factory=list)
+    doubtful: list[str] = field(default_factory=list)  # the messages of the faults that eager PyTorch has to judge
 
 
-def to_graph(module: GraphModule, frozen: Mapping[int, torch.Tensor]) -> Imported:
+def to_graph(module: GraphModule, frozen: Mapping[int, torch.Tensor]) -> tuple[Graph, Imported]:
     """The arguments in `frozen` become constants. Raises `Refusals`."""
     return _Importer(module, frozen).run()
 
 
-def _is_plain(example: Any) -> bool:
+def is_plain(example: Any) -> bool:
     if not isinstance(example, torch.Tensor):
         return example is None or isinstance(example, (*SYMBOLIC, int, float))
     native = example.device.type == "cpu" and example.layout is torch.strided and example.dtype in DTYPES
@@ -98,7 +99,7 @@ def _base(node: FxNode) -> FxNode:
 
 class _Importer:
     def __init__(self, module: GraphModule, frozen: Mapping[int, torch.Tensor]) -> None:
-        self.module, self.frozen, self.builder, self.made = module, frozen, Builder(), Imported()
+        self.module, self.frozen, self.builder = module, frozen, Builder()
         self.sizes = Sizes(self.builder)
         self.arguments = {node: number for number, node in enumerate(module.graph.find_nodes(op="placeholder"))}
         self.values: dict[FxNode, Any] = {}
@@ -107,11 +108,11 @@ class _Importer:
         self.outputs: dict[FxNode, Tensor] = {}
         self.written = {node.args[0] for node in module.graph.nodes if name_of(node.target) == _WRITE}
         self.whole = wholly_computed(module.graph)
-
-    def run(self) -> Imported:
-        b, made = self.builder, self.made
         self.learn_sizes()
-        made.signature = self.signature()
+        self.made = Imported(self.signature())
+
+    def run(self) -> tuple[Graph, Imported]:
+        b, made = self.builder, self.made
         for position, node in enumerate(self.module.graph.nodes):
             b.origin = Origin(position, name_of(node.target), node.name)
             if node.op == "call_function":
@@ -123,8 +124,11 @@ class _Importer:
         b.input("sizes", DType.BOOL, list(self.sizes.passed))
         made.addresses.append("0")
         made.sizes = list(self.sizes.passed.values())
-        made.graph = b.finish([(f"o{number}", x.node) for number, x in enumerate(self.outputs.values())])
-        return made
+        graph = b.finish([(f"o{number}", x.node) for number, x in enumerate(self.outputs.values())])
+        # Only eager PyTorch can say whether sizes that fail a guard are the caller's mistake or our limit. A guard on
+        # sizes that depend on data may come after a write, which must not be made twice.
+        made.doubtful = [x.message for x in graph.guards if not (graph.updated and is_measured(x.left, x.right))]
+        return graph, made
 
     def learn_sizes(self) -> None:
         for whole in False, True:
@@ -132,7 +136,7 @@ class _Importer:
                 if isinstance(example := node.meta.get("val"), SYMBOLIC):
                     self.sizes.learn(example, f"a{number}", whole)
             for node, number in self.arguments.items():
-                if isinstance(example := node.meta.get("val"), torch.Tensor) and _is_plain(example):
+                if isinstance(example := node.meta.get("val"), torch.Tensor) and is_plain(example):
                     for kind, numbers in ("size", example.shape), ("stride", example.stride()):
                         for axis, size in enumerate(numbers):
                             self.sizes.learn(size, f"a{number}.{kind}({axis})", whole)
@@ -143,9 +147,12 @@ class _Importer:
             for node, number in self.arguments.items()
             if isinstance(x := node.meta.get("val"), torch.Tensor) and not _is_token(node)
         }
-        plain = {number: x for number, x in examples.items() if _is_plain(x)}
+        plain = {number: x for number, x in examples.items() if is_plain(x)}
         layouts = {number: [*map(self.sizes.code, (*x.shape, *x.stride()))] for number, x in plain.items()}
-        return Signature(len(self.arguments), [*self.sizes.assignments], plain, layouts, len(plain) < len(examples))
+        dtypes = {number: DTYPES[x.dtype].numpy.name for number, x in plain.items()}
+        written = [number for node, number in self.arguments.items() if node in self.written]
+        has_others = len(plain) < len(examples)
+        return Signature(len(self.arguments), [*self.sizes.assignments], dtypes, layouts, has_others, written)
 
     # Values
 
@@ -243,7 +250,7 @@ class _Importer:
         try:
             if not all(
                 map(
-                    _is_plain,
+                    is_plain,
                     [
                         *examples,
                         *(x.meta.get("val") for x in node.all_input_nodes if node.target is not operator.getitem),
@@ -254,7 +261,7 @@ class _Importer:
             self.values[node] = self.translate(node, name, examples)
         except genuine(TileweldError) as error:  # if it is no limit of ours, eager PyTorch will raise its own
             self.refused[node] = str(error)
-            for each in (x for x in examples if isinstance(x, torch.Tensor) and _is_plain(x)):
+            for each in (x for x in examples if isinstance(x, torch.Tensor) and is_plain(x)):
                 for size in (*each.shape, *each.stride()):
                     self.sizes.learn(size, "0", whole=True)
             if isinstance(example, SYMBOLIC):

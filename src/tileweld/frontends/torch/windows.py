@@ -1,4 +1,4 @@
-"""ATen's convolutions and pools, forwards and backwards."""
+"""ATen's convolutions and pools, forwards and backwards, and its sampling on a grid."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from ...ir import ops
 from ...ir.dtypes import DType
 from ...ir.sizes import Size, ceil_div, maximum, minimum, product
-from ..compose import movement, scatter, windows
+from ..compose import movement, sampling, scatter, windows
 from ..compose.conv_transpose import conv_transpose
 from ..compose.tensor import Tensor
 from ..compose.windows import Slide
@@ -223,6 +223,32 @@ def _windows_as_columns(
         return [*i[:-4], *(tap * s.dilation + n * s.stride for s, tap, n in zip(slides, i[-4:], i[-2:], strict=False))]
 
     return padded.view([*x.shape[:-2], *(s.taps for s in slides), *counts], index).reshape(c.shape)
+
+
+@translates("grid_sampler_2d")
+def _grid_sample(c: Context, x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
+    """PyTorch's decomposition reads the first pixel for each tap outside, which spreads an infinity there as NaN."""
+    x, grid = x.widened(), grid.widened()
+    kind, outside = ("linear", "nearest", "cubic")[mode], ("zeros", "border", "reflection")[padding]
+
+    def taps(coordinate: int, extent: Size) -> list[sampling.Tap]:
+        given = grid.view([grid.shape[0], 1, *grid.shape[1:3]], lambda n, _, i, j: (n, i, j, coordinate))
+        size, last = c.tensor(extent, grid.dtype), c.tensor(extent - 1, grid.dtype)
+        position = (given + 1) * (last / 2) if corners else (given + 1) * (size / 2) - 0.5
+        if kind == "cubic":  # eager pads each of its taps, and for the other kinds moves the position
+            return sampling.taps(position, extent, kind, outside, corners)
+        if outside == "reflection":
+            edge, period = (0.0, 2 * last.at_least(1)) if corners else (0.5, 2 * size)
+            phase = abs(position + edge)
+            phase -= period * (phase / period).apply(ops.FLOOR)
+            position = phase.at_most(period - phase) - edge
+        if outside != "zeros":
+            position = (position > 0).select(position.at_most(last), 0)
+        return sampling.taps(position, extent, kind, "zeros")
+
+    return sampling.interpolate(
+        x, c.shape, lambda n, channel, *_: (n, channel), [taps(1, x.shape[2]), taps(0, x.shape[3])]
+    )
 
 
 for _count in 2, 3:
