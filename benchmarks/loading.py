@@ -1,12 +1,14 @@
 """The time to load a saved model, beside ONNX Runtime's to create a session of the same model.
 
-Each load is a fresh process with no compiler and an empty cache. The files are in the page cache, for both engines.
+Each load is a fresh process with no compiler, and with a cache that cannot be written, is empty, or has the weights from
+an earlier load. The files are in the page cache, for both engines.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -22,11 +24,11 @@ import tileweld
 from tileweld.system.machine import usable_cores
 
 
-def start(engine: str, path: Path, folder: Path, threads: int) -> list[float]:
+def start(engine: str, path: Path, folder: Path, cache: Path, threads: int) -> list[float]:
     """Milliseconds to import, to load, and from the new process to the first result; and the peak memory in MB."""
     script = Path(__file__).with_name("first_result.py")
     command = [sys.executable, script, engine, path, folder / "feeds.npz", str(threads)]
-    bare = os.environ | {"PATH": "", "CC": "/no/such/compiler", "TILEWELD_CACHE_DIR": str(folder / "no cache")}
+    bare = os.environ | {"PATH": "", "CC": "/no/such/compiler", "TILEWELD_CACHE_DIR": str(cache)}
     # An installed package has its bytecode, whatever this shell says about writing it.
     bare |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
     begun = time.monotonic()  # the same clock in every process
@@ -47,14 +49,17 @@ def main() -> None:
             model = tileweld.compile(source)
             model.run(feeds)
             model.save(folder / "model.twm")
-            paths = {"tileweld": folder / "model.twm", "onnxruntime": source}
-            starts: dict[str, list[list[float]]] = {engine: [] for engine in paths}
+            caches = {"no cache": Path(os.devnull), "empty cache": folder / "empty", "filled cache": folder / "filled"}
+            rows = {f"tileweld, {state}": ("tileweld", folder / "model.twm", path) for state, path in caches.items()}
+            rows["onnxruntime"] = "onnxruntime", source, Path(os.devnull)
+            starts: dict[str, list[list[float]]] = {row: [] for row in rows}
             for _ in range(1 + args.rounds):  # the first only warms up
-                for engine, path in paths.items():
-                    starts[engine].append(start(engine, path, folder, args.threads or usable_cores()))
-            for engine, path in paths.items():
-                figures = path.stat().st_size / 2**20, *map(statistics.median, zip(*starts[engine][1:], strict=True))
-                print_row(f"{name}, {engine}", *(f"{figure:.0f}" for figure in figures))
+                shutil.rmtree(caches["empty cache"], ignore_errors=True)
+                for row, (engine, path, cache) in rows.items():
+                    starts[row].append(start(engine, path, folder, cache, args.threads or usable_cores()))
+            for row, (_, path, _) in rows.items():
+                figures = path.stat().st_size / 2**20, *map(statistics.median, zip(*starts[row][1:], strict=True))
+                print_row(f"{name}, {row}", *(f"{figure:.0f}" for figure in figures))
 
 
 if __name__ == "__main__":

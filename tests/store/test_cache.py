@@ -15,8 +15,8 @@ import pytest
 
 from tileweld import TileweldError
 from tileweld.cli.main import main
+from tileweld.store import file_digests as digests
 from tileweld.store.cache import Cache
-from tileweld.system import digests
 
 USE = """
     weights = bytes(range(251)) * 40_000
@@ -188,3 +188,11 @@ def test_a_noted_digest_does_not_outlive_its_content(root: Path, monkeypatch: py
         time.sleep(0.05)  # past the tick of the file system's clock
         assert [digests.file_digest(path, Cache()) for _ in range(2)] == [digests.bytes_digest(content)] * 2
     assert len(list(root.glob("note-*"))) == 2
+
+
+@pytest.mark.parametrize("size", [0, 1, 1 << 20, (9 << 20) - 1])
+def test_a_digest_is_the_same_in_one_pass_and_on_threads(size: int) -> None:
+    data, state = np.random.default_rng(size).bytes(size), digests.ContentDigest()
+    for start in range(0, size, 700_001):
+        state.update(data[start : start + 700_001])
+    assert state.result() == digests.bytes_digest(data) != digests.bytes_digest(data + b"\0")

@@ -101,8 +101,7 @@ def test_minilm(tmp_path):
     workload = MODELS["minilm"]
     source, given = workload.onnx_path("minilm"), workload.feeds(workload.sizes[0], 0)
     assert main(["compile", str(source), "--isa", HERE, "-o", str(tmp_path / "minilm.twm")]) == 0
-    # Its table of embeddings is half of its weights, and is stored once.
-    assert (tmp_path / "minilm.twm").stat().st_size < 1.6 * os.path.getsize(source)
+    assert (tmp_path / "minilm.twm").stat().st_size < 1.03 * os.path.getsize(source)
     np.savez(tmp_path / "feeds.npz", **given)
     code = f"""
         import os, sys

@@ -18,8 +18,10 @@ import tileweld
 from tileweld import TileweldError
 from tileweld.ascend import Chip
 from tileweld.frontends.onnx import fallback, interface
-from tileweld.ir import program
+from tileweld.ir import arrays, program, recipes
 from tileweld.store import saved_builds as builds
+from tileweld.system import array_files
+from tileweld.targets.cpu.contract import panels
 from tileweld.targets.cpu.runtime import build, saved, shim
 from tileweld.targets.cpu.runtime.toolchain import INCLUDE
 
@@ -34,10 +36,11 @@ def contract_texts():
     yield (shim.SOURCES / "shim.c").read_text()
     yield from re.findall(r"^typedef struct.*?^}", (INCLUDE / "tiling.h").read_text(), re.M | re.S)
     yield re.search(r"recipe = \{.*?\n    \}", inspect.getsource(fallback), re.S)[0]
-    yield f"{build.LIBRARY} {build.WEIGHTS} {build.DIGESTS} {shim.LIBRARY} {builds.FACTS} {program.SHAPE_COLUMNS}"
+    yield f"{build.LIBRARY} {build.WEIGHTS} {array_files.SPANS} {shim.LIBRARY} {builds.FACTS} {program.SHAPE_COLUMNS}"
     manifest = build.facts_of, build._dump_ports, program.dump_info, program.dump_port, program.Form, program.carriers
     others = program.Fault, program.KernelNotes, builds.SavedBuild.dump, interface.interface_of, interface._argument
-    yield from map(inspect.getsource, (*manifest, *others))
+    weights = array_files.Span, recipes.Replay, arrays, panels  # a recipe names these functions and formats
+    yield from map(inspect.getsource, (*manifest, *others, *weights))
 
 
 def test_the_contract_has_not_changed_under_its_number():

@@ -16,7 +16,7 @@ from xxhash import xxh3_128_digest
 
 import tileweld
 from tileweld import TileweldError
-from tileweld.store.container import Container, Writer, cut
+from tileweld.store.container import Container, Writer, cuts
 from tileweld.targets.cpu.isa import runnable
 
 HERE = runnable()[0].name
@@ -82,7 +82,7 @@ def test_every_bit_of_a_small_file_is_covered():
 def test_threads_read_a_large_file_and_find_its_damage():
     data = np.random.default_rng(0).bytes(17 << 20)
     writer = Writer(file := io.BytesIO())
-    part = writer.add(cut(io.BytesIO(data), [(1000, 3 << 20)]))
+    part = writer.add(data[start : start + length] for start, length in cuts(io.BytesIO(data), [(1000, 3 << 20)]))
     writer.finish({})
     Container(file.getvalue(), "it").read_into(part, memoryview(copy := bytearray(len(data))), threads=2)
     assert copy == data

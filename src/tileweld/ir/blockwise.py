@@ -8,6 +8,7 @@ import numpy as np
 
 from .graph import Node
 from .ops import Array
+from .recipes import step
 
 BLOCK_GRAIN = 8  # rows; their 4-bit codes fill a 32-bit word
 
@@ -23,6 +24,7 @@ class BlockWeights:
     lowest: int  # no code is below it
     bits: int  # 4 or 8; they hold every code less the lowest
 
+    @step
     def dequantised(self) -> Array:
         blocks = np.arange(len(self.codes)) // self.block
         return np.ascontiguousarray((self.codes - self.zeros[blocks]) * self.scales[blocks], np.float32)

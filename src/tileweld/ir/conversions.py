@@ -85,4 +85,6 @@ def trans_data(x: Node, source: Form, layout: AnyLayout) -> TransData:
 def rearranged(array: Array, source: Form, result: Form) -> Array:
     """What a `TransData` computes. The forms have no symbols."""
     plain = array if source.layout is Layout.PLAIN else source.arrangement.unpack(array)
-    return plain if result.layout is Layout.PLAIN else result.arrangement.pack(plain)
+    if isinstance(result.layout, Layout):
+        return plain.transpose(result.layout.order(plain.ndim))
+    return result.arrangement.pack(plain)

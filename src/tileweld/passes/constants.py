@@ -9,10 +9,11 @@ from functools import partial
 import numpy as np
 
 from ..ir import values
+from ..ir.arrays import contiguous, converted, packed, reshaped
 from ..ir.blockwise import BlockWeights
 from ..ir.dtypes import HALVES, DType
-from ..ir.graph import Constant, flat_index
-from ..ir.matrix import MatrixOp, PanelFormat
+from ..ir.graph import Constant, flat_index, strides_of
+from ..ir.matrix import MatrixOp
 from ..ir.ops import Array
 from ..ir.sizes import Axis, constant_term, leaves, stride
 from ..ir.values import Buffer, Load, Role, Value
@@ -38,7 +39,7 @@ class Constants:
         dtype, array = node.dtype, node.value
         if dtype is DType.F32 and array.size >= _LARGE:
             dtype = narrowest_storage(array, self._halves)
-        buffer = self._add(dtype, array.size, Role.CONSTANT, lambda: np.ascontiguousarray(array, dtype.numpy))
+        buffer = self._add(dtype, array.size, Role.CONSTANT, partial(contiguous, array, dtype.numpy))
         self._arrays[buffer] = array
         return buffer
 
@@ -50,7 +51,7 @@ class Constants:
 
     def exact(self, array: Array, dtype: DType) -> Buffer:
         """For an invocation, which reads a tensor in its own type."""
-        return self._add(dtype, array.size, Role.CONSTANT, lambda: np.ascontiguousarray(array, dtype.numpy))
+        return self._add(dtype, array.size, Role.CONSTANT, partial(contiguous, array, dtype.numpy))
 
     def panels(
         self, load: Load, k: Axis, column: Axis, choose: Callable[[DType, bool, bool], MatrixOp | None]
@@ -73,18 +74,19 @@ class Constants:
         width, each = -(-shape[-1] // form.columns) * form.columns, form.column_elements(shape[-2], blocks)
         if (key := (form, load.buffer, start, *shape, *steps)) not in self._packed:
             array = self._arrays.get(load.buffer)
-            make = (
-                partial(form.pack, blocks) if array is None else partial(_pack, form, array, read, start, shape, steps)
-            )
-            self._packed[key] = self._add(form.dtype, math.prod(shape[:-2]) * width * each, Role.PANELS, make)
+            matrix = (lambda: blocks) if array is None else partial(_matrix, array, read, start, shape, steps)
+            size = math.prod(shape[:-2]) * width * each
+            self._packed[key] = self._add(form.dtype, size, Role.PANELS, lambda: packed(form, matrix()))
         offset = (flat_index(axes[:-2], shape[:-2]) * width + column) * each + k
         return op, values.cast(values.load(self._packed[key], offset), read)
 
 
-def _pack(form: PanelFormat, array: Array, read: DType, start: int, shape: list[int], steps: list[int]) -> Array:
-    first = np.ascontiguousarray(array, read.numpy).reshape(-1)[start:]
+def _matrix(array: Array, read: DType, start: int, shape: list[int], steps: list[int]) -> Array:
+    if (start, math.prod(shape), tuple(steps)) == (0, array.size, strides_of(shape)):
+        return converted(reshaped(array, shape), read)  # a transposed array is then copied only once
+    first = contiguous(array, read.numpy).reshape(-1)[start:]
     strides = [read.bytes * step for step in steps]
-    return form.pack(np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False))
+    return np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False)
 
 
 def narrowest_storage(b: Array, halves: Sequence[DType]) -> DType:

@@ -9,9 +9,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from ..ir import ops
+from ..ir.arrays import contiguous, reshaped
 from ..ir.build.builder import Builder
 from ..ir.graph import Conv, Conversion, Graph, Node, Pool, Shape, Windowed, axes_of
 from ..ir.layouts import Layout
@@ -66,7 +65,7 @@ def _conv(b: Builder, node: Conv, target: Target) -> Node:
         return b.broadcast(b.constant(0, node.dtype), node.shape)
     weights = b.constant_value(filters)
     if inputs == 1 and groups > 1:
-        filters = copy(filters) if weights is None else b.constant(np.ascontiguousarray(weights))
+        filters = copy(filters) if weights is None else b.constant(contiguous(weights))
         source = windows(copy(x) if isinstance(x, Conversion) else x, node)
         repeated = b.view(source, (*source.shape[:-1], outputs), lambda *i: (*i[:-1], i[-1] // (outputs // groups)))
         times = ops.FUSIBLE_MUL if node.dtype.is_float else ops.MUL
@@ -78,9 +77,8 @@ def _conv(b: Builder, node: Conv, target: Target) -> Node:
     elif taps > 1 and isinstance(x, Conversion):
         x = copy(x)
     rows = windows(x, node)
-    matrix = (
-        b.reshape(filters, (taps * inputs, outputs)) if weights is None else b.constant(weights.reshape(-1, outputs))
-    )
+    flat = (taps * inputs, outputs)
+    matrix = b.reshape(filters, flat) if weights is None else b.constant(reshaped(weights, flat))
     if groups > 1:
         lead, count = len(space), len(node.window)
 

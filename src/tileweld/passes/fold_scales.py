@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..ir import ops
+from ..ir.arrays import pointwise
 from ..ir.build.folding import Folder
 from ..ir.dtypes import DType
 from ..ir.graph import Constant, Conv, Graph, Node, Pointwise, View, axes_of
@@ -63,7 +64,6 @@ def _scaled(node: Node, scale: ops.Array, uses: Counter[Node], folder: Folder) -
 def _product(values: ops.Array | None, scale: ops.Array, like: Node) -> Node | None:
     if values is None:
         return None
-    with np.errstate(all="ignore"):
-        result = values * scale
+    result = pointwise(ops.MUL, like.dtype, values, scale)
     safe = np.isfinite(result).all() and np.all((np.abs(result) >= np.finfo(result.dtype).tiny) | (values == 0))
     return Constant(like.dtype, result.shape, (), like.origin, result) if safe else None

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..ir import ops
+from ..ir.arrays import padded, pointwise
 from ..ir.build.builder import Builder
 from ..ir.build.folding import Folder
 from ..ir.dtypes import DType
@@ -72,7 +73,7 @@ def _gathered(node: Node, codes: Node, classes: Node, folder: Folder) -> Node | 
     b = Builder()
     b.origin = node.origin
     # A code that is no class takes a row of zeros. Adding 0 does to -0 what the sum would.
-    table = b.constant(np.vstack([matrix, np.zeros_like(matrix[:1])]) + 0, node.dtype)
+    table = b.constant(pointwise(ops.ADD, node.dtype, padded(matrix, (1, 0)), np.zeros((), matrix.dtype)))
     code = replace(codes, shape=node.shape)
     known = b.apply(ops.AND, b.apply(ops.LE, first, code), b.apply(ops.LE, code, first + count - 1))
     row = b.apply(ops.SELECT, known, b.apply(ops.SUB, b.cast(code, DType.I64), first), count)

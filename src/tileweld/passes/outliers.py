@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..ir import ops
+from ..ir.arrays import converted, padded, reshaped
 from ..ir.build.builder import Builder
 from ..ir.dtypes import DType
 from ..ir.graph import Conv, Node, Routine, Shape
@@ -50,11 +51,11 @@ def direct_tiles(
     The gains are the most by which the input transform, and all of the transforms together, can magnify values.
     """
     *_, channels, outputs = filters.shape
-    by_tap = filters.reshape(-1, channels, outputs).astype(np.float32, copy=False)
+    by_tap = converted(reshaped(filters, (-1, channels, outputs)), DType.F32)
     scales, shares, norm = _weighting(by_tap)
     limit = (_LARGEST / 2 / max(gains[0] / scales.min(), gains[1] * norm)) ** 2
-    padded = np.pad(by_tap, [(0, 0), (0, 0), (0, -outputs % _PANEL)]) if outputs % _PANEL else by_tap
-    panels = padded.reshape(len(by_tap), channels, -1, _PANEL).swapaxes(1, 2)
+    wide = padded(by_tap, (0, 0, -outputs % _PANEL))
+    panels = reshaped(wide, (len(by_tap), channels, -1, _PANEL)).swapaxes(1, 2)
     tables = (*(b.constant(table, DType.F32) for table in (panels, scales, shares)), b.constant(limit, DType.F64))
     geometry = zip(x.shape[1:], node.shape[1:], node.window, node.strides, node.dilations, node.before, strict=False)
     axes = ((*own, t.runs, t.woven, t.outputs, t.inputs) for own, t in zip(geometry, tiles, strict=True))
@@ -62,7 +63,7 @@ def direct_tiles(
     grid: Shape = (node.shape[0], *(size for t in tiles for size in (t.runs, t.woven)))
     results = (
         (DType.I64, grid),
-        (DType.F32, (1 + product(grid), *(t.outputs for t in tiles if t.outputs > 1), padded.shape[-1])),
+        (DType.F32, (1 + product(grid), *(t.outputs for t in tiles if t.outputs > 1), wide.shape[-1])),
         (DType.I64, grid),
         (DType.F64, x.shape[:-1]),
     )

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir import ops
+from ..ir.arrays import converted
 from ..ir.blockwise import BLOCK_GRAIN, BlockWeights, Blockwise
 from ..ir.build import quantised
 from ..ir.build.builder import Builder
@@ -193,7 +194,7 @@ class _Rewriter:
         zeros = matrix(found.zero, block) if found.zero else np.zeros((), np.float32)
         if codes is None or scales is None or zeros is None:
             return None
-        scales, zeros = scales.astype(np.float32), np.broadcast_to(zeros.astype(np.float32), scales.shape)
+        scales, zeros = converted(scales, DType.F32), np.broadcast_to(converted(zeros, DType.F32), scales.shape)
         # Codes are stored from the lowest up, so the zero points move too, and must not round.
         lowest = min(int(codes.min()), 0)
         if not (np.isfinite(scales).all() and np.array_equal(zeros - np.float32(lowest), zeros - np.float64(lowest))):

@@ -16,6 +16,7 @@ from functools import reduce
 import numpy as np
 
 from ..ir import ops
+from ..ir.arrays import padded, reshaped, transformed
 from ..ir.build.builder import Builder
 from ..ir.dtypes import DType
 from ..ir.graph import Conv, Node, axes_of
@@ -149,15 +150,13 @@ def _transformed_output(b: Builder, cut: Cut, x: Node, axis: int) -> Node:
 def _transformed_filters(filters: ops.Array, node: Conv, cuts: Sequence[Cut]) -> ops.Array:
     """[*inputs of a tile, pieces * channels, outputs]"""
     pieces, count = _pieces(node, cuts), len(cuts)
-    spare = [(0, n * cut.taps - window) for n, cut, window in zip(pieces, cuts, node.window, strict=True)]
-    split = np.pad(filters, [*spare, (0, 0), (0, 0)]).reshape(
-        *(size for n, cut in zip(pieces, cuts, strict=True) for size in (n, cut.taps)), -1
-    )
+    spare = [n * cut.taps - window for n, cut, window in zip(pieces, cuts, node.window, strict=True)]
+    sizes = (size for n, cut in zip(pieces, cuts, strict=True) for size in (n, cut.taps))
+    split = reshaped(padded(filters, (*spare, 0, 0)), (*sizes, -1))
     by_tap = split.transpose(*range(1, 2 * count, 2), *range(0, 2 * count + 1, 2))
-    transformed = [cuts[axis] for axis in _cut_axes(cuts)]
-    matrix = reduce(np.kron, (_matrices(cut)[1] for cut in transformed))
-    result = np.tensordot(matrix, by_tap.reshape(matrix.shape[1], -1), 1)
-    return result.reshape(*(cut.inputs for cut in transformed), -1, filters.shape[-1])
+    active = [cuts[axis] for axis in _cut_axes(cuts)]
+    result = transformed(reshaped(by_tap, (*(cut.taps for cut in active), -1)), *(_matrices(cut)[1] for cut in active))
+    return result.reshape(*result.shape[:-1], -1, filters.shape[-1])
 
 
 def can_transform(filters: ops.Array) -> bool:

@@ -16,7 +16,7 @@ import stat
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ from ..targets.backend import EntryKind
 
 DEFAULT_LIMIT_MB = 8192
 # The folder may hold the user's files too. Only these names are tileweld's.
-_OURS = re.compile(r"(model|source|support|runtime|note|partial|lock)-[0-9a-f]{32}(-[0-9a-f]{8})?")
+_OURS = re.compile(r"(model|weights|source|support|runtime|note|partial|lock)-[0-9a-f]{32}(-[0-9a-f]{8})?")
 _ABANDONED_S = 6 * 3600
 _LOCK_PATIENCE_S = 120
 
@@ -110,9 +110,17 @@ class Cache:
 
     def note(self, key: str, facts: Any) -> None:
         """Notes only save time, so a cache that is full or read-only goes without."""
+        self.offer("note", key, facts=facts)
+
+    def offer(
+        self, kind: EntryKind, key: str, fill: Callable[[Path], object] = lambda folder: None, facts: Any = None
+    ) -> Entry | None:
+        """Makes an entry that nobody depends on, if there is room."""
         if not self._why_unwritable():
             with suppress(TileweldError), self.scratch() as folder:
-                self.publish(folder, "note", key, facts=facts)
+                fill(folder)
+                return self.publish(folder, kind, key, facts=facts)
+        return None
 
     @contextlib.contextmanager
     def turn(self, key: str) -> Iterator[None]:

@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
@@ -21,6 +22,8 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
 from ..errors import TileweldError, genuine
+from ..ir.recipes import PIECE_BYTES, WORTH_A_RECIPE
+from ..system.array_files import MOST_THREADS
 from ..system.machine import usable_cores
 
 MAGIC = b"\x89TWM\r\n\x1a\n"
@@ -30,10 +33,7 @@ Part: TypeAlias = Sequence[int]  # some bytes, as the numbers of the blobs that 
 
 _HEADER = struct.Struct("<8sI")  # the magic and the version
 _TRAILER = struct.Struct("<Q16s8s")  # the index's length, the checksum of header and index, and the magic
-_BLOB_BYTES = 1 << 20  # at most; it is still in the CPU's cache when its checksum is taken
-_WORTH_A_BLOB = 16 << 10
 _WORTH_A_THREAD = 8 << 20
-_MOST_THREADS = 8
 
 
 class Writer:
@@ -41,33 +41,38 @@ class Writer:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._header = file, _HEADER.pack(MAGIC, VERSION)
-        self._numbers: dict[tuple[int, str], int] = {}  # of the blobs, by length and checksum
+        self.numbers: dict[str, int] = {}  # of the blobs, by checksum
+        self._lengths: list[int] = []
         file.write(self._header)
 
     def add(self, blobs: Iterable[bytes | bytearray]) -> Part:
-        """Leaves out those that the file has already."""
-        part = []
-        for blob in blobs:
-            key = len(blob), xxh3_128_digest(blob).hex()
-            if key not in self._numbers:
-                self._numbers[key] = len(self._numbers)
-                self._file.write(blob)
-            part.append(self._numbers[key])
-        return part
+        return [self.numbers[self.add_blob(blob)] for blob in blobs]
+
+    def add_blob(self, blob: bytes | bytearray) -> str:
+        """Unless the file has it already. Returns its checksum."""
+        if (checksum := xxh3_128_digest(blob).hex()) not in self.numbers:
+            self.numbers[checksum] = len(self.numbers)
+            self._lengths.append(len(blob))
+            self._file.write(blob)
+        return checksum
 
     def finish(self, index: dict[str, Any]) -> None:
-        text = json.dumps(index | {"blobs": list(self._numbers)}, separators=(",", ":")).encode()
+        blobs = list(zip(self._lengths, self.numbers, strict=True))
+        text = json.dumps(index | {"blobs": blobs}, separators=(",", ":")).encode()
         self._file.write(text + _TRAILER.pack(len(text), xxh3_128_digest(self._header + text), MAGIC))
 
 
-def cut(file: BinaryIO, tensors: Iterable[Sequence[int]] = ()) -> Iterator[bytes]:
-    """A file as blobs. Each large tensor, given by offset and length, is cut alike wherever it lies."""
+def cuts(file: BinaryIO, tensors: Iterable[Sequence[int]] = ()) -> list[tuple[int, int]]:
+    """The offsets and lengths of a file's blobs. Each of these tensors is cut into the pieces that recipes name."""
     size = file.seek(0, os.SEEK_END)
-    edges = {min(edge, size) for start, n in tensors if n >= _WORTH_A_BLOB for edge in (start, start + n)}
+    edges = {min(edge, size) for start, n in tensors if n >= WORTH_A_RECIPE for edge in (start, start + n)}
+    runs = pairwise(sorted({0, size, *edges}))
+    return [(n, min(PIECE_BYTES, end - n)) for start, end in runs for n in range(start, end, PIECE_BYTES)]
+
+
+def cut(file: BinaryIO) -> Iterator[bytes]:
     file.seek(0)
-    for start, end in pairwise(sorted({0, size, *edges})):
-        for offset in range(start, end, _BLOB_BYTES):
-            yield file.read(min(_BLOB_BYTES, end - offset))
+    return iter(partial(file.read, PIECE_BYTES), b"")
 
 
 class Container:
@@ -136,6 +141,10 @@ class Container:
     def checksums(self, part: Part) -> bytes:
         return b"".join(self._blobs[number][1] for number in part)
 
+    def numbers(self, part: Part) -> dict[str, int]:
+        """By checksum."""
+        return {self._blobs[number][1].hex(): number for number in part}
+
     def blobs(self, part: Part) -> Iterator[bytearray]:
         return (self.read([number]) for number in part)
 
@@ -177,7 +186,7 @@ class Container:
                     raise self.damaged(f"the {length:,} bytes from offset {offset:,} fail their checksum")
                 self._unchecked.discard(number)
 
-        count = min(threads, _MOST_THREADS, self.size([number for number, _ in places]) // _WORTH_A_THREAD)
+        count = min(threads, MOST_THREADS, self.size([number for number, _ in places]) // _WORTH_A_THREAD)
         if count <= 1:
             return work(places)
         # Shares are contiguous, so that no two threads wait for the same huge page to be cleared.

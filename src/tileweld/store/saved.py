@@ -6,6 +6,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -102,9 +103,12 @@ class SavedSource(FileSource):
         self.interface = self._parsed.source.interface if self._parsed.is_onnx else None
         return self._identity
 
-    def files(self) -> Iterator[SourceFile]:
-        for location, part in [(None, self._model), *self._external.items()]:
-            yield SourceFile(location, self.container.blobs(part))
+    @contextmanager
+    def files(self) -> Iterator[Iterator[SourceFile]]:
+        parts, container = [(None, self._model), *self._external.items()], self.container
+        yield (
+            SourceFile(at, container.blobs(part), [partial(container.read, [n]) for n in part]) for at, part in parts
+        )
 
     @contextmanager
     def unpacked(self, name: str = "model") -> Iterator[Path]:
@@ -115,7 +119,7 @@ class SavedSource(FileSource):
         with ExitStack() as outer:
             with ExitStack() as stack:  # the scratch folder words the errors of these writes, and not of the caller
                 folder = stack.enter_context(Cache().scratch())
-                for location, blobs in self.files():
+                for location, blobs, _ in stack.enter_context(self.files()):
                     (path := folder / (location or name)).parent.mkdir(parents=True, exist_ok=True)
                     with open(path, "wb") as file:
                         file.writelines(blobs)

@@ -1,4 +1,4 @@
-"""The disposable part of a .twm file: native code and packed weights, which only a release of equal contract reads."""
+"""The disposable part of a .twm file: native code and its weights, which only a release of equal contract reads."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import json
 import os
 import tempfile
 import weakref
-from collections.abc import Mapping
+import zlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,15 +18,19 @@ import numpy as np
 
 from ..errors import genuine
 from ..ir.program import dtype_named
+from ..ir.recipes import RECIPES
 from ..ir.variants import Variant
+from ..system.array_files import Allocate, Bytes, Span
 from ..targets.backend import Platform
 from .container import Container, Part
+from .saved_weights import WeightReader
 
 # Raise it when saved code would no longer work with this release, or must not be used: test_saved_contract.py
 # lists what it covers. Files of any other number are rebuilt from their graphs.
 CONTRACT = 2
 
 FACTS = "facts.json"
+COMPRESSED = ".json"  # parts with this suffix, by zlib
 
 
 @dataclass(frozen=True)
@@ -66,13 +71,14 @@ class SavedFiles:
 
     @cached_property
     def facts(self) -> Any:
-        return json.loads(self._container.read(self._parts[FACTS]))
+        return json.loads(self.read(FACTS))
 
-    def size(self, name: str) -> int:
-        return self._container.size(self._parts[name])
+    def read(self, name: str) -> bytes | bytearray:
+        data = self._container.read(self._parts[name])
+        return zlib.decompress(data) if name.endswith(COMPRESSED) else data
 
-    def read_into(self, name: str, memory: memoryview, threads: int = 1) -> None:
-        self._container.read_into(self._parts[name], memory, threads)
+    def arrays(self, name: str, spans: Sequence[Span], allocate: Allocate, threads: int) -> list[Bytes]:
+        return WeightReader(self._container, self._parts[name], self.read(RECIPES), threads).arrays(spans, allocate)
 
     def checked_path(self, name: str) -> Path:
         """Of a file in memory, which needs no folder that can be written."""

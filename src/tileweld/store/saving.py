@@ -6,6 +6,7 @@ import io
 import json
 import os
 import warnings
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,9 +16,11 @@ from typing import Any, BinaryIO
 from .. import __version__
 from ..errors import NoCompiler, TileweldError
 from ..ir.program import WEIGHTS, Fault, Guess, faults_in
+from ..ir.recipes import RECIPES
 from ..ir.trace import Trace
 from ..ir.variants import Variant, for_every_size, why_left_out
 from ..options import Options
+from ..system.array_files import SPANS, load_spans
 from ..system.atomic import replacing
 from ..targets.backend import Backend, Request, backend_for
 from ..targets.feeds import names_text
@@ -26,7 +29,8 @@ from .cache import Cache
 from .container import Part, Writer, cut
 from .keywords import dump_options
 from .saved import SavedSource
-from .saved_builds import FACTS, SavedBuild
+from .saved_builds import COMPRESSED, FACTS, SavedBuild, SavedFiles
+from .saved_weights import WeightWriter
 from .sources import FileSource, ModelSource
 
 
@@ -44,13 +48,13 @@ def save(
     held = source.builds_for(options) if isinstance(source, SavedSource) else []
     backend = backend_for(options)
     isas = backend.isas_to_save(isa, [each.platform for each in held])
-    with replacing(os.fsdecode(path), durable=True) as file:
+    with replacing(os.fsdecode(path), durable=True) as file, ExitStack() as stack:
         if source.recall() is None:
             source.identify(Trace(on_stage))
         if isinstance(source, ModelSource) and source.reads(path):
             raise TileweldError(f"{os.fsdecode(path)} is the model's own file; save to another, such as 'model.twm'")
         saver = _Saver(file, source, backend, held, on_stage)
-        graph = {each.location: saver.writer.add(each.blobs) for each in source.files()}
+        graph = {each.location: saver.weights.add_source(each) for each in stack.enter_context(source.files())}
         left_out: list[str] = []
         for start in (Variant(), *(each.variant for each in held), *variants) if isas else ():
             for variant, made in for_every_size(start, partial(saver.variant, isas=isas), _faults):
@@ -93,6 +97,7 @@ class _Saver:
         on_stage: Callable[[str], None] | None,
     ) -> None:
         self.writer, self._source, self._backend, self._held = Writer(file), source, backend, held
+        self.weights = WeightWriter(self.writer)
         self._on_stage = on_stage or (lambda stage: None)
         self.made: dict[object, list[tuple[SavedBuild, Any]]] = {}
 
@@ -116,10 +121,14 @@ class _Saver:
         assert isinstance(self._source, SavedSource)
         container = self._source.container
         parts = {name: self.writer.add(container.blobs(part)) for name, part in held.parts.items()}
-        return replace(held, parts=parts), json.loads(container.read(held.parts[FACTS]))
+        return replace(held, parts=parts), SavedFiles(container, held.parts).facts
 
     def _add(self, facts: Any, files: Mapping[str, BinaryIO]) -> dict[str, Part]:
-        parts = {FACTS: self.writer.add(cut(io.BytesIO(json.dumps(facts).encode())))}
-        for name, file in files.items():
-            parts[name] = self.writer.add(cut(file, facts["weights"] if name == WEIGHTS else ()))
+        contents, parts = {FACTS: json.dumps(facts).encode()}, {}
+        contents |= {name: b"".join(cut(file)) for name, file in files.items() if name != WEIGHTS}
+        if WEIGHTS in files:
+            spans = load_spans(contents[WEIGHTS + SPANS])
+            parts[WEIGHTS], contents[RECIPES] = self.weights.add(files[WEIGHTS], spans, contents[RECIPES])
+        for name, data in contents.items():
+            parts[name] = self.writer.add(cut(io.BytesIO(zlib.compress(data) if name.endswith(COMPRESSED) else data)))
         return parts

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import os
 import stat
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
@@ -18,13 +19,13 @@ from ..ir.program import Deferral, carriers
 from ..ir.trace import Trace
 from ..ir.variants import Variant, consistent_graph
 from ..options import Options
-from ..system.digests import bytes_digest, digest, sources_digest
+from ..system.digests import digest, sources_digest
 from ..system.paths import is_file, mode_of
 from ..targets.backend import Backend, Executable, Request
 from .cache import Cache
-from .container import cut
-from .file_digests import file_digest
-from .held import HeldFiles
+from .container import cuts
+from .file_digests import ContentDigest, bytes_digest, file_digest
+from .held import HeldFiles, copy_to_cache
 
 if TYPE_CHECKING:
     from ..frontends.kinds import Parsed
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 class SourceFile(NamedTuple):
     location: str | None  # of external data, from the model's folder; None for the model itself
     blobs: Iterable[bytes | bytearray]
+    again: Sequence[Callable[[], bytes | bytearray]]  # each reads its blob once more
 
 
 class FileSource(ABC):
@@ -49,7 +51,7 @@ class FileSource(ABC):
     def identify(self, trace: Trace) -> str: ...
 
     @abstractmethod
-    def files(self) -> Iterator[SourceFile]:
+    def files(self) -> AbstractContextManager[Iterator[SourceFile]]:
         """All that the model is read from, once it is identified."""
 
     @abstractmethod
@@ -107,6 +109,7 @@ class ModelSource(FileSource):
         self._digests: list[str] = []  # of the model and of its external data, as they were first seen
         self._locations: list[str] = []  # of the external data
         self._held: HeldFiles | None = None
+        self._copier: ThreadPoolExecutor | None = None  # during the first build
 
     def __str__(self) -> str:
         return str(self._content) if isinstance(self._content, Path) else "a model in memory"
@@ -139,25 +142,45 @@ class ModelSource(FileSource):
         self._parsed = parsed
         return identity
 
+    def obtain(self, backend: Backend, options: Options, request: Request) -> Executable | Deferral:
+        if self._held:
+            return backend.build(request)
+        with ThreadPoolExecutor(1) as self._copier:
+            try:
+                return backend.build(request)
+            finally:
+                self._copier = None
+
+    def graph(self, options: Options, variant: Variant, trace: Trace, named: bool = False) -> Graph | Deferral:
+        graph, path, cache = super().graph(options, variant, trace, named), self._content, Cache()
+        guesses = not isinstance(graph, Deferral) and any(guard.guess for guard in graph.guards)
+        if guesses and (copier := self._copier) and isinstance(path, Path) and self._identity:
+            # `hold` will want that copy, and the passes leave a core idle.
+            copier.submit(copy_to_cache, self._paths(path), self._identity, cache, lambda: self._is_intact(path, cache))
+        return graph
+
     def hold(self, for_builds: bool = True) -> None:
         if isinstance(self._content, Path) and self._identity and (for_builds or not (self._held or self._locations)):
             cache, path, key = Cache(), self._content, self._identity if for_builds else None
             with suppress(OSError):  # it is gone already, and the cache may still hold its builds
                 self._held = HeldFiles(self._paths(path), key, cache, lambda: self._is_intact(path, cache))
 
-    def files(self) -> Iterator[SourceFile]:
+    @contextmanager
+    def files(self) -> Iterator[Iterator[SourceFile]]:
         with self._located(Cache()) as content:
-            try:
-                spans: Mapping[str | None, list[tuple[int, int]]] = {}
-                if self.interface:
+            yield self._files(content)
+
+    def _files(self, content: Path | bytes) -> Iterator[SourceFile]:
+        spans: Mapping[str | None, list[tuple[int, int]]] = {}
+        for location, expected in zip([None, *self._locations], self._digests, strict=True):
+            with self._reading(), _open(content, location) as file:
+                if self.interface and location is None:
                     from ..frontends.onnx.spans import weight_spans
 
-                    with _open(content, None) as file:
-                        spans = weight_spans(file)
-            except genuine(OSError) as error:
-                raise self._unreadable(error) from error
-            for location, expected in zip([None, *self._locations], self._digests, strict=True):
-                yield SourceFile(location, self._blobs(content, location, spans.get(location, ()), expected))
+                    spans = weight_spans(file)
+                places = cuts(file, spans.get(location, ()))
+            again = [partial(self._blob, content, location, *place) for place in places]
+            yield SourceFile(location, self._checked((read() for read in again), expected), again)
 
     def reads(self, path: str | os.PathLike[str]) -> bool:
         """Whether that is the model's file, or holds its external data."""
@@ -168,7 +191,7 @@ class ModelSource(FileSource):
         if self._locations or isinstance(self._content, bytes):
             return self._content
         with self._located(Cache()) as content:
-            return b"".join(self._blobs(content, None, (), self._digests[0]))
+            return b"".join(self._checked([self._blob(content, None, 0, -1)], self._digests[0]))
 
     def _folder(self) -> Path:
         return self._content.parent if isinstance(self._content, Path) else Path.cwd()
@@ -203,25 +226,29 @@ class ModelSource(FileSource):
             with self._held.restored([self._content.name, *self._locations], cache) as folder:
                 yield folder / self._content.name
 
-    def _blobs(
-        self, content: Path | bytes, location: str | None, tensors: Iterable[tuple[int, int]], expected: str
-    ) -> Iterator[bytes]:
-        state = hashlib.sha256()
-        try:
-            with _open(content, location) as file:
-                for blob in cut(file, tensors):
-                    state.update(blob)
-                    yield blob
-        except genuine(OSError) as error:
-            raise self._unreadable(error) from error
-        if state.hexdigest() != expected:
+    def _blob(self, content: Path | bytes, location: str | None, offset: int, length: int) -> bytes:
+        with self._reading(), _open(content, location) as file:
+            file.seek(offset)
+            return file.read(length)
+
+    def _checked(self, blobs: Iterable[bytes], expected: str) -> Iterator[bytes]:
+        state = ContentDigest()
+        for blob in blobs:
+            state.update(blob)
+            yield blob
+        if state.result() != expected:
             raise self._changed()
 
     def _changed(self) -> TileweldError:
         return TileweldError(f"{self._content!s} has changed since it was first read; compile it again")
 
-    def _unreadable(self, error: OSError) -> TileweldError:
-        return TileweldError(f"cannot read the model's file {error.filename}, which saving needs: {error.strerror}")
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except genuine(OSError) as error:
+            cause = f"{error.filename}, which saving needs: {error.strerror}"
+            raise TileweldError(f"cannot read the model's file {cause}") from error
 
     def _parse(self, trace: Trace) -> Parsed:
         """Loads the model, and makes sure that it is the one whose digest names the build."""

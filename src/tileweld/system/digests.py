@@ -19,10 +19,6 @@ def digest(*parts: str | bytes) -> str:
     return state.hexdigest()[:32]
 
 
-def bytes_digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
 @functools.cache
 def sources_digest(folder: Path = PACKAGE) -> str:
     """Of the Python and C under a folder of the package. A version number would miss the edits of a checkout."""

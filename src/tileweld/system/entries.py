@@ -1,28 +1,29 @@
 """A folder of files under checksums, as the cache keeps a build.
 
 Its manifest holds the checksums and any facts that the writer wants back, and its first line is its own checksum.
+Large files that their readers check anyway have only a size there: a file of arrays, and one that ends in `.copy`.
 """
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 import os
 import shutil
 import stat
-import zlib
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
-from ..errors import genuine, suppress
-from .digests import digest
-from .paths import mode_of
+from xxhash import xxh3_128, xxh3_128_hexdigest
 
-_CHUNK = 4 << 20  # a checksum's share of a file; it is still in the CPU's cache after the read
+from ..errors import genuine, suppress
+from .array_files import SPANS, WORTH_MAPPING, Allocate, Bytes, Span, checked, gathered, load_spans, read_span
+from .digests import digest
+from .mapping import mapped
+from .paths import mode_of
 
 
 class Damaged(Exception):
@@ -35,18 +36,19 @@ class Stored(Protocol):
     @property
     def facts(self) -> Any: ...
 
-    def size(self, name: str) -> int: ...
+    def read(self, name: str) -> bytes | bytearray: ...
 
     def checked_path(self, name: str) -> Path: ...
 
-    def read_into(self, name: str, memory: memoryview, threads: int = 1) -> None: ...
+    def arrays(self, name: str, spans: Sequence[Span], allocate: Allocate, threads: int) -> list[Bytes]:
+        """Those of a file of arrays, checked. They are mapped if they can be, and otherwise lie in new memory."""
 
 
 @dataclass(frozen=True)
 class Entry:
     folder: Path
     facts: Any
-    files: Mapping[str, tuple[int, list[int]]]  # each one's size, and the CRC-32 of each chunk
+    files: Mapping[str, tuple[int, str]]  # each one's size and checksum
 
     @staticmethod
     def open(folder: Path) -> Entry:
@@ -60,12 +62,10 @@ class Entry:
             os.utime(folder)
         return Entry(folder, **json.loads(body))
 
-    def size(self, name: str) -> int:
-        return self.files[name][0]
-
-    def read(self, name: str) -> bytearray:
-        data = bytearray(self.size(name))
-        self.read_into(name, memoryview(data))
+    def read(self, name: str) -> bytes:
+        with self._reading():
+            data = (self.folder / name).read_bytes()
+        self._require(name in self.files and xxh3_128_hexdigest(data) == self.files[name][1])
         return data
 
     def checked_path(self, name: str) -> Path:
@@ -74,33 +74,43 @@ class Entry:
 
     def checked_file(self, name: str, stack: contextlib.ExitStack) -> BinaryIO:
         """It stays open as long as the stack, and so outlives an eviction."""
-        try:
+        with self._reading():
             file = stack.enter_context(open(self.folder / name, "rb"))  # noqa: SIM115
-            if _file_checksums(file) == tuple(self.files[name]):
-                return file
-        except genuine(OSError) as error:
-            raise Damaged(self.folder) from error
-        raise Damaged(self.folder)
+            if name + SPANS in self.files:
+                spans = load_spans(self.read(name + SPANS))
+                self._require(all(span.matches(read_span(file, span)) for span in spans))
+            else:
+                self._require(_checksum(file) == self.files[name][1])
+        return file
 
-    def read_into(self, name: str, memory: memoryview, threads: int = 1) -> None:
-        size, checksums = self.files[name]
+    def arrays(self, name: str, spans: Sequence[Span], allocate: Allocate, threads: int) -> list[Bytes]:
+        with self._reading():
+            block = mapped(self.folder / name) if sum(span.size for span in spans) >= WORTH_MAPPING else None
+        if block is not None:
+            arrays = checked(spans, [span.within(block) for span in spans], threads)
+        else:
+            with self._reading(), open(self.folder / name, "rb", buffering=0) as file:
+                arrays = gathered(spans, partial(self._fill, file.fileno()), allocate, threads)
+        if arrays is None:
+            raise Damaged(self.folder)
+        return arrays
 
-        def read_chunk(index: int) -> bool:
-            chunk = memory[index * _CHUNK : min((index + 1) * _CHUNK, size)]
-            whole = os.preadv(file.fileno(), [chunk], index * _CHUNK) == len(chunk)
-            return whole and zlib.crc32(chunk) == checksums[index]
+    def _fill(self, descriptor: int, span: Span, memory: Bytes) -> None:
+        done = 0
+        while done < span.size:  # one read gives at most 2 GB
+            self._require(count := os.preadv(descriptor, [memory[done:].data], span.offset + done))
+            done += count
 
-        try:
-            with open(self.folder / name, "rb", buffering=0) as file:
-                if min(threads, len(checksums)) > 1:
-                    with ThreadPoolExecutor(min(threads, 8)) as pool:
-                        intact = all(pool.map(read_chunk, range(len(checksums))))
-                else:
-                    intact = all(map(read_chunk, range(len(checksums))))
-        except genuine(OSError) as error:
-            raise Damaged(self.folder) from error
+    def _require(self, intact: object) -> None:
         if not intact:
             raise Damaged(self.folder)
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except genuine(OSError) as error:
+            raise Damaged(self.folder) from error
 
 
 def discard(path: Path) -> None:
@@ -113,11 +123,15 @@ def discard(path: Path) -> None:
             path.unlink()
 
 
-def checksums_of(path: Path) -> tuple[int, list[int]]:
+def checksums_of(path: Path) -> tuple[int, str]:
+    if path.suffix == ".copy" or mode_of(path.with_name(path.name + SPANS)):
+        return path.stat().st_size, ""
     with open(path, "rb") as file:
-        return _file_checksums(file)
+        return path.stat().st_size, _checksum(file)
 
 
-def _file_checksums(file: BinaryIO) -> tuple[int, list[int]]:
-    checksums = [zlib.crc32(chunk) for chunk in iter(functools.partial(file.read, _CHUNK), b"")]
-    return file.tell(), checksums
+def _checksum(file: BinaryIO) -> str:
+    state = xxh3_128()
+    while chunk := file.read(1 << 20):
+        state.update(chunk)
+    return state.hexdigest()

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # The outputs; or a failed check's code and its two numbers; or None for feeds that have to be converted first.
 Outcome = list[NDArray[Any]] | tuple[Any, int, int] | None
 SharedWeights = MutableMapping[bytes, NDArray[np.uint8]]  # those that a model's builds have loaded, by digest
-EntryKind = Literal["model", "source", "support", "runtime", "note"]
+EntryKind = Literal["model", "weights", "source", "support", "runtime", "note"]
 
 
 class Source(Protocol):

@@ -13,6 +13,7 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from ...errors import LimitError, TileweldError, genuine
+from ...ir.arrays import unpacked
 from ...ir.dtypes import HALVES, DType
 from ...ir.limits import MEMORY_BYTES, MOST_AXES
 from ...ir.ops import Array
@@ -115,7 +116,8 @@ class TensorReader:
             if (8 * len(raw) or 32 * len(tensor.int32_data)) < count * bits:
                 raise ValueError("it has too few elements")
             if raw and 8 % bits == 0:
-                codes = _unpacked(np.frombuffer(raw, np.uint8), bits)[:count].reshape(shape)
+                packed = np.frombuffer(raw, np.uint8)
+                codes = (packed if bits == 8 else unpacked(packed, bits)).reshape(-1)[:count].reshape(shape)
             else:
                 whole = TensorProto.FromString(tensor.SerializeToString())
                 self.embed(whole)
@@ -172,16 +174,6 @@ def _bits(code: int) -> int:
     if code in CODED:
         return int(re.findall(r"\d", CODED[code].name)[0])
     return 64 if code == TensorProto.COMPLEX64 else 128 if code == TensorProto.COMPLEX128 else 0
-
-
-def _unpacked(packed: Array, bits: int) -> Array:
-    """A byte for each element, of which the first lies in the lowest bits."""
-    if bits == 8:
-        return packed
-    codes = np.empty((packed.size, 8 // bits), np.uint8)
-    for place in range(8 // bits):
-        np.bitwise_and(packed >> place * bits, 2**bits - 1, out=codes[:, place])
-    return codes.reshape(-1)
 
 
 def _shape(dims: tuple[int, ...], name: str) -> tuple[int, ...]:

@@ -21,6 +21,7 @@ _HOLDERS = {
     "tensor": {},
 }
 _RAW_DATA, _EXTERNAL_DATA = 9, 13
+_LISTED_FLOATS = {4, 10}  # of a tensor; packed, they lie as raw data would
 _LISTS = {7, 8, 9}  # an attribute's floats, integers and strings, which have a key for each element
 _WORTH_TAKING = 2048  # bytes of a message
 _DEEPEST = 128  # protobuf refuses less than this
@@ -33,7 +34,10 @@ class Malformed(Exception):
 
 
 def split_weights(file: BinaryIO, size: int, take: Callable[[int], bytes] | None = None) -> tuple[bytes, list[bytes]]:
-    """The model without the raw data of its large tensors, wherever they are, and that data, as `take` reads it."""
+    """The model without the raw data of its large tensors, wherever they are, and that data, as `take` reads it.
+
+    `take` also gets the floats that a tensor lists.
+    """
     weights: list[bytes] = []
 
     def varint() -> int:
@@ -62,7 +66,7 @@ def split_weights(file: BinaryIO, size: int, take: Callable[[int], bytes] | None
                 raise Malformed
             if kind != _DELIMITED:
                 pieces += [_encoded(key), file.read(length)]
-            elif (holder, number) == ("tensor", _RAW_DATA):
+            elif holder == "tensor" and (number == _RAW_DATA or (take and number in _LISTED_FLOATS)):
                 pieces += _field(
                     _EXTERNAL_DATA, b"".join([*_field(1, TAKEN.encode()), *_field(2, b"%d" % len(weights))])
                 )

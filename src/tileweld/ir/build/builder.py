@@ -10,6 +10,7 @@ import numpy as np
 
 from ...errors import TileweldError, UnsupportedError
 from .. import ops
+from ..arrays import converted
 from ..dtypes import DType, product_type
 from ..evaluation import convert
 from ..graph import (
@@ -243,7 +244,7 @@ class Builder:
         return Input(dtype, tuple(shape), (), None, len(self._parameters) - 1)
 
     def constant(self, value: Array | float, dtype: DType | None = None) -> Node:
-        array = np.asarray(value) if dtype is None else convert(np.asarray(value), dtype)
+        array = np.asarray(value) if dtype is None else converted(np.asarray(value), dtype)
         if (found := DType.of(array.dtype)) is None:
             raise UnsupportedError(self._blame(f"tensors of type {array.dtype} are not supported."))
         return Constant(found, array.shape, (), None, array)

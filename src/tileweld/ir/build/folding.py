@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..evaluation import apply, convert
+from ..arrays import concatenated, converted, indexed, pointwise, reshaped, selected
+from ..evaluation import convert
 from ..graph import Concat, Constant, Gather, Iota, Node, Pointwise, Reduce, View, axes_of, flat_index
 from ..limits import MOST_CELLS, MOST_FOLDED_BYTES, MOST_GROWN_ELEMENTS
 from ..ops import Array
@@ -42,7 +43,7 @@ def _as_basic_index(node: View, source: Array, shape: tuple[int, ...]) -> Array 
     if node.where:
         return None
     if flat_index(node.index, source.shape) == flat_index(axes_of(shape), shape) and source.size == np.prod(shape):
-        return source.reshape(shape)
+        return reshaped(source, shape)
     offset = total(index * step for index, step in zip(node.index, source.strides, strict=True))
     steps = [stride(offset, i) if isinstance(i, Axis) else 0 for i in axes_of(shape)]
     if not all(isinstance(step, int) for step in steps) or any(
@@ -94,7 +95,7 @@ def compute(node: Node, operands: list[Array], shape: tuple[int, ...]) -> Array 
 def _whole(node: Node, operands: list[Array], shape: tuple[int, ...]) -> Array | None:
     with np.errstate(all="ignore"):
         value = _compute(node, operands, shape)
-    return None if value is None else np.broadcast_to(convert(value, node.dtype), shape)
+    return None if value is None else np.broadcast_to(converted(value, node.dtype), shape)
 
 
 def _compute(node: Node, operands: list[Array], shape: tuple[int, ...]) -> Any:
@@ -102,21 +103,22 @@ def _compute(node: Node, operands: list[Array], shape: tuple[int, ...]) -> Any:
         case Iota():
             return _on_grid(node.value, shape)
         case Pointwise():
-            return apply(node.op, operands, node.dtype)
+            return pointwise(node.op, node.dtype, *operands)
         case View():
             source, fill = operands[0], convert(np.array(node.fill), node.dtype)
             if source.size == 0:
                 return fill
             index = tuple(np.clip(_on_grid(i, shape), 0, n - 1) for i, n in zip(node.index, source.shape, strict=True))
+            picked = indexed(source, *index)
             valid = reduce(np.logical_and, (_on_grid(condition, shape) >= 0 for condition in node.where), np.True_)
-            return np.where(valid, source[index], fill)
+            return selected(valid, picked, fill) if node.where else picked
         case Gather():
             selectors = iter(operands[1:])
             index = tuple(next(selectors) if i is None else _on_grid(i, shape) for i in node.index)
             in_range = all(np.all((i >= -n) & (i < n)) for i, n in zip(index, operands[0].shape, strict=True))
-            return operands[0][index] if in_range else None  # the run reports it
+            return indexed(operands[0], *index) if in_range else None  # the run reports it
         case Concat():
-            return np.concatenate(operands, node.axis)
+            return concatenated(node.axis, *operands)
         case Reduce():
             values = operands[0].astype(np.float64) if node.dtype.is_float else operands[0]
             initial = node.reduction.identity(node.dtype)

@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .. import ops
+from ..arrays import converted, pointwise
 from ..dtypes import DType
 from ..graph import Node
 from ..sizes import Size
@@ -131,10 +132,11 @@ def _signed(b: Builder, x: Integers) -> Integers:
         return _as(b, x, DType.I8)
     found, key = _signed_constants.setdefault(x.codes, {}), (zero.shape, zero.tobytes())
     if key not in found:
-        steps = np.subtract(codes, zero, dtype=np.int16)
+        steps = pointwise(ops.SUB, DType.I16, converted(codes, DType.I16), converted(zero, DType.I16))
         if steps.min(initial=0) >= -128 and steps.max(initial=0) <= 127:
-            found[key] = Integers(b.constant(steps.astype(np.int8)))
+            found[key] = Integers(b.constant(steps, DType.I8))
         else:
-            shift = np.uint8(128 * (x.codes.dtype is DType.U8))
-            found[key] = Integers(*(b.constant((part.view(np.uint8) ^ shift).view(np.int8)) for part in (codes, zero)))
+            shift = np.array(128 * (x.codes.dtype is DType.U8), np.uint8)
+            shifted = (pointwise(ops.XOR, DType.U8, part.view(np.uint8), shift) for part in (codes, zero))
+            found[key] = Integers(*(b.constant(part.view(np.int8)) for part in shifted))
     return _as(b, found[key], DType.I8)

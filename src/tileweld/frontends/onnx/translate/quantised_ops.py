@@ -6,9 +6,8 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from ....ir import ops
+from ....ir.arrays import unpacked
 from ....ir.build.quantised import BYTES
 from ....ir.dtypes import FLOATS, DType
 from ....ir.sizes import Size, ceil_div, product
@@ -119,8 +118,7 @@ def _unpacked(packed: Tensor, bits: int) -> Tensor:
         return packed
     if (array := packed.builder.constant_value(packed.node)) is not None:
         # Folding would leave a large matrix for run time, since it grows.
-        codes = np.stack([array >> shift & 2**bits - 1 for shift in range(0, 8, bits)], -1)
-        return packed.wrap(packed.builder.constant(codes.reshape(len(array), -1)))
+        return packed.wrap(packed.builder.constant(unpacked(array, bits).reshape(len(array), -1)))
     shifts = packed.wrap(packed.builder.iota([count], lambda i: i * bits, DType.I32)).cast(DType.U8)
     return packed.unsqueeze([2]).apply(ops.SHR, shifts).apply(ops.AND, 2**bits - 1).reshape([rows, width * count])
 

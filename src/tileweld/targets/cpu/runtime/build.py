@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_128_digest
 
 from ....errors import CompilerBug, TileweldError, genuine
 from ....ir.program import (
@@ -28,6 +28,8 @@ from ....ir.program import (
     load_info,
     load_port,
 )
+from ....ir.recipes import RECIPES, recipe_of
+from ....system.array_files import SPANS, Span, aligned, load_spans, write_arrays
 from ....system.entries import Stored
 from ....system.machine import Machine
 from ...backend import Outcome, SharedWeights
@@ -42,8 +44,6 @@ if TYPE_CHECKING:
     from ...report import NamedPlan, Observer, Query, Report
 
 LIBRARY = "model.so"
-DIGESTS = "digests.bin"  # of each weight
-_DIGEST_BYTES = 16
 
 NO_MEMORY, FIRST_FAULT = 1, 2  # statuses of abi.h
 
@@ -113,7 +113,6 @@ def facts_of(result: Program | Deferral, seconds: dict[str, float]) -> dict[str,
         "notes": [(note.borders, note.schedules) for note in result.notes],
         "faults": [(fault.message, fault.guess, fault.decision, fault.places) for fault in result.faults],
         "panel_bytes": result.panel_bytes,
-        "weights": [(weight.offset, weight.bytes) for weight in result.weights],
         "operand_types": result.operand_types,
         "foreign": list(result.foreign.items()),
         "seconds": seconds,
@@ -121,14 +120,16 @@ def facts_of(result: Program | Deferral, seconds: dict[str, float]) -> dict[str,
 
 
 def write_weights(program: Program, path: Path) -> None:
-    digests = []
-    with open(path, "wb") as file:
+    """With the recipe of each that has one."""
+    recipes = []
+
+    def arrays() -> Iterator[NDArray[Any]]:
         for weight in program.weights:
-            file.seek(weight.offset)
-            file.write(data := weight.make().reshape(-1).view(np.uint8).data)
-            digests.append(xxh3_128_digest(data))
-        file.truncate(program.weight_bytes)
-    path.with_name(DIGESTS).write_bytes(b"".join(digests))
+            recipes.append(recipe_of(array := weight.make()))
+            yield array
+
+    made = zip(write_arrays(path, arrays()), recipes, strict=True)
+    path.with_name(RECIPES).write_text(json.dumps({span.digest: recipe for span, recipe in made if recipe}))
 
 
 class _Addresses(np.ndarray[Any, np.dtype[np.uintp]]):
@@ -137,27 +138,19 @@ class _Addresses(np.ndarray[Any, np.dtype[np.uintp]]):
     weights: list[NDArray[np.uint8]]
 
 
-def _load_weights(entry: Stored, shim: Shim, threads: int, shared: SharedWeights) -> _Addresses:
-    # Copied and not mapped: few file systems give huge pages, and at batch 1 the TLB limits how fast weights stream.
-    entry.read_into(DIGESTS, listed := memoryview(bytearray(entry.size(DIGESTS))))
-    digests = [bytes(listed[start : start + _DIGEST_BYTES]) for start in range(0, len(listed), _DIGEST_BYTES)]
-    places = dict(zip(digests, entry.facts["weights"], strict=True))
-    found = {digest: weight for digest in places if (weight := shared.get(digest)) is not None}
-    if missing := {digest: place for digest, place in places.items() if digest not in found}:
+def _load_weights(entry: Stored, spans: list[Span], shim: Shim, threads: int, shared: SharedWeights) -> _Addresses:
+    by_digest = {bytes.fromhex(span.digest): span for span in spans}
+    found = {digest: weight for digest in by_digest if (weight := shared.get(digest)) is not None}
+    if missing := {digest: span for digest, span in by_digest.items() if digest not in found}:
+        wanted = list(missing.values())
         try:
-            block = whole = shim.allocate(entry.size(WEIGHTS), np.dtype(np.uint8))
-            entry.read_into(WEIGHTS, whole.data, threads)
-            if found:  # keep only what the other builds lack
-                block = shim.allocate(sum(size + 63 for _, size in missing.values()), np.dtype(np.uint8))
+            arrays = entry.arrays(WEIGHTS, wanted, lambda size: shim.allocate(size, np.dtype(np.uint8)), threads)
         except genuine(MemoryError):
-            raise TileweldError(f"not enough memory for the model's {entry.size(WEIGHTS):,} bytes of weights") from None
-        end = 0
-        for digest, (offset, size) in missing.items():
-            start = offset if block is whole else end
-            found[digest] = shared[digest] = block[start : start + size]
-            if block is not whole:
-                found[digest][:], end = whole[offset : offset + size], end + -(-size // 64) * 64
-    weights = [found[digest] for digest in digests]
+            size = sum(span.size for span in wanted)
+            raise TileweldError(f"not enough memory for the model's {size:,} bytes of weights") from None
+        found.update(zip(missing, arrays, strict=True))
+        shared.update(found)
+    weights = [found[bytes.fromhex(span.digest)] for span in spans]
     table = np.array([weight.ctypes.data for weight in weights], np.uintp).view(_Addresses)
     table.weights = weights
     return table
@@ -171,7 +164,8 @@ def load(
     if "needs" in facts:
         return Deferral(tuple(facts["needs"]), inputs, outputs, _load_ports(facts["ports"]))
 
-    weights = _load_weights(entry, shim, machine.threads, {} if shared is None else shared)
+    spans = load_spans(entry.read(WEIGHTS + SPANS))
+    weights = _load_weights(entry, spans, shim, machine.threads, {} if shared is None else shared)
     library = entry.checked_path(LIBRARY)
     ports = tuple((info.name, info.dtype, len(info.shape), info.updated) for info in (*inputs, *outputs))
     fixed = tuple(size if isinstance(size, int) else -1 for info in inputs for size in info.shape)
@@ -188,7 +182,7 @@ def load(
         seconds=facts["seconds"],
         cached=cached,
         library=library,
-        weight_bytes=entry.size(WEIGHTS),
+        weight_bytes=sum(aligned(span.size) for span in spans),
         panel_bytes=facts["panel_bytes"],
         isa=isa,
         machine=machine,

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from ....errors import TileweldError, genuine
 from ....ir.program import Deferral
+from ....ir.recipes import Unusable
 from ....options import Options
 from ....system.entries import Stored
 from ....system.machine import Machine
@@ -45,6 +46,8 @@ def load_best(
             loaded = build.load(files, shim.load(files), isa, machine, cached=True, shared=shared)
         except genuine(shim.Unloadable, OSError) as error:
             obstacles[best.isa] = f"its {best.isa} code does not load here ({error.__cause__ or error})"
+        except Unusable as error:
+            obstacles[best.isa] = f"the weights of its {best.isa} code cannot be made here ({error})"
         else:
             weakref.finalize(loaded, lambda: files).atexit = False  # `Build.library` is a path only while they live
             return loaded
