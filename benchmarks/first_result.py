@@ -53,7 +53,9 @@ def main(engine: str, path: str, feeds_path: str, threads: str) -> None:
         peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
     children_peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
     times = {"began": began, "imported": imported, "loaded": loaded, "done": done, "cpu": cpu}
-    print(json.dumps(times | {"peak_mb": peak, "children_peak_mb": children_peak}))
+    print(
+        json.dumps(times | {"peak_mb": peak, "children_peak_mb": children_peak, "children_cpu": sum(os.times()[2:4])})
+    )
 
 
 if __name__ == "__main__":

@@ -155,6 +155,15 @@ class Place:
     symbols: tuple[str, ...] = ()  # the external ones that it defines, unless a header declares them
 
 
+@dataclass(frozen=True, eq=False)
+class PhaseCode:
+    """The C of a phase, which can be had under any name."""
+
+    alone: Callable[[str], str]  # gives a unit that defines it, with its sweeps
+    linked: Callable[[str], str]  # gives one that only declares the long sweeps
+    sweeps: Mapping[str, str]  # a unit for each of those, by a symbol that stands for its code
+
+
 @dataclass(frozen=True)
 class Program:
     inputs: tuple[TensorInfo, ...]
@@ -171,6 +180,8 @@ class Program:
     foreign: Mapping[int, str] = field(default_factory=dict)  # the recipe of each kernel that is a foreign op
     operand_types: tuple[str, ...] = ()  # of the right-hand sides of its matrix products, as NumPy names them
     places: tuple[Place, ...] = ()  # one for each of `units`, and then for each of `support`
+    # The units that are phases, by their names. The others only plan and launch, and are hardly optimised.
+    phases: Mapping[str, PhaseCode] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 BUILD = "build"  # names the span around all that it takes to get one build, compiled or not
+_QUIET_S = 2  # the least time between a build's lines of progress in the log
 
 
 class Span(NamedTuple):
@@ -43,6 +44,7 @@ class Trace:
     on_build: Callable[[], None] | None = None  # told if one is
     seconds: dict[str, float] = field(default_factory=dict)
     spans: list[Span] = field(default_factory=lambda: _collected.get([]))
+    _logged: float = field(default_factory=time.perf_counter, init=False)
 
     def announce(self, what: object, machine: str) -> None:
         """Logs that a build starts."""
@@ -51,6 +53,17 @@ class Trace:
         logging.getLogger("tileweld").info("building %s for %s: %s", what, machine, self.reason)
         if self.on_build:
             self.on_build()
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        """Tells how many kernels a stage has done. Only a long compile logs that."""
+        import logging
+
+        text = f"{stage}, {done} of {total} kernels"
+        if self.on_stage:
+            self.on_stage(text)
+        if (now := time.perf_counter()) - self._logged >= _QUIET_S:
+            self._logged = now
+            logging.getLogger("tileweld").info("%s", text)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

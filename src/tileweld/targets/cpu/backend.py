@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ...errors import TileweldError
-from ...ir.program import Deferral, Program
+from ...ir.program import Deferral, PhaseCode, Program
 from ...options import Options
 from ...system import machine
 from ...system.collector import collecting_seldom
@@ -49,7 +49,7 @@ class CpuBackend:
         return driver.obtain(request, self.options, self.isa, self.machine, partial(self.program, request, self.isa))
 
     @collecting_seldom()
-    def program(self, request: Request, isa: Isa, foresee: Callable[[str], None]) -> Program | Deferral:
+    def program(self, request: Request, isa: Isa, foresee: Callable[[str | PhaseCode], None]) -> Program | Deferral:
         trace = request.trace
         graph = request.source.graph(self.options, request.variant, trace)
         if isinstance(graph, Deferral):
@@ -59,14 +59,15 @@ class CpuBackend:
             from ...schedule.pipeline import plan_graph
             from .contract import contract_unit
             from .facts import cpu_target
-            from .program import assemble
+            from .program import Library, assemble
         if any(isinstance(node, MatMul | Conv) for node in graph.nodes):
             foresee(contract_unit(isa))
         if graph.tilings:
             graph = replace(graph, tilings=())  # they were chosen for another machine's buffer
-        plan = plan_graph(graph, cpu_target(isa), fuse=self.options.fuse, trace=trace)
+        library = Library(isa, foresee)
+        plan = plan_graph(graph, cpu_target(isa), fuse=self.options.fuse, trace=trace, on_step=library.prepare)
         with trace.stage("print C"):
-            return assemble(plan, isa)
+            return assemble(plan, isa, library)
 
     def export(self, job: Export) -> list[str]:
         from .export.writing import export

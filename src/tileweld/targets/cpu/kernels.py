@@ -104,7 +104,7 @@ def print_kernel(name: str, kernel: ScheduledKernel, phase_name: Callable[[Tiled
 
     phases = dict.fromkeys(phase_name(launch.tiled) for schedule in kernel.schedules for launch in schedule.launches)
     out('#include "tiling.h"', "", f"extern const tw_phase {', '.join(phases)};", "")
-    with out.block(f"void {name}_plan{PLAN_PARAMETERS}"):
+    with out.block(f"TW_COLD void {name}_plan{PLAN_PARAMETERS}"):
         declare_sizes()
         out(
             f"tw_option options[] = {{{', '.join(f'{{.score = {integer(own(s.score))}}}' for s in kernel.schedules)}}};"

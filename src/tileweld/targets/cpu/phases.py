@@ -2,31 +2,83 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from contextlib import ExitStack
 
 from ...errors import UnsupportedError
+from ...ir.program import PhaseCode
 from ...ir.sizes import Size, minimum, stride, substitute
 from ...ir.tile import Contract, Phase, TileLoop
 from ...ir.tiling import TiledPhase
 from ...ir.values import Role
+from ...system.digests import digest
 from ..c_text import Writer, comment, integer, operand, real
 from .c_text import declare_size
 from .contract import packed_routine, strided_routine
 from .sweeps import print_sweep
 
 _MOST_LOOPS = 12  # TW_MOST_LOOPS
+_INCLUDES = '#include "contract.h"\n#include "index.h"\n\n'
+_WORTH_A_FUNCTION = 1200  # characters of a sweep, which take about ten times as long to compile as its call
+_NAME = re.compile(r"(\w+)")
 
 
-def print_phase(name: str, tiled: TiledPhase, width: int) -> str:
-    phase, out = tiled.phase, Writer()
+def print_phase(tiled: TiledPhase, width: int) -> PhaseCode:
+    """The functions are printed once, and named later."""
+    phase = tiled.phase
     if len(phase.loops) > _MOST_LOOPS:
         raise UnsupportedError(
             f"a kernel has {len(phase.loops)} axes that cannot be merged; the most is {_MOST_LOOPS}."
         )
-    out('#include "contract.h"', '#include "index.h"', "")
-    _print_task(out, name, phase, width)
-    out("")
-    with out.block(f"static void {name}_describe(const int64_t *sizes, tw_range *ranges, tw_case *cases)"):
+    sweeps = _Sweeps()
+    tiles, describe, costs = _print_task(phase, width, sweeps), _print_describe(tiled), _print_costs(tiled)
+    counts, functions = f"{len(phase.loops)}, {len(tiled.cases)}", sweeps.functions.items()
+
+    def unit(before: str, name: str) -> str:
+        return (
+            f"{_INCLUDES}{before}static void {name}_tiles{tiles}\n"
+            f"TW_COLD static void {name}_describe{describe}\n"
+            f"TW_COLD static void {name}_costs{costs}\n"
+            f"const tw_phase {name} = {{{counts}, {name}_describe, {name}_costs, {name}_tiles}};\n"
+        )
+
+    # Units may be concatenated, and several may have one sweep.
+    defined = (
+        f"#ifndef {f.upper()}\n#define {f.upper()}\nstatic {head} {body}#endif\n\n" for f, (head, body) in functions
+    )
+    declared = (f"{head};\n" for _, (head, _) in functions)
+    return PhaseCode(
+        functools.partial(unit, "".join(defined)),
+        functools.partial(unit, "".join(declared)),
+        {symbol: f"{_INCLUDES}{head} {body}" for symbol, (head, body) in functions},
+    )
+
+
+class _Sweeps:
+    """Makes a function of each long sweep of a phase. Phases that differ often have sweeps in common, as convolutions
+    have their transforms, and those are then compiled once."""
+
+    def __init__(self) -> None:
+        self.types: dict[str, str] = {"job": "const tw_job *", "stream": "int "}  # of the variables around the sweeps
+        self.functions: dict[str, tuple[str, str]] = {}  # the head and the body of each, by its symbol
+
+    def statement(self, block: str) -> list[str]:
+        """The lines that run a sweep, given its own."""
+        if len(block) < _WORTH_A_FUNCTION:
+            return block.splitlines()
+        pieces = _NAME.split(block)
+        used = {name: f"${n}" for n, name in enumerate(dict.fromkeys(filter(self.types.__contains__, pieces)))}
+        nameless = "".join([used.get(piece, piece) for piece in pieces])
+        symbol = f"tw_sweep_{digest(nameless, *map(self.types.__getitem__, used))}"
+        head = f"void {symbol}({', '.join(self.types[name] + name for name in used) or 'void'})"
+        self.functions.setdefault(symbol, (head, block if block.startswith("{") else f"{{\n{block}}}\n"))
+        return [f"{symbol}({', '.join(used)});"]
+
+
+def _print_describe(tiled: TiledPhase) -> str:
+    phase, out = tiled.phase, Writer()
+    with out.block("(const int64_t *sizes, tw_range *ranges, tw_case *cases)"):
         out.may_ignore("sizes", "ranges")
         _declare_sizes(out, phase, "sizes")
         for loop in phase.loops:
@@ -34,8 +86,12 @@ def print_phase(name: str, tiled: TiledPhase, width: int) -> str:
         for number, case in enumerate(tiled.cases):
             order = ", ".join(str(axis.loop.position) for axis in case.order if axis.loop) or "0"
             out(f"cases[{number}] = (tw_case){{{integer(case.score)}, {{{order}}}}};")
-    out("")
-    with out.block(f"static void {name}_costs(const int64_t *sizes, const int64_t *factors, tw_costs *costs)"):
+    return str(out)
+
+
+def _print_costs(tiled: TiledPhase) -> str:
+    phase, out = tiled.phase, Writer()
+    with out.block("(const int64_t *sizes, const int64_t *factors, tw_costs *costs)"):
         out.may_ignore("sizes", "factors")
         _declare_sizes(out, phase, "sizes")
         for loop in phase.loops:
@@ -45,8 +101,6 @@ def print_phase(name: str, tiled: TiledPhase, width: int) -> str:
         totals = {"fast_memory": costs.fast_memory, "footprint": costs.footprint, "written": costs.written}
         for field, size in {**costs.pipes, **totals, "flops": costs.flops, "scratch": phase.scratch_bytes}.items():
             out(f"costs->{field} = {real(size)};")
-    functions = f"{name}_describe, {name}_costs, {name}_tiles"
-    out("", f"const tw_phase {name} = {{{len(phase.loops)}, {len(tiled.cases)}, {functions}}};")
     return str(out)
 
 
@@ -60,15 +114,20 @@ def _grains(loop: TileLoop, start: Size) -> str:
     return integer(size if loop.divides else minimum(size, (loop.extent - start) // loop.grain))
 
 
-def _print_task(out: Writer, name: str, phase: Phase, width: int) -> None:
+def _print_task(phase: Phase, width: int, sweeps: _Sweeps) -> str:
+    out = Writer()
+    sizes = (*phase.sizes, *(size for loop in phase.loops for size in (loop.factor, loop.number, loop.grains)))
+    sweeps.types |= dict.fromkeys(map(str, sizes), "int64_t ")
+    sweeps.types |= {str(buffer): f"tw_{buffer.dtype} *" for buffer, _ in phase.scratch}
     read = {load.buffer for statement in phase.body for load in statement.loads}
     may_stream = {buffer for buffer in phase.buffers if buffer not in read}
-    with out.block(f"static void {name}_tiles(const void *argument, int64_t first, int64_t last, int64_t worker)"):
+    with out.block("(const void *argument, int64_t first, int64_t last, int64_t worker)"):
         out.may_ignore("worker")
         out("const tw_job *const job = argument;")
         _declare_sizes(out, phase, "job->sizes")
         for position, buffer in enumerate(phase.buffers):
             kind = f"{'' if buffer.role is Role.OUTPUT else 'const '}tw_{buffer.dtype}"
+            sweeps.types[str(buffer)] = f"{kind} *"
             out.declare(buffer, f"{kind} *const {buffer} = job->buffers[{position}];")
         for loop in phase.loops:
             declare_size(out, loop.factor, f"job->tiling->factors[{loop.position}]")
@@ -95,8 +154,10 @@ def _print_task(out: Writer, name: str, phase: Phase, width: int) -> None:
                 if isinstance(statement, Contract):
                     _print_contraction(out, statement)
                 else:
-                    print_sweep(out, statement, width, may_stream)
+                    print_sweep(block := Writer(), statement, width, may_stream)
+                    out(*sweeps.statement(str(block)))
         out("if (stream) tw_fence();")
+    return str(out)
 
 
 def _print_contraction(out: Writer, contract: Contract) -> None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 
 from ...ir.graph import Foreign, Routine
 from ...ir.nests import Invocation
 from ...ir.plan import Plan, Step
-from ...ir.program import Kernel, KernelNotes, Place, Program, Weight
+from ...ir.program import Kernel, KernelNotes, PhaseCode, Place, Program, Weight
 from ...ir.signature import inputs_of, kind_of, outputs_of
 from ...ir.tile import Contract
 from ...ir.tiling import Position, ScheduledKernel, TiledPhase
@@ -73,44 +73,64 @@ def assemble(root: Plan, isa: Isa, library: Library | None = None) -> Program:
         foreign=foreign,
         operand_types=tuple(sorted({product.b.dtype.numpy.name for product in products})),
         places=(*code.places[old:], Place(f"graph{suffix}", host_symbols(suffix)), *support.values()),
+        phases={name: code.phase(tiled) for tiled, name in code.phases.items()},
     )
 
 
 class Library:
-    """Prints each kernel, unless it has printed an equal one."""
+    """Prints each kernel, unless it has printed an equal one. `foresee` gets code that can be compiled already."""
 
-    def __init__(self, isa: Isa) -> None:
-        self.isa, self.programs, self.numbers = isa, 0, count()
+    def __init__(self, isa: Isa, foresee: Callable[[str | PhaseCode], None] = lambda code: None) -> None:
+        self.isa, self.programs, self.numbers, self._foresee = isa, 0, count(), foresee
         self.phases: dict[TiledPhase, str] = {}
         self.units: dict[str, str] = {}
         self.places: list[Place] = []  # of the units
         self.routines: dict[str, Place] = {}
         self._functions: dict[str, str] = {}  # by their text under one fixed name
+        self._printed: dict[TiledPhase, PhaseCode] = {}
 
     @staticmethod
     def suffix(program: int) -> str:
         """Of the names of a program's host code."""
         return f"_{program}" if program else ""
 
+    def prepare(self, step: Step) -> None:
+        """Prints what needs no name, while later steps are still being scheduled."""
+        if not isinstance(step, Invocation):
+            for tiled in _phases_of(step):
+                self._foresee(self.phase(tiled))
+        elif isinstance(step.node, Routine):
+            self._foresee(routine_unit(step.node)[1])
+
+    def phase(self, tiled: TiledPhase) -> PhaseCode:
+        if tiled not in self._printed:
+            self._printed[tiled] = print_phase(tiled, self.isa.lanes)
+        return self._printed[tiled]
+
     def add(self, name: str, step: Step) -> tuple[str, str]:
         """The name of its function, and all of its source. A foreign op has neither."""
+        self.prepare(step)
         if isinstance(step, Invocation):
             if not isinstance(step.node, Routine):
                 return "", ""
             function, unit = routine_unit(step.node)
             self.routines[unit] = Place(f"support/{function}", (function,))
             return function, unit
-        phases = dict.fromkeys(launch.tiled for schedule in step.schedules for launch in schedule.launches)
+        phases = _phases_of(step)
         for number, tiled in enumerate(phases):
             if tiled not in self.phases:
                 self.phases[tiled] = f"{name}_phase{number}"
-                self.units[self.phases[tiled]] = print_phase(self.phases[tiled], tiled, self.isa.lanes)
+                self.units[self.phases[tiled]] = self.phase(tiled).alone(self.phases[tiled])
                 self.places.append(Place(f"kernels/{name}", (self.phases[tiled],)))
         function = self._functions.setdefault(print_kernel("kernel", step, self.phases.__getitem__), name)
         if function == name:
             self.units[name] = print_kernel(name, step, self.phases.__getitem__)
             self.places.append(Place(f"kernels/{name}", (f"{name}_plan", f"{name}_run")))
         return function, "\n".join([*(self.units[self.phases[tiled]] for tiled in phases), self.units[function]])
+
+
+def _phases_of(kernel: ScheduledKernel) -> list[TiledPhase]:
+    return list(dict.fromkeys(launch.tiled for schedule in kernel.schedules for launch in schedule.launches))
 
 
 def step_name(step: Step, number: int) -> str:

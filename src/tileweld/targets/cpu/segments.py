@@ -183,7 +183,7 @@ class SegmentPlan:
     def print_planner(self, out: Writer) -> None:
         member, host = self.member, self.host
         host.names.clear()
-        with out.block(f"static int64_t plan_segment{self.number}(tw_call *call)"):
+        with out.block(f"TW_COLD static int64_t plan_segment{self.number}(tw_call *call)"):
             out("program_plan *const plan = call->plan;", f"{member}.key[0] = 0;")
             host.declare(out, self.symbols)
             for guard in self.guards:

@@ -7,6 +7,7 @@ from onnx import helper
 
 import tileweld
 from tileweld.errors import CompilerBug
+from tileweld.ir.program import PhaseCode
 from tileweld.onnxruntime import InferenceSession, errors
 from tileweld.targets.cpu import program
 
@@ -20,7 +21,7 @@ def new_model():
 @pytest.mark.parametrize("start", [tileweld.compile, InferenceSession])
 @pytest.mark.parametrize("text", ["this is not C", ""], ids=["does not compile", "does not link"])
 def test_c_that_is_rejected_is_our_bug(monkeypatch, start, text):
-    monkeypatch.setattr(program, "print_phase", lambda *_: text)
+    monkeypatch.setattr(program, "print_phase", lambda *_: PhaseCode(lambda name: text, lambda name: text, {}))
     with pytest.raises(CompilerBug, match="bug in tileweld") as caught:
         start(new_model())
     assert "Set CC" not in str(caught.value)

@@ -20,7 +20,8 @@ from tileweld import TileweldError
 from tileweld.store.cache import Cache
 from tileweld.targets.cpu.isa import ISAS
 from tileweld.targets.cpu.runtime import shim
-from tileweld.targets.cpu.runtime.background_builds import BackgroundBuilds, batches
+from tileweld.targets.cpu.runtime.background_builds import BackgroundBuilds
+from tileweld.targets.cpu.runtime.objects import batches
 from tileweld.targets.cpu.runtime.toolchain import GCC_FLAGS, Compiler, require_compiler
 
 
@@ -131,8 +132,8 @@ def test_a_signal_leaves_no_children_and_an_interrupt_no_files(tmp_path: Path, n
 
 @pytest.mark.parametrize("cores", [1, 2, 64])
 def test_batches_hold_every_unit_once(cores: int) -> None:
-    units = [f"{i}:" + "x" * (300 * i) for i in range(20)]
-    texts = batches(units, cores)
-    assert sorted("\n".join(texts).split("\n")) == sorted(units)
-    assert min(cores, 20) <= len(texts) <= 2 * cores
-    assert len(batches(["tiny"] * 5, cores)) == 1
+    units = {str(i): "x" * (900 * i) for i in range(20)}
+    groups = batches(units, cores)
+    assert sorted(key for group in groups for key in group) == sorted(units)
+    assert min(cores, 20) <= len(groups) <= 2 * cores
+    assert len(batches(dict.fromkeys("abcde", "tiny"), cores)) == 1

@@ -4,6 +4,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* For code that runs only at a load, or when sizes change. A build in Python does not wait for it to be optimised. */
+#if !defined(TW_COLD_IS_UNOPTIMISED)
+#define TW_COLD
+#elif defined(__clang__)
+#define TW_COLD __attribute__((optnone, noinline))
+#else
+#define TW_COLD __attribute__((optimize("O0")))
+#endif
+
 enum { TW_STOPPED = -1 /* by the runner */, TW_OK = 0, TW_NO_MEMORY = 1, TW_FIRST_FAULT = 2 };
 enum { TW_POLL = -1 };
 

@@ -1,18 +1,16 @@
-"""Turns C into cache entries. What all models share is built in the background, while the passes run."""
+"""Turns a program's C into a cache entry. Whatever is known early is compiled while the passes still run."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 from ....errors import CompilerBug, suppress
-from ....ir.program import WEIGHTS, Program
+from ....ir.program import WEIGHTS, PhaseCode, Program
 from ....ir.trace import Trace
-from ....system.digests import digest, sources_digest
 from ....system.entries import Damaged, Entry, discard
 from ....system.machine import usable_cores
 from ...backend import BuildCache
@@ -21,25 +19,10 @@ from ..support import solver_unit
 from . import build, shim
 from .baseline import baseline
 from .jobs import CompilerFailed, Jobs
-from .toolchain import INCLUDE, Compiler, require_ieee, settings_digest, workarounds
+from .objects import Objects, batches
+from .toolchain import Compiler, Effort
 
-# Starting a compiler and parsing the headers takes as long as compiling about this many characters of kernels.
-_WORTH_A_PROCESS = 2000
-_OBJECT = "unit.o"
 _PROBE = '#include "contract.h"\n#include "index.h"\nint tw_probe(void) { return 0; }\n'
-
-
-def batches(units: Sequence[str], cores: int) -> list[str]:
-    """Joins units into a few texts of about equal length, the longest first."""
-    # Length is a rough guide to compile time, so each core gets two batches, and whichever is free takes the next.
-    count = min(len(units), 1 if cores == 1 else 2 * cores, 1 + sum(map(len, units)) // _WORTH_A_PROCESS)
-    groups: list[list[str]] = [[] for _ in range(count)]
-    lengths = [0] * count
-    for unit in sorted(units, key=len, reverse=True):
-        shortest = lengths.index(min(lengths))
-        groups[shortest].append(unit)
-        lengths[shortest] += len(unit)
-    return ["\n".join(group) for group in groups]
 
 
 class BackgroundBuilds:
@@ -47,13 +30,12 @@ class BackgroundBuilds:
 
     def __init__(self, cache: BuildCache, compiler: Compiler, isa: Isa, trace: Trace | None = None) -> None:
         self._cache, self._compiler, self._isa, self._trace = cache, compiler, isa, trace or Trace()
-        self._support: dict[str, Future[Path]] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._folder = stack.enter_context(self._cache.scratch())
             self._jobs = stack.enter_context(Jobs(usable_cores()))
-            self._macros = self._jobs.start(self._ask_compiler)  # first, since every other task waits for it
+            self._objects = Objects(self._cache, self._compiler, self._isa, self._jobs, self._folder, self._trace)
             self.runtime = self._jobs.start(self._runtime)
             self.foresee(solver_unit())
             self._stack = stack.pop_all()
@@ -62,31 +44,37 @@ class BackgroundBuilds:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def foresee(self, unit: str) -> None:
-        """Starts on a support unit that the program is likely to need."""
-        if unit not in self._support:
-            name = f"support{len(self._support)}"
-            self._support[unit] = self._jobs.start(functools.partial(self._support_object, name, unit))
+    def foresee(self, code: str | PhaseCode) -> None:
+        """Starts on a support unit or a phase that the program is likely to need."""
+        if isinstance(code, str):
+            self._objects.unit(code)
+        else:
+            self._objects.phase(code)
 
     def make(self, program: Program, key: str, trace: Trace) -> Entry:
-        for unit in program.support:
-            self.foresee(unit)
-        objects: list[Future[Path]] = [
-            self._jobs.start(functools.partial(self._compile_text, f"kernels{i}", text))
-            for i, text in enumerate(batches(program.units, self._jobs.width))
+        objects = self._objects
+        names = "".join(f"#define {name} {objects.phase(code)}\n" for name, code in program.phases.items())
+        objects.flush()
+        phases = {code.alone(name) for name, code in program.phases.items()}
+        launches = {unit: unit for unit in program.units if unit not in phases}
+        units = [
+            *map(objects.unit, program.support),
+            *(objects.unit(names + "\n".join(batch), Effort.LIGHT) for batch in batches(launches, self._jobs.width)),
         ]
         with self._cache.scratch() as folder:
+            self._jobs.take_every_core()
             with trace.stage("pack weights"):
                 build.write_weights(program, folder / WEIGHTS)
             with trace.stage("compile C"), self._blaming():
-                paths = [future.result() for future in (*objects, *map(self._support.__getitem__, program.support))]
+                paths = list(objects.phase_objects(functools.partial(trace.progress, "compile C")))
+                paths += [future.result() for future in units]
             with trace.stage("link"), self._blaming():
                 self._jobs.start(functools.partial(self._link, paths, folder / build.LIBRARY)).result()
             facts = build.facts_of(program, trace.seconds)
             return self._cache.publish(folder, "model", key, self._compiler.identity, facts)
 
     def baseline(self) -> dict[str, Any]:
-        return baseline(self._macros.result())
+        return baseline(self._objects.macros.result())
 
     @contextmanager
     def _blaming(self) -> Iterator[None]:
@@ -101,18 +89,7 @@ class BackgroundBuilds:
             raise
 
     def _probe(self) -> None:
-        self._link([self._compile_text("probe", _PROBE)], self._folder / "probe.so")
-
-    def _ask_compiler(self) -> str:
-        macros = self._folder / "macros.txt"
-        macros.touch()
-        self._jobs.run(self._compiler.macros_command(macros), self._folder)
-        text = macros.read_text(errors="replace")
-        if "__clang__" in text:
-            listing = self._folder / "probe.ll"
-            self._jobs.run(self._compiler.probe_command(listing), self._folder)
-            require_ieee(self._compiler, listing.read_text(errors="replace"))
-        return text
+        self._link([self._objects.compile("probe", _PROBE, self._isa.flags)], self._folder / "probe.so")
 
     def _runtime(self) -> Entry:
         if entry := self._cache.find("runtime", shim.key(), self._compiler.identity):
@@ -121,38 +98,15 @@ class BackgroundBuilds:
                 return entry
             except Damaged:
                 discard(entry.folder)
-        objects = [self._compile(source, ()) for source in sorted(shim.SOURCES.glob("*.c"))]
+        # As one unit, since libc's headers take longer than the files themselves.
+        files = "#define _GNU_SOURCE\n" + "".join(
+            f'#include "{source.name}"\n' for source in sorted(shim.SOURCES.glob("*.c"))
+        )
+        code = self._objects.compile("whole_runtime", files, [f"-I{shim.SOURCES}"], Effort.LEAN)
         with self._cache.scratch() as folder:
-            self._link(objects, folder / shim.LIBRARY)
+            self._link([code], folder / shim.LIBRARY)
             return self._cache.publish(folder, "runtime", shim.key(), self._compiler.identity, self.baseline())
 
-    def _support_object(self, name: str, text: str) -> Path:
-        """A private copy, since another process may evict the entry before the link."""
-        key = digest(text, sources_digest(INCLUDE), settings_digest(), *self._isa.flags)
-        if entry := self._cache.find("support", key, self._compiler.identity):
-            with suppress(Damaged):
-                copy = self._folder / f"{name}.o"
-                copy.write_bytes(entry.read(_OBJECT))
-                return copy
-            discard(entry.folder)
-        path = self._compile_text(name, text)
-        with self._cache.scratch() as folder:
-            (folder / _OBJECT).write_bytes(path.read_bytes())
-            self._cache.publish(folder, "support", key, self._compiler.identity)
-        return path
-
-    def _compile_text(self, name: str, text: str) -> Path:
-        source = self._folder / f"{name}.c"
-        source.write_text(text, encoding="utf-8", errors="backslashreplace")
-        return self._compile(source, self._isa.flags)
-
-    def _compile(self, source: Path, flags: Sequence[str]) -> Path:
-        output = self._folder / f"{source.stem}.o"
-        command = self._compiler.compile_command(source, output, (*workarounds(self._macros.result()), *flags))
-        with self._trace.span(f"compile {source.name}"):
-            self._jobs.run(command, self._folder)
-        return output
-
     def _link(self, objects: Sequence[Path], output: Path) -> None:
-        with self._trace.span(f"link {output.name}"):
-            self._jobs.run(self._compiler.link_command(objects, output), self._folder)
+        command = self._compiler.link_command(objects, output)
+        self._jobs.run(command, self._folder, self._trace.span(f"link {output.name}"))

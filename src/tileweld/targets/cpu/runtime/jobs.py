@@ -10,8 +10,9 @@ import subprocess
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from ....errors import TileweldError, genuine, suppress
 
@@ -36,11 +37,16 @@ class CompilerFailed(TileweldError):
 
 
 class Jobs:
-    """Tasks that run in the order given. Leaving the `with` block kills whatever still runs, as does death."""
+    """Tasks that run in the order given. Leaving the `with` block kills whatever still runs, as does death.
+
+    Until `take_every_core`, one core is left to the caller, whose work the later tasks wait for.
+    """
 
     def __init__(self, width: int) -> None:
         self.width = width
         self._threads = ThreadPoolExecutor(width, thread_name_prefix="tileweld-build")
+        self._cores, self._leaves_a_core = threading.Semaphore(max(width - 1, 1)), width > 1
+        self._tasks: list[Future[Any]] = []  # that may be unfinished
         self._lock = threading.Lock()
         self._running: set[subprocess.Popen[bytes]] = set()
         self._closed = False
@@ -64,13 +70,24 @@ class Jobs:
             self._watchman.communicate()
 
     def start(self, task: Callable[[], T]) -> Future[T]:
-        return self._threads.submit(task)
+        self._tasks.append(future := self._threads.submit(task))
+        return future
 
-    def run(self, command: Sequence[str], folder: Path) -> None:
+    def has_room(self) -> bool:
+        """Whether a core other than the caller's has nothing to do."""
+        self._tasks = [task for task in self._tasks if not task.done()]
+        return len(self._tasks) < self.width - 1
+
+    def take_every_core(self) -> None:
+        if self._leaves_a_core:
+            self._leaves_a_core = False
+            self._cores.release()
+
+    def run(self, command: Sequence[str], folder: Path, span: AbstractContextManager[None] | None = None) -> None:
         """For a task to call. Everything that the command leaves lying about lands in the folder."""
         litter = dict.fromkeys(("TMPDIR", "ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(folder))
         # A file and not a pipe: a child forked by another thread would hold a pipe open for as long as it lives.
-        with open(folder / f"log-{threading.get_ident()}", "w+b") as log:
+        with open(folder / f"log-{threading.get_ident()}", "w+b") as log, self._cores, span or nullcontext():
             with self._lock:
                 if self._closed:
                     raise CancelledError

@@ -68,7 +68,7 @@ class _Probe:
     def program(self, foresee: Callable[[str], None]) -> Program:
         request = TensorInfo("request", np.dtype(np.int64), (2,))
         source = Path(__file__).with_suffix(".c").read_text(encoding="utf-8")
-        return Program((request,), (), (), (), (), (source,), (), 0)
+        return Program((request,), (), (), (), (), (), (), 0, support=(source,))
 
 
 def measure(isa: Isa, machine: Machine, cache: BuildCache, seconds: float = 0.5) -> Limits:

@@ -7,8 +7,9 @@ import os
 import platform
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 
 from ....errors import NoCompiler, TileweldError, genuine
@@ -16,7 +17,7 @@ from ....system.digests import PACKAGE, digest
 from ....system.paths import which
 
 INCLUDE = PACKAGE / "targets" / "cpu" / "include"
-_PROBE = PACKAGE / "runtime" / "probe.c"
+_PROBE = Path(__file__).absolute().with_name("probe.c")
 FLAGS = (
     "-std=gnu11",
     "-O2",
@@ -36,15 +37,34 @@ _GCC_X86_FLAGS = ("-mfpmath=sse",)  # x87 registers keep more digits than a floa
 # Otherwise each atomic operation is a call into libgcc, which is not linked.
 _AARCH64_FLAGS = ("-mno-outline-atomics",)
 
+# A batch from the cache may hold phases that this program does not launch, and the linker drops those.
+_SECTIONS = ("-ffunction-sections", "-fdata-sections")
+_COLD = ("-DTW_COLD_IS_UNOPTIMISED",)  # see abi.h
+# Passes that find nothing to do in kernels. Others do: without gcse, the second cse or jump
+# threading, some kernels are 5 to 15% slower, and without the second scheduling 1%.
+_IDLE_PASSES = (
+    "tree-bit-ccp tree-pta tree-dse dse ipa-modref ipa-sra ipa-icf ipa-vrp ipa-bit-cp partial-inlining "
+    "tree-loop-distribute-patterns optimize-strlen store-merging crossjumping tree-tail-merge"
+)
+
+
+class Effort(Enum):
+    """How hard the compiler works on a unit, as the flags for any compiler and those for gcc. No result changes."""
+
+    FULL = (), ()
+    LEAN = (*_SECTIONS, *_COLD), tuple(f"-fno-{name}" for name in _IDLE_PASSES.split())
+    LIGHT = ("-O1", *_COLD), ("-Og",)  # for code that only plans and launches. At -Og, zig adds a sanitizer.
+
 
 def extra_flags() -> tuple[str, ...]:
-    """What the test suite adds to every command, such as a sanitizer."""
+    """What the test suite adds to every command, such as a sanitizer. It is part of the cache's keys."""
     return tuple(os.environ.get("TILEWELD_TEST_CFLAGS", "").split())
 
 
 def settings_digest() -> str:
     """Of all that shapes native code, except its source, its instruction set and its compiler."""
-    return digest(platform.machine(), *FLAGS, *GCC_FLAGS, *_GCC_X86_FLAGS, *_AARCH64_FLAGS, *extra_flags())
+    efforts = repr([effort.value for effort in Effort])
+    return digest(platform.machine(), *FLAGS, *GCC_FLAGS, *_GCC_X86_FLAGS, *_AARCH64_FLAGS, efforts, *extra_flags())
 
 
 @dataclass(frozen=True)
@@ -63,35 +83,38 @@ class Compiler:
     def compile_command(self, source: Path, output: Path, flags: Sequence[str] = ()) -> list[str]:
         return [*self.command, *FLAGS, *flags, *extra_flags(), f"-I{INCLUDE}", "-c", str(source), "-o", str(output)]
 
-    def macros_command(self, output: Path) -> list[str]:
-        """Lists the predefined macros. They tell which compiler this is, where `cc` or a wrapper's name does not."""
-        return [*self.command, "-E", "-dM", "-x", "c", os.devnull, "-o", str(output)]
+    def examine(self, folder: Path, run: Callable[[list[str]], None]) -> str:
+        """Gives the predefined macros. They tell which compiler this is, where `cc` or a wrapper's name does not."""
 
-    def probe_command(self, output: Path) -> list[str]:
-        """For clang alone: lists a product and a sum as LLVM's code, which names each liberty taken with them."""
-        return [*self.command, *FLAGS, "-w", "-S", "-emit-llvm", str(_PROBE), "-o", str(output)]
+        def output_of(*arguments: str) -> str:
+            (output := folder / "examined.txt").write_bytes(b"")
+            run([*self.command, *arguments, "-o", str(output)])
+            return output.read_text(errors="replace")
+
+        macros = output_of("-E", "-dM", "-x", "c", os.devnull)
+        # A wrapper script may put flags after ours, and no pragma overrules clang's. LLVM's code for a product and a
+        # sum names each liberty that is taken with them.
+        listing = output_of(*FLAGS, "-w", "-S", "-emit-llvm", str(_PROBE)) if "__clang__" in macros else ""
+        if re.search(r"= f(mul|add) (fast|reassoc|nnan|ninf|nsz|arcp|contract|afn)\b", listing):
+            raise TileweldError(
+                f"the C compiler {shlex.join(self.command)} adds -ffp-contract=fast or a part of -ffast-math after "
+                "tileweld's own flags, which would change the model's results; set CC to a plain gcc or clang"
+            )
+        return macros
 
     def link_command(self, objects: Sequence[Path], output: Path) -> list[str]:
         # The interpreter has loaded libc already, and linking to it makes zig build its stubs, for seconds. This also
         # keeps out the start-up file with which -ffast-math flushes subnormals to zero. A sanitizer needs its library.
         libraries = extra_flags() or ("-nostdlib",)
-        return [*self.command, "-shared", *libraries, *map(str, objects), "-o", str(output)]
+        return [*self.command, "-shared", "-Wl,--gc-sections", *libraries, *map(str, objects), "-o", str(output)]
 
 
-def workarounds(macros: str) -> tuple[str, ...]:
+def flags_for(macros: str, effort: Effort) -> tuple[str, ...]:
     """The flags for the compiler that predefines these macros. clang, and so zig, also claims to be GNU C."""
     is_gcc = "__GNUC__" in macros and "__clang__" not in macros
-    for_gcc = (*GCC_FLAGS, *(_GCC_X86_FLAGS if "__x86_64__" in macros else ()))
-    return (*(for_gcc if is_gcc else ()), *(_AARCH64_FLAGS if "__aarch64__" in macros else ()))
-
-
-def require_ieee(compiler: Compiler, listing: str) -> None:
-    """Given what `probe_command` wrote. A wrapper script may put flags after ours, and no pragma overrules clang's."""
-    if re.search(r"= f(mul|add) (fast|reassoc|nnan|ninf|nsz|arcp|contract|afn)\b", listing):
-        raise TileweldError(
-            f"the C compiler {shlex.join(compiler.command)} adds -ffp-contract=fast or a part of -ffast-math after "
-            "tileweld's own flags, which would change the model's results; set CC to a plain gcc or clang"
-        )
+    for_any, for_gcc = effort.value
+    for_gcc = (*GCC_FLAGS, *(_GCC_X86_FLAGS if "__x86_64__" in macros else ()), *for_gcc)
+    return (*for_any, *(for_gcc if is_gcc else ()), *(_AARCH64_FLAGS if "__aarch64__" in macros else ()))
 
 
 def require_compiler() -> Compiler:

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 /* The number at a position on the first line that starts with the key. 0 if there is none, as for "max". */
+TW_COLD
 static int64_t number_in(const char *mount, const char *group, const char *name, const char *key, int position) {
     char text[PATH_MAX];
     if (snprintf(text, sizeof text, TW_ROOT "/sys/fs/cgroup%s%s/%s", mount, group, name) >= PATH_MAX) return 0;
@@ -28,7 +29,7 @@ static int64_t number_in(const char *mount, const char *group, const char *name,
 /* A limit that is not positive is none. */
 static int64_t within(int64_t most, int64_t limit) { return limit > 0 && limit < most ? limit : most; }
 
-static int64_t cores_of(const char *group, int64_t most) {
+TW_COLD static int64_t cores_of(const char *group, int64_t most) {
     int64_t quota = number_in("", group, "cpu.max", "", 0), period = number_in("", group, "cpu.max", "", 1);
     if (quota <= 0) {
         quota = number_in("/cpu", group, "cpu.cfs_quota_us", "", 0);
@@ -37,7 +38,7 @@ static int64_t cores_of(const char *group, int64_t most) {
     return quota <= 0 || period <= 0 ? most : within(most, quota < period ? 1 : quota / period);
 }
 
-static int64_t bytes_of(const char *group, int64_t most) {
+TW_COLD static int64_t bytes_of(const char *group, int64_t most) {
     most = within(most, number_in("", group, "memory.max", "", 0));
     most = within(most, number_in("/memory", group, "memory.limit_in_bytes", "", 0));
     /* Version 1 also tells of ancestors that are out of sight. */
@@ -45,6 +46,7 @@ static int64_t bytes_of(const char *group, int64_t most) {
 }
 
 /* Looks at the process's groups and their ancestors. A container sees its own group as the last of them, the root. */
+TW_COLD
 static int64_t tightest(const char *controller, int64_t (*lower)(const char *group, int64_t most), int64_t most) {
     FILE *file = fopen(TW_ROOT "/proc/self/cgroup", "re");
     if (!file) return most;

@@ -1,7 +1,9 @@
 /* Blocks for weights, arenas and outputs, and the stock of freed outputs.
  *
  * A fresh page costs a fault and a clearing, which together take longer than most kernels need to fill it. So
- * outputs are recycled, the most recently freed first, since the caches may still hold that one. */
+ * outputs are recycled, the most recently freed first, since the caches may still hold that one. The stock holds
+ * at most STOCK_FLOOR plus twice the outputs of the largest call, and falls back to the floor when a model is freed.
+ * Mapped blocks ask for transparent huge pages. */
 #define _GNU_SOURCE
 #include "runtime.h"
 

@@ -151,7 +151,7 @@ static void return_context(tw_session *session, context *c) {
     free_context(c);
 }
 
-tw_session *tw_open(const tw_program *program, const void *weights, tw_machine machine, int64_t outputs,
+TW_COLD tw_session *tw_open(const tw_program *program, const void *weights, tw_machine machine, int64_t outputs,
                     const int64_t *output_ranks) {
     tw_session *session = calloc(1, sizeof(tw_session) + (size_t)(outputs + 1) * sizeof(int64_t));
     if (!session) return NULL;
@@ -160,7 +160,7 @@ tw_session *tw_open(const tw_program *program, const void *weights, tw_machine m
     return session;
 }
 
-void tw_close(tw_session *session) {
+TW_COLD void tw_close(tw_session *session) {
     if (!session) return;
     for (int i = 0; i < IDLE_CONTEXTS; i++) free_context(session->idle[i]);
     free(session);

@@ -175,7 +175,7 @@ static PyObject *call(PyObject *self, PyObject *feeds) {
     return result;
 }
 
-static void unbind(PyObject *capsule) {
+TW_COLD static void unbind(PyObject *capsule) {
     binding *b = PyCapsule_GetPointer(capsule, NULL);
     tw_close(b->session);
     if (b->library) dlclose(b->library);
@@ -184,7 +184,7 @@ static void unbind(PyObject *capsule) {
     free(b);
 }
 
-static bool read_ports(binding *b, PyObject *ports, PyObject *fixed, int64_t *ranks) {
+TW_COLD static bool read_ports(binding *b, PyObject *ports, PyObject *fixed, int64_t *ranks) {
     for (int64_t i = 0; i < b->inputs + b->outputs; i++) {
         port *p = &b->ports[i];
         if (!PyArg_ParseTuple(PyTuple_GetItem(ports, i), "OOnp", &p->name, &p->dtype, &p->rank, &p->updated))
@@ -195,6 +195,7 @@ static bool read_ports(binding *b, PyObject *ports, PyObject *fixed, int64_t *ra
     return true;
 }
 
+TW_COLD
 static bool open_session(binding *b, const char *path, PyObject *weights, tw_machine machine, const int64_t *ranks) {
     b->library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const tw_program *program = b->library ? dlsym(b->library, "tw_main") : NULL;
@@ -205,7 +206,7 @@ static bool open_session(binding *b, const char *path, PyObject *weights, tw_mac
 
 /* bind(library, weights, (threads, l1, l2, l3), input count, ((name, dtype, rank, updated), ...), fixed sizes,
  *      foreign(kernel, address of a tw_foreign)): a `call`. */
-static PyObject *bind(PyObject *self, PyObject *arguments) {
+TW_COLD static PyObject *bind(PyObject *self, PyObject *arguments) {
     static PyMethodDef method = {"call", call, METH_O, NULL};
     const char *path;
     PyObject *weights, *ports, *fixed, *foreign;
@@ -237,7 +238,7 @@ static PyObject *bind(PyObject *self, PyObject *arguments) {
 }
 
 /* by_address(call, GOMP_parallel, omp_get_thread_num, omp_get_max_threads): those three are addresses, or 0. */
-static PyObject *by_address(PyObject *self, PyObject *arguments) {
+TW_COLD static PyObject *by_address(PyObject *self, PyObject *arguments) {
     PyObject *function;
     Py_ssize_t parallel, number, most;
     (void)self;
@@ -248,7 +249,7 @@ static PyObject *by_address(PyObject *self, PyObject *arguments) {
 }
 
 /* allocate(bytes, uint8): an array of bytes for weights, aligned, and on huge pages if it is large. */
-static PyObject *allocate(PyObject *self, PyObject *arguments) {
+TW_COLD static PyObject *allocate(PyObject *self, PyObject *arguments) {
     int64_t bytes;
     PyObject *dtype;
     (void)self;
@@ -257,14 +258,14 @@ static PyObject *allocate(PyObject *self, PyObject *arguments) {
     return data ? wrap(data, free_block, dtype, 1, &bytes) : PyErr_NoMemory();
 }
 
-static PyObject *after_fork(PyObject *self, PyObject *nothing) {
+TW_COLD static PyObject *after_fork(PyObject *self, PyObject *nothing) {
     (void)self, (void)nothing;
     tw_after_fork();
     return none();
 }
 
 /* The one function that ctypes calls. Returns the methods below, or None if NumPy's ABI is another. */
-__attribute__((visibility("default"))) PyObject *tw_shim(PyObject *numpy_table, Py_ssize_t object_bytes) {
+TW_COLD __attribute__((visibility("default"))) PyObject *tw_shim(PyObject *numpy_table, Py_ssize_t object_bytes) {
     static PyMethodDef methods[] = {
         {"bind", bind, METH_VARARGS, NULL},
         {"allocate", allocate, METH_VARARGS, NULL},
