@@ -1,7 +1,7 @@
 """The time to load a saved model, beside ONNX Runtime's to create a session of the same model.
 
-Each load is a fresh process with no compiler, and with a cache that cannot be written, is empty, or has the weights from
-an earlier load. The files are in the page cache, for both engines.
+Each load is a fresh process with no compiler, and with a cache that cannot be written, is empty, or has the weights
+from an earlier load. The files are in the page cache, for both engines.
 """
 
 from __future__ import annotations

@@ -18,7 +18,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import platformdirs
 
@@ -30,7 +30,7 @@ from ..targets.backend import EntryKind
 
 DEFAULT_LIMIT_MB = 8192
 # The folder may hold the user's files too. Only these names are tileweld's.
-_OURS = re.compile(r"(model|weights|source|support|runtime|note|partial|lock)-[0-9a-f]{32}(-[0-9a-f]{8})?")
+_OURS = re.compile(rf"({'|'.join(get_args(EntryKind))}|partial|lock)-[0-9a-f]{{32}}(-[0-9a-f]{{8}})?")
 _ABANDONED_S = 6 * 3600
 _LOCK_PATIENCE_S = 120
 
@@ -108,6 +108,11 @@ class Cache:
             self._trim(spare=folder)
         return Entry(folder, **json.loads(body))
 
+    def link(self, kind: EntryKind, key: str, builder: str, entry: Entry) -> None:
+        """Gives an entry one more name, where the file system has links. It only saves time."""
+        with suppress(OSError):
+            entry.folder.with_name(_name(kind, key, builder)).symlink_to(entry.folder.name)
+
     def note(self, key: str, facts: Any) -> None:
         """Notes only save time, so a cache that is full or read-only goes without."""
         self.offer("note", key, facts=facts)
@@ -146,7 +151,7 @@ class Cache:
         items = []
         for path in (self.root / name for name in _names(self.root)):
             with suppress(OSError):  # another process may be deleting it
-                parts = [path, *path.iterdir()] if stat.S_ISDIR(mode_of(path)) else [path]
+                parts = [path, *path.iterdir()] if stat.S_ISDIR(mode_of(path, follow=False)) else [path]
                 items.append(Item(path.lstat().st_mtime, path, sum(part.lstat().st_blocks * 512 for part in parts)))
         return sorted(items)
 

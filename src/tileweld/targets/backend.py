@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # The outputs; or a failed check's code and its two numbers; or None for feeds that have to be converted first.
 Outcome = list[NDArray[Any]] | tuple[Any, int, int] | None
 SharedWeights = MutableMapping[bytes, NDArray[np.uint8]]  # those that a model's builds have loaded, by digest
-EntryKind = Literal["model", "weights", "source", "support", "runtime", "note"]
+EntryKind = Literal["model", "weights", "source", "support", "batch", "kernel", "runtime", "note"]
 
 
 class Source(Protocol):
@@ -51,6 +51,8 @@ class BuildCache(Protocol):
     def scratch(self) -> AbstractContextManager[Path]: ...
 
     def publish(self, scratch: Path, kind: EntryKind, key: str, builder: str = "", facts: Any = None) -> Entry: ...
+
+    def link(self, kind: EntryKind, key: str, builder: str, entry: Entry) -> None: ...
 
     def turn(self, key: str) -> AbstractContextManager[None]: ...
 
