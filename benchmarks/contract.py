@@ -1,6 +1,6 @@
 """Times the matmul routines on one thread, as a share of the FMA peak measured beside them.
 
-    python benchmarks/contract.py [packed] [strided] [--isa NAME] [--storage f32|f16|bf16] [--seconds S]
+    python benchmarks/contract.py [packed] [strided] [--isa NAME] [--row NAME] [--seconds S]
 
 Constant weights cycle through 64 MB of huge pages, so that they come from memory as they do in a real model.
 """
@@ -18,9 +18,8 @@ from pathlib import Path
 import numpy as np
 
 from tileweld.ir.dtypes import DType
-from tileweld.targets.cpu.contract import contract_unit, packed_routine
-from tileweld.targets.cpu.contract.table import table
-from tileweld.targets.cpu.isa import Isa, runnable
+from tileweld.targets.cpu.contract.table import CpuOp, matrix_ops
+from tileweld.targets.cpu.isa import Isa, at_precision, runnable
 from tileweld.targets.cpu.runtime.toolchain import FLAGS, INCLUDE, require_compiler
 
 WEIGHT_BYTES = 64 << 20
@@ -46,7 +45,7 @@ DRIVER = """
 /* 12 independent chains: more than the latency of an FMA times the pipes that run it. */
 #define CHAINS(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11)
 #define START(i) vf32 sum##i = tw_load_f32(seed + i);
-#define STEP(i) sum##i = sum##i * x + y;
+#define STEP(i) sum##i = tw_fma_f32(sum##i, x, y);
 #define GATHER(i) y += sum##i;
 float peak(int64_t steps, const float *seed) {
     vf32 x = tw_load_f32(seed), y = tw_load_f32(seed + 1);
@@ -56,22 +55,26 @@ float peak(int64_t steps, const float *seed) {
     return tw_fold_add_f32(y)[0];
 }
 
-void packed(int64_t count, int64_t m, int64_t n, int64_t k, int64_t tile_n, const float *a, const WEIGHT *b, float *c) {
-    for (; count--; b += k * n)
+void packed(int64_t count, int64_t m, int64_t n, int64_t k, int64_t tile_n, const void *a, const WEIGHT *b,
+            int64_t column, void *c) {
+    for (; count--; b += column * n)
         for (int64_t j = 0; j < n; j += tile_n)
-            PACKED(m, n - j < tile_n ? n - j : tile_n, k, a, k, b + j * k, c, tile_n);
+            PACKED(m, n - j < tile_n ? n - j : tile_n, k, a, k, b + j * column, c, tile_n);
 }
 
-void strided(int64_t count, int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const float *b,
-             int64_t b_k, int64_t b_n, float *c) {
-    while (count--) tw_contract(m, n, k, a, a_row, b, b_k, b_n, c, (n + TW_LANES - 1) / TW_LANES * TW_LANES);
+#ifdef STRIDED
+void strided(int64_t count, int64_t m, int64_t n, int64_t k, const void *a, int64_t a_row, const void *b, int64_t b_k,
+             int64_t b_n, void *c) {
+    while (count--) STRIDED(m, n, k, a, a_row, b, b_k, b_n, c, (n + TW_LANES - 1) / TW_LANES * TW_LANES);
 }
+#endif
 """
 
 
-def build(isa: Isa, storage: DType, folder: Path) -> ctypes.CDLL:
-    sources = {f"{each}.c": contract_unit(isa, each) for each in {DType.F32, storage}}
-    sources["driver.c"] = f"#define PACKED {packed_routine(storage)}\n#define WEIGHT tw_{storage}\n{DRIVER}"
+def build(isa: Isa, op: CpuOp, folder: Path) -> ctypes.CDLL:
+    sources = {f"unit{number}.c": source for number, source in enumerate(op.sources)}
+    names = dict(zip(("PACKED", "STRIDED"), op.routines, strict=False), WEIGHT=f"tw_{op.panels.dtype}")
+    sources["driver.c"] = "".join(f"#define {macro} {name}\n" for macro, name in names.items()) + DRIVER
     for name, source in sources.items():
         (folder / name).write_text(source)
     flags = [*FLAGS, *isa.flags, f"-I{INCLUDE}", "-fvisibility=default", "-shared"]
@@ -85,7 +88,7 @@ def on_huge_pages(elements: int, dtype: DType = DType.F32) -> np.ndarray:
     memory.madvise(mmap.MADV_HUGEPAGE)
     whole = np.frombuffer(memory, dtype.numpy)
     array = whole[-whole.ctypes.data % HUGE_PAGE // dtype.bytes :][:elements]
-    array[:] = np.random.default_rng(0).random(elements, np.float32)
+    array[:] = np.random.default_rng(0).random(elements, np.float32) * (1 if dtype.is_float else 60)
     return array
 
 
@@ -102,16 +105,17 @@ def bind(function: Callable[..., object], *arguments: int | np.ndarray) -> Calla
 
 
 class Bench:
-    def __init__(self, isa: Isa, storage: DType, library: ctypes.CDLL, seconds: float) -> None:
-        self.isa, self.library, self.seconds = isa, library, seconds
-        self.weights = on_huge_pages(WEIGHT_BYTES // storage.bytes, storage)
-        self.a, self.b, self.c = on_huge_pages(1232 * 3072), on_huge_pages(1 << 20), on_huge_pages(1 << 20)
+    def __init__(self, isa: Isa, op: CpuOp, library: ctypes.CDLL, seconds: float) -> None:
+        self.isa, self.op, self.library, self.seconds = isa, op, library, seconds
+        self.weights = on_huge_pages(WEIGHT_BYTES // op.panels.dtype.bytes, op.panels.dtype)
+        self.a, self.b = on_huge_pages(1232 * 3072, op.a), on_huge_pages(1 << 20, op.b)
+        self.c, self.seed = on_huge_pages(1 << 20), on_huge_pages(64)
 
     def rates(self, samples: Sequence[Callable[[], float]], flops: float) -> tuple[float, float]:
         """GFLOP/s of the samples, taken in turn, and of the peak. The lower quartile of the times counts, because
         the very best is a sample whose weights happened to be cached."""
         steps = 100_000
-        peak = bind(self.library.peak, steps, self.a)
+        peak = bind(self.library.peak, steps, self.seed)
         times, peaks = [], []
         end = time.perf_counter() + self.seconds
         for index, sample in enumerate(itertools.cycle(samples)):
@@ -124,10 +128,14 @@ class Bench:
 
     def packed(self, m: int, k: int, n: int, tile_m: int, tile_n: int) -> tuple[float, float]:
         """A sample is one row of tiles, on as many matrices as fill `SAMPLE_FLOPS`."""
-        size = k * (n + -n % table(self.isa)[0].columns)
+        panels = self.op.panels.pack(self.b[:k, None].repeat(n, 1)).reshape(-1)
+        size, column = panels.size, self.op.panels.column_elements(k, None)
+        self.weights[: len(self.weights) // size * size].reshape(-1, size)[:] = panels
         count = max(1, int(SAMPLE_FLOPS / (2 * max(tile_m, 16) * k * n)))
         samples = [
-            bind(self.library.packed, count, tile_m, n, k, tile_n, self.a[i * k :], self.weights[start:], self.c)
+            bind(
+                self.library.packed, count, tile_m, n, k, tile_n, self.a[i * k :], self.weights[start:], column, self.c
+            )
             for start in range(0, len(self.weights) - count * size, count * size)
             for i in range(0, m - tile_m + 1, tile_m)
         ]
@@ -142,7 +150,7 @@ class Bench:
 def report_packed(bench: Bench) -> None:
     print(f"{'packed':8}{'m':>6}{'k':>6}{'n':>6}{'GFLOP/s':>9}{'peak':>7}{'share':>7}{'GB/s of B':>11}")
     for m, (k, n) in itertools.product(ENCODER_ROWS, ENCODER_WEIGHTS):
-        tile_m = m if m <= 128 else 16 * table(bench.isa)[0].rows
+        tile_m = m if m <= 128 else 16 * bench.op.rows
         rate, peak = bench.packed(m, k, n, tile_m, 384)
         bandwidth = rate / (2 * tile_m) * bench.weights.itemsize
         print(f"{'':8}{m:6}{k:6}{n:6}{rate:9.1f}{peak:7.1f}{rate / peak:7.0%}{bandwidth:11.1f}")
@@ -150,7 +158,7 @@ def report_packed(bench: Bench) -> None:
 
 def report_strided(bench: Bench) -> None:
     print(f"{'strided':8}{'m':>6}{'k':>6}{'n':>6}{'GFLOP/s':>9}{'peak':>7}{'share':>7}")
-    for name, m, n, k, *strides in STRIDED:
+    for name, m, n, k, *strides in STRIDED * bench.op.strided:
         rate, peak = bench.strided(m, n, k, *strides)
         print(f"{name:8}{m:6}{k:6}{n:6}{rate:9.1f}{peak:7.1f}{rate / peak:7.0%}")
 
@@ -161,14 +169,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("reports", nargs="*", metavar="|".join(reports), default=list(reports))
     parser.add_argument("--isa", choices=isas, default=next(iter(isas)))
-    parser.add_argument("--storage", choices=["f32", "f16", "bf16"], default="f32", help="of the packed weights")
+    parser.add_argument("--row", default="f32", help="of the table of matrix ops, such as bf16_dot or i8_vnni")
     parser.add_argument("--seconds", type=float, default=0.3, help="for each shape")
     options = parser.parse_args()
     if unknown := set(options.reports) - set(reports):
         parser.error(f"no report is called {', '.join(unknown)}")
+    isa = at_precision(isas[options.isa], "exact")
+    rows = {op.name: op for op in matrix_ops(isa) if not op.panels.blockwise}
+    if options.row not in rows:
+        parser.error(f"{isa.name} has no row called {options.row} on this CPU, only {', '.join(rows)}")
     with tempfile.TemporaryDirectory() as folder:
-        isa, storage = isas[options.isa], DType(options.storage)
-        bench = Bench(isa, storage, build(isa, storage, Path(folder)), options.seconds)
+        bench = Bench(isa, rows[options.row], build(isa, rows[options.row], Path(folder)), options.seconds)
         for name in options.reports:
             reports[name](bench)
 

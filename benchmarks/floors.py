@@ -19,6 +19,7 @@ from cases import chosen, label, median_seconds, parser_for, print_head, print_r
 from workloads import WORKLOADS
 
 import tileweld
+from tileweld.store.cache import Cache
 from tileweld.targets.cpu.runtime.limits import Limits, measure
 from tileweld.targets.cpu.runtime.solutions import solve
 
@@ -49,7 +50,7 @@ def main() -> None:
         model = tileweld.compile(workload.onnx_path(name), threads=args.threads)
         for size in workload.sizes[-1:] if workload.suite == "fusion" else workload.sizes:
             feeds = [workload.feeds(size, seed) for seed in range(2)]
-            outputs, build = model._run_with_build(feeds[0])
+            outputs, build = model._dispatcher.run_with(feeds[0])
             read = build.panel_bytes + sum(array.nbytes for array in feeds[0].values())
             written = sum(array.nbytes for array in outputs)
             del outputs
@@ -57,7 +58,7 @@ def main() -> None:
             flops, moved = sum(kernel.flops for kernel in kernels), sum(kernel.bytes for kernel in kernels)
             times = []
             for _ in range(args.rounds):
-                seen.append(measure(build.isa, build.machine, 0))
+                seen.append(measure(build.isa, build.machine, Cache(), 0))
                 times.append(median_seconds(model.run, feeds, args.seconds))
             seconds, limits = statistics.median(times), typical(seen[-args.rounds :])
             floors = {"memory": transfer_seconds(read, written, limits), "FMA": flops / limits.flops}

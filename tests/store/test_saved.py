@@ -209,7 +209,7 @@ def test_a_quantised_model_has_code_with_and_without_vnni(path, monkeypatch, los
     check(tileweld.load(path), {"x": x}, x.astype(np.int32) @ weights)
     for each in plain, rich:
         monkeypatch.setattr(isas, "_cpu_features", lambda each=each: frozenset(each.platform.features))
-        assert tileweld.load(path)._dispatcher.first.isa.vnni == (each is rich)
+        assert tileweld.load(path)._dispatcher.first.isa.extras == ("avx_vnni",) * (each is rich)
 
 
 @on_x86

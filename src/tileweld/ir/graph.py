@@ -14,6 +14,7 @@ from typing import Any, Self, TypeAlias
 from .dtypes import DType
 from .explicit_tiling import ExplicitTiling
 from .layouts import Layout
+from .matrix import MatrixOp
 from .ops import Array, Op, Reduction
 from .order import needs_first
 from .program import Guess, Ports
@@ -160,7 +161,13 @@ class Reduce(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MatMul(Node):
-    """[..., m, k] by [..., k, n], with equal leading sizes. The operands have its type, or are uint8 and int8."""
+    """[..., m, k] by [..., k, n], with equal leading sizes. The operands have its type, or are uint8 and int8.
+
+    Once `choose_rows` has given it a row of the target's table, they have the types that the row reads.
+    """
+
+    row: MatrixOp | None = None
+    may_round: bool = True  # as far as `precision` allows
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any, TypeAlias
 
 from .graph import Foreign, If, Loop, Node, Origin
+from .matrix import MatrixOp
 from .ops import Array, Reduction
 from .records import value_record
 from .sizes import TYPICAL_SIZE, Axis, Named, Size, Symbol, atoms, guess, product, substitute, substitute_all, symbols
@@ -71,6 +72,7 @@ class Nest:
     # A contraction runs on the matrix unit. Its value is the product of two loads, each linear in its one reduced
     # axis, and its columns are adjacent in the second operand and in the result. Other nests have none.
     columns: tuple[Axis, ...] = ()
+    row: MatrixOp | None = None
     origins: frozenset[Origin] = field(default=frozenset(), compare=False)
     invocation: Invocation | None = None  # if there is one, the nest only holds its place in the order
 
@@ -94,7 +96,7 @@ class Nest:
     @property
     def operands(self) -> tuple[Load, Load]:
         """Of a contraction."""
-        a, b = (loads(x)[0] for x in self.value.inputs)  # the second may be held in a half type
+        a, b = (loads(x)[0] for x in self.value.inputs)  # either may be held in a half type
         return a, b
 
     @property
@@ -129,7 +131,9 @@ class Nest:
         buffer, offset = move(self.buffer, self.offset) if move else (self.buffer, self.offset)
         offset, (value,) = substitute(offset, mapping), rewrite([self.value], rule)
         axes, reduced, columns = map(loops, (self.axes, self.reduced, self.columns))
-        return Nest(buffer, offset, value, axes, reduced, self.reduction, columns, self.origins, self.invocation)
+        return Nest(
+            buffer, offset, value, axes, reduced, self.reduction, columns, self.row, self.origins, self.invocation
+        )
 
     def __str__(self) -> str:
         if self.invocation:

@@ -178,7 +178,8 @@ class Program:
     panel_bytes: int = 0  # the part of the weights that matrix products read, all of it in every run
     ports: Ports | None = None
     foreign: Mapping[int, str] = field(default_factory=dict)  # the recipe of each kernel that is a foreign op
-    operand_types: tuple[str, ...] = ()  # of the right-hand sides of its matrix products, as NumPy names them
+    needs: tuple[str, ...] = ()  # the optional features of a CPU that its matrix products use
+    gains: tuple[str, ...] = ()  # those that they do not use, and would be faster with
     places: tuple[Place, ...] = ()  # one for each of `units`, and then for each of `support`
     # The units that are phases, by their names. The others only plan and launch, and are hardly optimised.
     phases: Mapping[str, PhaseCode] = field(default_factory=dict)

@@ -28,7 +28,6 @@ class Target:
     shuffles: bool = False  # it transposes small blocks in registers, so a strided access can be cheap
     prefetches: bool = False  # memory is cached, and a kernel may ask for lines ahead of their use
     orders_accesses: bool = False  # a store never overtakes an earlier load, as a copy on a pipe of its own may
-    matrix_unit: MatrixOp | None = None
     matrix_ops: tuple[MatrixOp, ...] = ()
     precision: str = "exact"  # which decides the rows that a contraction may take
     supports: Mapping[type, Support] = field(default_factory=dict)  # by kind of node; the others accept any layout

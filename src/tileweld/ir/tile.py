@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
+from .matrix import MatrixOp
 from .ops import Reduction
 from .sizes import Axis, Size, Symbol, ceil_div, stride, substitute, terms_of
 from .values import Buffer, Load, Value, rewrite, show, walk
@@ -120,6 +121,7 @@ class Sweep:
 class Contract:
     """result[offset] = sum over `depth` of a * b, as one matrix product for each index of `batch`."""
 
+    op: MatrixOp
     batch: tuple[Axis, ...]
     rows: Axis | None
     columns: Axis

@@ -241,6 +241,8 @@ def _on_indices(op: ops.Op, inputs: tuple[Value, ...]) -> Value | None:
 
 
 def cast(value: Value, dtype: DType) -> Value:
+    if dtype in HALVES and isinstance(value, Map) and value.op is ops.CAST and value.inputs[0].dtype is dtype:
+        value = value.inputs[0] if value.dtype is DType.F32 else value
     return value if value.dtype is dtype else _map(ops.CAST, dtype, (value,))
 
 

@@ -5,30 +5,69 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..ir import values
 from ..ir.arrays import contiguous, converted, packed, reshaped
-from ..ir.blockwise import BlockWeights
+from ..ir.blockwise import BlockWeights, Blockwise
 from ..ir.dtypes import HALVES, DType
-from ..ir.graph import Constant, flat_index, strides_of
-from ..ir.matrix import MatrixOp
+from ..ir.graph import Constant, Node, View, axes_of, flat_index, strides_of
+from ..ir.matrix import MatrixOp, PanelFormat
 from ..ir.ops import Array
 from ..ir.sizes import Axis, constant_term, leaves, stride
-from ..ir.values import Buffer, Load, Role, Value
+from ..ir.values import Buffer, Role, Value
 
 _LARGE = 1 << 14  # elements; a smaller constant stays in the cache whatever its type
 _SAMPLE = 256
+
+_storages: WeakKeyDictionary[Constant, dict[tuple[DType, ...], DType]] = WeakKeyDictionary()  # each takes a pass
+
+
+class Matrices(NamedTuple):
+    """A right-hand operand that is a strided view of a constant, and so can be packed ahead."""
+
+    source: Constant | Blockwise
+    start: int
+    axes: tuple[Axis, ...]  # those of the operand that it varies along
+    shape: tuple[int, ...]
+    steps: tuple[int, ...]
+
+    @staticmethod
+    def of(node: Node) -> Matrices | None:
+        own = axes_of(node.shape)
+        source, index = (node.inputs[0], node.index) if isinstance(node, View) and not node.where else (node, own)
+        if not isinstance(source, Constant | Blockwise):
+            return None
+        offset = flat_index(index, source.shape)
+        used = sorted(leaves(offset) - set(own[-2:]), key=lambda var: var.name)
+        axes = tuple(a for a in (*used, *own[-2:]) if isinstance(a, Axis))
+        shape = tuple(a.extent for a in axes if isinstance(a.extent, int))
+        steps = tuple(step for a in axes if isinstance(step := stride(offset, a), int))
+        if not len(shape) == len(steps) == len(used) + 2 or source.shape == (1,) * source.rank:
+            return None
+        if isinstance(source, Blockwise) and (*shape, *steps) != (*source.shape, shape[-1], 1):
+            return None
+        return Matrices(source, constant_term(offset), axes, shape, steps)
+
+    def weights(self, read: DType) -> Array | BlockWeights:
+        if isinstance(self.source, Blockwise):
+            return self.source.weights
+        array, shape = self.source.value, self.shape
+        if (self.start, math.prod(shape), self.steps) == (0, array.size, strides_of(shape)):
+            return converted(reshaped(array, shape), read)  # a transposed array is then copied only once
+        first = contiguous(array, read.numpy).reshape(-1)[self.start :]
+        strides = [read.bytes * step for step in self.steps]
+        return np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False)
 
 
 class Constants:
     def __init__(self, table: Sequence[MatrixOp]) -> None:
         self.makers: dict[Buffer, Callable[[], Array]] = {}
-        self._halves = [half for half in (DType.BF16, DType.F16) if any(op.panels.dtype is half for op in table)]
-        self._arrays: dict[Buffer, Array] = {}
+        self._table = table
         self._packed: dict[tuple[object, ...], Buffer] = {}
-        self._blocks: dict[Buffer, BlockWeights] = {}
 
     def _add(self, dtype: DType, size: int, role: Role, make: Callable[[], Array]) -> Buffer:
         buffer = Buffer(f"w{len(self.makers)}", dtype, size, role)
@@ -36,57 +75,35 @@ class Constants:
         return buffer
 
     def plain(self, node: Constant) -> Buffer:
-        dtype, array = node.dtype, node.value
-        if dtype is DType.F32 and array.size >= _LARGE:
-            dtype = narrowest_storage(array, self._halves)
-        buffer = self._add(dtype, array.size, Role.CONSTANT, partial(contiguous, array, dtype.numpy))
-        self._arrays[buffer] = array
-        return buffer
+        return self.exact(node.value, storage_of(node, self._table))
 
     def blockwise(self, weights: BlockWeights) -> Buffer:
         """Its floats are made only if something other than a matrix op reads them."""
-        buffer = self._add(DType.F32, weights.codes.size, Role.CONSTANT, weights.dequantised)
-        self._blocks[buffer] = weights
-        return buffer
+        return self._add(DType.F32, weights.codes.size, Role.CONSTANT, weights.dequantised)
 
     def exact(self, array: Array, dtype: DType) -> Buffer:
         """For an invocation, which reads a tensor in its own type."""
         return self._add(dtype, array.size, Role.CONSTANT, partial(contiguous, array, dtype.numpy))
 
-    def panels(
-        self, load: Load, k: Axis, column: Axis, choose: Callable[[DType, bool, bool], MatrixOp | None]
-    ) -> tuple[MatrixOp, Value] | None:
-        """A row, and a load of the same elements from its panels; None unless it is a strided view of a constant.
-
-        `choose` gives the row for `b`, `constant` and `blockwise`, as `Operands` has them.
-        """
-        batch = sorted(leaves(load.offset) - {k, column}, key=lambda var: var.name)
-        axes = [a for a in (*batch, k, column) if isinstance(a, Axis)]
-        shape = [a.extent for a in axes if isinstance(a.extent, int)]
-        steps = [step for a in axes if isinstance(step := stride(load.offset, a), int)]
-        if not len(shape) == len(steps) == len(batch) + 2:
-            return None
-        start, blocks = constant_term(load.offset), self._blocks.get(load.buffer)
-        packable = (*shape, *steps) == (*blocks.codes.shape, shape[-1], 1) if blocks else load.buffer in self._arrays
-        if not (op := packable and choose(load.dtype, True, blocks is not None)):
-            return None
-        form, read = op.panels, DType.F32 if load.dtype in HALVES else load.dtype
-        width, each = -(-shape[-1] // form.columns) * form.columns, form.column_elements(shape[-2], blocks)
-        if (key := (form, load.buffer, start, *shape, *steps)) not in self._packed:
-            array = self._arrays.get(load.buffer)
-            matrix = (lambda: blocks) if array is None else partial(_matrix, array, read, start, shape, steps)
+    def panels(self, matrices: Matrices, form: PanelFormat) -> Value:
+        """A load of the same elements from panels."""
+        source, start, (*batch, k, column), shape, steps = matrices
+        read = DType.F32 if source.dtype in HALVES else source.dtype
+        width = -(-shape[-1] // form.columns) * form.columns
+        each = form.column_elements(shape[-2], source.weights if isinstance(source, Blockwise) else None)
+        if (key := (form, source, start, shape, steps)) not in self._packed:
             size = math.prod(shape[:-2]) * width * each
-            self._packed[key] = self._add(form.dtype, size, Role.PANELS, lambda: packed(form, matrix()))
-        offset = (flat_index(axes[:-2], shape[:-2]) * width + column) * each + k
-        return op, values.cast(values.load(self._packed[key], offset), read)
+            self._packed[key] = self._add(form.dtype, size, Role.PANELS, lambda: packed(form, matrices.weights(read)))
+        offset = (flat_index(batch, shape[:-2]) * width + column) * each + k
+        return values.cast(values.load(self._packed[key], offset), read)
 
 
-def _matrix(array: Array, read: DType, start: int, shape: list[int], steps: list[int]) -> Array:
-    if (start, math.prod(shape), tuple(steps)) == (0, array.size, strides_of(shape)):
-        return converted(reshaped(array, shape), read)  # a transposed array is then copied only once
-    first = contiguous(array, read.numpy).reshape(-1)[start:]
-    strides = [read.bytes * step for step in steps]
-    return np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False)
+def storage_of(node: Constant, table: Sequence[MatrixOp]) -> DType:
+    if node.dtype is not DType.F32 or node.value.size < _LARGE:
+        return node.dtype
+    halves = tuple(half for half in (DType.BF16, DType.F16) if any(op.panels.dtype is half for op in table))
+    known = _storages.setdefault(node, {})
+    return known.get(halves) or known.setdefault(halves, narrowest_storage(node.value, halves))
 
 
 def narrowest_storage(b: Array, halves: Sequence[DType]) -> DType:

@@ -31,13 +31,13 @@ from ..ir.graph import (
     axes_of,
     flat_index,
 )
-from ..ir.matrix import MatrixOp, Operands, pick
+from ..ir.matrix import MatrixOp
 from ..ir.nests import Invocation, Lowered, Nest, typical, volume
 from ..ir.sizes import LONGEST_INDEX, Axis, Expr, Named, Size, axis, index_length, product, stride
 from ..ir.target import Target
 from ..ir.values import Buffer, Literal, Load, Map, Role, Value
 from . import recompute
-from .constants import Constants
+from .constants import Constants, Matrices
 from .sharing import Sharing, shared_nodes
 
 _MOST_VALUES = 96  # in one nest; keeps compile time linear on long chains
@@ -45,7 +45,6 @@ _MOST_INLINED_PARTS = 4  # of a concat; each reader evaluates them all, unless i
 _MOST_NESTED_PARTS = 12  # the same, with those of the concats that are inlined in its parts
 _SLIGHT_GROWTH = 1.5  # a view up to this much larger than its source, as a padded one is, repeats nothing
 _MOST_REPEATS = 1 << 16  # elements of a broadcast constant that is written out for an invocation
-_TINY_MATRIX = 8  # products with no side above this are unrolled like any other small reduction
 
 
 @dataclass(frozen=True)
@@ -87,6 +86,14 @@ def _stored_load(value: Value) -> Load | None:
     return _plain_load(value.inputs[0] if widened and value.inputs[0].dtype in HALVES else value)
 
 
+def _unrounded(value: Value, dtype: DType) -> Value:
+    """Without a last rounding to a half type, which a store of that type does by itself."""
+    match value:
+        case Map(op=ops.CAST, dtype=DType.F32, inputs=(Map(op=ops.CAST, inputs=(source,)) as rounded,)):
+            return source if dtype in HALVES and (rounded.dtype, source.dtype) == (dtype, DType.F32) else value
+    return value
+
+
 def _storage_order(value: Value, axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
     """The order of the value's largest source, so that a transposed operand is not moved just to be stored."""
     for load in values.loads(value):
@@ -118,6 +125,10 @@ class _Lowering:
         self.invocations: dict[Node, Invocation] = {}
         self.taken = {(node.inputs[0], node.position): node for node in graph.nodes if isinstance(node, Result)}
         self.folder = Folder()
+        self.narrow: set[Node] = set()  # the operands that matrix ops read in a half type, and what they are views of
+        for node in reversed(graph.nodes):
+            if (isinstance(node, MatMul) and node.row) or (node in self.narrow and isinstance(node, View | Copy)):
+                self.narrow.update(x for x in node.inputs if x.dtype in HALVES)
 
     def output(self, node: Node) -> Buffer:
         buffer = self.buffer(node, node.dtype, product(node.shape), Role.OUTPUT)
@@ -139,7 +150,7 @@ class _Lowering:
                 if (
                     node in stored
                     or term.size > _MOST_VALUES
-                    or (node in shared and not self.may_recompute(term.value, shared[node]))
+                    or (node in shared and (node in self.narrow or not self.may_recompute(term.value, shared[node])))
                 ):
                     self.store(node)
             if node in shared and not shared[node].in_one_nest and (load := _plain_load(self.terms[node].value)):
@@ -188,11 +199,19 @@ class _Lowering:
             return self.outputs[node][0]
         return self.buffer(node, _computed(node.dtype), product(node.shape))
 
-    def store(self, node: Node) -> Load:
-        """From here on the node is read from memory. Axes that it merely repeats along take none."""
-        return _plain_load(self.terms[node].value) or self.copy(node)
+    def stored_type(self, node: Node) -> DType:
+        return node.dtype if node in self.narrow else _computed(node.dtype)
 
-    def copy(self, node: Node) -> Load:
+    def load_of(self, node: Node) -> Load | None:
+        """If it is in memory already, in the type that it would be stored in."""
+        load = _stored_load(self.terms[node].value)
+        return load if load and load.dtype is self.stored_type(node) else None
+
+    def store(self, node: Node) -> Value:
+        """From here on the node is read from memory. Axes that it merely repeats along take none."""
+        return self.terms[node].value if self.load_of(node) else self.copy(node)
+
+    def copy(self, node: Node) -> Value:
         """As `store`, even if it is a load already."""
         term = self.terms[node]
         axes = tuple(a for a in _loops(node.shape) if a in term.value.axes)
@@ -245,13 +264,12 @@ class _Lowering:
         self.nests.append(Nest(nowhere, 0, nothing, (), origins=frozenset(invocation.origins), invocation=invocation))
         return _Term(nothing if isinstance(node, Call) else self.whole(results[0], node.shape))
 
-    def nest(self, node: Node, term: _Term, axes: tuple[Axis, ...]) -> Load:
-        buffer, offset = self.buffer(node, term.value.dtype, volume(axes)), flat_index(axes, [a.extent for a in axes])
-        self.nests.append(Nest(buffer, offset, term.value, axes, origins=term.origins))
+    def nest(self, node: Node, term: _Term, axes: tuple[Axis, ...]) -> Value:
+        buffer = self.buffer(node, self.stored_type(node), volume(axes))
+        offset = flat_index(axes, [a.extent for a in axes])
+        self.nests.append(Nest(buffer, offset, _unrounded(term.value, buffer.dtype), axes, origins=term.origins))
         self.orders[buffer] = axes
-        load = values.load(buffer, offset)
-        assert isinstance(load, Load)
-        return load
+        return values.widened(values.load(buffer, offset))
 
     def translate(self, node: Node) -> _Term:
         dtype = _computed(node.dtype)
@@ -393,6 +411,7 @@ class _Lowering:
         term: _Term,
         reduced: tuple[Axis, ...],
         columns: tuple[Axis, ...] = (),
+        row: MatrixOp | None = None,
     ) -> _Term:
         if not reduced:
             return term
@@ -400,7 +419,7 @@ class _Lowering:
             return _Term(values.literal(term.value.dtype, reduction.identity(term.value.dtype)), term.origins)
         buffer, offset = self.destination(node), flat_index(axes_of(node.shape), node.shape)
         axes = _loops(node.shape)
-        self.nests.append(Nest(buffer, offset, term.value, axes, reduced, reduction, columns, term.origins))
+        self.nests.append(Nest(buffer, offset, term.value, axes, reduced, reduction, columns, row, term.origins))
         return _Term(self.whole(buffer, node.shape))
 
     def matmul(self, node: MatMul) -> _Term:
@@ -415,17 +434,7 @@ class _Lowering:
         def product_of(a: Value, b: Value, fusible: bool = False) -> Value:
             return values.compute(ops.FUSIBLE_MUL if fusible else ops.MUL, values.cast(a, dtype), values.cast(b, dtype))
 
-        def choose(b: DType, constant: bool = False, blockwise: bool = False) -> MatrixOp | None:
-            kinds = Operands(_computed(left.dtype), b, dtype, constant, blockwise)
-            return pick(self.target.matrix_ops, kinds, self.target.precision, *map(typical, sides))
-
-        dtype, sides = _computed(node.dtype), (*node.shape[-2:], left.shape[-1])
-        tiny = all(isinstance(side, int) and side <= _TINY_MATRIX for side in sides)
-        op, panels = None, None
-        if not tiny and left.shape[-1] != 0 and isinstance(k, Axis) and isinstance(column, Axis):
-            stored = _stored_load(operands()[1])
-            packed = stored and self.constants.panels(stored, k, column, choose)
-            op, panels = packed or (choose(_computed(right.dtype)), None)
+        dtype, op = _computed(node.dtype), node.row
         if not (op and isinstance(k, Axis) and isinstance(column, Axis)):
             for operand, readers in (left, column), (right, row):
                 if readers != 0 and recompute.cost(self.terms[operand].value) > recompute.THROUGH_SCRATCH:
@@ -434,23 +443,26 @@ class _Lowering:
             fusible = self.target.fuses_products and dtype.is_float and isinstance(k, Axis)
             term = self.inlined(node, product_of(*operands(), fusible))
             return self.reduce(node, ops.SUM, term, (k,) if isinstance(k, Axis) else ())
-        if not panels:
+        matrices = Matrices.of(right)
+        if not (
+            panels := matrices and _at(self.constants.panels(matrices, op.panels), right.shape, (*batch, k, column))
+        ):
             self.prepare(right, lambda load: all(stride(load.offset, a) is not None for a in _loops(right.shape)[-2:]))
         self.prepare(left, lambda load: stride(load.offset, _loops(left.shape)[-1]) == 1)
         for operand in () if panels else (left, right):
             self.compact(operand)
         a, b = operands()
-        result = self.reduce(node, ops.SUM, self.inlined(node, product_of(a, panels or b)), (k,), (column,))
+        result = self.reduce(node, ops.SUM, self.inlined(node, product_of(a, panels or b)), (k,), (column,), op)
         self.products.add(self.nests[-1].buffer)
         return result
 
     def prepare(self, operand: Node, suits: Callable[[Load], bool]) -> None:
-        """Makes an operand of a matrix op a load that it can read."""
-        load = _plain_load(self.terms[operand].value)
+        """Makes an operand of a matrix op a load that it can read, in the operand's own type."""
+        load = self.load_of(operand)
         if load is None and isinstance(operand, View) and not operand.where and not isinstance(operand.inputs[0], View):
             self.store(operand.inputs[0])  # in its own shape, where it can fuse with what produces it
             self.terms[operand] = self.view(operand)
-            load = _plain_load(self.terms[operand].value)
+            load = self.load_of(operand)
         if load is None or not suits(load):
             term, loops = self.terms[operand], _loops(operand.shape)
             axes = tuple(a for a in loops if a in {*term.value.axes, loops[-1]})
@@ -461,7 +473,7 @@ class _Lowering:
 
         Attention's heads are interleaved, and short rows far apart are what prefetchers miss.
         """
-        load, loops = _plain_load(self.terms[operand].value), _loops(operand.shape)
+        load, loops = self.load_of(operand), _loops(operand.shape)
         writer = next((nest for nest in reversed(self.nests) if load and nest.buffer == load.buffer), None)
         if not load or not writer or len(loops) < 3 or load.buffer.role is not Role.TEMPORARY:
             return

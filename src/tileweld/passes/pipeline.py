@@ -14,6 +14,7 @@ from ..ir.target import Target
 from ..ir.trace import Trace
 from . import fuse as fusion
 from .assign_layouts import assign_layouts
+from .choose_rows import choose_rows
 from .drop_conversions import drop_conversions
 from .expand_windows import expand_windows
 from .fold_scales import fold_scales
@@ -41,7 +42,8 @@ GRAPH_PASSES: tuple[Callable[..., Graph], ...] = (
     reciprocals,
     simplify,  # folds the conversions of constants, and composes the others with their neighbours
     sink_crops,  # after that, since it looks for broadcasts
-    fusible_products,  # last, since it counts a product's readers
+    fusible_products,  # after every pass that merges nodes, since it counts a product's readers
+    choose_rows,
 )
 _CHANGE_ROUNDING = reciprocals, fusible_products  # so they are told whether a parent reads the graph's results
 

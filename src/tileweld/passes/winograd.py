@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -19,7 +19,7 @@ from ..ir import ops
 from ..ir.arrays import padded, reshaped, transformed
 from ..ir.build.builder import Builder
 from ..ir.dtypes import DType
-from ..ir.graph import Conv, Node, axes_of
+from ..ir.graph import Conv, MatMul, Node, axes_of
 from ..ir.matrix import WEIGHT_RATE, Operands, pick
 from ..ir.nests import typical
 from ..ir.sizes import Size, ceil_div, product
@@ -63,18 +63,21 @@ def best_cuts(node: Conv, target: Target) -> tuple[Cut, ...] | None:
     if sum(size > 1 for size in space) == 1 and not isinstance(product(node.shape[1:-1]), int):
         space = [_ceil(size, _SHORT_SHARE) for size in space]
     floats = Operands(DType.F32, DType.F32, DType.F32, constant=True)
-    op = pick(target.matrix_ops, floats, target.precision, math.prod(space), outputs, inputs * math.prod(node.window))
-    if op is None:
+    sides = math.prod(space), outputs, inputs * math.prod(node.window)
+    exact, rounded = (pick(target.matrix_ops, floats, precision, *sides) for precision in ("exact", target.precision))
+    if not (exact and rounded):
         return None
 
     def cycles(cuts: Sequence[Cut]) -> float:
+        op = rounded if _may_round(cuts) else exact
+        weight_bytes = op.panels.dtype.bytes
         matrices = math.prod(cut.inputs for cut in cuts)
         depth = inputs * math.prod(_pieces(node, cuts))
         tiles = math.prod(
             _ceil(size, cut.outputs * n) * n if isinstance(exact, int) and cut != DIRECT else size / cut.outputs
             for size, exact, cut, n in zip(space, node.shape[1:], cuts, node.dilations, strict=False)
         )
-        products = matrices * depth * outputs * math.hypot((tiles + 2) / op.sustained, 4 / WEIGHT_RATE)
+        products = matrices * depth * outputs * math.hypot((tiles + 2) / op.sustained, weight_bytes / WEIGHT_RATE)
         if matrices == 1:
             return (products + _COPY_CYCLES * tiles * depth) / _LEAST_GAIN
         if 4 * matrices * depth * outputs > _MOST_WEIGHT_BYTES:
@@ -84,6 +87,11 @@ def best_cuts(node: Conv, target: Target) -> tuple[Cut, ...] | None:
     direct = (DIRECT,) * len(space)
     best = min((direct, *_choices(node)), key=cycles)
     return None if best is direct else best
+
+
+def _may_round(cuts: Sequence[Cut]) -> bool:
+    """Longer transforms than the shortest would magnify the error of a half type about tenfold."""
+    return all(cut.inputs <= min(_POINTS) for cut in cuts)
 
 
 def _ceil(a: int, b: int) -> int:
@@ -199,6 +207,8 @@ def convolve(b: Builder, x: Node, filters: ops.Array, node: Conv, cuts: Sequence
     order = [*range(lead, lead + len(axes)), *order, lead + len(axes)]
     rows = b.transpose(b.reshape(data, (*tiles, *sides, weights.shape[-2])), order)
     products = b.matmul(rows, b.constant(weights.reshape(*sides, *[1] * (lead - 1), *weights.shape[-2:]), DType.F32))
+    assert isinstance(products, MatMul)
+    products = replace(products, may_round=_may_round(cuts))
     result = b.transpose(products, np.argsort(order).tolist())
     for position, axis in enumerate(axes, lead):
         result = _transformed_output(b, cuts[axis], result, position)

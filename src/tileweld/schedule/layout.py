@@ -68,16 +68,15 @@ def _tile_loop(position: int, axis: Axis, body: list[DraftStatement], lanes: Lan
         align = lanes.row
     elif any(sweep.block == axis for sweep in main):
         align = lanes.target.line_bytes // 4
-    if unit := lanes.target.matrix_unit:
-        if any(axis in nest.columns for nest in contractions):
-            align = math.lcm(align, unit.columns)
-            # Equal tiles balance the cores, where the number of panels has divisors of every size.
-            divides = isinstance(axis.extent, int) and axis.extent % align == 0 and 6**8 % (axis.extent // align) == 0
-        elif align == 1 and any(_rows(nest) == axis for nest in contractions):
-            # Weights that pass through the cache once a tile need enough rows, even if those overflow it too.
-            stacks = [s.operands[1].buffer for s in contractions if is_stack(s, set(s.axes) - set(lanes.outer))]
-            large = any(typical(w.size) * w.dtype.bytes > lanes.target.fast_memory_bytes for w in stacks)
-            align = unit.rows * (_BLOCK if large else 1)
+    if widths := [nest.row.columns for nest in contractions if nest.row and axis in nest.columns]:
+        align = math.lcm(align, *widths)
+        # Equal tiles balance the cores, where the number of panels has divisors of every size.
+        divides = isinstance(axis.extent, int) and axis.extent % align == 0 and 6**8 % (axis.extent // align) == 0
+    elif align == 1 and (heights := [nest.row.rows for nest in contractions if nest.row and _rows(nest) == axis]):
+        # Weights that pass through the cache once a tile need enough rows, even if those overflow it too.
+        stacks = [s.operands[1].buffer for s in contractions if is_stack(s, set(s.axes) - set(lanes.outer))]
+        large = any(typical(w.size) * w.dtype.bytes > lanes.target.fast_memory_bytes for w in stacks)
+        align = max(heights) * (_BLOCK if large else 1)
     return TileLoop(position, axis.extent, align, divides, any(axis in sweep.reduced for sweep in sweeps))
 
 
@@ -136,7 +135,7 @@ class _Placer:
 
     def contract(self, nest: Nest) -> Contract:
         a, b = (self.value(values.reindex(load, self.moved)) for load in nest.operands)
-        assert isinstance(a, Load) and isinstance(b, Load)
+        assert isinstance(a, Load) and isinstance(b, Load) and nest.row
         assert nest.buffer.role is Role.SCRATCH, "a contraction's result has to be in scratch"
         (columns,), (depth,) = nest.columns, nest.reduced
         free = [self.axis(axis) for axis in nest.axes if axis != columns]
@@ -144,9 +143,8 @@ class _Placer:
         preferred = _rows(nest)
         rows = self.axis(preferred) if preferred and self.axis(preferred) in usable else next(iter(usable), None)
         result, offset = self.scratch(nest.buffer, substitute(nest.offset, self.moved))
-        return Contract(
-            tuple(axis for axis in free if axis != rows), rows, self.axis(columns), depth, a, b, result, offset
-        )
+        batch = tuple(axis for axis in free if axis != rows)
+        return Contract(nest.row, batch, rows, self.axis(columns), depth, a, b, result, offset)
 
 
 def _allocate(body: list[Statement], target: Target) -> tuple[tuple[tuple[Buffer, Size], ...], Size]:

@@ -159,12 +159,11 @@ def _instructions(sweep: Sweep, lanes: int) -> Size:
 
 
 def _multiplications(contract: Contract, target: Target) -> Size:
-    assert target.matrix_unit
-    vectors = ceil_div(
-        round_up(contract.columns.extent, min(target.matrix_unit.columns, 2 * target.lanes)), target.lanes
-    )
-    rows = contract.rows.extent if contract.rows else 1
+    """In half cycles, which is one FMA each."""
+    op, lanes = contract.op, target.lanes
+    vectors = ceil_div(round_up(contract.columns.extent, min(op.columns, 2 * lanes)), lanes)
+    rows = round_up(contract.rows.extent if contract.rows else 1, op.m)
     # Bringing the second operand in costs about as much as a few more rows would; packing it, several times that.
     extra_rows = 2 if contract.b.buffer.role is Role.PANELS else 6
-    steps = ceil_div(contract.depth.extent, 1 if contract.a.dtype.is_float else 2)  # bytes go twice as fast
+    steps = ceil_div(round_up(contract.depth.extent, op.k) * 2 * lanes, round(op.sustained))
     return volume(contract.batch) * ((rows + extra_rows) * vectors * steps + _CALL_COST)

@@ -38,7 +38,8 @@ def outline(group: Group) -> Outline:
                 own = faults.setdefault(value.fault, len(faults)), value.indices
             parts.append((own, *map(numbers.__getitem__, value.inputs)))
         written = buffers.setdefault(nest.buffer, len(buffers))
-        parts.append((written, nest.offset, numbers[nest.value], nest.axes, nest.reduced, nest.reduction, nest.columns))
+        loops = nest.axes, nest.reduced, nest.reduction, nest.columns, nest.row
+        parts.append((written, nest.offset, numbers[nest.value], *loops))
     parts += [(replace(buffer, name=""), buffer in group.results, buffer in group.co_written) for buffer in buffers]
     return Outline(tuple(parts), tuple(buffers), tuple(faults))
 

@@ -1,7 +1,6 @@
 """The matmul routines against NumPy in float64, on every ISA that this CPU runs, and on NEON under qemu."""
 
 import ctypes
-import dataclasses
 import functools
 import itertools
 import math
@@ -20,12 +19,12 @@ from programs import require
 
 from tileweld.ir.dtypes import DType
 from tileweld.passes.constants import narrowest_storage
-from tileweld.targets.cpu.contract import contract_unit, packed_routine, strided_routine
-from tileweld.targets.cpu.contract.table import table
+from tileweld.targets.cpu.contract.table import matrix_ops, table
 from tileweld.targets.cpu.isa import ISAS, at_precision, runnable
 from tileweld.targets.cpu.runtime.toolchain import FLAGS, GCC_FLAGS, INCLUDE, require_compiler
 
 STORAGES = [DType.F32, DType.F16, DType.BF16]
+FMA_ROWS = ["f32", "f16", "bf16"]
 UNTOUCHED = -12345
 
 ROWS = [0, 1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 16, 24, 25, 37]
@@ -34,6 +33,10 @@ DEPTHS = [0, 1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33, 255, 256, 257, 511, 512, 513, 
 
 def row(isa, name):
     return next(op for op in table(isa) if op.name == name)
+
+
+def sources(ops):
+    return {f"{op.name}_{number}.c": source for op in ops for number, source in enumerate(op.sources)}
 
 
 class Fenced:
@@ -58,8 +61,8 @@ class Fenced:
         return view
 
 
-def build(folder, isa, sources, *flags, compiler=None):
-    for name, source in sources.items():
+def build(folder, isa, units, *flags, compiler=None):
+    for name, source in units.items():
         (folder / name).write_text(source)
     warnings = ["-Wall", "-Wextra", "-Werror"]
     command = [
@@ -69,37 +72,32 @@ def build(folder, isa, sources, *flags, compiler=None):
         *isa.flags,
         f"-I{INCLUDE}",
         *flags,
-        *sources,
+        *units,
     ]
     subprocess.run([*command, "-o", "built"], cwd=folder, check=True)
     return folder / "built"
 
 
 class Routines:
-    def __init__(self, isa, folder):
-        # 16-bit units differ only in their loads, and at 16 portable lanes each takes seconds to build.
-        self.storages = [DType.F32, DType.BF16] if isa.name == "portable16" else STORAGES
-        self.storages = [DType.BF16] if isa.bf16_dot else self.storages
-        units = {f"{storage}.c": contract_unit(isa, storage) for storage in self.storages}
+    def __init__(self, isa, folder, names):
+        self.rows = [row(isa, name) for name in names]
+        units = sources(self.rows)
         self.isa, self.library = isa, ctypes.CDLL(str(build(folder, isa, units, "-shared", "-fvisibility=default")))
         self.a, self.b, self.c = Fenced(), Fenced(), Fenced()
 
     def call(self, name, *arguments, at_end=True):
         self.library[name](*(ctypes.c_int64(x.ctypes.data if isinstance(x, np.ndarray) else x) for x in arguments))
 
-    def multiply(self, layout, a, b, *, at_end=True, storage=DType.F32):
+    def multiply(self, layout, a, b, *, at_end=True, op=None, gap=3):
         """`a @ b`, with B held as `layout` says. Checks that nothing but C and its padding is written."""
         (m, k), n = a.shape, b.shape[1]
-        a_row, result = (k + 4, np.int32) if storage is DType.I8 else (k + 3, np.float32)
+        op = op or self.rows[0]
+        a, a_row, result = a.astype(op.a.numpy), k + gap, op.sum.numpy
         if layout == "packed":
-            panels = row(
-                self.isa,
-                str(storage) + "_dot" * (self.isa.bf16_dot or (storage is DType.I8 and "dot" in self.isa.name)),
-            ).panels.pack(b)
-            name, operand = packed_routine(storage), [self.b.place(panels.reshape(-1), [1], at_end=at_end)]
+            name, operand = op.routines[0], [self.b.place(op.panels.pack(b).reshape(-1), [1], at_end=at_end)]
         else:
-            strides = {"rows": [n + 1, 1], "columns": [1, k + 1], "scattered": [-2, 2 * k + 1]}[layout]
-            name, operand = strided_routine(storage), [self.b.place(b, strides, at_end=at_end), *strides]
+            strides = {"rows": [n + 1, 1], "columns": [1, k + gap - 2], "scattered": [-2, 2 * k + 1]}[layout]
+            name, operand = op.routines[1], [self.b.place(b.astype(op.b.numpy), strides, at_end=at_end), *strides]
         padded = -(-n // self.isa.lanes) * self.isa.lanes
         c_row = padded + self.isa.lanes
         c = self.c.place(np.full((m + 1, c_row), UNTOUCHED, result), [c_row, 1], at_end=False)
@@ -111,15 +109,17 @@ class Routines:
 class EmulatedRoutines(Routines):
     """The same under qemu. Operands are copied to the other process, which has fences of its own."""
 
-    def __init__(self, isa, folder, storages, compiler):
-        self.isa, self.storages = isa, storages
-        units = {f"{storage}.c": contract_unit(isa, storage) for storage in storages}
-        linked = build(folder, isa, units, "-r", "-nostdlib", compiler=compiler)
+    def __init__(self, isa, folder, names, compiler):
+        self.isa, self.rows = isa, [row(isa, name) for name in names]
+        linked = build(folder, isa, sources(self.rows), "-r", "-nostdlib", compiler=compiler)
         # The arguments are in w, and those that are pointers count bytes from the start of their arrays.
         head = "const int64_t *v = w; {}(v[0], v[1], v[2], y + v[3], v[4], z + v[5], "
         packed, strided = head + "x + v[6], v[7]);", head + "v[6], v[7], x + v[8], v[9]);"
-        bodies = {name: packed.format(name) for name in map(packed_routine, storages)}
-        bodies[strided_routine(storages[0])] = strided.format(strided_routine(storages[0]))
+        bodies = {
+            name: body.format(name)
+            for op in self.rows
+            for name, body in zip(op.routines, (packed, strided), strict=False)
+        }
         self.driver = Driver(compiler, isa, folder, names=tuple(bodies), bodies=bodies, objects=[linked])
         self.a, self.b, self.c = Fenced(), Fenced(), Fenced()
 
@@ -138,9 +138,10 @@ class EmulatedRoutines(Routines):
 def routines(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("contract")
     if request.param in ISAS:
-        yield Routines(ISAS[request.param], folder)
+        # 16-bit units differ only in their loads, and at 16 portable lanes each takes seconds to build.
+        yield Routines(ISAS[request.param], folder, ["f32", "bf16"] if request.param == "portable16" else FMA_ROWS)
     else:
-        routines = EmulatedRoutines(ISAS["neon"], folder, STORAGES, [*aarch64.gcc(), *GCC_FLAGS])
+        routines = EmulatedRoutines(ISAS["neon"], folder, FMA_ROWS, [*aarch64.gcc(), *GCC_FLAGS])
         yield routines
         routines.driver.close()
 
@@ -195,21 +196,22 @@ def test_nan_and_infinities_reach_exactly_the_results_that_depend_on_them(multip
 
 
 def test_16_bit_panels_give_the_same_bits_as_float32(routines):
-    for storage, m, n, k in itertools.product(routines.storages[1:], ROWS, [1, 17, 40, 64, 281], [0, 7, 517]):
+    for op, m, n, k in itertools.product(routines.rows[1:], ROWS, [1, 17, 40, 64, 281], [0, 7, 517]):
         a, b = operands(m, n, k)
         b[:1, :3] = [np.inf, np.nan, 1e-7][:n]  # the last is subnormal in f16
-        b = b.astype(storage.numpy).astype(np.float32)
-        narrow, wide = routines.multiply("packed", a, b, storage=storage), routines.multiply("packed", a, b)
+        b = b.astype(op.panels.dtype.numpy).astype(np.float32)
+        narrow, wide = routines.multiply("packed", a, b, op=op), routines.multiply("packed", a, b)
         np.testing.assert_array_equal(narrow, wide)
 
 
 @pytest.fixture(
-    scope="module", params=[isa for isa in runnable() if at_precision(isa, "bf16").bf16_dot], ids=lambda isa: isa.name
+    scope="module",
+    params=[isa for isa in runnable() if any(op.name == "bf16_dot" for op in matrix_ops(at_precision(isa, "bf16")))],
+    ids=lambda isa: isa.name,
 )
 def dot(request, tmp_path_factory):
     """The emulation of the bf16 dot instruction, and the instruction itself where the CPU has it."""
-    routines = Routines(at_precision(request.param, "bf16"), tmp_path_factory.mktemp("dot"))
-    return functools.partial(routines.multiply, "packed", storage=DType.BF16)
+    return Routines(request.param, tmp_path_factory.mktemp("dot"), ["bf16_dot"]).multiply
 
 
 def rounded(x):
@@ -217,35 +219,36 @@ def rounded(x):
 
 
 @pytest.mark.parametrize("at_end", [True, False])
-def test_dot_instructions_give_the_product_of_the_rounded_operands(dot, at_end):
+@pytest.mark.parametrize("layout", ["packed", "rows", "columns", "scattered"])
+def test_dot_instructions_give_the_product_of_the_rounded_operands(dot, layout, at_end):
     edges = itertools.product([*ROWS, 95, 96, 97, 193], widths(ISAS["avx512"]), [19])
     shapes = [(1, 259), (3, 141), (4, 141), (9, 1), (16, 35), (100, 67)]
     for m, n, k in [*edges, *((m, n, k) for m, n in shapes for k in [2, 514, 515, *DEPTHS])]:
         a, b = operands(m, n, k)
-        assert_product(dot(a, b, at_end=at_end), rounded(a), rounded(b))
+        assert_product(dot(layout, a, b, at_end=at_end, gap=3 + at_end), rounded(a), rounded(b))
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_dot_instructions_keep_nan_and_infinities_in_their_row_and_column(dot, value):
-    for m, p in itertools.product([2, 13], [0, 1, 19, 20]):
+    for m, p, layout in itertools.product([2, 13], [0, 1, 19, 20], ["packed", "rows", "columns"]):
         a, b = operands(m, 131, 21)
         a[1, p] = b[p, 70] = value
         expected = (rounded(a)[:, :, None].astype(np.float64) * rounded(b)).sum(axis=1)
-        np.testing.assert_allclose(dot(a, b), expected, atol=1e-4, equal_nan=True)
+        np.testing.assert_allclose(dot(layout, a, b), expected, atol=1e-4, equal_nan=True)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 compiler")
 @pytest.mark.parametrize("compiler", ["system", "zig"])
 @pytest.mark.parametrize(
-    ("name", "storage", "instruction"),
-    [("avx512", DType.BF16, "vdpbf16ps"), ("avx512", DType.I8, "\tvpdpbusd"), ("avx2", DType.I8, "{vex} vpdpbusd")],
+    ("name", "op", "instruction"),
+    [("avx512", "bf16_dot", "vdpbf16ps"), ("avx512", "i8_vnni", "\tvpdpbusd"), ("avx2", "i8_vnni", "{vex} vpdpbusd")],
 )
-def test_dot_instructions_assemble_and_no_vector_is_spilled(name, storage, instruction, compiler, tmp_path):
+def test_dot_instructions_assemble_and_no_vector_is_spilled(name, op, instruction, compiler, tmp_path):
     if compiler == "zig":
         pytest.importorskip("ziglang")
     zig = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-linux-gnu"]
-    isa = dataclasses.replace(ISAS[name], bf16_weights=True, bf16_dot=True, vnni=True)
-    (tmp_path / "unit.c").write_text(contract_unit(isa, storage))
+    isa = ISAS[name]
+    (tmp_path / "unit.c").write_text(row(isa, op).sources[0])
     command = [*(zig if compiler == "zig" else require_compiler().command), *FLAGS, *isa.flags, f"-I{INCLUDE}"]
     subprocess.run([*command, "-c", "unit.c", "-o", "unit.o"], cwd=tmp_path, check=True)
     listing = subprocess.run(["objdump", "-d", tmp_path / "unit.o"], capture_output=True, text=True, check=True).stdout
@@ -259,7 +262,7 @@ def test_dot_instructions_assemble_and_no_vector_is_spilled(name, storage, instr
 
 @pytest.mark.parametrize(("name", "compiler"), [("neon", aarch64.clang), ("neon-dot", aarch64.gcc)])
 def test_neon_multiplies_any_bytes_exactly(name, compiler, tmp_path):
-    routines = EmulatedRoutines(ISAS[name], tmp_path, [DType.I8], compiler())
+    routines = EmulatedRoutines(ISAS[name], tmp_path, ["i8_dot" if "dot" in name else "i8"], compiler())
     edges = itertools.product([0, 1, 2, 3, 4, 5, 6, 11, 49], [0, 1, 4, 7, 12, 16, 17, 67], [20])
     depths = itertools.product([1, 11], [35], [0, 1, 2, 3, 4, 15, 16, 17, 1023, 1024, 1025, 2052])
     for i, (m, n, k) in enumerate([*edges, *depths]):
@@ -267,16 +270,16 @@ def test_neon_multiplies_any_bytes_exactly(name, compiler, tmp_path):
         a, b = rng.integers(0, 256, (m, k), np.uint8), rng.integers(-128, 128, (k, n), np.int8)
         a[:1], b[:, :1], b[:, 1:2] = 255, -128, 127
         for layout in ("packed", "rows", "columns", "scattered"):
-            result = routines.multiply(layout, a, b, at_end=i % 2 == 0, storage=DType.I8)
+            result = routines.multiply(layout, a, b, at_end=i % 2 == 0, gap=4)
             np.testing.assert_array_equal(result, a.astype(np.int64) @ b, f"{layout} {m} {n} {k}")
     assert routines.driver.close() == 0
 
 
 @pytest.mark.parametrize("compiler", [aarch64.gcc, aarch64.clang])
-@pytest.mark.parametrize(("storage", "instruction"), [(DType.F32, "fmla"), (DType.I8, "udot")], ids=str)
-def test_neon_tiles_multiply_by_lane_and_spill_nothing(storage, instruction, compiler, tmp_path):
+@pytest.mark.parametrize(("op", "instruction"), [("f32", "fmla"), ("i8_dot", "udot")])
+def test_neon_tiles_multiply_by_lane_and_spill_nothing(op, instruction, compiler, tmp_path):
     isa = ISAS["neon-dot"]
-    built = build(tmp_path, isa, {"unit.c": contract_unit(isa, storage)}, "-c", compiler=compiler())
+    built = build(tmp_path, isa, sources([row(isa, op)]), "-c", compiler=compiler())
     listing = subprocess.check_output([require("aarch64-linux-gnu-objdump"), "-d", built], text=True)
     tiles = [function for function in listing.split("\n\n") if re.match(r"\w+ <(stack|flat)_", function)]
     assert len(tiles) == 6 * 4 + 3
@@ -326,7 +329,7 @@ def test_register_tiles_follow_from_lanes_and_registers():
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 compiler")
 def test_avx512_compiles_even_where_it_cannot_run(tmp_path):
-    build(tmp_path, ISAS["avx512"], {"unit.c": contract_unit(ISAS["avx512"])}, "-c")
+    build(tmp_path, ISAS["avx512"], sources(table(ISAS["avx512"])[:1]), "-c")
 
 
 SANITIZED_MAIN = """
@@ -359,7 +362,7 @@ def test_sanitizers_find_nothing(tmp_path):
     if "zig" in require_compiler().command[0]:
         pytest.skip("zig has no AddressSanitizer")
     isa = runnable()[0]
-    sources = {"unit.c": contract_unit(isa), "main.c": SANITIZED_MAIN}
+    units = sources(table(isa)[:1]) | {"main.c": SANITIZED_MAIN}
     flags = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    program = build(tmp_path, isa, sources, *flags, f"-DCOLUMNS={table(isa)[0].columns}")
+    program = build(tmp_path, isa, units, *flags, f"-DCOLUMNS={table(isa)[0].columns}")
     subprocess.run([program], check=True, env={"ASAN_OPTIONS": "detect_leaks=0"})  # leak checks need ptrace

@@ -55,13 +55,16 @@ class CpuBackend:
         if isinstance(graph, Deferral):
             return graph
         with trace.stage("import"):
+            from ...ir.dtypes import DType
             from ...ir.graph import Conv, MatMul
             from ...schedule.pipeline import plan_graph
-            from .contract import contract_unit
+            from .contract.table import table
             from .facts import cpu_target
             from .program import Library, assemble
-        if any(isinstance(node, MatMul | Conv) for node in graph.nodes):
-            foresee(contract_unit(isa))
+        # Any other row is compiled once a kernel has it, but this one is likely enough to start on during the passes.
+        is_plain = isa.precision == "exact" and all(node.dtype is not DType.I8 for node in graph.nodes)
+        if is_plain and any(isinstance(node, MatMul | Conv) and node.dtype is DType.F32 for node in graph.nodes):
+            foresee(*table(isa)[0].sources)
         if graph.tilings:
             graph = replace(graph, tilings=())  # they were chosen for another machine's buffer
         library = Library(isa, foresee)
@@ -91,7 +94,7 @@ class CpuBackend:
 
         plainest = named(isa, self.options.precision)
         yield (first := build_for(plainest))
-        yield from map(build_for, saved.richer_isas(plainest, first[1].get("operand_types", ())))
+        yield from map(build_for, saved.richer_isas(plainest, first[1].get("gains", ())))
 
     def load(self, request: Request, held: Mapping[Platform, Stored]) -> Build | Deferral | str:
         choose(self.options.isa)  # refuses one that this CPU lacks

@@ -27,7 +27,6 @@ def cpu_target(isa: Isa) -> Target:
         shuffles=True,
         prefetches=True,
         orders_accesses=True,
-        matrix_unit=matrix_ops(isa)[0],
         matrix_ops=matrix_ops(isa),
         precision=isa.precision,
         supports=_SUPPORTS,

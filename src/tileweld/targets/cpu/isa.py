@@ -21,25 +21,15 @@ class Isa:
     flags: tuple[str, ...]  # for gcc and clang alike
     architecture: str | None = None  # as `uname -m` spells it; None if the source builds for any
     base_features: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()  # features that rows of its matrix table need, those of older CPUs first
     # These are set by `at_precision` alone.
-    vnni: bool = False  # `vpdpbusd` multiplies bytes
-    bf16_weights: bool = False  # constant operands of matrix products are rounded to bf16
-    bf16_dot: bool = False  # and are multiplied by `vdpbf16ps`, or its emulation, which rounds the other operand too
-
-    @property
-    def extras(self) -> tuple[str, ...]:
-        """The features beyond its base that it may use."""
-        extras = (_VNNI.get(self.name) if self.vnni else None, _BF16_DOT.get(self.name) if self.bf16_dot else None)
-        return tuple(filter(None, extras))
+    extras: tuple[str, ...] = ()  # the optional features that it may use
+    precision: str = "exact"
 
     @property
     def features(self) -> tuple[str, ...]:
         """All that its code needs of a CPU."""
         return (*self.base_features, *self.extras)
-
-    @property
-    def precision(self) -> str:
-        return "bf16" if self.bf16_weights else "exact"
 
     @property
     def fma_rate(self) -> int:
@@ -55,14 +45,14 @@ class Isa:
 # for a Zen 3, and zig refuses Arm's names.
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")
-_VNNI = {"avx512": "avx512_vnni", "avx2": "avx_vnni"}
-_BF16_DOT = {"avx512": "avx512_bf16"}
+_OPTIONAL = {"avx512": ("avx512_vnni", "avx512_bf16"), "avx2": ("avx_vnni",)}
+_SLOWER_THAN_FMA = {"GenuineIntel": "avx512_bf16"}  # by vendor
 _AT_HWCAP, _HWCAP_BITS = 16, {"asimd": 1, "atomics": 8, "asimdhp": 10, "asimddp": 20, "sve": 22}
 
 
 def _x86(name: str, lanes: int, registers: int, features: tuple[str, ...], *flags: str) -> Isa:
     enabled = (f"-m{feature}" for feature in features)
-    return Isa(name, lanes, registers, (*enabled, *flags, f"-DTW_LANES={lanes}"), "x86_64", features)
+    return Isa(name, lanes, registers, (*enabled, *flags, f"-DTW_LANES={lanes}"), "x86_64", features, _OPTIONAL[name])
 
 
 ISAS: dict[str, Isa] = {
@@ -84,12 +74,16 @@ def _cpu_features() -> frozenset[str]:
     """The kernel's list, which leaves out what it has not enabled. Empty on other systems and other CPUs."""
     if platform.machine() == "aarch64":
         return _arm_features()
+    return frozenset(_cpu_fact("flags").split())
+
+
+def _cpu_fact(name: str) -> str:
     try:
         with open("/proc/cpuinfo", encoding="ascii", errors="replace") as lines:
             # The file is made as it is read, so stopping at the first core matters on a large machine.
-            return frozenset(next((line for line in lines if line.startswith("flags")), "").split())
+            return next((line for line in lines if line.startswith(name)), "").partition(":")[2].strip()
     except genuine(OSError):
-        return frozenset()
+        return ""
 
 
 def _arm_features() -> frozenset[str]:
@@ -116,12 +110,10 @@ def runnable() -> tuple[Isa, ...]:
 
 
 def at_precision(isa: Isa, precision: str, features: Collection[str] | None = None) -> Isa:
-    """The instruction set with the shortcuts that this precision allows and this CPU has, or one with `features`."""
-    features = _cpu_features() if features is None else features
-    isa = replace(isa, vnni=_VNNI.get(isa.name) in features)
-    if precision == "exact":
-        return isa
-    return replace(isa, bf16_weights=True, bf16_dot=isa.name == "portable16" or _BF16_DOT.get(isa.name) in features)
+    """The instruction set with the optional features that pay on this CPU, or with those among `features`."""
+    if features is None:
+        features = _cpu_features() - {_SLOWER_THAN_FMA.get(_cpu_fact("vendor_id"))}
+    return replace(isa, precision=precision, extras=tuple(filter(features.__contains__, isa.optional)))
 
 
 def named(name: str, precision: str = "exact") -> Isa:

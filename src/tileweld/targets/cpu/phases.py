@@ -15,7 +15,7 @@ from ...ir.values import Role
 from ...system.digests import digest
 from ..c_text import Writer, comment, integer, operand, real
 from .c_text import declare_size
-from .contract import packed_routine, strided_routine
+from .contract.table import CpuOp
 from .sweeps import print_sweep
 
 _MOST_LOOPS = 12  # TW_MOST_LOOPS
@@ -168,6 +168,7 @@ def _print_contraction(out: Writer, contract: Contract) -> None:
         assert None not in steps
         return [f"{name} + {operand(substitute(offset, corner))}", *(integer(step or 0) for step in steps)]
 
+    assert isinstance(contract.op, CpuOp)
     packed = contract.b.buffer.role is Role.PANELS
     arguments = [
         *(integer(axis.extent if axis else 1) for axis in (contract.rows, contract.columns, contract.depth)),
@@ -178,4 +179,4 @@ def _print_contraction(out: Writer, contract: Contract) -> None:
     with ExitStack() as stack:
         for axis in contract.batch:
             stack.enter_context(out.block(f"for (int64_t {axis} = 0; {axis} < {integer(axis.extent)}; {axis}++)"))
-        out(f"{(packed_routine if packed else strided_routine)(contract.b.dtype)}({', '.join(arguments)});")
+        out(f"{contract.op.routines[not packed]}({', '.join(arguments)});")

@@ -13,6 +13,7 @@ from ...ir.signature import inputs_of, kind_of, outputs_of
 from ...ir.tile import Contract
 from ...ir.tiling import Position, ScheduledKernel, TiledPhase
 from ...ir.values import Buffer, Role
+from .contract.table import CpuOp, faster_with
 from .host import host_symbols, print_host
 from .isa import Isa
 from .kernels import Signature, print_kernel
@@ -55,9 +56,9 @@ def assemble(root: Plan, isa: Isa, library: Library | None = None) -> Program:
             launchers[id(step)] = Launcher(len(kernels), function, signature, f"{name}: {described}")
             kernels.append(Kernel(name, ops, source))
             notes.append(KernelNotes((), ()) if isinstance(step, Invocation) else _notes(step, names))
-    products = [statement for tiled in code.phases for statement in tiled.phase.body if isinstance(statement, Contract)]
+    rows = dict.fromkeys(op for tiled in code.phases for op in _rows_of(tiled))
     host, faults = print_host(root, launchers, numbers, suffix)
-    support = support_units(isa, (product.b.dtype for product in products)) | code.routines
+    support = support_units(rows) | code.routines
     return Program(
         inputs=inputs_of(root.graph),
         outputs=outputs_of(root.graph),
@@ -71,7 +72,8 @@ def assemble(root: Plan, isa: Isa, library: Library | None = None) -> Program:
         panel_bytes=sum(w.bytes for (_, b), w in zip(numbers, weights, strict=True) if b.role is Role.PANELS),
         ports=root.graph.ports,
         foreign=foreign,
-        operand_types=tuple(sorted({product.b.dtype.numpy.name for product in products})),
+        needs=tuple(dict.fromkeys(feature for op in rows for feature in op.needs)),
+        gains=faster_with(isa, rows),
         places=(*code.places[old:], Place(f"graph{suffix}", host_symbols(suffix)), *support.values()),
         phases={name: code.phase(tiled) for tiled, name in code.phases.items()},
     )
@@ -98,6 +100,8 @@ class Library:
         """Prints what needs no name, while later steps are still being scheduled."""
         if not isinstance(step, Invocation):
             for tiled in _phases_of(step):
+                for unit in (unit for op in _rows_of(tiled) for unit in op.sources):
+                    self._foresee(unit)
                 self._foresee(self.phase(tiled))
         elif isinstance(step.node, Routine):
             self._foresee(routine_unit(step.node)[1])
@@ -131,6 +135,10 @@ class Library:
 
 def _phases_of(kernel: ScheduledKernel) -> list[TiledPhase]:
     return list(dict.fromkeys(launch.tiled for schedule in kernel.schedules for launch in schedule.launches))
+
+
+def _rows_of(tiled: TiledPhase) -> list[CpuOp]:
+    return [each.op for each in tiled.phase.body if isinstance(each, Contract) and isinstance(each.op, CpuOp)]
 
 
 def step_name(step: Step, number: int) -> str:

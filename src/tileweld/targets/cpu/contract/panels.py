@@ -22,7 +22,6 @@ class FloatPanels(PanelFormat):
     """`b[..., K, N]` as `[..., ceil(N / columns), K, columns]`, the last panel padded with zeros."""
 
     woven_lanes: int = 0  # each two vectors of a row are interleaved, which makes bf16 cheaper to widen
-    paired: bool = False  # each two rows are interleaved instead, which leaves only the last of an odd K woven
 
     def column_elements(self, k: int, weights: object) -> int:
         return k
@@ -36,10 +35,20 @@ class FloatPanels(PanelFormat):
             panels[..., whole, :, :rest] = weights[..., n - rest :]
             panels[..., whole, :, rest:] = 0
         if self.woven_lanes:
-            paired = k - k % 2 if self.paired else 0
-            _interleave(panels[..., :paired, :], self.columns)
-            _interleave(panels[..., paired:, :], self.woven_lanes)
+            _interleave(panels, self.woven_lanes)
         return panels
+
+
+@dataclass(frozen=True)
+class PairPanels(PanelFormat):
+    """Like `FloatPanels` of a half type, with each two rows interleaved, and a row of zeros after an odd K."""
+
+    def column_elements(self, k: int, weights: object) -> int:
+        return k + k % 2
+
+    def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
+        halves = _cut(weights.astype(self.dtype.numpy), self.column_elements(weights.shape[-2], weights), self.columns)
+        return _in_words(halves.view(np.uint16), 16, np.uint32).view(self.dtype.numpy)
 
 
 @dataclass(frozen=True)

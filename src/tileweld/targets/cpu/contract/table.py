@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ....ir.dtypes import DType
-from ....ir.matrix import MatrixOp, PanelFormat
+from ....ir.matrix import MatrixOp, Operands, PanelFormat
 from ..isa import Isa
-from .panels import BlockPanels, BytePanels, FloatPanels
+from .panels import BlockPanels, BytePanels, FloatPanels, PairPanels
 from .unit import Elements, Unit
 
 F32, BF16 = DType.F32, DType.BF16
@@ -34,6 +35,7 @@ class CpuOp(MatrixOp):
     units: tuple[Unit, ...]  # that define them
     needs: tuple[str, ...] = ()  # among the instruction set's optional features
 
+    @functools.cached_property
     def sources(self) -> list[str]:
         return [unit.source(self) for unit in self.units]
 
@@ -58,7 +60,6 @@ def table(isa: Isa) -> tuple[CpuOp, ...]:
             *(name, DType.U8, DType.I8, DType.I32),
             k=4,
             per_cycle=speed * isa.fma_rate,
-            efficiency=2 / speed,  # tiles of bytes have been tuned at twice the rate of floats
             panels=BytePanels(DType.I8, columns, saturates, 128 * isa.is_neon),
             strided=True,
             routines=("tw_contract_packed_i8", "tw_contract_i8"),
@@ -84,10 +85,10 @@ def table(isa: Isa) -> tuple[CpuOp, ...]:
             *("bf16_dot", BF16, BF16, F32),
             k=2,
             per_cycle=2 * isa.fma_rate,
-            efficiency=0.5,  # AMD's cores reach the peak, and Intel's are no faster than with FMA
-            panels=FloatPanels(BF16, columns, lanes, paired=True),
-            routines=("tw_contract_packed_bf16",),
-            units=(Unit(_PAIRS, "tw_contract_packed_bf16", ("pairs",)),),
+            panels=PairPanels(BF16, columns),
+            strided=True,
+            routines=("tw_contract_packed_pairs", "tw_contract_pairs"),
+            units=(Unit(_PAIRS, "tw_contract_packed_pairs", ("pairs",)),),
             needs=("avx512_bf16",) * is_x86,
         )
         rows.append(dot)
@@ -97,3 +98,15 @@ def table(isa: Isa) -> tuple[CpuOp, ...]:
 def matrix_ops(isa: Isa) -> tuple[CpuOp, ...]:
     """The rows that it has the features for."""
     return tuple(op for op in table(isa) if set(op.needs).issubset(isa.extras))
+
+
+def faster_with(isa: Isa, used: Iterable[CpuOp]) -> tuple[str, ...]:
+    """The optional features of the faster rows that could take over from these."""
+    needs: set[str] = set()
+    for old in used:
+        operands = Operands(
+            old.a, old.b if old.panels.blockwise else old.panels.dtype, old.sum, True, old.panels.blockwise
+        )
+        faster = (op for op in table(isa) if op.sustained > old.sustained and op.takes(operands, isa.precision))
+        needs.update(*(op.needs for op in faster))
+    return tuple(feature for feature in isa.optional if feature in needs)

@@ -11,7 +11,6 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ....errors import TileweldError, UnsupportedError
-from ....ir.dtypes import DType
 from ....ir.graph import Foreign, Graph
 from ....ir.plan import Plan
 from ....ir.program import Deferral, Form, Port, Program, TensorInfo
@@ -22,7 +21,6 @@ from ....options import Options
 from ....schedule.pipeline import plan_graph
 from ...backend import Source
 from ...feeds import names_text, prepare
-from ..contract import contract_unit
 from ..facts import cpu_target
 from ..isa import Isa, at_precision, choose, named
 from ..program import Library, assemble
@@ -48,9 +46,8 @@ class Compiled:
     @property
     def features(self) -> tuple[str, ...]:
         """What it needs of a CPU. Dot instructions count only if a product uses them."""
-        isa, support = self.isa, [unit for _, program in self.programs.values() for unit in program.support]
-        vnni, bf16_dot = (contract_unit(isa, dtype) in support for dtype in (DType.I8, DType.BF16))
-        return replace(isa, vnni=isa.vnni and vnni, bf16_dot=isa.bf16_dot and bf16_dot).features
+        used = {feature for _, program in self.programs.values() for feature in program.needs}
+        return (*self.isa.base_features, *filter(used.__contains__, self.isa.extras))
 
 
 def compile_programs(

@@ -14,8 +14,7 @@
 void tw_contract_packed(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const float *panels,
                         float *c, int64_t c_row);
 
-/* The same, for panels held in 16 bits and widened in registers. The arithmetic, and so the result, is the same.
- * The exception is bf16 in a program built for dot instructions (`Isa.bf16_dot`), which rounds A to bf16 too. */
+/* The same, for panels held in 16 bits and widened in registers. The arithmetic, and so the result, is the same. */
 void tw_contract_packed_f16(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const uint16_t *panels,
                             float *c, int64_t c_row);
 void tw_contract_packed_bf16(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const uint16_t *panels,
@@ -28,6 +27,12 @@ void tw_contract_packed_u8(int64_t m, int64_t n, int64_t k, const float *a, int6
 /* B's element (p, j) is b[p * b_k + j * b_n]. Any strides work, and it is fast when either is 1. */
 void tw_contract(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const float *b, int64_t b_k,
                  int64_t b_n, float *c, int64_t c_row);
+
+/* The two for bf16 dot instructions, which take subnormal numbers for zero. */
+void tw_contract_packed_pairs(int64_t m, int64_t n, int64_t k, const uint16_t *a, int64_t a_row,
+                              const uint16_t *panels, float *c, int64_t c_row);
+void tw_contract_pairs(int64_t m, int64_t n, int64_t k, const uint16_t *a, int64_t a_row, const uint16_t *b,
+                       int64_t b_k, int64_t b_n, float *c, int64_t c_row);
 
 /* The two for integers. They are exact, and wrap around as int32 does. */
 void tw_contract_packed_i8(int64_t m, int64_t n, int64_t k, const uint8_t *a, int64_t a_row, const int8_t *panels,

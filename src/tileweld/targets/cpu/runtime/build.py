@@ -113,7 +113,7 @@ def facts_of(result: Program | Deferral, seconds: dict[str, float]) -> dict[str,
         "notes": [(note.borders, note.schedules) for note in result.notes],
         "faults": [(fault.message, fault.guess, fault.decision, fault.places) for fault in result.faults],
         "panel_bytes": result.panel_bytes,
-        "operand_types": result.operand_types,
+        "gains": result.gains,
         "foreign": list(result.foreign.items()),
         "seconds": seconds,
     }

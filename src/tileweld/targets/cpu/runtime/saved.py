@@ -40,7 +40,7 @@ def load_best(
         return f"it has code for {', '.join(dict.fromkeys(needs.isa for needs in held))}, and not for {name}"
     obstacles = {needs.isa: obstacle(needs) for needs in reversed(wanted)}  # each one's plainest build has the say
     if suited := [needs for needs in wanted if not obstacle(needs)]:
-        best = min(suited, key=lambda needs: (list(ISAS).index(needs.isa), -len(needs.features)))
+        best = min(suited, key=_rank)
         files, isa = held[best], at_precision(ISAS[best.isa], options.precision, best.features)
         try:
             loaded = build.load(files, shim.load(files), isa, machine, cached=True, shared=shared)
@@ -52,6 +52,12 @@ def load_best(
             weakref.finalize(loaded, lambda: files).atexit = False  # `Build.library` is a path only while they live
             return loaded
     return "; ".join(filter(None, obstacles.values()))
+
+
+def _rank(needs: Platform) -> tuple[int, int, int]:
+    """The widest vectors, then the most features that pay here, and then no others."""
+    paying = set(at_precision(ISAS[needs.isa], "exact").extras).intersection(needs.features)
+    return list(ISAS).index(needs.isa), -len(paying), len(needs.features)
 
 
 def isas_to_save(asked: object, options: Options, held: Sequence[Platform]) -> list[str]:
@@ -66,11 +72,6 @@ def isas_to_save(asked: object, options: Options, held: Sequence[Platform]) -> l
     return [named(name, options.precision).name for name in dict.fromkeys(names)]
 
 
-def richer_isas(isa: Isa, operand_types: Sequence[str]) -> Iterator[Isa]:
-    """The instruction set with those optional features that products of these types gain from."""
-    gains = {"vnni": "int8" in operand_types}
-    gains["bf16_dot"] = isa.bf16_weights and not {"bfloat16", "float16"}.isdisjoint(operand_types)
-    for extra in filter(gains.__getitem__, gains):  # they add up, since no CPU has the second without the first
-        richer = replace(isa, **{extra: True})  # type: ignore[arg-type]
-        if richer.features != isa.features:
-            yield (isa := richer)
+def richer_isas(isa: Isa, gains: Sequence[str]) -> Iterator[Isa]:
+    """With one more of those features each time, since a CPU that has a later one has the earlier ones too."""
+    return (replace(isa, extras=tuple(gains[: count + 1])) for count in range(len(gains)))

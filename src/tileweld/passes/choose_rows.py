@@ -1,0 +1,78 @@
+"""Gives each matmul a row of the target's table of matrix ops, and operands of the types that the row reads.
+
+A conversion is an ordinary node. It goes before the operand's views and copies, so it fuses into the producer, and
+happens once however many products read the result. A matmul that is left with no row is a reduction like any other.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+from ..ir import ops
+from ..ir.dtypes import HALVES, DType
+from ..ir.graph import Concat, Constant, Copy, Graph, Input, MatMul, Node, Pointwise, Result, View
+from ..ir.matrix import MatrixOp, Operands, pick
+from ..ir.nests import typical
+from ..ir.target import Target
+from .constants import Matrices, storage_of
+
+_TINY_MATRIX = 8  # products with no side above this are unrolled like any other small reduction
+
+
+def choose_rows(graph: Graph, target: Target) -> Graph:
+    if not target.matrix_ops or not any(isinstance(node, MatMul) for node in graph.nodes):
+        return graph
+    convert = cache(lambda node, dtype: _converted(node, dtype, convert))
+    free = _only_multiplied(graph)
+    new: dict[Node, Node] = {}
+    for old in graph.nodes:
+        node = old.rewired(new)
+        if isinstance(node, MatMul) and not target.library(node):
+            (a, b), packed = node.inputs, Matrices.of(node.inputs[1])
+            # Rounding a second operand that others read in full, as a KV cache, would take a pass of its own.
+            rounds = node.may_round and (packed is not None or old.inputs[1] in free)
+            if row := _row(node, packed, target.matrix_ops, target.precision if rounds else "exact"):
+                node = replace(node, row=row, inputs=(convert(a, row.a), b if packed else convert(b, row.b)))
+        new[old] = node
+    return graph.rewritten(new)
+
+
+def _row(node: MatMul, packed: Matrices | None, table: tuple[MatrixOp, ...], precision: str) -> MatrixOp | None:
+    a, b = node.inputs
+    m, n, k = sides = *node.shape[-2:], a.shape[-1]
+    if all(isinstance(side, int) and side <= _TINY_MATRIX for side in sides) or k in (0, 1) or n in (0, 1):
+        return None
+    operands = Operands(a.dtype, b.dtype, DType.F32 if node.dtype in HALVES else node.dtype, packed is not None)
+    if packed and isinstance(packed.source, Constant):
+        operands = operands._replace(b=storage_of(packed.source, table))
+    elif packed:
+        operands = operands._replace(b=DType.F32, blockwise=True)
+    return pick(table, operands, precision, typical(m), typical(n), typical(k))
+
+
+def _only_multiplied(graph: Graph) -> set[Node]:
+    """The computed nodes that nothing but matmuls read, and the views and copies of those."""
+    others: dict[Node, bool] = defaultdict(bool, {node: True for _, node in graph.outputs})
+    for node in reversed(graph.nodes):
+        for x in node.inputs:
+            others[x] |= others[node] if isinstance(node, View | Copy) else not isinstance(node, MatMul)
+    found: set[Node] = set()
+    for node in graph.nodes:
+        is_stored = isinstance(node, Input | Constant | Result | Concat) or others[node]
+        if node.inputs[0] in found if isinstance(node, View | Copy) else not is_stored:
+            found.add(node)
+    return found
+
+
+def _converted(node: Node, dtype: DType, convert: Callable[[Node, DType], Node]) -> Node:
+    """A half type is computed in float32, so even a node of that type needs the cast that rounds it."""
+    if node.dtype is dtype and dtype not in HALVES:
+        return node
+    if isinstance(node, View | Copy):
+        return replace(node, dtype=dtype, inputs=(convert(node.inputs[0], dtype),))
+    if node.dtype is dtype and isinstance(node, Input | Constant | Result):
+        return node
+    return Pointwise(dtype, node.shape, (node,), node.origin, ops.CAST)
