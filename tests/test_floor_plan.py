@@ -64,8 +64,6 @@ def test_nothing_else_knows_one_machine():
         ("integrations.torch_arguments", "cpu.runtime.shim"),
         ("integrations.torch_calls", "cpu.runtime.build"),
         ("integrations.torch_calls", "cpu.runtime.shim"),
-        ("onnxruntime.errors", "cpu.runtime.jobs"),
-        ("onnxruntime.errors", "cpu.runtime.shim"),
     }
 
 

@@ -38,7 +38,11 @@ class Contradiction(TileweldError):
     """The model cannot have the sizes that one build takes for granted. Another build may still serve."""
 
 
-class NoCompiler(TileweldError):
+class ToolchainError(TileweldError):
+    """This machine cannot build or load code. Neither the model nor an argument is at fault."""
+
+
+class NoCompiler(ToolchainError):
     """Something has to be built, and there is nothing to build it with."""
 
 

@@ -6,9 +6,7 @@ raises a class that derives from each candidate, and whichever a program catches
 
 from __future__ import annotations
 
-from ..errors import CompilerBug, NoCompiler, TileweldError, UnsupportedError
-from ..targets.cpu.runtime.jobs import CompilerFailed
-from ..targets.cpu.runtime.shim import Unloadable
+from ..errors import CompilerBug, TileweldError, ToolchainError, UnsupportedError
 
 
 class Fail(TileweldError): ...
@@ -69,7 +67,7 @@ def translated(error: TileweldError, otherwise: type[TileweldError]) -> Tileweld
     """An error of the compiler or of a run, in the class that a program for ONNX Runtime expects."""
     if isinstance(error, CompilerBug) or type(error).__module__ == __name__:
         return error
-    if isinstance(error, NoCompiler | CompilerFailed | Unloadable):
-        return Fail(str(error)).with_traceback(error.__traceback__)  # neither the model nor an argument is at fault
+    if isinstance(error, ToolchainError):
+        return Fail(str(error)).with_traceback(error.__traceback__)
     kind = Unsupported if isinstance(error, UnsupportedError) else otherwise
     return kind(*error.args).with_traceback(error.__traceback__)

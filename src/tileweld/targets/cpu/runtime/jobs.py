@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from ....errors import TileweldError, genuine, suppress
+from ....errors import ToolchainError, genuine, suppress
 
 T = TypeVar("T")
 
@@ -25,8 +25,8 @@ _EXHAUSTED = re.compile(r"no space left|quota exceeded|file size limit|out of me
 _WATCHMAN = ("/bin/sh", "-c", "read line; kill -s KILL 0")
 
 
-class CompilerFailed(TileweldError):
-    """The C compiler did not do its job. Nothing is wrong with the model."""
+class CompilerFailed(ToolchainError):
+    """The C compiler did not do its job."""
 
     def __init__(self, report: str, advice: str, rejects_source: bool = False) -> None:
         super().__init__(report, advice, rejects_source)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ....errors import CompilerBug, TileweldError, UnsupportedError, genuine
+from ....errors import CompilerBug, ToolchainError, UnsupportedError, genuine
 from ....system.digests import digest, sources_digest
 from ....system.entries import Damaged, Stored
 from ...backend import Outcome
@@ -24,7 +24,7 @@ SOURCES = Path(__file__).absolute().with_name("native")
 LIBRARY = "runtime.so"
 
 
-class Unloadable(TileweldError):
+class Unloadable(ToolchainError):
     """The system refuses a sound library. The cause has its words."""
 
 
