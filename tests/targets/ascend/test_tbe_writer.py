@@ -12,8 +12,7 @@ from tileweld.ir.dtypes import DType
 from tileweld.ir.sizes import Symbol
 from tileweld.targets.ascend.tbe.document import write_document
 from tileweld.targets.ascend.tbe.naming import hashed_entries, string_hash
-from tileweld.targets.ascend.tbe.registry import REGISTRY, Attribute
-from tileweld.targets.ascend.tbe.scope import Description, FusionError, Operator, Port, Scope, data
+from tileweld.targets.ascend.tbe.scope import Description, FusionError, Op, Scope, data
 
 SAMPLES = Path(__file__).resolve().parents[4] / "shared" / "ascend" / "samples" / "tbe"
 SLIDE = {"stride": [1] * 4, "pad_list": [0] * 4, "dilation": [1] * 4}
@@ -31,13 +30,12 @@ X, Y, Z = (data(name, blocked(2, 32, 5, 7)) for name in "xyz")
 FILTERS = data("w", plain(32, 32, 1, 1))
 
 
-def op(name, kind, *inputs, results=None, sizes=None, **attributes):
-    ports = tuple(Port(x) if isinstance(x, Operator) else x for x in inputs)
-    return Operator(name, kind, ports, results or (ports[0].description,), attributes, sizes)
+def op(name, kind, *inputs, result=None, **attributes):
+    return Op(name, kind, inputs, result or inputs[0].description, attributes)
 
 
 def written(*members, exports=(), **options):
-    scope = Scope.of(*members, exports=exports)
+    scope = Scope(members, exports)
     return json.loads(json.dumps(write_document(scope, "Ascend910A", **options)))
 
 
@@ -50,14 +48,14 @@ def names(items):
 
 
 def relu_relu():
-    first = op("a", "ReLU", data("x", plain(2, 32, 224, 224)), results=(blocked(2, 32, 224, 224),))
+    first = op("a", "ReLU", data("x", plain(2, 32, 224, 224)), result=blocked(2, 32, 224, 224))
     return written(first, op("b", "ReLU", first))
 
 
 def add_conv2d():
     x, y, z = data("x", plain(10, 32, 32, 32)), data("y", plain(10, 32, 32, 32)), data("z", plain(32, 32, 3, 3))
-    add = op("a", "Add", x, y, results=(blocked(10, 32, 32, 32),))
-    return written(add, op("b", "Conv2D", add, z, results=(blocked(10, 32, 30, 30),), **SLIDE))
+    add = op("a", "Add", x, y, result=blocked(10, 32, 32, 32))
+    return written(add, op("b", "Conv2D", add, z, result=blocked(10, 32, 30, 30), **SLIDE))
 
 
 def square():
@@ -91,7 +89,7 @@ def test_the_published_job_of_a_single_op():
 
 def test_the_name_ignores_the_names_of_tensors_but_not_their_shapes():
     def name(source, device=0):
-        first = op(f"{source.producer.name} 1", "Abs", source)
+        first = op(f"{source.name} 1", "Abs", source)
         return written(first, op("last", "Exp", first), device=device)["fusion_op_name"]
 
     assert name(X) == name(Y) != name(FILTERS)
@@ -109,70 +107,35 @@ def test_each_use_of_an_outside_tensor_and_each_placeholder_has_a_data_entry():
     assert {entry["op_name"] for entry in entries(document)} == {document["fusion_op_name"]}
 
 
-def test_inputs_that_only_order_effects_are_skipped():
-    first = replace(op("a", "Abs", X), after=(op("earlier", "Exp", Y),))
-    assert names(written(first, op("b", "Neg", first))["op_list"]) == ["x", "a", "b"]
-
-
 def test_variadic_inputs_are_numbered():
     first = op("a", "Abs", X)
-    _, total = entries(written(first, op("b", "AddN", Y, first, Z, sizes=(3,), N=3)))
+    _, total = entries(written(first, op("b", "Concat", Y, first, Z, axis=0)))
     assert [item["dyn_index"] for item in total["input_desc"]] == [0, 1, 2]
 
 
-@pytest.mark.parametrize(("users", "labels"), [([1], [0]), ([3], [0, 0]), ([2, 1], [0, 0, 1]), ([1, 2], [0, 1, 1])])
+@pytest.mark.parametrize(("users", "labels"), [(1, [0]), (2, [0, 0]), (3, [0, 0])])
 def test_reused_outputs(users, labels):
-    first = op("a", "ReLUV2", X, results=(plain(4), plain(4, dtype=DType.U8))[: len(users)])
-    outside = [Port(first, number) for number, count in enumerate(users) for _ in range(count)]
-    last = op("b", "Abs", outside.pop())
-    document = written(first, last, exports=(*outside, Port(last), Port(last)))
-    entry, final = entries(document)
+    first = op("a", "Abs", X)
+    last = op("b", "Abs", first)
+    entry, final = entries(written(first, last, exports=(*[first] * (users - 1), last, last)))
     assert [item["output_index"] for item in entry["output_desc"]] == labels
-    assert (len(entry["output_data_desc"]), len(final["output_desc"])) == (len(users), 1)
-    assert names(entries(document, data=True)) == ["x", "a_1"][: len(users)]
-    for position, stub in list(enumerate(entry["output_desc"]))[len(users) :]:
-        assert (stub["name"], stub["shape"], len(stub)) == (f"a_{position}", [], 12)
-        assert stub["data_type"] == ["float32", "uint8"][len(users) - 1]
-
-
-@pytest.mark.parametrize(
-    ("kind", "size", "order"),
-    [
-        ("Sub", 4, "01"),
-        ("Conv2DBackpropInput", 4, "10"),
-        ("Conv2DBackpropFilter", 4, "10"),
-        ("Conv2DBackpropInput", Symbol("n"), "210"),
-        ("Conv2DBackpropFilter", Symbol("n"), "120"),
-        ("LogSoftmaxGrad", 4, "10"),
-        ("LayerNormGrad", 4, "10234"),
-        ("LayerNormXBackprop", 4, "10234"),
-        ("LayerNormXBackpropV2", 4, "10234"),
-        ("LayerNormBetaGammaBackprop", 4, "1023"),
-        ("MinimumGrad", 4, "201"),
-        ("MaximumGrad", Symbol("n"), "201"),
-        ("ApplyCenteredRMSProp", 4, "012356784"),
-    ],
-)
-def test_the_order_of_inputs(kind, size, order):
-    document = written(op("a", kind, *(data(name, plain(size)) for name in sorted(order))))
-    assert names(entries(document)[0]["input_desc"]) == names(entries(document, data=True)) == list(order)
+    assert (len(entry["output_data_desc"]), len(final["output_desc"])) == (1, 1)
+    for stub in entry["output_desc"][1:]:
+        assert (stub["name"], stub["shape"], stub["data_type"], len(stub)) == ("a_1", [], "float32", 12)
 
 
 def test_data_beside_a_convolution_is_reshaped():
-    conv = op("a", "Conv2D", X, FILTERS, **SLIDE)
-    add, total = op("b", "Add", Y, Z), op("c", "AddN", conv, Y, Z, sizes=(3,))
-    members = conv, add, total, op("d", "ReluGradV2", total, Z)
+    members = op("a", "Conv2D", X, FILTERS, **SLIDE), op("b", "Add", Y, Z), op("c", "Mul", Y, Z)
     document, whole, merged = written(*members), [2, 2, 5, 7, 16], [2, 2, 35, 16]
     copies = [entry["output_desc"][0] for entry in entries(document, data=True)][4:]
-    assert [copy["shape"] for copy in copies] == [merged, whole, merged, merged, merged]
-    assert [copy["data_type"] for copy in copies] == ["float32"] * 4 + ["bool"]
+    assert [copy["shape"] for copy in copies] == [merged, whole, whole, whole]
     assert all(item["shape"] == whole for entry in entries(document)[1:] for item in entry["input_desc"])
     assert all(entry["output_desc"][0]["shape"] == whole for entry in entries(written(*members[1:]), data=True))
 
 
 def test_descriptors():
     mask, scalar = data("m", plain(Symbol("n"), 3, dtype=DType.BOOL)), replace(plain(), value=np.float32(0.1))
-    choice = op("a", "SelectV2", mask, data("c", scalar), data("v", plain(3)), results=(plain(Symbol("n"), 3),))
+    choice = op("a", "SelectV2", mask, data("c", scalar), data("v", plain(3)), result=plain(Symbol("n"), 3))
     (entry,) = entries(written(choice))
     first, second, third = entry["input_desc"]
     assert (entry["unknown_shape"], entry["pattern"]) == (True, "Broadcast")
@@ -183,34 +146,23 @@ def test_descriptors():
     assert [volume["output_desc"][0][key] for key in ("format", "ori_format")] == ["NCDHW"] * 2
 
 
-def test_attributes(monkeypatch):
-    declared = Attribute("alpha", "float32", 0.1), Attribute("unset", "int32"), Attribute("isRef", "bool", True)
-    monkeypatch.setitem(REGISTRY, "Abs", replace(REGISTRY["Abs"], attributes=declared))
-    (entry,) = entries(written(op("a", "Abs", X)))
-    assert entry["attrs"][1] == {"name": "unset", "valid": False}
-    assert (names(entry["attrs"]), entry["attr_desc"]) == (["alpha", "unset", "isRef"], [0.10000000149011612])
+def test_an_attribute_with_no_value_is_not_valid():
+    (entry,) = entries(written(op("a", "TransData", X, src_format="NCHW")))
+    assert entry["attrs"][1] == {"name": "dst_format", "valid": False}
+    assert (names(entry["attrs"]), entry["attr_desc"]) == (["src_format", "dst_format", "groups"], ["NCHW", 1])
 
 
 def test_respelt_types():
-    kinds = "ReLU ReLUV2 ReLU6 GeLU FastGeLU PReLU SeLU ReLU6Grad FastGeLUGrad Pad Concat Gather TransposeNOD"
-    spelt = "Relu ReluV2 Relu6 Gelu FastGelu PRelu Selu Relu6Grad FastGeluGrad PadD ConcatD GatherV2 Transpose"
-    assert [entries(written(op("a", kind, X, sizes=(1,))))[0]["type"] for kind in kinds.split()] == spelt.split()
+    spelt = [entries(written(op("a", kind, X)))[0]["type"] for kind in ("ReLU", "Concat", "Gather")]
+    assert spelt == ["Relu", "ConcatD", "GatherV2"]
 
 
 FIRST, CONV = op("a", "Abs", X), op("conv", "Conv2D", X, FILTERS, **SLIDE)
-PAIR = Scope.of(FIRST, op("b", "Add", FIRST, X))
 REJECTED = [
-    ("is no operator", Scope.of(X.producer, FIRST)),
-    ("lists 1 inputs, but reads 2", replace(PAIR, inputs=(X,))),
-    ("dyn_input_sizes .1, 1.", Scope.of(op("b", "AddN", X, Y, sizes=(1, 1)))),
-    ("dyn_input_sizes .3.", Scope.of(op("b", "AddN", X, Y, sizes=(3,)))),
-    ("no dyn_input_sizes", Scope.of(op("b", "AddN", X, Y))),
-    ("output_used_num .1, 1.", replace(PAIR, output_used_num={FIRST: (1, 1)})),
-    ("needs an input from outside", Scope.of(CONV, op("b", "Add", CONV, CONV))),
-    ("needs an input from outside", Scope.of(CONV, op("b", "AddN", CONV, sizes=(1,)))),
-    ("needs an input from outside", Scope.of(CONV, op("b", "ReluGradV2", CONV, CONV))),
-    ("a cycle", Scope.of(FIRST, op("b", "Add", FIRST, op("far", "Neg", op("outside", "Exp", FIRST))))),
-    ("a cycle", Scope.of(FIRST, replace(op("b", "Neg", FIRST), after=(op("outside", "Exp", FIRST),)))),
+    ("is empty", Scope(())),
+    ("is no operator", Scope((X, FIRST))),
+    ("needs an input from outside", Scope((CONV, op("b", "Add", CONV, CONV)))),
+    ("a cycle", Scope((FIRST, op("b", "Add", FIRST, op("far", "Neg", op("outside", "Exp", FIRST)))))),
 ]
 
 

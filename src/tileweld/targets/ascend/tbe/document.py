@@ -12,7 +12,7 @@ from ....frontends.tbe.vocabulary import OMITTED, UNKNOWN, type_name
 from ....ir.sizes import Size
 from .naming import kernel_name, without
 from .registry import REGISTRY, Attribute
-from .scope import DATA, Operator, Port, Scope, check
+from .scope import DATA, Op, Scope, check
 
 Json: TypeAlias = dict[str, Any]
 
@@ -66,20 +66,18 @@ def _soc_info(soc: str, device: int) -> Json:
     }
 
 
-def _entry(member: Operator, scope: Scope, placeholders: Iterator[int]) -> Json:
+def _entry(member: Op, scope: Scope, placeholders: Iterator[int]) -> Json:
     registration, single = REGISTRY[member.type], len(scope.members) == 1
-    inputs = [_descriptor(port, single) for port in member.inputs]
-    outputs = _outputs(member, scope.output_used_num.get(member), single)
-    unknown = any(UNKNOWN in item["shape"] for item in (*inputs, *outputs))
-    if member.dyn_input_sizes:
+    inputs = [_descriptor(op, single) for op in member.inputs]
+    output = _descriptor(member, single)
+    unknown = any(UNKNOWN in item["shape"] for item in (*inputs, output))
+    if registration.variadic:
         for position, item in enumerate(inputs):
             item |= {"dyn_index": position} | ({"param_type": "dynamic"} if single else {})
     for _ in range(registration.inputs - len(inputs)):
         inputs.append({"name": f"optional_{next(placeholders)}", "shape": OMITTED, "data_type": 0})
-    order = (
-        registration.dynamic_order if unknown and len(inputs) >= len(registration.dynamic_order) else registration.order
-    )
-    inputs[: len(order)] = [inputs[position] for position in order]
+    # A second entry for the output says that it has several users.
+    stub = {"name": f"{member.name}_1", "shape": [], "data_type": output["data_type"], "output_index": 0}
     entry: Json = {
         "name": member.name,
         "type": registration.type,
@@ -91,28 +89,26 @@ def _entry(member: Operator, scope: Scope, placeholders: Iterator[int]) -> Json:
         "int64mode": False,
         "unknown_shape": unknown,
         "input_desc": inputs,
-        "output_desc": outputs,
-        "output_data_desc": [without(item, "name") for item in outputs if "ori_shape" in item],
+        "output_desc": [output, stub | _CONSTANT_KEYS] if member in scope.reused else [output],
+        "output_data_desc": [without(output, "name")],
         **(_SINGLE_OP if single else {}),
     }
     if attributes := [_attribute(declared, member) for declared in registration.attributes]:
         entry["attrs"] = attributes
-    if values := [item["value"] for item in attributes if item["valid"] and item["name"] != "isRef"]:
+    if values := [item["value"] for item in attributes if item["valid"]]:
         entry["attr_desc"] = values
     return entry
 
 
-def _pattern(member: Operator) -> str:
+def _pattern(member: Op) -> str:
     pattern = REGISTRY[member.type].pattern
-    return "Broadcast" if pattern == "ElemWise" and len({port.shape for port in member.inputs}) > 1 else pattern
+    return "Broadcast" if pattern == "ElemWise" and len({op.shape for op in member.inputs}) > 1 else pattern
 
 
-def _attribute(declared: Attribute, member: Operator) -> Json:
+def _attribute(declared: Attribute, member: Op) -> Json:
     value = member.attributes.get(declared.name, declared.default)
     if value is None:
         return {"name": declared.name, "valid": False}
-    if declared.dtype.endswith("float32"):
-        value = np.asarray(value, np.float32).tolist()
     return {"name": declared.name, "dtype": declared.dtype, "value": value, "valid": True}
 
 
@@ -120,15 +116,15 @@ def _sizes(shape: Sequence[Size]) -> list[int]:
     return [size if isinstance(size, int) else UNKNOWN for size in shape] or [1]
 
 
-def _descriptor(port: Port, single: bool) -> Json:
-    tensor, producer = port.description, port.producer
+def _descriptor(op: Op, single: bool) -> Json:
+    tensor = op.description
     shape = _sizes(tensor.shape if tensor.storage is None else tensor.storage)
     storage_format, logical_format = tensor.format or ("NCHW" if len(shape) == 4 else "ND"), "NCHW"
-    if producer.attributes.get("format") == "NCDHW" or storage_format in _THREE_DIMENSIONAL:
+    if op.attributes.get("format") == "NCDHW" or storage_format in _THREE_DIMENSIONAL:
         logical_format = "NCDHW"
         storage_format = storage_format if storage_format in _THREE_DIMENSIONAL else "NCDHW"
     item: Json = {
-        "name": f"{producer.name}_{port.number}" if port.number else producer.name,
+        "name": op.name,
         "shape": shape,
         "ori_shape": _sizes(tensor.shape),
         "format": storage_format,
@@ -140,39 +136,18 @@ def _descriptor(port: Port, single: bool) -> Json:
         flat = tensor.value.reshape(-1).astype(np.float64 if tensor.dtype.is_float else item["dtype"])
         item |= {"const_value": flat.tolist(), "const_value_dtype": item["dtype"]}
     if not single:
-        return item | {"output_index": port.number}
+        return item | {"output_index": 0}
     ranges = [[0, UNKNOWN] if size == UNKNOWN else [size, size] for size in shape]
     return item | {"param_type": "required", "range": ranges, "valid": True}
 
 
-def _outputs(member: Operator, users: Sequence[int] | None, single: bool) -> list[Json]:
-    """Each output with several users adds a stub at the end. The labels are dealt out in order, whoever gets them."""
-    items = [_descriptor(Port(member, number), single) for number in range(len(member.outputs))]
-    if users is None:
-        return items
-    labels = [number for number, used in enumerate(users) for _ in range(2 if used > 1 else 1)]
-    stub = {"shape": [], "data_type": items[-1]["data_type"], **_CONSTANT_KEYS}
-    items += [stub | {"name": f"{member.name}_{position}"} for position in range(len(items), len(labels))]
-    return [item | {"output_index": label} for item, label in zip(items, labels, strict=True)]
-
-
 def _data_entries(scope: Scope, computed: Sequence[Json]) -> Iterator[Json]:
-    """One for each input that bears no member's name: so one for each use, and for a member's later outputs too."""
+    """One for each use of a tensor from outside."""
     names, convolves = {entry["name"] for entry in computed}, scope.has_convolution
     for entry in computed:
         for position, item in enumerate(item for item in entry["input_desc"] if item["name"] not in names):
-            copy = _beside_convolution(item, entry["type"], position == 0) if convolves else item
-            yield {"name": item["name"], "type": DATA, "output_desc": [dict(copy)]}
-
-
-def _beside_convolution(item: Json, reader: str, first: bool) -> Json:
-    """A convolution's result has its rows and columns merged, and so have the tensors that meet it."""
-    shape = item["shape"]
-    if shape == OMITTED or len(shape) < 4:
-        return item
-    merged = [*shape[:2], UNKNOWN if UNKNOWN in shape[2:4] else shape[2] * shape[3]]
-    if len(shape) == 5 and (reader == "AddN" or (reader == "Add" and first)):
-        return item | {"shape": [*merged, shape[4]]}
-    if reader == "ReluGradV2" and first:
-        return item | {"shape": [*merged, 16], "data_type": "bool"}
-    return item
+            shape = item["shape"]
+            # A convolution's result has its rows and columns merged, and so has a tensor that is added to it.
+            if convolves and entry["type"] == "Add" and position == 0 and len(shape) == 5:
+                shape = [*shape[:2], UNKNOWN if UNKNOWN in shape[2:4] else shape[2] * shape[3], shape[4]]
+            yield {"name": item["name"], "type": DATA, "output_desc": [item | {"shape": shape}]}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -33,7 +33,7 @@ from ....ir.order import needs_first
 from ....ir.values import Buffer
 from ..formats.numbers import DataType
 from .emitter import Emitter
-from .scope import Description, Operator, Port, Scope
+from .scope import Description, Op, Scope
 from .views import gather_nd, view
 
 _ON_NUMBERS = {op: name for name, op in ON_NUMBERS.items()} | {ops.EXP_NONPOSITIVE: "Exp"}
@@ -59,35 +59,33 @@ def fused_scope(
     return _finish(out, dict(zip((names[buffer] for buffer in writes), whole, strict=True)))
 
 
-def _finish(out: Emitter, results: Mapping[str, Port]) -> Scope:
+def _finish(out: Emitter, results: Mapping[str, Op]) -> Scope:
     """Leaves out the ops that no result needs, and gives each result its name.
 
     The document shows only whether a tensor has several users. So where it has that many inside, a copy goes outside.
     """
 
-    def live(roots: list[Operator]) -> list[Operator]:
-        needed = set(needs_first(roots, lambda member: [port.producer for port in member.inputs]))
+    def live(roots: Iterable[Op]) -> list[Op]:
+        needed = set(needs_first(roots, lambda member: member.inputs))
         return [member for member in out.members if member in needed]
 
-    members = live([port.producer for port in results.values()])
-    users = Counter(port for member in members for port in member.inputs)
-    names: dict[Operator, str] = {}
-    for name, port in results.items():
-        own = port.producer in members and port.producer not in names and users[port] < 2
-        if not own or sum(other == port for other in results.values()) > 1:
-            port = out.pointwise("Identity", port)
-        names[port.producer] = name
-    renamed: dict[Operator, Operator] = {}
-    for member in live(list(names)):
-        inputs = tuple(Port(renamed.get(port.producer, port.producer), port.number) for port in member.inputs)
+    members = live(results.values())
+    users = Counter(x for member in members for x in member.inputs)
+    names: dict[Op, str] = {}
+    for name, op in results.items():
+        is_own = op in members and users[op] < 2 and list(results.values()).count(op) == 1
+        names[op if is_own else out.pointwise("Identity", op)] = name
+    renamed: dict[Op, Op] = {}
+    for member in live(names):
+        inputs = tuple(renamed.get(x, x) for x in member.inputs)
         renamed[member] = replace(member, name=names.get(member, member.name), inputs=inputs)
-    return Scope.of(*renamed.values(), exports=tuple(Port(renamed[member]) for member in names))
+    return Scope(tuple(renamed.values()), tuple(map(renamed.__getitem__, names)))
 
 
-def _translate(out: Emitter, node: Node, inputs: Sequence[Port]) -> Port:
+def _translate(out: Emitter, node: Node, inputs: Sequence[Op]) -> Op:
     """The inputs, and the result, need only broadcast to their nodes' shapes."""
 
-    def whole() -> list[Port]:
+    def whole() -> list[Op]:
         return [out.broadcast(port, x.shape) for port, x in zip(inputs, node.inputs, strict=True)]
 
     if 0 in node.shape:
@@ -115,13 +113,13 @@ def _translate(out: Emitter, node: Node, inputs: Sequence[Port]) -> Port:
     raise CompilerBug(f"a fused kernel computes {node!r}, which has no TBE op")
 
 
-def _cast(out: Emitter, x: Port, dtype: DType) -> Port:
+def _cast(out: Emitter, x: Op, dtype: DType) -> Op:
     if x.description.dtype is dtype:
         return x
     return out.pointwise("Cast", x, dtype=dtype, dst_type=DataType.of(dtype).value if dtype in _NUMBERED else -1)
 
 
-def _pointwise(out: Emitter, node: Pointwise, inputs: Sequence[Port]) -> Port:
+def _pointwise(out: Emitter, node: Pointwise, inputs: Sequence[Op]) -> Op:
     op, last = node.op, inputs[-1]
     if op is ops.CAST:
         return _cast(out, last, node.dtype)
@@ -137,7 +135,7 @@ def _pointwise(out: Emitter, node: Pointwise, inputs: Sequence[Port]) -> Port:
     return out.pointwise(kind, *inputs, dtype=node.dtype)
 
 
-def _gather(out: Emitter, node: Gather, x: Port, selectors: Sequence[Port]) -> Port:
+def _gather(out: Emitter, node: Gather, x: Op, selectors: Sequence[Op]) -> Op:
     shape, index, axis = node.shape or (1,), axes_of(node.shape), node.index.index(None)
     before, after = node.index[:axis], node.index[axis + 1 :]
     end = node.rank - len(after)

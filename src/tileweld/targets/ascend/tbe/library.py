@@ -12,7 +12,7 @@ from ....ir.graph import Conv, MatMul, Pool, Windowed
 from ....ir.sizes import Size
 from ..formats.blocked import BlockedFormat
 from ..formats.numbers import Primary
-from .scope import Description, Operator, Scope, data
+from .scope import Description, Op, Scope, data
 
 
 def library_scope(node: Formatted, operands: Sequence[str], result: str) -> Scope:
@@ -32,7 +32,7 @@ def library_scope(node: Formatted, operands: Sequence[str], result: str) -> Scop
     else:
         kind, attributes = _windowed(node.op, node.operands[0], node.result, one_row)
     ports = tuple(data(name, x) for name, x in zip(operands, inputs, strict=True))
-    return Scope.of(Operator(result, kind, ports, (output,), attributes))
+    return Scope((Op(result, kind, ports, output, attributes),))
 
 
 def _described(dtype: DType, form: Form, one_row: bool) -> Description:

@@ -32,7 +32,7 @@ from ....ir.sizes import (
     total,
 )
 from .emitter import Emitter
-from .scope import Port
+from .scope import Op
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class _Cut:
         return self.digit.extent if self.digit else 1
 
 
-def view(out: Emitter, node: View, x: Port) -> Port:
+def view(out: Emitter, node: View, x: Op) -> Op:
     """The result broadcasts to the view's shape."""
     shape, index = node.shape or (1,), node.index or (0,)
     x = out.broadcast(x, node.inputs[0].shape)
@@ -64,13 +64,13 @@ def view(out: Emitter, node: View, x: Port) -> Port:
     return out.pointwise("SelectV2", inside, _gathered(out, x, shape, clamped), fill)
 
 
-def gather_nd(out: Emitter, x: Port, shape: Shape, entries: Sequence[Port]) -> Port:
+def gather_nd(out: Emitter, x: Op, shape: Shape, entries: Sequence[Op]) -> Op:
     """There is an entry for each axis of x."""
     parts = [out.broadcast(entry, shape) for entry in entries]
     return out.move("GatherNd", [x, out.move("Pack", parts, (*shape, len(parts)), axis=len(shape))], shape)
 
 
-def _gathered(out: Emitter, x: Port, shape: Shape, index: Sequence[Size]) -> Port:
+def _gathered(out: Emitter, x: Op, shape: Shape, index: Sequence[Size]) -> Op:
     return gather_nd(out, x, shape, [out.evaluate(entry, axes_of(shape)) for entry in index])
 
 
@@ -84,7 +84,7 @@ def _linear(size: Size) -> tuple[Size, dict[Axis, Size]] | None:
     return (substitute(size, dict.fromkeys(steps, 0)), steps) if len(steps) == len(_axes(size)) else None
 
 
-def _padded(out: Emitter, x: Port, index: Shape, where: Shape, fill: Port) -> tuple[Port, Shape] | None:
+def _padded(out: Emitter, x: Op, index: Shape, where: Shape, fill: Op) -> tuple[Op, Shape] | None:
     """A source that holds the fill wherever a condition fails, and the index into it."""
     lows: list[Size] = [0] * len(index)
     highs = [size - 1 for size in x.shape]
@@ -116,7 +116,7 @@ def _padded(out: Emitter, x: Port, index: Shape, where: Shape, fill: Port) -> tu
     return result, tuple(entry - low + a for entry, low, a in zip(index, lows, borders[::2], strict=True))
 
 
-def _sliced(out: Emitter, x: Port, starts: Sequence[Size], lengths: Sequence[Size]) -> Port:
+def _sliced(out: Emitter, x: Op, starts: Sequence[Size], lengths: Sequence[Size]) -> Op:
     if tuple(lengths) == x.shape:
         return x
     to_end = [not isinstance(n, int) and a + n == size for a, n, size in zip(starts, lengths, x.shape, strict=True)]
@@ -124,7 +124,7 @@ def _sliced(out: Emitter, x: Port, starts: Sequence[Size], lengths: Sequence[Siz
     return out.move("Slice", [x, out.sizes(starts), out.sizes(sizes)], lengths)
 
 
-def _moved(out: Emitter, x: Port, shape: Shape, index: Shape) -> Port | None:
+def _moved(out: Emitter, x: Op, shape: Shape, index: Shape) -> Op | None:
     flat, count = flat_index(index, x.shape), product(x.shape)
     used = [size if var in leaves(flat) else 1 for var, size in zip(axes_of(shape), shape, strict=True)]
     in_order = flat_index([var if var in leaves(flat) else 0 for var in axes_of(shape)], used)
@@ -140,7 +140,7 @@ def _moved(out: Emitter, x: Port, shape: Shape, index: Shape) -> Port | None:
     return None
 
 
-def _aligned(out: Emitter, x: Port, shape: Sequence[Size]) -> Port:
+def _aligned(out: Emitter, x: Op, shape: Sequence[Size]) -> Op:
     """In that shape, but for leading sizes of 1, which broadcasting adds."""
     return x if (1,) * (len(shape) - len(x.shape)) + x.shape == tuple(shape) else out.reshape(x, shape)
 
@@ -193,7 +193,7 @@ def _cuts(entry: Size, extent: Size) -> list[_Cut] | None:
     return [*cuts, _Cut(extent, start)] if start == 0 or below(start, extent) else None
 
 
-def _cut(out: Emitter, x: Port, cuts: Sequence[_Cut]) -> Port:
+def _cut(out: Emitter, x: Op, cuts: Sequence[_Cut]) -> Op:
     x, starts, lengths = out.reshape(x, [c.extent for c in cuts]), [c.start for c in cuts], [c.length for c in cuts]
     if all(cut.step == 1 for cut in cuts):
         return _sliced(out, x, starts, lengths)
@@ -211,7 +211,7 @@ def _cut(out: Emitter, x: Port, cuts: Sequence[_Cut]) -> Port:
     return out.move("StridedSlice", [x, *map(out.sizes, bounds)], lengths, end_mask=mask)
 
 
-def _arranged(out: Emitter, x: Port, cuts: Sequence[_Cut], digits: Sequence[Sequence[Axis]]) -> Port:
+def _arranged(out: Emitter, x: Op, cuts: Sequence[_Cut], digits: Sequence[Sequence[Axis]]) -> Op:
     """Puts the digits in the result's order, repeats along those that the source lacks, and merges them."""
     places = {cut.digit: position for position, cut in enumerate(cuts) if cut.digit}
     runs = [run if places.keys() & set(run) else [] for run in digits]
