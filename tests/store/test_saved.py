@@ -36,6 +36,7 @@ import tileweld
 from tileweld import TileweldError
 from tileweld.ascend import Chip
 from tileweld.cli.main import main
+from tileweld.inspection import explain
 from tileweld.store.saved import SavedSource
 from tileweld.targets.cpu import isa as isas
 
@@ -135,15 +136,13 @@ def test_only_load_and_the_suffix_let_a_file_run_its_code(saved, tmp_path):
 
 
 def test_each_model_runs_its_own_code_though_descriptors_are_reused(saved, path):
-    from tileweld.tools.explain import explain
-
     tileweld.compile(build([node("Add", list(PAIR), ["result"])])).save(path, isa=HERE)
     given = feeds()
     for _ in range(3):
         for file, want in (saved, answer(given)), (path, given["pixels"] + given["offset"]):
             model = tileweld.load(file)
             check(model, given, want)
-            assert "schedule" in explain(model, given)  # it leaves the library loaded for good
+            assert "schedule" in explain(model._dispatcher, given)  # it leaves the library loaded for good
             del model
 
 
