@@ -55,7 +55,8 @@ def main() -> None:
             written = sum(array.nbytes for array in outputs)
             del outputs
             kernels = solve(build, [feeds[0][info.name].shape for info in build.inputs])
-            flops, moved = sum(kernel.flops for kernel in kernels), sum(kernel.bytes for kernel in kernels)
+            tilings = [phase.tiling for kernel in kernels for phase in kernel.phases[kernel.schedule]]
+            flops, moved = sum(tiling.flops for tiling in tilings), sum(tiling.bytes for tiling in tilings)
             times = []
             for _ in range(args.rounds):
                 seen.append(measure(build.isa, build.machine, Cache(), 0))

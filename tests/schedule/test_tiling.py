@@ -65,11 +65,10 @@ def test_the_r_sub_case_comes_first_and_grows_the_reduced_axis_last():
     assert [axis.reduced for axis in sub_case.order] == [False, True]
 
 
-def test_adjacent_axes_merge_and_the_tiles_are_bound_to_cores():
+def test_adjacent_axes_merge_and_are_tiled_as_one():
     axes = scheduled(exponentials)["fused"].launches[0].tiled.axes
     kinds = [Position.ORIGINAL, Position.ORIGINAL, Position.MERGED, Position.OUTER, Position.INNER]
     assert [axis.position for axis in axes] == kinds
-    assert [axis.position for axis in axes if axis.bound_to_cores] == [Position.OUTER]
 
 
 def test_small_work_stays_on_one_thread_and_in_the_cache():

@@ -16,6 +16,7 @@ from xxhash import xxh3_128_digest
 
 import tileweld
 from tileweld import TileweldError
+from tileweld.dispatch import Dispatcher
 from tileweld.store.container import Container, Writer, cuts
 from tileweld.targets.cpu.isa import runnable
 
@@ -84,8 +85,8 @@ def test_threads_read_a_large_file_and_find_its_damage():
     writer = Writer(file := io.BytesIO())
     part = writer.add(data[start : start + length] for start, length in cuts(io.BytesIO(data), [(1000, 3 << 20)]))
     writer.finish({})
-    Container(file.getvalue(), "it").read_into(part, memoryview(copy := bytearray(len(data))), threads=2)
-    assert copy == data
+    (container := Container(file.getvalue(), "it")).check(2)
+    assert container.read(part) == data
     with pytest.raises(TileweldError, match="fail their checksum"):
         Container(flipped(file.getvalue(), 16 << 20, 0), "it").check(2)
 
@@ -151,6 +152,6 @@ def test_a_loaded_model_outlives_its_file(content, tmp_path, fate):
                 use()
     if fate == "truncated":
         with pytest.raises(TileweldError, match="has changed since it was loaded"):
-            tileweld.Model(model._origin, model._dispatcher.options).run(
+            Dispatcher(model._dispatcher.source, model._dispatcher.options).run(
                 {"pixels": numbers(5, 8), "offset": numbers(1, 8)}
             )

@@ -9,7 +9,7 @@ import numpy as np
 
 from tileweld import Model
 from tileweld.dispatch import Dispatcher
-from tileweld.ir.program import Fault, Program, TensorInfo, Weight
+from tileweld.ir.program import Fault, Program, TensorInfo
 from tileweld.options import Options
 from tileweld.system.digests import digest
 from tileweld.targets.cpu.backend import CpuBackend
@@ -39,7 +39,7 @@ class Handmade:
     def program(self, *_: object) -> Program:
         self.compiles += 1
         main = '__attribute__((visibility("default"))) const tw_program tw_main = {64, run};'
-        weight = Weight(0, len(self.weights), lambda: np.frombuffer(self.weights, np.uint8))
+        weight = np.frombuffer(self.weights, np.uint8).copy
         unit = f'#include "abi.h"\n{self.code}\n{main}\n'
         return Program(self.inputs, self.outputs, (), (), self.faults, (unit,), (weight,), len(self.weights))
 

@@ -9,17 +9,17 @@ import shlex
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..dispatch import Dispatcher
 from ..errors import TileweldError, genuine
-from ..store.saved import source_of
+from ..options import Unsaid
+from ..store.saved import SavedSource, source_of
 from ..store.sources import FileSource, ModelSource
 from ..system.text import counted
 from .arguments import Commands, chip_arguments, sized_arguments
-from .shared import feeds_for, on_source, options_of
+from .shared import feeds_for, options_of, source_file
 from .terminal import printable, progress
 
 if TYPE_CHECKING:
@@ -77,7 +77,17 @@ def _tolerance(text: str) -> float:
 
 
 def check(args: Namespace) -> int:
-    return on_source(partial(_check, source=source_of(args.model)))(args)
+    """A .twm file's code is judged by its source model. Its keywords become flags, for the small model's command."""
+    if isinstance(source := source_of(args.model), SavedSource):
+        saved = source.options
+        args.strict, args.fuse, args.shapes = saved.strict or args.strict, saved.fuse and args.fuse, saved.shapes
+        if isinstance(args.precision, Unsaid):
+            args.precision = saved.precision
+        if isinstance(chip := saved.target, dict) and isinstance(args.target, Unsaid):
+            args.target, args.tiling_algorithm = chip["name"], args.tiling_algorithm or saved.tiling_algorithm
+            args.cores, args.ub_bytes = args.cores or chip["vector_cores"] or None, args.ub_bytes or chip["ub_bytes"]
+    with source_file(args.model) as args.model:
+        return _check(args, source)
 
 
 def _check(args: Namespace, source: FileSource) -> int:

@@ -43,9 +43,7 @@ def compile(args: Namespace) -> None:
             model.specialises = True
     if model and args.input:
         given = read_inputs(args.input, model.inputs)
-        make_up(
-            model, shapes_for(model.inputs, args, given), given
-        )  # its run builds the variant that these inputs need
+        make_up(model, shapes_for(model.inputs, args, given), given)  # its run builds the variant that they need
     isas = args.isas and ",".join(args.isas).split(",")
     with progress(title) as on_stage:
         saved = save(args.output, source, options, model.made.values() if model else (), isas, on_stage)

@@ -14,7 +14,7 @@ from ..targets.backend import backend_for
 from .arguments import Commands, chip_arguments, sized_arguments
 from .files import read_inputs
 from .samples import Sizes
-from .shared import on_source, options_of, shapes_for
+from .shared import options_of, shapes_for
 from .terminal import printable, progress
 
 
@@ -48,23 +48,15 @@ def _size_or_shape(text: str) -> tuple[str, int | tuple[int | None, ...]]:
 
 
 def export(args: Namespace) -> None:
-    if args.target.lower() == "c":
-        on_source(_export)(args)
-    elif args.target == "cpu":
-        raise UnsupportedError("export writes C, or files for an Ascend chip; pass --target c or --target Ascend910B1")
-    elif args.name is not None or args.fix:
-        raise TileweldError("--name and --fix are for --target c; leave them out")
-    else:
-        _export(args)
-
-
-def _export(args: Namespace) -> None:
     from ..targets.report import Export  # the other commands need nothing that it imports
 
     is_c, read = args.target.lower() == "c", partial(read_inputs, args.input)
-    fixed = {**getattr(args, "shapes", {}), **dict(args.fix)}  # a saved model brings its own
+    if args.target == "cpu":
+        raise UnsupportedError("export writes C, or files for an Ascend chip; pass --target c or --target Ascend910B1")
+    if not is_c and (args.name is not None or args.fix):
+        raise TileweldError("--name and --fix are for --target c; leave them out")
     source = source_of(args.model)
-    options = options_of(Namespace(**vars(args) | {"target": "cpu" if is_c else args.target, "shapes": fixed}))
+    options = options_of(Namespace(**vars(args) | {"target": "cpu" if is_c else args.target, "shapes": dict(args.fix)}))
 
     def shapes(inputs: Sequence[TensorInfo]) -> dict[str, tuple[int, ...]]:
         """In C they size only the example program's inputs, so their defaults are not worth a line."""

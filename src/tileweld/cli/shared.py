@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from numpy.typing import NDArray
 
 from ..dispatch import Dispatcher
 from ..errors import TileweldError
 from ..ir.program import TensorInfo
-from ..options import Options, Unsaid
+from ..options import Options
 from ..store.saved import SavedSource, is_saved, source_of
 from ..targets.feeds import shape_text
 from .files import read_inputs
 from .samples import Feeds, Sizes, make_up
 from .terminal import printable, progress
-
-T = TypeVar("T")
 
 
 def options_of(args: Namespace) -> Options:
@@ -58,30 +56,6 @@ def source_file(model: str) -> Iterator[str]:
         return
     with SavedSource(model).unpacked(f"{Path(model).stem}.onnx") as path:
         yield str(path)
-
-
-def on_source(command: Callable[[Namespace], T]) -> Callable[[Namespace], T]:
-    """For a command that starts from the graph: it gets a .twm file's source, and that file's keywords as flags."""
-
-    def run(args: Namespace) -> T:
-        if not is_saved(args.model):
-            return command(args)
-        saved = SavedSource(args.model).options
-        flags: dict[str, object] = {"strict": saved.strict or args.strict, "fuse": saved.fuse and args.fuse}
-        flags |= {"shapes": saved.shapes}
-        if isinstance(args.precision, Unsaid):
-            flags |= {"precision": saved.precision}
-        if isinstance(chip := saved.target, dict) and isinstance(args.target, Unsaid):
-            flags |= {
-                "target": chip["name"],
-                "cores": args.cores or chip["vector_cores"] or None,
-                "ub_bytes": args.ub_bytes or chip["ub_bytes"],
-                "tiling_algorithm": args.tiling_algorithm or saved.tiling_algorithm,
-            }
-        with source_file(args.model) as path:
-            return command(Namespace(**vars(args) | flags | {"model": path}))
-
-    return run
 
 
 def feeds_for(model: Dispatcher, args: Namespace) -> Feeds:

@@ -130,10 +130,8 @@ def _settings() -> Any:
     for kernel in torch.library._impls:
         if kernel.startswith("aten/") and kernel.rpartition("/")[2] in _KERNELS:
             raise Uncacheable(f"the kernel {kernel} is replaced")
-    backends, configs = (
-        torch.backends,
-        (torch._functorch.config, torch._dynamo.config, symbolic_config, inductor_config),
-    )
+    backends = torch.backends
+    configs = torch._functorch.config, torch._dynamo.config, symbolic_config, inductor_config
     return (
         (torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.is_anomaly_enabled()),
         (torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu"), torch.is_autocast_cache_enabled()),

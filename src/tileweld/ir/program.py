@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-WEIGHTS = "weights.bin"  # the file of a stored build, whose facts list each weight's offset and size
+WEIGHTS = "weights.bin"  # the file of a stored build
 
 
 @dataclass(frozen=True)
@@ -138,13 +138,8 @@ class Fault:
         return self.message.replace("{left}", str(left)).replace("{right}", str(right))
 
 
-@dataclass(frozen=True)
-class Weight:
-    """A constant, in the form that the kernels read."""
-
-    offset: int  # from the start of the weights' file; a multiple of 64
-    bytes: int
-    make: Callable[[], NDArray[Any]]  # C-contiguous; made on demand, so that one packed copy is alive at a time
+# Makes a constant, C-contiguous and in the form that the kernels read. So only one packed copy is alive at a time.
+Weight = Callable[[], NDArray[Any]]
 
 
 @dataclass(frozen=True)

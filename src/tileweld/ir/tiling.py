@@ -20,7 +20,7 @@ class Position(Enum):
     ORIGINAL = "original"  # an axis of the tensors; given
     MERGED = "merged"  # the product of its parents
     INNER = "inner"  # a tile size; solved for. It never exceeds its parent, rounded up to its alignment
-    OUTER = "outer"  # the number of tiles
+    OUTER = "outer"  # the number of tiles, which are divided among the cores
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,6 @@ class ModelAxis:
     position: Position
     size: Size
     parents: tuple[str, ...] = ()
-    bound_to_cores: bool = False
     loop: TileLoop | None = None  # of an inner axis: its alignment, its range, and whether it must divide its parent
     reduced: bool = False  # by some statement
     broadcast: bool = False  # some operand repeats along it

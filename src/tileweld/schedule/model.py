@@ -56,7 +56,7 @@ def _axes(phase: Phase, parents: list[tuple[Size, ...]]) -> list[ModelAxis]:
         pieces = tuple(f"{name}_{number}" for number in range(len(extents))) if len(extents) > 1 else ()
         axes += [ModelAxis(piece, Position.ORIGINAL, extent) for piece, extent in zip(pieces, extents, strict=False)]
         axes.append(ModelAxis(name, Position.MERGED if pieces else Position.ORIGINAL, loop.extent, pieces))
-        axes.append(ModelAxis(f"{name}T", Position.OUTER, loop.count, (name,), bound_to_cores=True))
+        axes.append(ModelAxis(f"{name}T", Position.OUTER, loop.count, (name,)))
         axes.append(
             ModelAxis(
                 f"{name}t",

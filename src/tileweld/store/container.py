@@ -153,13 +153,29 @@ class Container:
         self.read_into(part, memoryview(data))
         return data
 
-    def read_into(self, part: Part, memory: memoryview, threads: int = 1) -> None:
-        ends = accumulate((self._blobs[number][0] for number in part), initial=0)
-        self._fill([(number, memory[a:b]) for number, (a, b) in zip(part, pairwise(ends), strict=True)], threads)
+    def read_into(self, part: Part, memory: memoryview) -> None:
+        for number in part:
+            (length, checksum), offset = self._blobs[number], self._offsets[number]
+            place, memory = memory[:length], memory[length:]
+            self._read_at(offset, place)
+            if xxh3_128_digest(place) != checksum:
+                raise self.damaged(f"the {length:,} bytes from offset {offset:,} fail their checksum")
+            self._unchecked.discard(number)
 
     def check(self, threads: int | None) -> None:
         """Reads whatever has not been read yet, so that damage anywhere is found when the file is opened."""
-        self._fill([(number, None) for number in sorted(self._unchecked)], threads or usable_cores())
+
+        def work(share: Part) -> None:
+            spare = np.empty(max((self._blobs[number][0] for number in share), default=0), np.uint8).data
+            for number in share:
+                self.read_into([number], spare)
+
+        numbers = sorted(self._unchecked)
+        if (count := min(threads or usable_cores(), MOST_THREADS, self.size(numbers) // _WORTH_A_THREAD)) <= 1:
+            work(numbers)
+        else:
+            with ThreadPoolExecutor(count) as pool:
+                list(pool.map(work, (numbers[start::count] for start in range(count))))
         self._opened = True
 
     def whole(self) -> NDArray[np.uint8]:
@@ -173,26 +189,6 @@ class Container:
             raise self.damaged("it has been overwritten")
         copy.check(None)
         return content
-
-    def _fill(self, places: Sequence[tuple[int, memoryview | None]], threads: int) -> None:
-        """Reads and checks blobs. One with no place to go is only checked."""
-
-        def work(share: Sequence[tuple[int, memoryview | None]]) -> None:
-            spare = np.empty(max((self._blobs[n][0] for n, place in share if place is None), default=0), np.uint8).data
-            for number, place in share:
-                (length, checksum), offset = self._blobs[number], self._offsets[number]
-                self._read_at(offset, place := spare[:length] if place is None else place)
-                if xxh3_128_digest(place) != checksum:
-                    raise self.damaged(f"the {length:,} bytes from offset {offset:,} fail their checksum")
-                self._unchecked.discard(number)
-
-        count = min(threads, MOST_THREADS, self.size([number for number, _ in places]) // _WORTH_A_THREAD)
-        if count <= 1:
-            return work(places)
-        # Shares are contiguous, so that no two threads wait for the same huge page to be cleared.
-        borders = [len(places) * i // count for i in range(count + 1)]
-        with ThreadPoolExecutor(count) as pool:
-            list(pool.map(work, (places[a:b] for a, b in pairwise(borders))))
 
     def _read(self, offset: int, length: int) -> bytes:
         data = bytearray(length)

@@ -29,9 +29,8 @@ def memory_bytes(root: Path = Path("/")) -> int:
     words = []
     for folder in _folders(root, "memory"):
         words.append(read_text(folder / "memory.max"))
-        if own := read_text(
-            folder / "memory.limit_in_bytes"
-        ):  # version 1 also tells of ancestors that are out of sight
+        # Version 1 also tells of ancestors that are out of sight.
+        if own := read_text(folder / "memory.limit_in_bytes"):
             words += [own, *re.findall(r"^hierarchical_memory_limit (\d+)", read_text(folder / "memory.stat"), re.M)]
     limits = (int(word) for word in words if word.isdecimal())
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *filter(None, limits)])

@@ -19,7 +19,7 @@ from tileweld.ir.values import Buffer, Role
 from tileweld.targets.ascend.chips import Chip
 from tileweld.targets.ascend.tiling import host
 from tileweld.targets.ascend.tiling.settings import ALGORITHMS, Settings
-from tileweld.targets.ascend.tiling.tiler import Tiler
+from tileweld.targets.ascend.tiling.tiler import Tiler, arguments
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 KIB = 1024
@@ -28,11 +28,11 @@ KIB = 1024
 def run(folder, solver, made, calls, *flags):
     (folder / host.HEADER_NAME).write_text(host.tiling_header(solver, made))
     (folder / "tiling_func.cpp").write_text(host.tiling_source(solver, made))
-    includes = [f"-I{folder}", f"-I{host.SOLVER_HEADERS[0].parent}", f"-DARGUMENTS={len(host.arguments(made))}"]
+    includes = [f"-I{folder}", f"-I{host.SOLVER_HEADERS[0].parent}", f"-DARGUMENTS={len(arguments(made))}"]
     source, binary = Path(__file__).with_name("tiling_driver.cpp"), folder / "driver"
     warnings = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
     subprocess.run(["g++", "-std=c++17", *warnings, *flags, *includes, source, "-o", binary], check=True)
-    text = "\n".join(" ".join(map(str, (*chip, *map(known.get, host.arguments(made))))) for chip, known in calls)
+    text = "\n".join(" ".join(map(str, (*chip, *map(known.get, arguments(made))))) for chip, known in calls)
     output = subprocess.run([binary], input=text, text=True, capture_output=True, check=True, timeout=60).stdout
     return [ast.literal_eval(line) for line in output.splitlines()]
 

@@ -11,6 +11,7 @@ import pytest
 
 from tileweld import TileweldError
 from tileweld.ascend import Format, storage_shape, transdata
+from tileweld.frontends.ascir.model import GE_DTYPES
 from tileweld.ir.blocked import arrange
 from tileweld.ir.dtypes import DType
 from tileweld.ir.graph import axes_of
@@ -175,7 +176,7 @@ def test_c0_depends_on_the_type_and_the_chip():
     assert [int(DataType.of(dtype)) for dtype in dtypes] == [0, 3, 1, 27, 4, 12]
     assert [DataType.of(dtype).c0(2201) for dtype in dtypes] == [16, 16, 16, 16, 32, 16]
     assert [DataType.of(dtype).c0(3510) for dtype in dtypes] == [8, 8, 16, 16, 32, 16]
-    assert all(DataType.of(dtype).dtype is dtype for dtype in DType)
+    assert {int(DataType.of(dtype)): dtype for dtype in DType} == GE_DTYPES
 
 
 @pytest.mark.parametrize(

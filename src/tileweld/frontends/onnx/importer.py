@@ -126,14 +126,12 @@ class _Importer:
 
     def _call(self, call: Call, scope: _Scope) -> Sequence[Value | None]:
         b, operands = scope.builder, [self._value(name, scope) for name in call.inputs]
-        origin, attributes = (
-            b.origin,
-            {
-                name: scope.attributes[value.name] if isinstance(value, Reference) else value
-                for name, value in call.attributes.items()
-                if not isinstance(value, Reference) or value.name in scope.attributes
-            },
-        )
+        origin = b.origin
+        attributes = {
+            name: scope.attributes[value.name] if isinstance(value, Reference) else value
+            for name, value in call.attributes.items()
+            if not isinstance(value, Reference) or value.name in scope.attributes
+        }
         if function := self._source.functions.get((call.domain, call.op, call.overload)):
             return self._inline(function, operands, attributes, scope)
         try:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper
 
 from ...errors import LimitError, TileweldError, genuine
 from ...ir.program import Ports
@@ -151,16 +151,10 @@ class _GraphReader:
         if attribute.ref_attr_name:
             return Reference(attribute.ref_attr_name)
         match attribute.type:
-            case AttributeProto.INT:
-                return attribute.i
-            case AttributeProto.FLOAT:
-                return attribute.f
+            case AttributeProto.INT | AttributeProto.FLOAT | AttributeProto.INTS | AttributeProto.FLOATS:
+                return helper.get_attribute_value(attribute)
             case AttributeProto.STRING:
                 return attribute.s.decode(errors="replace")
-            case AttributeProto.INTS:
-                return list(attribute.ints)
-            case AttributeProto.FLOATS:
-                return list(attribute.floats)
             case AttributeProto.STRINGS:
                 return [text.decode(errors="replace") for text in attribute.strings]
             case AttributeProto.TENSOR:

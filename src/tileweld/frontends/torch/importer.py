@@ -248,15 +248,8 @@ class _Importer:
             self.refused[node] = ""
             return
         try:
-            if not all(
-                map(
-                    is_plain,
-                    [
-                        *examples,
-                        *(x.meta.get("val") for x in node.all_input_nodes if node.target is not operator.getitem),
-                    ],
-                )
-            ):
+            operands = [] if node.target is operator.getitem else [x.meta.get("val") for x in node.all_input_nodes]
+            if not all(map(is_plain, examples + operands)):
                 raise UnsupportedError(f"{self.builder.origin}: tileweld takes only real, dense tensors on the CPU.")
             self.values[node] = self.translate(node, name, examples)
         except genuine(TileweldError) as error:  # if it is no limit of ours, eager PyTorch will raise its own
@@ -311,10 +304,8 @@ class _Importer:
         if not isinstance(example := node.meta.get("val"), torch.Tensor):
             return "None" if example is None else self.sizes.code(example)
         if (base := _base(node)) is not node:
-            whole, moved = (
-                self.result(base),
-                self.sizes.code(example.storage_offset() - base.meta["val"].storage_offset()),
-            )
+            whole = self.result(base)
+            moved = self.sizes.code(example.storage_offset() - base.meta["val"].storage_offset())
             offset = f"{whole}.storage_offset() + ({moved})" if base in self.arguments else moved
             return f"{whole}.as_strided({self.listed(example.shape)}, {self.listed(example.stride())}, {offset})"
         if node not in self.outputs:

@@ -41,22 +41,18 @@ def _transposed(c: Context, x: Tensor, filters: Tensor, slides: Sequence[Slide],
     return conv_transpose(x, filters, [replace(s, after=end) for s, end in zip(slides, ends, strict=True)], groups)
 
 
+def _geometry(
+    c: Context, filters: Tensor, strides: Sizes, pads: Sizes, dilations: Sizes, transposed: bool, _: Any, groups: Size
+) -> tuple[list[Slide], bool, int]:
+    """From the arguments that a convolution and its backward op share."""
+    return _slides(c, filters.rank - 2, filters.shape[2:], strides, pads, dilations), transposed, c.fixed([groups])[0]
+
+
 @translates("convolution")
-def _convolution(
-    c: Context,
-    x: Tensor,
-    filters: Tensor,
-    bias: Tensor | None,
-    strides: Sizes,
-    pads: Sizes,
-    dilations: Sizes,
-    transposed: bool,
-    extra: Any,
-    groups: Size,
-) -> Tensor:
+def _convolution(c: Context, x: Tensor, filters: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
     if not x.dtype.is_float:
         c.unsupported("a convolution of integers")
-    slides, (count,) = _slides(c, x.rank - 2, filters.shape[2:], strides, pads, dilations), c.fixed([groups])
+    slides, transposed, count = _geometry(c, filters, *geometry)
     x, filters = x.widened(), filters.widened()
     y = (
         _transposed(c, x, filters, slides, count, c.shape[2:])
@@ -83,31 +79,15 @@ def _filter_gradient(x: Tensor, grad: Tensor, slides: Sequence[Slide], groups: i
 
 
 @translates("convolution_backward")
-def _convolution_backward(
-    c: Context,
-    grad: Tensor,
-    x: Tensor,
-    filters: Tensor,
-    _: Any,
-    strides: Sizes,
-    pads: Sizes,
-    dilations: Sizes,
-    transposed: bool,
-    extra: Any,
-    groups: Size,
-    wanted: Any,
-) -> list[Tensor]:
-    slides, (count,) = _slides(c, x.rank - 2, filters.shape[2:], strides, pads, dilations), c.fixed([groups])
+def _convolution_backward(c: Context, grad: Tensor, x: Tensor, filters: Tensor, _: Any, *rest: Any) -> list[Tensor]:
+    slides, transposed, count = _geometry(c, filters, *rest[:-1])  # the last says which results are wanted
     grad, x, filters = grad.widened(), x.widened(), filters.widened()
     by_bias = grad.sum([0, *range(2, grad.rank)]).reshape([grad.shape[1]])
     if transposed:
         by_input = windows.conv(grad, filters, _exactly(slides, grad.shape[2:], x.shape[2:]), count)
         return [by_input, _filter_gradient(grad, x, slides, count), by_bias]
-    return [
-        _transposed(c, grad, filters, slides, count, x.shape[2:]),
-        _filter_gradient(x, grad, slides, count),
-        by_bias,
-    ]
+    by_input = _transposed(c, grad, filters, slides, count, x.shape[2:])
+    return [by_input, _filter_gradient(x, grad, slides, count), by_bias]
 
 
 def _batched(x: Tensor, count: int) -> Tensor:
@@ -131,43 +111,27 @@ def _max_pool_backward(count: int, c: Context, grad: Tensor, x: Tensor, *rest: A
     return scatter.scatter_elements(zeros, planes(rest[-1]), planes(grad.widened()), 1, ops.SUM).reshape(c.shape)
 
 
-def _average_pool(
-    count: int,
-    c: Context,
-    x: Tensor,
-    window: Sizes,
-    strides: Sizes,
-    pads: Sizes,
-    _: bool,
-    with_padding: bool,
-    divisor: int | None,
-) -> Tensor:
+def _averaging(
+    c: Context, count: int, window: Sizes, strides: Sizes, pads: Sizes, _: bool, with_padding: bool, divisor: int | None
+) -> tuple[list[Slide], bool, int | None]:
+    """From the arguments that an average pool and its backward op share."""
+    return _slides(c, count, window, strides or window, pads, [1]), with_padding, divisor
+
+
+def _average_pool(count: int, c: Context, x: Tensor, *rest: Any) -> Tensor:
     if not x.dtype.is_float:
         c.unsupported("an average of integers")
-    x, slides = _batched(x, count), _slides(c, count, window, strides or window, pads, [1])
+    slides, with_padding, divisor = _averaging(c, count, *rest)
+    x = _batched(x, count)
     slides = _exactly(slides, x.shape[2:], c.shape[-count:])
     return (
         windows.pool(ops.SUM, x, slides) / divisor if divisor else windows.average_pool(x, slides, with_padding)
     ).reshape(c.shape)
 
 
-def _average_pool_backward(
-    count: int,
-    c: Context,
-    grad: Tensor,
-    x: Tensor,
-    window: Sizes,
-    strides: Sizes,
-    pads: Sizes,
-    _: bool,
-    with_padding: bool,
-    divisor: int | None,
-) -> Tensor:
-    grad, slides, space = (
-        _batched(grad, count),
-        _slides(c, count, window, strides or window, pads, [1]),
-        x.shape[-count:],
-    )
+def _average_pool_backward(count: int, c: Context, grad: Tensor, x: Tensor, *rest: Any) -> Tensor:
+    slides, with_padding, divisor = _averaging(c, count, *rest)
+    grad, space = _batched(grad, count), x.shape[-count:]
     cells = windows.cells_counted(
         c.builder, _exactly(slides, space, grad.shape[2:]), space, grad.shape[2:], with_padding
     )

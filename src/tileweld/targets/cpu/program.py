@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import count
 
@@ -13,6 +14,7 @@ from ...ir.signature import inputs_of, kind_of, outputs_of
 from ...ir.tile import Contract
 from ...ir.tiling import Position, ScheduledKernel, TiledPhase
 from ...ir.values import Buffer, Role
+from ...system.array_files import aligned
 from .contract.table import CpuOp, faster_with
 from .host import host_symbols, print_host
 from .isa import Isa
@@ -34,7 +36,7 @@ def assemble(root: Plan, isa: Isa, library: Library | None = None) -> Program:
     launchers: dict[int, Launcher] = {}
     numbers: dict[tuple[Plan, Buffer], int] = {}
     weights: list[Weight] = []
-    end = 0
+    sizes: dict[Role, int] = Counter()  # in bytes
     foreign: dict[int, str] = {}
     for plan in reversed(list(root.family())):
         names = [step_name(step, next(code.numbers)) for step in plan.steps]
@@ -44,8 +46,8 @@ def assemble(root: Plan, isa: Isa, library: Library | None = None) -> Program:
                 if buffer in plan.lowered.constants and (plan, buffer) not in numbers:
                     assert isinstance(buffer.size, int)
                     numbers[plan, buffer] = len(weights)
-                    weights.append(Weight(end, buffer.size * buffer.dtype.bytes, plan.lowered.constants[buffer]))
-                    end += -(-weights[-1].bytes // 64) * 64
+                    weights.append(plan.lowered.constants[buffer])
+                    sizes[buffer.role] += aligned(buffer.size * buffer.dtype.bytes)
             if isinstance(step, Invocation) and not isinstance(step.node, Routine | Foreign):
                 continue
             if isinstance(step, Invocation) and isinstance(step.node, Foreign):
@@ -67,9 +69,9 @@ def assemble(root: Plan, isa: Isa, library: Library | None = None) -> Program:
         faults=faults,
         units=(*list(code.units.values())[old:], host),
         weights=tuple(weights),
-        weight_bytes=end,
+        weight_bytes=sum(sizes.values()),
         support=tuple(support),
-        panel_bytes=sum(w.bytes for (_, b), w in zip(numbers, weights, strict=True) if b.role is Role.PANELS),
+        panel_bytes=sizes[Role.PANELS],
         ports=root.graph.ports,
         foreign=foreign,
         needs=tuple(dict.fromkeys(feature for op in rows for feature in op.needs)),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ...ir.trace import Span
 from ...targets.report import Spent, Tiling
 
 
@@ -89,13 +90,6 @@ class GraphFacts:
     arenas: list[ArenaFacts] = field(default_factory=list)
 
 
-class Span(NamedTuple):
-    name: str
-    start: float
-    end: float
-    thread: int  # 0 is the one that asked for the build
-
-
 @dataclass
 class Page:
     title: str
@@ -113,4 +107,4 @@ class Page:
     weight_bytes: int = 0
     stages: list[tuple[str, float]] = field(default_factory=list)
     cached: bool = False  # then the stages are those of the compile that filled the cache
-    spans: list[Span] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)  # thread 0 is the one that asked for the build

@@ -11,16 +11,16 @@ import numpy as np
 from ... import __version__
 from ...dispatch import Dispatcher
 from ...inspection import executable_for, replan
-from ...ir import trace
 from ...ir.ops import Array
 from ...ir.plan import Plan
 from ...ir.program import Deferral, Form
 from ...ir.sizes import Measured
+from ...ir.trace import Span
 from ...store.cache import Cache
 from ...targets.backend import Executable
 from ...targets.feeds import shape_text
 from ...targets.report import KernelReport, KnownSizes, Query
-from .facts import Page, Span, StepFacts
+from .facts import Page, StepFacts
 from .outline import Outline
 
 _SECONDS = 1.0  # of runs, for the kernels' times
@@ -31,7 +31,7 @@ def gather(
     model: Dispatcher,
     shapes: Mapping[str, Sequence[int]],
     feeds: Mapping[str, Array] | str,
-    spans: Sequence[trace.Span],
+    spans: Sequence[Span],
 ) -> Page:
     """`feeds` are inputs that the model accepts, or else the reason why there are none. `spans` are its start's."""
     given = None if isinstance(feeds, str) else feeds
@@ -91,7 +91,7 @@ def _add_kernel(step: StepFacts, report: KernelReport, outline: Outline) -> None
         step.spent = report.spent
 
 
-def _from_start(spans: Sequence[trace.Span]) -> list[Span]:
+def _from_start(spans: Sequence[Span]) -> list[Span]:
     start, threads = min((span.start for span in spans), default=0.0), {threading.get_ident(): 0}
     return [
         Span(span.name, span.start - start, span.end - start, threads.setdefault(span.thread, len(threads)))

@@ -34,11 +34,8 @@ def _tf_idf(op: Operation) -> Tensor:
     given, b = op.input(0, INDICES, [1, 2]), op.builder
     x = given.cast(DType.I64).unsqueeze([0] if given.rank == 1 else [])
     pool, borders = np.array(op.required_integers("pool_int64s"), np.int64), op.required_integers("ngram_counts")
-    shortest, longest, skips = (
-        op.positive("min_gram_length"),
-        op.positive("max_gram_length"),
-        op.integer("max_skip_count"),
-    )
+    shortest, longest = op.positive("min_gram_length"), op.positive("max_gram_length")
+    skips = op.integer("max_skip_count")
     sections, places = np.split(pool, borders)[1:], op.required_integers("ngram_indexes")
     sizes = [section.size / n for n, section in enumerate(sections, 1)]
     if skips < 0 or any(size % 1 for size in sizes) or sum(sizes) != len(places) or min(places, default=-1) < 0:

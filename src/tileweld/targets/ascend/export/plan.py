@@ -21,6 +21,7 @@ from ..cube.describe import conversions, describe
 from ..program import ChipProgram, NamedStep
 from ..tiling import host
 from ..tiling.solution import KernelTiling, PhaseTiling
+from ..tiling.tiler import arguments
 from .example import Example
 
 Json = dict[str, Any]
@@ -135,7 +136,7 @@ class PlanWriter:
         assert tiling
         return {
             "kernel": written.kernel,
-            "sizes": _shape(host.arguments(kernel)),
+            "sizes": _shape(arguments(kernel)),
             "inputs": _names(entry.inputs),
             "outputs": _names(entry.outputs),
             "faults": [plan.lowered.faults[fault] for fault in entry.faults],

@@ -29,6 +29,7 @@ from ..tbe.scope import FusionError
 from ..tiling import host
 from ..tiling.model_info import model_info
 from ..tiling.solution import KernelTiling
+from ..tiling.tiler import arguments
 from .example import Example
 from .plan import PlanWriter, Written
 
@@ -64,7 +65,7 @@ def export_program(program: ChipProgram, example: Example, assumed: Mapping[str,
     kernels, written = _Kernels(program, folder), {}
     for number, named in enumerate(program):
         if isinstance(named.step, ScheduledKernel):
-            tiling = program.tiler.solve(named.step, {size: example(size) for size in host.arguments(named.step)})
+            tiling = program.tiler.solve(named.step, {size: example(size) for size in arguments(named.step)})
             written[named] = Written(_document(named, number, program, folder), kernels.add(named, tiling), tiling)
         elif not runs_on_host(named.step):
             written[named] = Written(_document(named, number, program, folder))

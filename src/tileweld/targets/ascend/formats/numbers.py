@@ -14,7 +14,7 @@ MOST_GROUPS = 0xFFFF
 
 _SUB_SHIFT, _C0_SHIFT, _RESERVED_SHIFT = 8, 24, 28
 _C0_CODES = {1 << (code - 1): code for code in range(1, 16)}
-_BYTE_BLOCKS_ARCH = 3510  # where C0 is 32 bytes' worth of the 32-bit and the 8-bit float types too
+_BYTE_BLOCKS_ARCH = 3510  # where C0 is 32 bytes' worth of the 32-bit types too
 
 
 class Primary(IntEnum):
@@ -96,48 +96,22 @@ class DataType(IntEnum):
     DT_UINT64 = 10
     DT_DOUBLE = 11
     DT_BOOL = 12
-    DT_STRING = 13
-    DT_COMPLEX64 = 16
-    DT_COMPLEX128 = 17
     DT_BF16 = 27
-    DT_UNDEFINED = 28
     DT_INT4 = 29
     DT_UINT1 = 30
     DT_INT2 = 31
     DT_UINT2 = 32
-    DT_HIFLOAT8 = 34
-    DT_FLOAT8_E5M2 = 35
-    DT_FLOAT8_E4M3FN = 36
 
     @staticmethod
     def of(dtype: DType) -> DataType:
-        return _DATA_TYPES[dtype]
-
-    @property
-    def dtype(self) -> DType | None:
-        """tileweld's type, if it has one."""
-        return next((ours for ours, theirs in _DATA_TYPES.items() if theirs is self), None)
+        return DataType[f"DT_{_SPELLINGS.get(dtype, dtype.numpy.name.upper())}"]
 
     def c0(self, arch: int = 2201) -> int:
         """The block size on chips of that arch, for a format that states none."""
         return (_C0_IN_BYTE_BLOCKS if arch == _BYTE_BLOCKS_ARCH else _C0).get(self, 16)
 
 
-_DATA_TYPES = {
-    DType.BOOL: DataType.DT_BOOL,
-    DType.I8: DataType.DT_INT8,
-    DType.I16: DataType.DT_INT16,
-    DType.I32: DataType.DT_INT32,
-    DType.I64: DataType.DT_INT64,
-    DType.U8: DataType.DT_UINT8,
-    DType.U16: DataType.DT_UINT16,
-    DType.U32: DataType.DT_UINT32,
-    DType.U64: DataType.DT_UINT64,
-    DType.F16: DataType.DT_FLOAT16,
-    DType.BF16: DataType.DT_BF16,
-    DType.F32: DataType.DT_FLOAT,
-    DType.F64: DataType.DT_DOUBLE,
-}
+_SPELLINGS = {DType.BF16: "BF16", DType.F32: "FLOAT", DType.F64: "DOUBLE"}  # the others are NumPy's
 _C0 = {
     DataType.DT_INT8: 32,
     DataType.DT_UINT8: 32,
@@ -146,9 +120,4 @@ _C0 = {
     DataType.DT_UINT2: 128,
     DataType.DT_UINT1: 256,
 }
-_C0_IN_BYTE_BLOCKS = _C0 | {
-    DataType.DT_FLOAT8_E4M3FN: 32,
-    DataType.DT_HIFLOAT8: 32,
-    DataType.DT_FLOAT: 8,
-    DataType.DT_INT32: 8,
-}
+_C0_IN_BYTE_BLOCKS = _C0 | {DataType.DT_FLOAT: 8, DataType.DT_INT32: 8}

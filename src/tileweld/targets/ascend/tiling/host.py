@@ -15,16 +15,6 @@ from .settings import HIGH_PERF, Settings
 from .solution import KernelTiling
 from .tiler import HELD_BACK_BYTES, Tiler, arguments, exports
 
-__all__ = [
-    "HEADER_NAME",
-    "SOLVER_HEADERS",
-    "arguments",
-    "tiling_header",
-    "tiling_key",
-    "tiling_source",
-    "workspace_bytes",
-]
-
 HEADER_NAME = "autofuse_tiling_data.h"
 SOLVER_HEADERS = tuple(sorted(Path(__file__).with_name("include").glob("*.h")))
 SYSTEM_WORKSPACE_BYTES = 16 * 1024 * 1024  # Huawei's runtime has the start of every workspace

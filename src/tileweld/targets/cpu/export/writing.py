@@ -107,7 +107,7 @@ def _write_weights(programs: Sequence[Program], path: Path) -> list[list[int]]:
     with open(path, "wb") as file:
 
         def place(weight: Weight) -> int:
-            data = weight.make().reshape(-1).view(np.uint8).data
+            data = weight().reshape(-1).view(np.uint8).data
             if (digest := xxh3_128_digest(data)) not in places:
                 places[digest] = file.tell()
                 file.writelines([data, bytes(-len(data) % 64)])

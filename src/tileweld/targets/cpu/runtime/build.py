@@ -125,7 +125,7 @@ def write_weights(program: Program, path: Path) -> None:
 
     def arrays() -> Iterator[NDArray[Any]]:
         for weight in program.weights:
-            recipes.append(recipe_of(array := weight.make()))
+            recipes.append(recipe_of(array := weight()))
             yield array
 
     made = zip(write_arrays(path, arrays()), recipes, strict=True)

@@ -95,16 +95,6 @@ class Solution:
     phases: tuple[tuple[SolvedPhase, ...], ...]
     workspace: int = 0  # bytes at the end of the arena, with the threads' scratch
 
-    @property
-    def flops(self) -> float:
-        """Of its matrix products alone."""
-        return float(sum(phase.tiling.flops for phase in self.phases[self.schedule]))
-
-    @property
-    def bytes(self) -> float:
-        """That its tiles read and write, by the tiling model's count."""
-        return float(sum(phase.tiling.bytes for phase in self.phases[self.schedule]))
-
 
 UNSOLVED = Solution(0, ((),))  # of a kernel that has no tiles, or did not run
 
