@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from numpy.typing import NDArray
 
 from .dtypes import HALVES, DType
+from .sizes import Size, ceil_div, guess
 
 WEIGHT_RATE = 5  # bytes a cycle that one core reads from memory
 _ROUNDS_TO = {"bf16": DType.BF16}  # by precision
@@ -41,6 +42,19 @@ class Operands(NamedTuple):
     blockwise: bool = False
 
 
+class Overheads(NamedTuple):
+    """Cycles: to prepare one instruction's worth of each operand, to store its sums, and for a whole product."""
+
+    a: int = 0
+    b: int = 0
+    sum: int = 0
+    call: int = 0
+    packing: int = 0  # beside `b`, for one that is not packed
+
+
+_NO_OVERHEADS = Overheads()
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class MatrixOp:
     """One instruction of one machine: sum[m, n] += a[m, k] @ b[k, n]."""
@@ -57,6 +71,8 @@ class MatrixOp:
     panels: PanelFormat
     strided: bool = False  # it also takes a `b` that is not packed, where that lies
     efficiency: float = 1  # the share of its peak that estimates of a kernel's time count on
+    overheads: Overheads = _NO_OVERHEADS
+    fallback: MatrixOp | None = None  # takes the same operands, and runs instead at the sizes where it is faster
 
     def __repr__(self) -> str:
         return self.name
@@ -68,6 +84,10 @@ class MatrixOp:
     @property
     def sustained(self) -> float:
         return self.per_cycle * self.efficiency
+
+    @property
+    def instruction_cycles(self) -> float:
+        return self.m * self.n * self.k / self.per_cycle
 
     def takes(self, operands: Operands, precision: str) -> bool:
         """Whether it can multiply them with no more rounding than the precision allows."""
@@ -82,8 +102,15 @@ class MatrixOp:
 
     def cycles(self, m: int, n: int, k: int) -> float:
         """At the peak, for the whole instructions that cover a product, and for bringing its `b` in."""
-        instructions = -(-m // self.m) * -(-n // self.n) * -(-k // self.k)
-        return instructions * self.m * self.n * self.k / self.per_cycle + k * n * self.panels.dtype.bytes / WEIGHT_RATE
+        instructions, overheads = self.work(m, n, k)
+        busy = guess(instructions) * self.instruction_cycles + guess(overheads)
+        return busy + k * n * self.panels.dtype.bytes / WEIGHT_RATE
+
+    def work(self, m: Size, n: Size, k: Size, packed: bool = True) -> tuple[Size, Size]:
+        """The instructions that cover a product, and the cycles of its overheads."""
+        m, n, k, cost = ceil_div(m, self.m), ceil_div(n, self.n), ceil_div(k, self.k), self.overheads
+        b = cost.b + (0 if packed else cost.packing)
+        return m * n * k, k * (m * cost.a + n * b) + m * n * cost.sum + cost.call
 
 
 def pick(table: Iterable[MatrixOp], operands: Operands, precision: str, m: int, n: int, k: int) -> MatrixOp | None:

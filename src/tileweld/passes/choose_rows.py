@@ -6,6 +6,7 @@ happens once however many products read the result. A matmul that is left with n
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,6 +17,7 @@ from ..ir.dtypes import HALVES, DType
 from ..ir.graph import Concat, Constant, Copy, Graph, Input, MatMul, Node, Pointwise, Result, View
 from ..ir.matrix import MatrixOp, Operands, pick
 from ..ir.nests import typical
+from ..ir.sizes import product
 from ..ir.target import Target
 from .constants import Matrices, storage_of
 
@@ -50,7 +52,9 @@ def _row(node: MatMul, packed: Matrices | None, table: tuple[MatrixOp, ...], pre
         operands = operands._replace(b=storage_of(packed.source, table))
     elif packed:
         operands = operands._replace(b=DType.F32, blockwise=True)
-    return pick(table, operands, precision, typical(m), typical(n), typical(k))
+    # The matrices of `a` that share their weights, as an image's rows do, run as one.
+    sharing = typical(product(node.shape[:-2])) // max(math.prod(packed.shape[:-2]), 1) if packed else 1
+    return pick(table, operands, precision, max(sharing, 1) * typical(m), typical(n), typical(k))
 
 
 def _only_multiplied(graph: Graph) -> set[Node]:

@@ -20,7 +20,7 @@ from .prefetch import with_prefetches
 from .vectorize import Lanes, at
 
 _BLOCK = 4
-_ENOUGH_ROWS = 12
+_ENOUGH_ROWS, _ROWS_FOR_LARGE_WEIGHTS = 12, 24
 
 
 def lay_out(
@@ -76,7 +76,7 @@ def _tile_loop(position: int, axis: Axis, body: list[DraftStatement], lanes: Lan
         # Weights that pass through the cache once a tile need enough rows, even if those overflow it too.
         stacks = [s.operands[1].buffer for s in contractions if is_stack(s, set(s.axes) - set(lanes.outer))]
         large = any(typical(w.size) * w.dtype.bytes > lanes.target.fast_memory_bytes for w in stacks)
-        align = max(heights) * (_BLOCK if large else 1)
+        align = max(heights) * math.ceil(_ROWS_FOR_LARGE_WEIGHTS / max(heights) if large else 1)
     return TileLoop(position, axis.extent, align, divides, any(axis in sweep.reduced for sweep in sweeps))
 
 

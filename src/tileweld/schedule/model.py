@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 
+from ..ir.matrix import MatrixOp
 from ..ir.nests import typical, volume
 from ..ir.sizes import (
     Axis,
@@ -87,7 +88,7 @@ def _costs(phase: Phase, target: Target) -> Costs:
                 *((x.buffer, x.offset) for x in statement.stores),
             ]
         else:
-            pipes["matrix"] += _multiplications(statement, target)
+            pipes["matrix"] += volume(statement.batch) * _multiplications(statement, statement.op, target.lanes)
             accesses = [*((x.buffer, x.offset) for x in statement.loads), (statement.result, statement.offset)]
         for buffer, offset in accesses:
             if buffer.role is Role.SCRATCH:
@@ -158,12 +159,16 @@ def _instructions(sweep: Sweep, lanes: int) -> Size:
     return volume(axis for axis in sweep.axes if axis != lane) * (vectors * math.ceil(body) + math.ceil(per_row))
 
 
-def _multiplications(contract: Contract, target: Target) -> Size:
-    """In half cycles, which is one FMA each."""
-    op, lanes = contract.op, target.lanes
+def _multiplications(contract: Contract, op: MatrixOp, lanes: int) -> Size:
+    """Of one product, in half cycles, which is one FMA each."""
+    if op.fallback:
+        m, n, k = (axis.extent if axis else 1 for axis in (contract.rows, contract.columns, contract.depth))
+        instructions, overheads = op.work(m, n, k, contract.b.buffer.role is Role.PANELS)
+        own = instructions * round(2 * op.instruction_cycles) + 2 * overheads
+        return minimum(own, _multiplications(contract, op.fallback, lanes))
     vectors = ceil_div(round_up(contract.columns.extent, min(op.columns, 2 * lanes)), lanes)
     rows = round_up(contract.rows.extent if contract.rows else 1, op.m)
     # Bringing the second operand in costs about as much as a few more rows would; packing it, several times that.
     extra_rows = 2 if contract.b.buffer.role is Role.PANELS else 6
     steps = ceil_div(round_up(contract.depth.extent, op.k) * 2 * lanes, round(op.sustained))
-    return volume(contract.batch) * ((rows + extra_rows) * vectors * steps + _CALL_COST)
+    return (rows + extra_rows) * vectors * steps + _CALL_COST

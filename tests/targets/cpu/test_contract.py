@@ -324,7 +324,7 @@ def test_the_panel_at_column_j_starts_at_element_j_times_k(isa, k, n):
 
 def test_register_tiles_follow_from_lanes_and_registers():
     for name, columns in {"avx2": 16, "neon": 16, "avx512": 64, "portable16": 64}.items():
-        assert {(op.rows, op.columns) for op in table(ISAS[name])} == {(6, columns)}
+        assert {(op.rows, op.columns) for op in table(ISAS[name]) if not op.fallback} == {(6, columns)}
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 compiler")

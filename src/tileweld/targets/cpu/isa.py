@@ -45,7 +45,8 @@ class Isa:
 # for a Zen 3, and zig refuses Arm's names.
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")
-_OPTIONAL = {"avx512": ("avx512_vnni", "avx512_bf16"), "avx2": ("avx_vnni",)}
+AMX = ("amx_bf16", "amx_int8", "amx_tile")  # they come together
+_OPTIONAL = {"avx512": ("avx512_vnni", "avx512_bf16", *AMX), "avx2": ("avx_vnni",)}
 _SLOWER_THAN_FMA = {"GenuineIntel": "avx512_bf16"}  # by vendor
 _AT_HWCAP, _HWCAP_BITS = 16, {"asimd": 1, "atomics": 8, "asimdhp": 10, "asimddp": 20, "sve": 22}
 
@@ -113,6 +114,8 @@ def at_precision(isa: Isa, precision: str, features: Collection[str] | None = No
     """The instruction set with the optional features that pay on this CPU, or with those among `features`."""
     if features is None:
         features = _cpu_features() - {_SLOWER_THAN_FMA.get(_cpu_fact("vendor_id"))}
+    if set(AMX).issubset(features):
+        features = set(features) - {"avx512_bf16"}
     return replace(isa, precision=precision, extras=tuple(filter(features.__contains__, isa.optional)))
 
 

@@ -156,6 +156,9 @@ def _print_task(phase: Phase, width: int, sweeps: _Sweeps) -> str:
                 else:
                     print_sweep(block := Writer(), statement, width, may_stream)
                     out(*sweeps.statement(str(block)))
+        rows = (each.op for each in phase.body if isinstance(each, Contract))
+        for function in dict.fromkeys(op.afterwards for op in rows if isinstance(op, CpuOp) and op.afterwards):
+            out(f"{function}();")
         out("if (stream) tw_fence();")
     return str(out)
 

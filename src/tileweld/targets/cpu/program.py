@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
 from ...ir.graph import Foreign, Routine
-from ...ir.nests import Invocation
+from ...ir.nests import Invocation, typical
 from ...ir.plan import Plan, Step
 from ...ir.program import Kernel, KernelNotes, PhaseCode, Place, Program, Weight
 from ...ir.signature import inputs_of, kind_of, outputs_of
@@ -75,7 +75,7 @@ def assemble(root: Plan, isa: Isa, library: Library | None = None) -> Program:
         ports=root.graph.ports,
         foreign=foreign,
         needs=tuple(dict.fromkeys(feature for op in rows for feature in op.needs)),
-        gains=faster_with(isa, rows),
+        gains=faster_with(isa, (each for tiled in code.phases for each in _products_of(tiled))),
         places=(*code.places[old:], Place(f"graph{suffix}", host_symbols(suffix)), *support.values()),
         phases={name: code.phase(tiled) for tiled, name in code.phases.items()},
     )
@@ -140,7 +140,16 @@ def _phases_of(kernel: ScheduledKernel) -> list[TiledPhase]:
 
 
 def _rows_of(tiled: TiledPhase) -> list[CpuOp]:
-    return [each.op for each in tiled.phase.body if isinstance(each, Contract) and isinstance(each.op, CpuOp)]
+    return [op for op, _ in _products_of(tiled)]
+
+
+def _products_of(tiled: TiledPhase) -> Iterator[tuple[CpuOp, tuple[int, ...]]]:
+    """Each one's row, and its typical m, n and k over all tiles."""
+    whole = {loop.axis: loop.extent for loop in tiled.phase.loops}
+    for each in tiled.phase.body:
+        if isinstance(each, Contract) and isinstance(each.op, CpuOp):
+            axes = each.rows, each.columns, each.depth
+            yield each.op, tuple(typical(whole.get(axis, axis.extent)) if axis else 1 for axis in axes)
 
 
 def step_name(step: Step, number: int) -> str:

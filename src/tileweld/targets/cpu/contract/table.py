@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from ....ir.dtypes import DType
 from ....ir.matrix import MatrixOp, Operands, PanelFormat
 from ..isa import Isa
+from .amx import AmxUnit, amx_rows
 from .panels import BlockPanels, BytePanels, FloatPanels, PairPanels
 from .unit import Elements, Unit
 
@@ -32,12 +33,14 @@ class CpuOp(MatrixOp):
     """A row, with the C that runs it. `contract.h` describes the routines."""
 
     routines: tuple[str, ...]  # the one for panels, and then the strided one, if it has that
-    units: tuple[Unit, ...]  # that define them
+    units: tuple[Unit | AmxUnit, ...]  # that define them
     needs: tuple[str, ...] = ()  # among the instruction set's optional features
+    afterwards: str = ""  # a function that a thread calls after a run of tiles
 
     @functools.cached_property
     def sources(self) -> list[str]:
-        return [unit.source(self) for unit in self.units]
+        shared = self.fallback.sources if isinstance(self.fallback, CpuOp) else []
+        return [*(unit.source(self) for unit in self.units), *shared]
 
 
 @functools.cache
@@ -91,7 +94,7 @@ def table(isa: Isa) -> tuple[CpuOp, ...]:
             units=(Unit(_PAIRS, "tw_contract_packed_pairs", ("pairs",)),),
             needs=("avx512_bf16",) * is_x86,
         )
-        rows.append(dot)
+        rows += [dot, *amx_rows({op.name: op for op in (*rows, dot)}, is_x86)]
     return tuple(rows)
 
 
@@ -100,13 +103,13 @@ def matrix_ops(isa: Isa) -> tuple[CpuOp, ...]:
     return tuple(op for op in table(isa) if set(op.needs).issubset(isa.extras))
 
 
-def faster_with(isa: Isa, used: Iterable[CpuOp]) -> tuple[str, ...]:
-    """The optional features of the faster rows that could take over from these."""
+def faster_with(isa: Isa, used: Iterable[tuple[CpuOp, tuple[int, ...]]]) -> tuple[str, ...]:
+    """The optional features of the faster rows that could take over from these, each at its m, n and k."""
     needs: set[str] = set()
-    for old in used:
+    for old, sides in used:
         operands = Operands(
             old.a, old.b if old.panels.blockwise else old.panels.dtype, old.sum, True, old.panels.blockwise
         )
-        faster = (op for op in table(isa) if op.sustained > old.sustained and op.takes(operands, isa.precision))
-        needs.update(*(op.needs for op in faster))
+        faster = (op for op in table(isa) if op.sustained > old.sustained and op.cycles(*sides) < old.cycles(*sides))
+        needs.update(*(op.needs for op in faster if op.takes(operands, isa.precision)))
     return tuple(feature for feature in isa.optional if feature in needs)

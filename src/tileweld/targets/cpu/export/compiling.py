@@ -22,7 +22,7 @@ from ....schedule.pipeline import plan_graph
 from ...backend import Source
 from ...feeds import names_text, prepare
 from ..facts import cpu_target
-from ..isa import Isa, at_precision, choose, named
+from ..isa import AMX, Isa, at_precision, choose, named
 from ..program import Library, assemble
 
 Values = Mapping[str, NDArray[Any]]
@@ -45,8 +45,8 @@ class Compiled:
 
     @property
     def features(self) -> tuple[str, ...]:
-        """What it needs of a CPU. Dot instructions count only if a product uses them."""
-        used = {feature for _, program in self.programs.values() for feature in program.needs}
+        """What it needs of a CPU. Dot instructions count only if a product uses them, and AMX has a fallback."""
+        used = {feature for _, program in self.programs.values() for feature in program.needs} - set(AMX)
         return (*self.isa.base_features, *filter(used.__contains__, self.isa.extras))
 
 

@@ -40,7 +40,18 @@ void tw_contract_packed_i8(int64_t m, int64_t n, int64_t k, const uint8_t *a, in
 void tw_contract_i8(int64_t m, int64_t n, int64_t k, const uint8_t *a, int64_t a_row, const int8_t *b, int64_t b_k,
                     int64_t b_n, int32_t *c, int64_t c_row);
 
-/* What those two are made of. k and a_row count words of A, and b_panel the bytes from one panel to the next. */
+/* The same on AMX. Those for float32 cut it into pieces of bf16, and are as exact. A thread that has called any of them
+ * calls `tw_amx_end` before it turns to other work. */
+__typeof__(tw_contract_packed) tw_amx_contract_packed;
+__typeof__(tw_contract_packed_f16) tw_amx_contract_packed_f16, tw_amx_contract_packed_bf16;
+__typeof__(tw_contract) tw_amx_contract;
+__typeof__(tw_contract_packed_pairs) tw_amx_contract_packed_pairs;
+__typeof__(tw_contract_pairs) tw_amx_contract_pairs;
+__typeof__(tw_contract_packed_i8) tw_amx_contract_packed_i8;
+__typeof__(tw_contract_i8) tw_amx_contract_i8;
+void tw_amx_end(void);
+
+/* What the two for integers are made of. k and a_row count words of A, and b_panel the bytes from one panel to the next. */
 typedef void tw_word_product(int64_t m, int64_t n, int64_t k, const void *a, int64_t a_row, const void *b,
                              int64_t b_panel, int32_t *c, int64_t c_row, int adds, uintptr_t after);
 tw_word_product tw_multiply_quads, tw_multiply_duos;

@@ -76,9 +76,9 @@ static inline __attribute__((always_inline)) void add_product(vf32 *sum, vf32 x,
 #endif
 
 /* Adds the product of the high halves of each lane, and then that of the low halves. The instruction, unlike its
- * emulation, takes subnormal numbers for zero. Only a unit for a CPU that has it calls this. */
+ * emulation, takes subnormal numbers for zero. A unit for a CPU that lacks it, or is slow at it, defines PAIRS_BY_FMA. */
 static inline __attribute__((always_inline)) void add_pair_products(vf32 *sum, vf32 x, vf32 y) {
-#if defined(TW_AVX512)
+#if defined(TW_AVX512) && !defined(PAIRS_BY_FMA)
     __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(*sum) : "v"(x), "v"(y));
 #else
     *sum = tw_fma_f32((vf32)((vu32)x & 0xffff0000), (vf32)((vu32)y & 0xffff0000), *sum);

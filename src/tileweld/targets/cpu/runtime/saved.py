@@ -6,7 +6,6 @@ import os
 import platform
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from ....errors import TileweldError, genuine
 from ....ir.program import Deferral
@@ -15,7 +14,7 @@ from ....options import Options
 from ....system.entries import Stored
 from ....system.machine import Machine
 from ...backend import Platform, SharedWeights
-from ..isa import ISAS, Isa, at_precision, choose, lacking, named
+from ..isa import AMX, ISAS, Isa, at_precision, choose, lacking, named
 from . import build, shim
 from .build import Build
 
@@ -74,4 +73,5 @@ def isas_to_save(asked: object, options: Options, held: Sequence[Platform]) -> l
 
 def richer_isas(isa: Isa, gains: Sequence[str]) -> Iterator[Isa]:
     """With one more of those features each time, since a CPU that has a later one has the earlier ones too."""
-    return (replace(isa, extras=tuple(gains[: count + 1])) for count in range(len(gains)))
+    counts = (count for count, last in enumerate(gains, 1) if last not in AMX[:-1])
+    return (at_precision(isa, isa.precision, gains[:count]) for count in counts)
