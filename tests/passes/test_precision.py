@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 from sketch import BF16, F16, F32, Sketch
 
@@ -147,3 +148,25 @@ def test_a_new_row_needs_only_its_entry_and_its_register_tile(monkeypatch):
     x, w = g.input(("n", 37)), g.constant(np.arange(37 * 51).reshape(37, 51) % 7, F32)
     model = g.check([g.op("MatMul", [x, w], np.matmul, ("n", 51))], {"n": 11}, isa=isa.name)
     assert [nest.row for nest in rows_of(model, g.feeds({"n": 1}))[0]] == [faster]
+
+
+def test_a_store_rounds_to_bfloat16_as_a_cast_does():
+    bits = np.r_[np.arange(0, 2**32, 2**15 * 3), np.arange(1, 2**32, 2**15 * 5), np.arange(0, 2**24, 2**13)]
+    g, x = Sketch(), bits.astype(np.uint32).view(np.float32)
+    cast = g.op("Cast", [source := g.input(("n",))], None, dtype=BF16, to=onnx.TensorProto.BFLOAT16)
+    (got,) = tileweld.compile(g.model([cast])).run({source.name: x})
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(got.astype(np.float32), x.astype(BF16).astype(np.float32))
+
+
+@WITH_DOT
+@pytest.mark.parametrize(("channels", "stride"), [(3, 2), (17, 2), (40, 3)])
+def test_the_windows_of_a_convolution_are_moved_in_bfloat16(isa, channels, stride):
+    g, w = Sketch(), np.random.default_rng(0).standard_normal((20, channels, 3, 3), np.float32)
+    x = g.input((2, channels, "h", "w"), sample=normal)
+    conv = g.op("Conv", [x, g.constant(w, F32)], None, pads=[1] * 4, strides=[stride] * 2)
+    model, feeds = tileweld.compile(g.model([conv]), precision="bf16", isa=isa.name), g.feeds({"h": 9, "w": 14})
+    padded = np.pad(rounded(feeds[x.name]), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::stride, ::stride]
+    np.testing.assert_allclose(model.run(feeds)[0], np.einsum("nchwij,ocij->nohw", windows, rounded(w)), atol=1e-4)
+    assert any("tw_move(" in kernel.source for kernel in model.kernels)

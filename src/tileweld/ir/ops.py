@@ -71,6 +71,8 @@ SUB = Op("sub", 2, NUMBERS, np.subtract, 1)
 MUL = Op("mul", 2, NUMBERS, np.multiply, 1)
 # A product that a sum which reads it may take unrounded. Only passes make it, and only for a target with an FMA.
 FUSIBLE_MUL = Op("fusible_mul", 2, FLOATS, np.multiply, 1)
+# Of a number in [0, 2^15) and one that fits 16 bits, which a dot product multiplies and adds in one instruction.
+SHORT_MUL = Op("short_mul", 2, frozenset({DType.I32}), np.multiply, 1)
 DIV = Op("div", 2, NUMBERS, _divide, 6)
 REM = Op("rem", 2, NUMBERS, np.fmod, 30)  # has the sign of the dividend; 0 for an integer divisor of 0
 POW = Op("pow", 2, NUMBERS, _power, 70)

@@ -218,6 +218,8 @@ def compute(op: ops.Op, *inputs: Value) -> Value:
     dtype = DType.BOOL if op.predicate else inputs[-1].dtype
     if op is ops.SELECT and isinstance(inputs[0], Literal):
         return inputs[1] if inputs[0].value else inputs[2]
+    if op is ops.FUSIBLE_MUL:
+        inputs = _uncast(inputs[0]), inputs[1]
     return (inputs[0].dtype is DType.I64 and _on_indices(op, inputs)) or _map(op, dtype, inputs)
 
 
@@ -244,6 +246,27 @@ def cast(value: Value, dtype: DType) -> Value:
     if dtype in HALVES and isinstance(value, Map) and value.op is ops.CAST and value.inputs[0].dtype is dtype:
         value = value.inputs[0] if value.dtype is DType.F32 else value
     return value if value.dtype is dtype else _map(ops.CAST, dtype, (value,))
+
+
+def _uncast(value: Value) -> Value:
+    """Without a round trip through integers, if that changes nothing but the sign of a zero, which a sum loses."""
+    match value:
+        case Map(op=ops.CAST, inputs=(Map(op=ops.CAST, inputs=(source,), dtype=dtype),)) if dtype.is_integer:
+            return source if source.dtype is value.dtype and _is_whole(source, dtype) else value
+    return value
+
+
+def _is_whole(value: Value, dtype: DType, shift: float = 0) -> bool:
+    """Whether it is a float that is clipped and rounded to numbers which that type of integer holds."""
+    match value:
+        case Map(op=ops.ADD, inputs=(x, Literal(value=number))) if not shift and float(number).is_integer():
+            return _is_whole(x, dtype, number)
+        case Map(
+            op=ops.RINT,
+            inputs=(Map(op=ops.MIN, inputs=(Map(op=ops.MAX, inputs=(_, Literal(value=low))), Literal(value=high))),),
+        ):
+            return dtype.lowest <= low + shift <= high + shift <= dtype.highest
+    return False
 
 
 def _map(op: ops.Op, dtype: DType, inputs: tuple[Value, ...]) -> Value:

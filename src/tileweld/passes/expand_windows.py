@@ -12,6 +12,7 @@ from dataclasses import replace
 from ..ir import ops
 from ..ir.arrays import contiguous, reshaped
 from ..ir.build.builder import Builder
+from ..ir.dtypes import DType
 from ..ir.graph import Conv, Conversion, Graph, Node, Pool, Shape, Windowed, axes_of
 from ..ir.layouts import Layout
 from ..ir.sizes import Size
@@ -68,8 +69,10 @@ def _conv(b: Builder, node: Conv, target: Target) -> Node:
         filters = copy(filters) if weights is None else b.constant(contiguous(weights))
         source = windows(copy(x) if isinstance(x, Conversion) else x, node)
         repeated = b.view(source, (*source.shape[:-1], outputs), lambda *i: (*i[:-1], i[-1] // (outputs // groups)))
-        times = ops.FUSIBLE_MUL if node.dtype.is_float else ops.MUL
-        return _over_taps(b, ops.SUM, b.apply(times, repeated, b.reshape(filters, (*node.window, outputs))), node)
+        is_short = x.dtype is DType.U8 and target.fuses_products
+        times = ops.FUSIBLE_MUL if node.dtype.is_float else ops.SHORT_MUL if is_short else ops.MUL
+        factors = b.reshape(b.cast(filters, node.dtype), (*node.window, outputs))
+        return _over_taps(b, ops.SUM, b.apply(times, b.cast(repeated, node.dtype), factors), node)
     if weights is not None and (cuts := winograd.best_cuts(node, target)) and winograd.can_transform(weights):
         return winograd.convolve(b, copy(x) if isinstance(x, Conversion) else x, weights, node, cuts)
     if taps > 1 and inputs * groups < _FEW_CHANNELS:

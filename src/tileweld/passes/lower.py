@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from ..ir import ops, values
 from ..ir.blockwise import Blockwise
 from ..ir.build.folding import Folder, compact
+from ..ir.build.quantised import BYTES
 from ..ir.dtypes import HALVES, DType
 from ..ir.graph import (
     Call,
@@ -86,14 +87,6 @@ def _stored_load(value: Value) -> Load | None:
     return _plain_load(value.inputs[0] if widened and value.inputs[0].dtype in HALVES else value)
 
 
-def _unrounded(value: Value, dtype: DType) -> Value:
-    """Without a last rounding to a half type, which a store of that type does by itself."""
-    match value:
-        case Map(op=ops.CAST, dtype=DType.F32, inputs=(Map(op=ops.CAST, inputs=(source,)) as rounded,)):
-            return source if dtype in HALVES and (rounded.dtype, source.dtype) == (dtype, DType.F32) else value
-    return value
-
-
 def _storage_order(value: Value, axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
     """The order of the value's largest source, so that a transposed operand is not moved just to be stored."""
     for load in values.loads(value):
@@ -149,6 +142,7 @@ class _Lowering:
                     self.terms[node] = term = replace(term, size=len(values.walk([term.value])))
                 if (
                     node in stored
+                    or self.is_narrower_than_its_product(node)
                     or term.size > _MOST_VALUES
                     or (node in shared and (node in self.narrow or not self.may_recompute(term.value, shared[node])))
                 ):
@@ -159,6 +153,11 @@ class _Lowering:
         return Lowered(
             nests, self.inputs, results, self.constants.makers, faults, self.updates, self.nodes, self.orders
         )
+
+    def is_narrower_than_its_product(self, node: Node) -> bool:
+        """Inlined in a later nest, an epilogue that makes bytes would leave its wide sums to go through memory."""
+        narrows = isinstance(node, Pointwise) and node.op is ops.CAST and node.dtype in BYTES
+        return narrows and any(load.buffer in self.products for load in values.loads(self.terms[node].value))
 
     def may_recompute(self, value: Value, sharing: Sharing) -> bool:
         if any(load.buffer in self.products for load in values.loads(value)):
@@ -267,7 +266,7 @@ class _Lowering:
     def nest(self, node: Node, term: _Term, axes: tuple[Axis, ...]) -> Value:
         buffer = self.buffer(node, self.stored_type(node), volume(axes))
         offset = flat_index(axes, [a.extent for a in axes])
-        self.nests.append(Nest(buffer, offset, _unrounded(term.value, buffer.dtype), axes, origins=term.origins))
+        self.nests.append(Nest(buffer, offset, term.value, axes, origins=term.origins))
         self.orders[buffer] = axes
         return values.widened(values.load(buffer, offset))
 

@@ -23,6 +23,7 @@ from .look_up_rows import look_up_rows
 from .lower import lower
 from .quantised_products import quantised_products
 from .reciprocals import reciprocals
+from .requantise import requantise
 from .shape_arithmetic import shape_arithmetic
 from .simplify import simplify
 from .sink_crops import sink_crops
@@ -34,6 +35,7 @@ GRAPH_PASSES: tuple[Callable[..., Graph], ...] = (
     unify,
     quantised_products,
     simplify,
+    requantise,
     fold_scales,
     look_up_rows,
     assign_layouts,  # before the windows are expanded, which fixes the order of their loops

@@ -20,7 +20,7 @@ from ..ir.arrays import converted
 from ..ir.blockwise import BLOCK_GRAIN, BlockWeights, Blockwise
 from ..ir.build import quantised
 from ..ir.build.builder import Builder
-from ..ir.build.quantised import BYTES, Integers
+from ..ir.build.quantised import BYTES, LONGEST_SUM, Integers
 from ..ir.dtypes import HALVES, DType
 from ..ir.graph import Conv, Graph, MatMul, Node, Pointwise, Shape, View, axes_of
 from ..ir.layouts import Layout
@@ -28,7 +28,6 @@ from ..ir.sizes import Axis, FloorDiv, Size, atoms, ceil_div, leaves, proves, su
 from ..ir.target import Target
 
 _NARROW = (*BYTES, *HALVES)  # float32 holds them exactly
-_LONGEST_SUM = DType.I32.highest // 255**2  # that cannot overflow
 
 
 @dataclass(frozen=True)
@@ -145,14 +144,14 @@ class _Rewriter:
     def integer_matmul(self, node: MatMul) -> Node | None:
         a, b = node.inputs
         left, right = self.integers(a, [a.rank - 1]), self.integers(b, [b.rank - 2])
-        if not (left and right and proves(int(_LONGEST_SUM) - a.shape[-1])):
+        if not (left and right and proves(LONGEST_SUM - a.shape[-1])):
             return None
         return self.scaled(quantised.matmul(self.b, left[0], right[0]), left[1], right[1], node)
 
     def integer_conv(self, node: Conv) -> Node | None:
         x, w = node.inputs
         image, filters = self.integers(x, range(x.rank)), self.integers(w, range(1, w.rank))
-        if not (image and filters and proves(int(_LONGEST_SUM) - w.shape[1] * math.prod(node.window))):
+        if not (image and filters and proves(LONGEST_SUM - w.shape[1] * math.prod(node.window))):
             return None
         if (image[0].codes.shape, filters[0].codes.shape) != (x.shape, w.shape):
             return None

@@ -31,7 +31,7 @@ from .padding import WholeTiles, copy, padded_view
 # At 6 the textbook's 1 and 2 lose about three times the accuracy.
 _POINTS = {4: (1,), 6: (0.625, 1.5), 8: (0.5, 1, 2)}
 _MOST_WEIGHT_BYTES = 12 << 20  # of one convolution, transformed; they grow by up to four times
-_TRANSFORM_CYCLES = {1: 0.7, 2: 1.2}  # for each transformed element, by the number of axes
+_TRANSFORM_CYCLES = {1: 0.7, 2: 1.2}  # for each transformed element, by the number of axes, with 8 lanes or fewer
 _COPY_CYCLES = 0.15  # for each element of the windows that the direct method copies
 _LEAST_GAIN = 1.25
 _LARGEST_WEIGHT = 1e36
@@ -82,7 +82,8 @@ def best_cuts(node: Conv, target: Target) -> tuple[Cut, ...] | None:
             return (products + _COPY_CYCLES * tiles * depth) / _LEAST_GAIN
         if 4 * matrices * depth * outputs > _MOST_WEIGHT_BYTES:
             return math.inf
-        return products + _TRANSFORM_CYCLES[len(_cut_axes(cuts))] * matrices * tiles * (depth + outputs)
+        each = _TRANSFORM_CYCLES[len(_cut_axes(cuts))] * min(8 / target.lanes, 1)
+        return products + each * matrices * tiles * (depth + outputs)
 
     direct = (DIRECT,) * len(space)
     best = min((direct, *_choices(node)), key=cycles)

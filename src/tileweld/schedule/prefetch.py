@@ -99,10 +99,13 @@ def _along_rows(sweep: Sweep, rows: TileLoop) -> Sweep:
         *((x.buffer, x.offset) for x in sweep.loads if not x.via),
         *((x.buffer, x.offset) for x in sweep.stores),
     ]
+    steps = [axis for axis in sweep.axes if axis != sweep.lane]
     wanted = dict.fromkeys(
         (buffer, offset + _AHEAD)
         for buffer, offset in accesses
         if buffer.role is not Role.SCRATCH and rows.axis in leaves(offset) and stride(offset, sweep.lane) == 1
+        # A window's other taps follow in the tracks of its foremost ones.
+        if not any((step := stride(offset, axis)) and (buffer, offset + step) in accesses for axis in steps)
     )
     return replace(sweep, prefetches=tuple(wanted)) if len(wanted) <= _MOST_STREAMS else sweep
 

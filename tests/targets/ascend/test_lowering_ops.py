@@ -15,7 +15,7 @@ from tileweld.targets.ascend.chips import Chip
 from tileweld.targets.ascend.simulator.host import Simulator
 
 F32 = DType.F32
-OPS = [op for op in vars(ops).values() if isinstance(op, ops.Op) and op not in (ops.CAST, ops.SELECT)]
+OPS = [op for op in vars(ops).values() if isinstance(op, ops.Op) and op not in (ops.CAST, ops.SELECT, ops.SHORT_MUL)]
 TYPES = sorted(ALL - {DType.F64}, key=str)
 TINY, HUGE = np.finfo(np.float32).smallest_subnormal, np.finfo(np.float32).max
 EDGES = np.array([0, TINY, 1e-38, 1e-20, 0.5, 1, 1.5, 2, 2.5, 3, 10, 89, 2**23 + 1, 2**31, 1e30, HUGE, np.inf, np.nan])

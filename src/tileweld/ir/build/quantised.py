@@ -21,6 +21,7 @@ from . import windows
 from .builder import Builder
 
 BYTES = (DType.I8, DType.U8)
+LONGEST_SUM = int(DType.I32.highest) // 255**2  # that cannot overflow
 
 # By codes and zero point, so that weights which several products share are still stored once.
 _signed_constants: WeakKeyDictionary[Node, dict[object, Integers]] = WeakKeyDictionary()
@@ -65,9 +66,6 @@ def conv(
 ) -> Node:
     """Like `windows.conv`, in int32. The image has one zero point, which is also what its padding holds."""
     window = [size for size in b.shape(filters.codes)[2:] if isinstance(size, int)]
-    if groups > 1 and b.resolve(filters.codes.shape[1]) == 1:
-        # A depthwise sum has no neighbouring bytes for a dot product to add up.
-        return windows.conv(b, _steps(b, image), _steps(b, filters), strides, dilations, before, after, groups)
     x, w = _as(b, image, DType.U8), _signed(b, filters)
     codes = x.codes
     if x.zero and any(amount != 0 for amount in (*before, *after)):

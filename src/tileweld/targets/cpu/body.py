@@ -19,6 +19,7 @@ from .columns import Record, records
 
 _OPERATORS = {ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.DIV: "/"}
 _EXPS = (ops.EXP, ops.EXP_NONPOSITIVE)
+_ROUNDS_AT_ONCE = DType.F32, DType.I32
 _MAY_OVERFLOW = {ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.NOT, ops.SHL, ops.POW}
 
 
@@ -88,19 +89,19 @@ class Body:
                 declare_size(self.out, self.names[row], integer(row))
         self.fixed.update(known)
 
-    def _pointer(self, name: str, offset: Size, names: Mapping[Var, str] | None = None) -> str:
+    def pointer(self, name: str, offset: Size, names: Mapping[Var, str] | None = None) -> str:
         row = _fixed_part(offset, frozenset(self.fixed))
         if isinstance(row, Expr) and row in self.names:
             name, offset = f"{name} + {self.names[row]}", offset - row
         return name if offset == 0 else f"{name} + {operand(offset, names)}"
 
-    def _open(self, conditions: Iterable[Size]) -> list[Size]:
+    def undecided(self, conditions: Iterable[Size]) -> list[Size]:
         return [condition for condition in conditions if condition not in self.assumed]
 
     def _needs(self, value: Value) -> tuple[Value, ...]:
         if isinstance(value, Map) and value.op is ops.SELECT:
             test = value.inputs[0]
-            if isinstance(test, Holds) and not self._open(test.conditions):
+            if isinstance(test, Holds) and not self.undecided(test.conditions):
                 return value.inputs[1:2]
         if (position := self._fused_operand(value)) is not None:
             return (*value.inputs[position].inputs, value.inputs[1 - position])
@@ -119,6 +120,8 @@ class Body:
         first, *rest = (self[x] for x in term.inputs)
         if term.op in _EXPS:
             return f"tw_add_{term.op.name}_f32({total}, {first})"
+        if term.op is ops.SHORT_MUL:
+            return f"tw_add_short_mul_i32({total}, {first}, {rest[0]})"
         return f"tw_fma_{term.dtype}({apply(ops.NEG, term.dtype, first) if negated else first}, {rest[0]}, {total})"
 
     def _fused_operand(self, value: Value) -> int | None:
@@ -126,7 +129,7 @@ class Body:
         if isinstance(value, Map) and value.op in (ops.ADD, ops.SUB):
             for position, other in (1, value.inputs[0]), (0, value.inputs[1]):
                 positive = value.op is ops.ADD and isinstance(other, Literal) and other.value > 0
-                if self.fuses(value.inputs[position], positive):
+                if self.fuses(value.inputs[position], positive) and (value.op is ops.ADD or value.dtype.is_float):
                     return position
         return None
 
@@ -166,13 +169,24 @@ class Body:
         if value.op is ops.CAST:
             if source is DType.F64 and value.dtype in HALVES:
                 return f"tw_round_f64_{value.dtype}({operands[0]})"
-            text = converted(operands[0], source, value.dtype)
+            text = self._unwrapped(value)
             return text if computed(value.dtype) is value.dtype else f"tw_round_{value.dtype}({text})"
         last = value.inputs[-1]
         if value.op in (ops.DIV, ops.REM) and source.is_integer and isinstance(last, Literal) and last.value > 0:
             return f"tw_{value.op.name}_by_{computed(source)}({operands[0]}, {int(last.value)}u)"
-        text = apply(ops.MUL if _is_fusible(value) else value.op, source, *operands)
+        text = apply(ops.MUL if value.op is ops.FUSIBLE_MUL else value.op, source, *operands)
         return f"tw_round_{source}({text})" if source in SHORT_INTEGERS and value.op in _MAY_OVERFLOW else text
+
+    def _unwrapped(self, cast: Value) -> str:
+        """A cast, without the rounding or wrapping that a short type needs in a register, and not in memory."""
+        (source,) = cast.inputs
+        if (
+            isinstance(source, Map)
+            and source.op is ops.RINT
+            and (source.dtype, computed(cast.dtype)) == _ROUNDS_AT_ONCE
+        ):
+            return f"tw_nearest_i32({self[source.inputs[0]]})"
+        return converted(self[source], source.dtype, cast.dtype)
 
     def _by_lane(self, dtype: DType, element: str, conditions: str = "") -> str:
         """The slow way, for what is not linear in the lane. The texts are in terms of `lane`."""
@@ -195,12 +209,12 @@ class Body:
 
     def _mask(self, conditions: Iterable[Size], in_use: bool = False) -> str:
         masks = [f"tw_lanes_below({self.count})"] if in_use and self.count else []
-        conditions = self._open(conditions)
+        conditions = self.undecided(conditions)
         if uniform := [condition for condition in conditions if self.step(condition) == 0]:
-            masks.append(f"tw_splat_bool({_all_hold(uniform)})")
+            masks.append(f"tw_splat_bool({all_hold(uniform)})")
         for condition in (c for c in conditions if c not in uniform):
             if not isinstance(step := self.step(condition), int):
-                masks.append(self._by_lane(DType.BOOL, _all_hold([condition], self._in_lane())))
+                masks.append(self._by_lane(DType.BOOL, all_hold([condition], self._in_lane())))
             elif step < 0:
                 masks.append(f"tw_lanes_below({integer(condition // -step + 1)})")
             else:
@@ -215,7 +229,7 @@ class Body:
         if self._varies(value):
             return f"tw_check({index}, {extent}, {self._mask(value.where, in_use=True)}, job, {value.fault})"
         text = f"tw_check_one(tw_first_i64({index}), {extent}, job, {value.fault})"
-        return f"{_all_hold(value.where)} ? {text} : 0" if value.where else text
+        return f"{all_hold(value.where)} ? {text} : 0" if value.where else text
 
     def _load(self, load: Load) -> str:
         via = dict(zip(load.via, load.inputs, strict=True))
@@ -225,20 +239,20 @@ class Body:
             for axis, x in via.items()
             if axis not in varying
         }
-        where, dtype, step = self._open(load.where), load.dtype, self.step(load.offset)
+        where, dtype, step = self.undecided(load.where), load.dtype, self.step(load.offset)
         steps = {axis: stride(load.offset, axis) for axis in varying}
         if step is None or any(s is None or leaves(s) & {*varying, self.sweep.lane} for s in steps.values()):
             for axis, name in varying.items():
                 names[axis] = f"{(spilled := self.out.fresh('each'))}[lane]"
                 self.out(f"tw_i64 {spilled}[TW_LANES];", f"tw_store_i64({spilled}, {name});")
             names |= self._in_lane()
-            return self._by_lane(dtype, f"{load.buffer}[{integer(load.offset, names)}]", _all_hold(where, names))
+            return self._by_lane(dtype, f"{load.buffer}[{integer(load.offset, names)}]", all_hold(where, names))
         base = substitute(load.offset, dict.fromkeys(varying, 0))
-        pointer = self._pointer(load.buffer.name, base, names)
+        pointer = self.pointer(load.buffer.name, base, names)
         uniform = all(self.step(condition) == 0 for condition in where)
         if not varying and uniform:
             text = self._unmasked(load, pointer, step, names)
-            return f"{_all_hold(where)} ? {text} : {splat(dtype, 0)}" if where else text
+            return f"{all_hold(where)} ? {text} : {splat(dtype, 0)}" if where else text
         mask = self._mask(where, in_use=True)
         if not varying and step == 1:
             return f"tw_load_if_{dtype}({pointer}, {mask})"
@@ -259,12 +273,12 @@ class Body:
             return f"tw_load_{dtype}({pointer})" if whole else f"tw_load_part_{dtype}({pointer}, {self.count})"
         if self.count is None and step == -1:
             return f"tw_load_reversed_{dtype}({pointer})"
-        if self.count is None and self.sweep.lane and not load.via and not self._open(load.where):
-            plain = [(x.buffer, x.offset) for x in self.sweep.loads if not x.via and not self._open(x.where)]
+        if self.count is None and self.sweep.lane and not load.via and not self.undecided(load.where):
+            plain = [(x.buffer, x.offset) for x in self.sweep.loads if not x.via and not self.undecided(x.where)]
             if record := records(plain, self.sweep.lane, reading=True).get((load.buffer, load.offset)):
                 if record not in self.names:
                     name = self.names[record] = self.out.fresh("columns")
-                    arguments = self._pointer(record.buffer.name, record.offset) + record.arguments(integer(step))
+                    arguments = self.pointer(record.buffer.name, record.offset) + record.arguments(integer(step))
                     self.out(f"v{computed(dtype)} {name}[{record.width}];")
                     self.out(f"tw_load_columns{record.width}_{dtype}({arguments}, {name});")
                 return f"{self.names[record]}[{load.offset - record.offset}]"
@@ -282,7 +296,7 @@ class Body:
         done: set[Record] = set()
         for key, store in stores.items():
             if (record := grouped.get(key)) is None:
-                value = self[store.value]
+                value = self._to_store(store)
                 for load in self.sweep.loads if store.buffer.role is Role.OUTPUT else ():
                     if (load.offset, load.dtype) == (store.offset, store.buffer.dtype):
                         self[load]  # now, since an input that is updated in place is about to lose it
@@ -292,15 +306,24 @@ class Body:
                 dtype = record.buffer.dtype
                 members = [stores[record.buffer, record.offset + column].value for column in range(record.width)]
                 columns = ", ".join(converted(self[value], value.dtype, dtype) for value in members)
-                arguments = self._pointer(record.buffer.name, record.offset) + record.arguments(integer(record.step))
+                arguments = self.pointer(record.buffer.name, record.offset) + record.arguments(integer(record.step))
                 self.out(
                     f"tw_store_columns{record.width}_{dtype}({arguments}, (const v{computed(dtype)}[]){{{columns}}});"
                 )
 
+    def _to_store(self, store: Store) -> str:
+        """Without a last cast to a short type, where the store rounds or wraps in the same way."""
+        value, dtype = store.value, store.buffer.dtype
+        if dtype in HALVES and is_cast(value) and value.inputs[0].dtype is dtype:
+            value = value.inputs[0]
+        is_short = is_cast(value) and value.dtype is dtype and computed(dtype) is not dtype
+        rounds_twice = is_short and dtype in HALVES and value.inputs[0].dtype is DType.F64
+        return self._unwrapped(value) if is_short and not rounds_twice else self[store.value]
+
     def store(self, store: Store, text: str, dtype: DType) -> None:
         kind, pointer, step = (
             store.buffer.dtype,
-            self._pointer(store.buffer.name, store.offset),
+            self.pointer(store.buffer.name, store.offset),
             self.step(store.offset),
         )
         text = converted(text, dtype, kind)
@@ -327,11 +350,15 @@ def apply(op: ops.Op, dtype: DType, *operands: str) -> str:
     return f"tw_{op.name}_{computed(dtype)}({', '.join(operands)})"
 
 
+def is_cast(value: Value) -> bool:
+    return isinstance(value, Map) and value.op is ops.CAST
+
+
 def _is_fusible(value: Value) -> bool:
-    return isinstance(value, Map) and value.op is ops.FUSIBLE_MUL
+    return isinstance(value, Map) and value.op in (ops.FUSIBLE_MUL, ops.SHORT_MUL)
 
 
-def _all_hold(conditions: Iterable[Size], names: Mapping[Var, str] | None = None) -> str:
+def all_hold(conditions: Iterable[Size], names: Mapping[Var, str] | None = None) -> str:
     return " && ".join(f"{integer(condition, names)} >= 0" for condition in conditions)
 
 

@@ -18,13 +18,17 @@ class Isa:
     name: str
     lanes: int  # of every vector, whatever its type
     registers: int  # that each hold one vector of float32
-    flags: tuple[str, ...]  # for gcc and clang alike
+    base_flags: tuple[str, ...]  # for gcc and clang alike
     architecture: str | None = None  # as `uname -m` spells it; None if the source builds for any
     base_features: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()  # features that rows of its matrix table need, those of older CPUs first
     # These are set by `at_precision` alone.
     extras: tuple[str, ...] = ()  # the optional features that it may use
     precision: str = "exact"
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return (*self.base_flags, *(f"-DTW_HAS_{feature.upper()}" for feature in self.extras))
 
     @property
     def features(self) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from ...ir import ops
+from ...ir.build.quantised import BYTES
 from ...ir.dtypes import DType
 from ...ir.nests import volume
 from ...ir.sizes import Axis, Size, constant_term, exact_quotient, interval, leaves
@@ -23,10 +24,11 @@ from ..c_text import Writer, integer
 from .body import Body, apply
 from .c_text import computed, converted, splat
 from .lane_loop import interior, lane_loop
+from .moves import print_moves
 from .quotients import Quotients
 
 _BLOCK = 4
-_WORTHWHILE_LOADS, _MOST_REPEATED_VALUES = 60, 80  # a 3 x 3 window saves 45, and MobileNetV2 gains nothing
+_WORTHWHILE_LOADS, _MOST_REPEATED_VALUES = 60, 80  # a 3 x 3 window of floats saves 45, and gains nothing
 _LIGHT_BODY = 8  # instructions. Below this, one accumulator's latency would bound the loop.
 _SHORT_SUM = 4096  # elements. A longer float sum moves its accumulators into float64 as it goes.
 _ADDITIONS = 16  # to each accumulator between those moves, as in NumPy's pairwise sum
@@ -52,6 +54,8 @@ def print_sweep(out: Writer, sweep: Sweep, width: int, may_stream: Collection[Bu
 
 def _row(body: Body, kept: list[Axis], reduced: list[Axis], may_stream: Collection[Buffer]) -> None:
     body.hoist(kept)
+    if print_moves(body):
+        return
     if not body.sweep.reduced:
         lane_loop(body, kept, lambda b, _: b.store_all(), may_stream=may_stream)
     elif body.sweep.lane in body.sweep.reduced:
@@ -106,10 +110,15 @@ def _neighbours(sweep: Sweep, axis: Axis) -> Sweep | None:
     taps = interval(volume(sweep.reduced))[1]
     if not sweep.lane or sweep.lane in sweep.reduced or taps > _FEW_ROWS or len(sweep.values) > _MOST_REPEATED_VALUES:
         return None
-    if len(sweep.loads) * taps * _BLOCK < 2 * _WORTHWHILE_LOADS or any(x.via for x in sweep.loads):
+    if _loading(sweep) * taps * _BLOCK < 2 * _WORTHWHILE_LOADS or any(x.via for x in sweep.loads):
         return None
     several = _repeated(sweep, axis)
-    return several if (len(sweep.loads) * _BLOCK - len(several.loads)) * taps >= _WORTHWHILE_LOADS else None
+    return several if (_loading(sweep) * _BLOCK - _loading(several)) * taps >= _WORTHWHILE_LOADS else None
+
+
+def _loading(sweep: Sweep) -> int:
+    """Bytes have to be widened too, in the pipes that multiply them."""
+    return sum(3 if load.dtype in BYTES else 1 for load in sweep.loads)
 
 
 def _tightest(conditions: list[Size]) -> list[Size]:
@@ -167,7 +176,7 @@ class _Accumulator:
             return apply(ops.SELECT, self.dtype, mask, value, spare) if masked and body.count else value
 
         name = self.names[copy]
-        if self.is_float_sum and body.fuses(term, into_nonnegative=True):
+        if self.op is ops.ADD and body.fuses(term, into_nonnegative=True):
             result = in_use(body.fused(name, term), name)
         else:
             # Spare lanes take the identity, not 0: that would win the maximum of a negative row.

@@ -25,7 +25,9 @@ SHORT = {DType.F16: DType.F32, DType.BF16: DType.F32} | dict.fromkeys(
     [DType.I8, DType.U8, DType.I16, DType.U16], DType.I32
 )
 COMPUTED_AS = {dtype: dtype for dtype in COMPUTE} | SHORT
-OPS = [op for op in vars(ops).values() if isinstance(op, ops.Op) and op not in (ops.CAST, ops.FUSIBLE_MUL)]
+OPS = [
+    op for op in vars(ops).values() if isinstance(op, ops.Op) and op not in (ops.CAST, ops.FUSIBLE_MUL, ops.SHORT_MUL)
+]
 FOLDS = [(op, t) for op in (ops.ADD, ops.MUL, ops.MAX, ops.MIN) for t in COMPUTE if t is not DType.BOOL]
 FOLDS += [(ops.AND, DType.BOOL), (ops.OR, DType.BOOL)]
 

@@ -32,7 +32,7 @@ Values = Mapping[str, NDArray[Any]]
 class Compiled:
     programs: Mapping[object, tuple[Variant, Program]]  # by the variant's key; a run starts with the first
     refusals: Mapping[object, TileweldError | None]  # of the variants that have no program, from `for_every_size`
-    isa: Isa
+    isa: Isa  # with only those optional features that its products use
 
     @property
     def program(self) -> Program:
@@ -45,9 +45,8 @@ class Compiled:
 
     @property
     def features(self) -> tuple[str, ...]:
-        """What it needs of a CPU. Dot instructions count only if a product uses them, and AMX has a fallback."""
-        used = {feature for _, program in self.programs.values() for feature in program.needs} - set(AMX)
-        return (*self.isa.base_features, *filter(used.__contains__, self.isa.extras))
+        """What it needs of a CPU. AMX has a fallback."""
+        return tuple(feature for feature in self.isa.features if feature not in AMX)
 
 
 def compile_programs(
@@ -93,7 +92,8 @@ def compile_programs(
             refusals[variant.key()] = made
             if reason := why_left_out(variant, made):
                 warnings.warn(f"the export does not serve some sizes of its inputs: {reason}", stacklevel=1)
-    return Compiled(programs, refusals, isa)
+    used = {feature for _, program in programs.values() for feature in program.needs}
+    return Compiled(programs, refusals, replace(isa, extras=tuple(filter(used.__contains__, isa.extras))))
 
 
 def _needs_values(names: Sequence[str]) -> UnsupportedError:

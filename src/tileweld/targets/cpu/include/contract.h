@@ -1,7 +1,7 @@
 /* One thread's share of a matmul: c[m, n] = a[m, k] @ b[k, n], for any m, n, k >= 0. Strides count elements.
  *
  * A is read in place, with unit stride along k. Neither operand needs more than its element's alignment, and
- * nothing before an operand's first element or past its last is read.
+ * nothing before an operand's first element is read, nor past the aligned word that holds its last.
  *
  * C is scratch, aligned to 64 bytes, and is overwritten. c_row is a multiple of TW_LANES and at least n. The lanes
  * that round each row up to a whole vector are overwritten too, with values that mean nothing and may be NaN. */

@@ -68,7 +68,8 @@ typedef struct stretch {
 
 COMPILED_ONCE void multiply_panels(stretch *s, int duos, int64_t n, const int8_t *b, int64_t b_panel, int32_t *c,
                                    uintptr_t after) {
-    int in_place = !duos && s->k % 4 == 0 && (s->a_row | (uintptr_t)s->a) % 4 == 0;
+    /* The bytes that fill up a row's last word meet zeros in B. */
+    int in_place = !duos && (s->k % 4 == 0 || (!OFFSET && s->a_row > s->k)) && (s->a_row | (uintptr_t)s->a) % 4 == 0;
     if (!in_place && s->copied != 1 + duos)
         copy_block(s->m, s->k, s->a, s->a_row, duos, s->block), s->copied = 1 + duos;
     tw_word_product *multiply = tw_multiply_quads;

@@ -48,26 +48,43 @@ void CONTRACT_PACKED(int64_t m, int64_t n, int64_t k, const tw_bf16 *a, int64_t 
     }
 }
 
-static inline vu32 read_row(const tw_bf16 *b, int64_t b_n, int64_t lanes) {
-    if (b_n != 1) return tw_read_some_steps16(b, 2 * b_n, lanes);
-    return lanes == TW_LANES ? tw_read16(b) : tw_read_part16(b, (int)lanes);
-}
-
-/* Copies k x lanes elements of B into one vector's width of a panel. Spare lanes are zero. */
-COMPILED_ONCE void pack_vector(int64_t k, int64_t lanes, const tw_bf16 *b, int64_t b_k, int64_t b_n, weight *to) {
-    int64_t p = 0;
-    if (b_k == 1 && lanes == TW_LANES && in_pairs(0, b, b_n)) {
-        for (; p + 8 <= k; p += 8) { /* a column's pairs are words already, and only need transposing */
-            vu32 rows[4];
-            tw_load_columns4_u32((const uint32_t *)(b + p), b_n / 2, rows);
-            for (int i = 0; i < 4; i++) tw_write32(to + (p / 2 + i) * TILE_COLUMNS, rows[i]);
+/* Each of these copies k x n elements of B into a panel, n <= TILE_COLUMNS, and leaves zeros in spare lanes. */
+COMPILED_ONCE void pack_rows(int64_t k, int64_t n, const tw_bf16 *b, int64_t b_k, int64_t b_n, weight *to) {
+    for (int64_t p = 0; p < k; p += 2, b += 2 * b_k, to += TILE_COLUMNS) {
+        int64_t j = 0;
+        if (b_n == 1 && p + 1 < k)
+            for (; j + TW_LANES <= n; j += TW_LANES) tw_write32(to + j, tw_read16(b + j) | tw_read16(b + b_k + j) << 16);
+        for (; j < n; j += TW_LANES) {
+            vu32 pairs = {0};
+            for (int row = 0; row < least(2, k - p); row++) {
+                const tw_bf16 *from = b + row * b_k + j * b_n;
+                const int lanes = tw_clamp_count(n - j);
+                pairs |= (b_n == 1 ? tw_read_part16(from, lanes) : tw_read_some_steps16(from, 2 * b_n, lanes)) << 16 * row;
+            }
+            tw_write32(to + j, pairs);
         }
     }
-    for (; b_k == 1 && p + 2 <= k; p += 2)
-        tw_write32(to + p / 2 * TILE_COLUMNS, tw_read_some_steps32(b + p, 2 * b_n, lanes));
-    for (; p < k; p += 2) {
-        const vu32 second = p + 1 < k ? read_row(b + (p + 1) * b_k, b_n, lanes) : (vu32){0};
-        tw_write32(to + p / 2 * TILE_COLUMNS, read_row(b + p * b_k, b_n, lanes) | second << 16);
+}
+
+COMPILED_ONCE void transpose(int64_t pairs, const weight *from, int64_t stride, weight *to) {
+    for (int64_t p = 0; p < pairs; p += 4, to += 4 * TILE_COLUMNS) {
+        vu32 rows[4];
+        tw_load_columns4_u32(from + p, stride, rows);
+        tw_write32(to, rows[0]), tw_write32(to + TILE_COLUMNS, rows[1]);
+        tw_write32(to + 2 * TILE_COLUMNS, rows[2]), tw_write32(to + 3 * TILE_COLUMNS, rows[3]);
+    }
+}
+
+/* The pairs of a contiguous column are words already, and only need transposing. k is a multiple of 8. */
+COMPILED_ONCE void pack_columns(int64_t k, int64_t n, const tw_bf16 *b, int64_t b_n, weight *to) {
+    int64_t j = 0;
+    for (; j + TW_LANES <= n; j += TW_LANES) transpose(k / 2, (const weight *)(b + j * b_n), b_n / 2, to + j);
+    _Alignas(LINE_BYTES) weight square[TW_LANES * TW_LANES]; /* the transposing load needs a column for every lane */
+    for (int64_t p = 0; j < n && p < k / 2; p += TW_LANES) {
+        const int pairs = tw_clamp_count(k / 2 - p);
+        for (int64_t l = 0; l < TW_LANES; l++)
+            tw_write32(square + l * TW_LANES, j + l < n ? tw_read_part32(b + (j + l) * b_n + 2 * p, pairs) : (vu32){0});
+        transpose(pairs, square, TW_LANES, to + j + p * TILE_COLUMNS);
     }
 }
 
@@ -82,8 +99,10 @@ void tw_contract_pairs(int64_t m, int64_t n, int64_t k, const tw_bf16 *a, int64_
     for (int64_t p = 0; p < k; p += depth)
         for (int64_t j = 0; j < n; j += TILE_COLUMNS) {
             const int64_t rows = least(depth, k - p), width = least(TILE_COLUMNS, n - j);
-            for (int64_t v = 0; v < width; v += TW_LANES)
-                pack_vector(rows, least(TW_LANES, width - v), b + p * b_k + (j + v) * b_n, b_k, b_n, panel + v);
+            const tw_bf16 *from = b + p * b_k + j * b_n;
+            const int64_t done = b_k == 1 && in_pairs(0, from, b_n) ? rows - rows % 8 : 0;
+            if (done) pack_columns(done, width, from, b_n, panel);
+            pack_rows(rows - done, width, from + done * b_k, b_k, b_n, panel + done / 2 * TILE_COLUMNS);
             const strip s = {.b = panel, .c_row = c_row, .adds = p > 0};
             multiply_stretch(s, m, width, rows, a + p, a_row, 0, c + j, (uintptr_t)panel);
         }

@@ -11,6 +11,7 @@
  *   tw_fma_<T>(a, b, c)          a * b + c, rounded once if TW_HAS_FMA. No other product is fused with a sum.
  *   tw_splat_<T>, tw_first_<T>   a scalar to every lane, and lane 0 to a scalar
  *   tw_cast_<T>_<U>              a float that no integer of type U holds gives an unspecified value
+ *   tw_nearest_i32(x)            the cast of rint(x), and tw_add_short_mul_i32(sum, a, b), each in one step
  *   tw_round_<S>                 the value after a round trip through a short type; tw_round_f64_<S> rounds once
  *   tw_fold_<op>_<T>             add, mul, max, min, and, or across the lanes, in a fixed order, to every lane
  *   tw_iota_i32, tw_iota_i64, tw_lanes_below(n), tw_any(m)
@@ -25,6 +26,7 @@
  *   tw_gather_<S>(p, offsets, m)                                            p[offsets[l]], for the lanes of m
  *   tw_load_columns<N>_<S>(p, out), tw_store_columns<N>_<S>(p, in)          column c is p[l * N + c]; N is 2 or 3
  *   tw_load_columns4_<S>(p, stride, out), tw_store_columns4_<S>(p, stride, in)   column c is p[l * stride + c]
+ *   tw_move(to, from, bytes), tw_fill(to, word, bytes)                      the word repeats elements of 1 or 2 bytes
  *   tw_stream_<S>(p, v)          stores past the cache, to a p aligned to TW_LANES elements; other threads see the
  *                                result after tw_fence()
  */

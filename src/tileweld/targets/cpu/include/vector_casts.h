@@ -26,6 +26,12 @@ TW_DEFINE_CAST_VIA(f32, f64, u64)
 TW_DEFINE_CAST_VIA(f64, i64, u32)
 TW_DEFINE_CAST(u32, f64, tw_add_f64(tw_cast_i32_f64((vi32)(x ^ 0x80000000)), tw_splat_f64(0x1p31)))
 
+#ifndef TW_HAS_SHORTCUTS
+TW_INLINE vi32 tw_nearest_i32(vf32 x) { return tw_cast_f32_i32(tw_rint_f32(x)); }
+TW_INLINE vi32 tw_short_mul_i32(vi32 a, vi32 b) { return tw_mul_i32(a, b); }
+TW_INLINE vi32 tw_add_short_mul_i32(vi32 sum, vi32 a, vi32 b) { return tw_add_i32(sum, tw_mul_i32(a, b)); }
+#endif
+
 TW_INLINE vu32 tw_cast_f32_u32(vf32 x) {
     vbool large = tw_le_f32(tw_splat_f32(0x1p31f), x);
     return (vu32)tw_cast_f32_i32(tw_select_f32(large, x - 0x1p32f, x));

@@ -118,6 +118,28 @@ TW_DEFINE_STRIDED(u32, 16, tw_read_steps16)
 TW_DEFINE_STRIDED(u32, 32, TW_READ_STEPS32)
 TW_DEFINE_STRIDED(u64, 64, tw_read_steps64)
 
+/* In pieces of the widest size that fits, the last of which overlaps the one before. */
+typedef uint32_t tw_bytes16 TW_VECTOR(16), tw_bytes32 TW_VECTOR(32);
+#define TW_IN_PIECES(T, value)                                                            \
+    if (bytes >= (int64_t)sizeof(T) && sizeof(T) <= sizeof(vu32)) {                       \
+        const int64_t last = bytes - (int64_t)sizeof(T);                                  \
+        _Pragma("GCC unroll 4") for (int64_t at = 0; at < last; at += (int64_t)sizeof(T)) \
+            TW_AT(T, TW_OFFSET(to, at)) = value(T, at);                                   \
+        TW_AT(T, TW_OFFSET(to, last)) = value(T, last);                                   \
+        return;                                                                           \
+    }
+#define TW_IN_WIDEST_PIECES(value)                                                                             \
+    TW_IN_PIECES(vu32, value) TW_IN_PIECES(tw_bytes32, value) TW_IN_PIECES(tw_bytes16, value)                  \
+    TW_IN_PIECES(uint64_t, value) TW_IN_PIECES(uint32_t, value) TW_IN_PIECES(uint16_t, value) TW_IN_PIECES(uint8_t, value)
+#define TW_MOVED(T, at) TW_AT(T, TW_OFFSET(from, at))
+#define TW_FILLED(T, at) TW_AT(T, &words)
+TW_INLINE void tw_move(void *to, const void *from, int64_t bytes) { TW_IN_WIDEST_PIECES(TW_MOVED) }
+
+TW_INLINE void tw_fill(void *to, uint32_t word, int64_t bytes) {
+    const union { vu32 lanes; tw_bytes32 least; } words = {tw_splat_u32(word)};
+    TW_IN_WIDEST_PIECES(TW_FILLED)
+}
+
 #define tw_decode_f64(bits) ({ vu64 tw_x = bits; (vf64){(vhf64)tw_x.low, (vhf64)tw_x.high}; })
 #define tw_encode_f64(x) ((vu64){(vhu64)(x).low, (vhu64)(x).high})
 #define tw_decode_i64 tw_cast_u64_i64
@@ -151,9 +173,25 @@ TW_DEFINE_STRIDED(u64, 64, tw_read_steps64)
     }                                                                                                         \
     TW_INLINE void tw_stream_##S(tw_##S *p, v##T x) { tw_write_past_cache##bits(p, tw_encode_##S(x)); }
 
+/* Only bf16 can be stored in a better way than by its coding. The instruction takes subnormal numbers for zero. */
+#ifdef TW_HAS_AVX512_BF16
+TW_INLINE int tw_stores_at_once(void *p, vf32 x) {
+    vbool subnormal;
+    __asm__("vfpclassps $0x20, %1, %0" : "=k"(subnormal) : "v"(x));
+    if (__builtin_expect(subnormal, 0)) return 0;
+    TW_AT(tw_half, p) = TW_ASM1(tw_half, "vcvtneps2bf16", x);
+    return 1;
+}
+#define TW_STORES_AT_ONCE(bits, p, x) (bits == 16 && _Generic(x, vf32: tw_stores_at_once(p, TW_AT(vf32, &x)), default: 0))
+#else
+#define TW_STORES_AT_ONCE(bits, p, x) 0
+#endif
+
 #define TW_DEFINE_ACCESS(S, T, Raw, bits)                                                   \
     TW_INLINE v##T tw_load_##S(const tw_##S *p) { return tw_decode_##S(tw_read##bits(p)); } \
-    TW_INLINE void tw_store_##S(tw_##S *p, v##T x) { tw_write##bits(p, tw_encode_##S(x)); } \
+    TW_INLINE void tw_store_##S(tw_##S *p, v##T x) {                                        \
+        if (!TW_STORES_AT_ONCE(bits, p, x)) tw_write##bits(p, tw_encode_##S(x));            \
+    }                                                                                       \
     TW_DEFINE_SPARSE_ACCESS(S, T, Raw, bits)
 
 /* Every storage type but f16, whose plain load and store are in the instruction set's header. */

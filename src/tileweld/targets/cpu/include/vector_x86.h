@@ -63,6 +63,22 @@ TW_INLINE vhf64 tw_fma_hf64(vhf64 a, vhf64 b, vhf64 c) { return TW_FMA(pd, a, b,
 /* A float that does not fit gives INT32_MIN. */
 TW_INLINE vi32 tw_cast_f32_i32(vf32 x) { return TW_ASM1(vi32, "vcvttps2dq", x); }
 
+#define TW_HAS_SHORTCUTS 1
+TW_INLINE vi32 tw_nearest_i32(vf32 x) { return TW_ASM1(vi32, "vcvtps2dq", x); }
+TW_INLINE vi32 tw_short_mul_i32(vi32 a, vi32 b) { return TW_ASM2(vi32, "vpmaddwd", a, b); }
+
+/* An assembler takes the instruction for AVX-512's unless it is told otherwise. */
+TW_INLINE vi32 tw_add_short_mul_i32(vi32 sum, vi32 a, vi32 b) {
+#if defined(TW_HAS_AVX512_VNNI)
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), TW_SOURCE(b));
+#elif defined(TW_HAS_AVX_VNNI)
+    __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), TW_SOURCE(b));
+#else
+    sum = (vi32)((vu32)sum + (vu32)tw_short_mul_i32(a, b));
+#endif
+    return sum;
+}
+
 #define TW_DEFINE_WIDENING(T, U, text)                                                                          \
     TW_INLINE v##U tw_cast_##T##_##U(v##T x) {                                                                  \
         return (v##U){TW_ASM1(vh##U, text, tw_low_half((vf32)x)), TW_ASM1(vh##U, text, tw_high_half((vf32)x))}; \
