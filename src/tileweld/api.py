@@ -38,7 +38,8 @@ def compile(
             `target`. A model for a chip runs on a simulator.
         threads: The most that a run may use. By default, the cores that this process is allowed.
         precision: "exact" keeps every type as the model has it. "bf16" rounds the constant weights of matmuls and
-            convolutions to bfloat16, and their other operand too where the CPU has bf16 dot instructions.
+            convolutions to bfloat16, and their other operand too where the CPU has bf16 dot instructions. "int8"
+            quantises both operands of those products, wherever that is faster.
         strict: Refuse a model that has any op without a generated kernel.
         shapes: Fixes or bounds symbolic sizes: `{"batch": 1, "seq": (1, 512)}`, or `{"image": (1, 3, 224, 224)}`.
         fuse: False turns fusion off, for comparing and debugging.

@@ -45,8 +45,8 @@ class Options:
         isa: object = None,
         tiling_algorithm: object = None,
     ) -> Options:
-        if not isinstance(precision, str) or precision not in ("exact", "bf16"):
-            raise TileweldError(f"precision must be 'exact' or 'bf16', not {precision!r}")
+        if not isinstance(precision, str) or precision not in ("exact", "bf16", "int8"):
+            raise TileweldError(f"precision must be 'exact', 'bf16' or 'int8', not {precision!r}")
         count = _whole(threads)
         if threads is not None and not (count and 1 <= count <= MAX_THREADS):
             raise TileweldError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")

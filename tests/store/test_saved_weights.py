@@ -105,7 +105,8 @@ def without_compiler(monkeypatch):
 
 @pytest.mark.parametrize(
     ("make", "precision"),
-    [(make, "exact") for make in (products, convolutions, int8, four_bits, int4_tensors)] + [(products, "bf16")],
+    [(make, "exact") for make in (products, convolutions, int8, four_bits, int4_tensors)]
+    + [(products, "bf16"), (products, "int8")],
 )
 def test_each_weight_is_stored_once_and_comes_back_bit_for_bit(make, precision, tmp_path, monkeypatch):
     source, path = make(), tmp_path / "model.twm"

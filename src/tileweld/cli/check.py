@@ -48,7 +48,7 @@ def register(commands: Commands) -> None:
         parents=[sized_arguments(), chip_arguments()],
         help="compare each kernel with a reference, and find the first that diverges",
         epilog=f"The exit status is 0 if tileweld agrees with the reference, {DIVERGES} if it diverges, and 1 after "
-        "an error. With --precision bf16 it also shows what that costs.",
+        "an error. With a lower --precision it also shows what that costs.",
     )
     parser.add_argument(
         "--reference",
@@ -96,7 +96,7 @@ def _check(args: Namespace, source: FileSource) -> int:
     from ..tools.check.differences import Tolerance
     from ..tools.check.first_nan import first_nan
     from ..tools.check.pieces import OnnxFile
-    from ..tools.check.precision import cost_of_bf16
+    from ..tools.check.precision import cost_of_precision
     from ..tools.check.references import references
     from .findings import Wording
 
@@ -111,9 +111,10 @@ def _check(args: Namespace, source: FileSource) -> int:
     _say(wording.summary())
     _say(wording.table() if args.all else ())
     _say(wording.nan(nan))
-    if options.precision == "bf16":
+    if options.precision != "exact":
         with progress("comparing with the exact build", animated=False):
-            cost = cost_of_bf16(comparison, Dispatcher(ModelSource(args.model), replace(options, precision="exact")))
+            exact = Dispatcher(ModelSource(args.model), replace(options, precision="exact"))
+            cost = cost_of_precision(comparison, exact)
         _say(wording.cost(cost))
     if fault:
         _say(wording.fault(fault))

@@ -41,8 +41,8 @@ class Wording:
             place = f", in {self._brief(worst.intermediate)}" if worst.own.relative else ""
             yield f"largest own error: {worst.own.relative:.2g}{place}"
         yield from self._notes()
-        if options.precision != "bf16" and any(isinstance(x, MatMul | Conv) for x in self._capture.imported.nodes):
-            yield "to see what bf16 weights would cost, add --precision bf16"
+        if options.precision == "exact" and any(isinstance(x, MatMul | Conv) for x in self._capture.imported.nodes):
+            yield "to see what a lower precision would cost, add --precision bf16 or --precision int8"
 
     def _notes(self) -> Iterator[str]:
         findings, skipped = self._comparison.findings, self._comparison.skipped
@@ -126,7 +126,7 @@ class Wording:
         yield f"  outputs with NaN: {names_text(reached) or 'none'}"
 
     def cost(self, cost: Cost) -> Iterator[str]:
-        yield "cost of bf16, against the exact build:"
+        yield f"cost of {self._comparison.model.options.precision}, against the exact build:"
         yield from _outputs(cost.outputs.items(), "  output")
         if not cost.rounded:
             yield "  it rounds nothing in this model"

@@ -21,6 +21,7 @@ from .fold_scales import fold_scales
 from .fusible_products import fusible_products
 from .look_up_rows import look_up_rows
 from .lower import lower
+from .quantise import quantise
 from .quantised_products import quantised_products
 from .reciprocals import reciprocals
 from .requantise import requantise
@@ -45,6 +46,7 @@ GRAPH_PASSES: tuple[Callable[..., Graph], ...] = (
     simplify,  # folds the conversions of constants, and composes the others with their neighbours
     sink_crops,  # after that, since it looks for broadcasts
     fusible_products,  # after every pass that merges nodes, since it counts a product's readers
+    quantise,  # after that, which would take its codes for a reason to keep every last bit
     choose_rows,
 )
 _CHANGE_ROUNDING = reciprocals, fusible_products  # so they are told whether a parent reads the graph's results

@@ -26,6 +26,7 @@ from ..ir.sizes import Size, ceil_div, product
 from ..ir.target import Target
 from .outliers import MOST_AXES, Tiles, direct_tiles
 from .padding import WholeTiles, copy, padded_view
+from .quantise import quantised_cycles
 
 # Where the polynomials are evaluated, besides 0, infinity and the negatives of these, by the length of a tile's input.
 # At 6 the textbook's 1 and 2 lose about three times the accuracy.
@@ -79,6 +80,8 @@ def best_cuts(node: Conv, target: Target) -> tuple[Cut, ...] | None:
         )
         products = matrices * depth * outputs * math.hypot((tiles + 2) / op.sustained, weight_bytes / WEIGHT_RATE)
         if matrices == 1:
+            if each := quantised_cycles(target, outputs, depth):
+                products = math.hypot(tiles * each, depth * outputs / WEIGHT_RATE)
             return (products + _COPY_CYCLES * tiles * depth) / _LEAST_GAIN
         if 4 * matrices * depth * outputs > _MOST_WEIGHT_BYTES:
             return math.inf

@@ -1,4 +1,4 @@
-"""`tileweld check` raises no false alarm, and says what it could not check, where NaN starts and what bf16 costs."""
+"""`tileweld check` raises no false alarm, and says what it skipped, where NaN starts and what a precision costs."""
 
 import re
 import subprocess
@@ -10,11 +10,14 @@ import onnx
 import pytest
 import random_graphs
 from onnx.reference.ops.op_string_concat import StringConcat
-from planting import AGREES, DIVERGES, ERROR, after, check, normal, save
+from planting import AGREES, DIVERGES, ERROR, after, check, normal, planted, save, scaled
 
+import tileweld
 from tileweld.dispatch import Dispatcher
+from tileweld.ir import ops
 from tileweld.options import Options
 from tileweld.store.sources import ModelSource
+from tileweld.targets.cpu.isa import runnable
 from tileweld.tools.check.comparison import Comparison
 from tileweld.tools.check.differences import Tolerance, compare
 from tileweld.tools.check.pieces import OnnxFile
@@ -171,6 +174,29 @@ def test_the_cost_of_bf16_is_what_numpy_finds(capsys):
     assert len(rows) == 2 and float(rows[0][1]) == pytest.approx(error, rel=0.1)
     assert float(rows[1][1]) < float(rows[1][0]) / 10
     assert " in place of " in after("time:", cost) and "amplifies" not in report
+
+
+def test_the_cost_of_int8_is_traced_to_its_layer(capsys):
+    """The first product's rows have an outlier, which takes up their range."""
+    if runnable()[0].name in ("neon", "portable"):
+        pytest.skip("bytes are no faster here")
+    text = """(float[n, 256] x, float[n, 256] z) => (float[n, 256] y, float[n, 256] v) {
+        y = MatMul(x, a)
+        v = MatMul(z, a)
+    }"""
+    a, x, z = normal(256, 256), normal(16, 256), normal(16, 256)
+    x[:, 3] = 100
+    save(text, a=a)
+    np.save("x.npy", x), np.save("z.npy", z)
+    line = "model.onnx --input x=x.npy --input z=z.npy --precision int8 --no-repro"
+    report = check(capsys, AGREES, line)
+    got = tileweld.compile("model.onnx", precision="int8").run({"x": x, "z": z})
+    errors = [np.linalg.norm(y - rows @ a) / np.linalg.norm(rows @ a) for y, rows in zip(got, (x, z), strict=True)]
+    rows = re.findall(r"^ +\S+ +(\S+)  k\d.* -> '(\w+)'$", report[report.index("cost of int8") :], re.MULTILINE)
+    assert [name for _, name in rows] == ["y", "v"]
+    assert [float(effect) for effect, _ in rows] == pytest.approx(errors, rel=0.1)
+    with planted("v", ops.DIV, scaled(0.5)):
+        assert "'v'" in after("tensor:", check(capsys, DIVERGES, line))
 
 
 def test_random_values_are_skipped_and_the_rest_is_checked(capsys):

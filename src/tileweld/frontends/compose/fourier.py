@@ -73,8 +73,10 @@ def _basis(length: int, inverse: bool) -> Array:
 
 def _times(x: Tensor, basis: Array) -> Tensor:
     length, parts, bins, new_parts = basis.shape
-    matrix = x.wrap(x.builder.constant(basis.reshape(length * parts, bins * new_parts), x.dtype))
-    return (x.reshape([*x.shape[:-2], length * parts]) @ matrix).reshape([*x.shape[:-2], bins, new_parts])
+    matrix = x.builder.constant(basis.reshape(length * parts, bins * new_parts), x.dtype)
+    # At a lower precision, the noise of loud bins would drown quiet ones.
+    spectrum = x.builder.matmul(x.reshape([*x.shape[:-2], length * parts]).node, matrix, may_round=False)
+    return x.wrap(spectrum).reshape([*x.shape[:-2], bins, new_parts])
 
 
 def _fast(x: Tensor, inverse: bool) -> Tensor:

@@ -53,6 +53,8 @@ class AscendBackend:
         self.settings = Settings() if algorithm is None else Settings(algorithm)
         self.name, self.options = self.chip.name, replace(options, strict=True)  # it has no fallback
         self.isas_to_save(options.isa, ())
+        if options.precision == "int8":
+            raise TileweldError(f"precision 'int8' is not for the target {self.name}; use 'exact' or 'bf16'")
 
     @property
     def target(self) -> Target:

@@ -28,6 +28,9 @@ from .rounding import slacks
 
 _BF16, _F32 = DType.BF16.numpy, DType.F32.numpy
 _WINOGRAD_GROWTH = 2  # times a rounding of the largest element
+# By precision: the type that shows its part in a step, and the share of an operand by which it may round that.
+_ROUNDED = {"bf16": (DType.BF16, rounding_of(_BF16)), "int8": (DType.I8, 2.0**-4)}
+_MOST_QUANTISED_ERROR = 0.25  # relative, of a whole tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,10 +98,10 @@ class Comparison:
         return {name: last.get(name) for name in self.capture.outputs}
 
     def is_rounded(self, intermediate: Intermediate) -> bool:
-        """Whether precision="bf16" has a part in it."""
+        """Whether a lower precision has a part in it."""
+        narrow, _ = _ROUNDED.get(self.model.options.precision, (None, 0))
         steps = (step for number in intermediate.steps for step in self._steps_in(number))
-        narrow = (buffer.dtype is DType.BF16 for step in steps for buffer in (*step.reads, *step.writes))
-        return self.model.options.precision == "bf16" and any(narrow)
+        return any(buffer.dtype is narrow for step in steps for buffer in (*step.reads, *step.writes))
 
     def _steps_in(self, number: int) -> list[Step]:
         """A step, and all that may run inside it."""
@@ -156,8 +159,11 @@ class Comparison:
         tolerance = self.tolerance.among([*dtypes, flattened(expected)[1].dtype, *[_BF16] * rounded])
         own = strict = compare(intermediate.value, expected, tolerance)
         if own.wrong and not own.mismatch and not (self.tolerance.is_given and is_float(flattened(expected)[1])):
-            least = rounding_of(_BF16) if rounded else 0
-            spread = _winograd_slack(piece, intermediate.value, expected, least)
+            narrow, least = _ROUNDED[self.model.options.precision] if rounded else (None, 0)
+            if narrow is DType.I8:
+                spread = _quantised_slack(intermediate.value, own)
+            else:
+                spread = _winograd_slack(piece, intermediate.value, expected, least)
             own = compare(intermediate.value, expected, tolerance, spread)
             with suppress(Refusal):
                 for slack in slacks(self.file, piece, feeds, reference, least) if own.wrong else ():
@@ -168,6 +174,11 @@ class Comparison:
             intermediate, piece, reference, tolerance, expected, strict if own.wrong else own, own, excused
         )
         return finding, session
+
+
+def _quantised_slack(got: Any, own: Difference) -> float:
+    """An element's error goes with the largest of its row and column, so only the whole tensor's can be judged."""
+    return own.largest if is_float(got) and own.relative <= _MOST_QUANTISED_ERROR else 0
 
 
 def _winograd_slack(piece: Piece, got: Any, expected: Any, least: float) -> float:

@@ -1,4 +1,4 @@
-"""Measures what precision="bf16" costs in accuracy, kernel by kernel, and what it gains in time."""
+"""Measures what a lower precision costs in accuracy, kernel by kernel, and what it gains in time."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ class Contribution:
 @dataclass(frozen=True)
 class Cost:
     outputs: dict[str, Difference]  # against the exact build
-    rounded: int  # the number of results that bf16 has a part in
+    rounded: int  # the number of results that the precision has a part in
     contributions: list[Contribution]  # the largest first; of those that there was time for
     seconds: tuple[float, float] | None  # of an exact run and of a rounded one; a simulator's would mean nothing
 
 
-def cost_of_bf16(comparison: Comparison, exact: Dispatcher) -> Cost:
+def cost_of_precision(comparison: Comparison, exact: Dispatcher) -> Cost:
     wanted = zip(comparison.capture.outputs.items(), exact.run(comparison.feeds), strict=True)
     known = {name for name, total in comparison.outputs.items() if total}
     outputs = {name: compare(got, expected, Tolerance()) for (name, got), expected in wanted if name in known}

@@ -64,6 +64,7 @@ def table(isa: Isa) -> tuple[CpuOp, ...]:
             k=4,
             per_cycle=speed * isa.fma_rate,
             panels=BytePanels(DType.I8, columns, saturates, 128 * isa.is_neon),
+            saturates=saturates,
             strided=True,
             routines=("tw_contract_packed_i8", "tw_contract_i8"),
             units=(unit, Unit(_DUOS, "tw_multiply_duos", ("words",)))[: 1 + saturates],
@@ -77,7 +78,7 @@ def table(isa: Isa) -> tuple[CpuOp, ...]:
         fma("blocks", F32, BlockPanels(DType.U8, columns), "blocks"),
         quads("i8_dot", _LANE_QUADS, 4)
         if "asimddp" in isa.features
-        else quads("i8", _SPLIT_QUADS if isa.is_neon else _QUADS, 2, saturates=is_x86),
+        else quads("i8", _SPLIT_QUADS if isa.is_neon else _QUADS, 2 if is_x86 else 1, saturates=is_x86),
     ]
     if is_x86:
         # An assembler takes the instruction for AVX-512's unless it is told otherwise.
