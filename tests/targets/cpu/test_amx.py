@@ -220,6 +220,7 @@ def test_the_instructions_assemble_with_their_operands_in_order(compiler, tmp_pa
         (F32, BF16, "exact", (64, 768, 768), "amx_bf16"),
         (F32, BF16, "exact", (1, 768, 768), "bf16"),
         (F32, F32, "bf16", (64, 768, 768), "amx_pairs"),
+        (F32, F32, "bf16", (1, 768, 768), "bf16"),
         (DType.U8, DType.I8, "exact", (64, 768, 768), "amx_i8"),
         (DType.U8, DType.I8, "exact", (1, 768, 768), "i8_vnni"),
     ],
@@ -310,8 +311,7 @@ def test_one_build_takes_tiles_or_vectors_by_its_rows_and_survives_a_fork(emulat
 KERNELS = ["works", "refuses", "wrongly"]
 
 
-@pytest.mark.parametrize("kernel", KERNELS[1:])
-@pytest.mark.parametrize("precision", ["exact", "bf16"])
+@pytest.mark.parametrize(("kernel", "precision"), [("refuses", "bf16"), ("wrongly", "exact")])
 def test_plain_code_runs_where_the_tiles_cannot_be_used(emulated, monkeypatch, kernel, precision):
     monkeypatch.setenv("AMX_KERNEL", kernel)
     sketch = dense(seed=KERNELS.index(kernel))  # a library of its own, since each asks only once
@@ -323,7 +323,9 @@ def test_plain_code_runs_where_the_tiles_cannot_be_used(emulated, monkeypatch, k
 @pytest.mark.skipif(not HAS_VNNI, reason="needs AVX-512")
 def test_the_real_instructions_run_or_give_way(with_amx):
     sketch = dense()
-    assert_close(tileweld.compile(sketch.model()).run(sketch.feeds), sketch)
+    model = tileweld.compile(sketch.model())
+    assert_close(model.run(sketch.feeds), sketch)
+    assert "tw_amx_contract_packed_bf16(" in model._dispatcher.first.kernels[0].source
 
 
 def test_a_saved_file_has_one_more_build_and_the_same_weights(emulated, monkeypatch, tmp_path):

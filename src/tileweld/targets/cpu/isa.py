@@ -28,7 +28,8 @@ class Isa:
 
     @property
     def flags(self) -> tuple[str, ...]:
-        return (*self.base_flags, *(f"-DTW_HAS_{feature.upper()}" for feature in self.extras))
+        """AMX has none, so that builds with and without it share what they can through the cache."""
+        return (*self.base_flags, *(f"-DTW_HAS_{feature.upper()}" for feature in self.extras if feature not in AMX))
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -117,9 +118,9 @@ def runnable() -> tuple[Isa, ...]:
 def at_precision(isa: Isa, precision: str, features: Collection[str] | None = None) -> Isa:
     """The instruction set with the optional features that pay on this CPU, or with those among `features`."""
     if features is None:
-        features = _cpu_features() - {_SLOWER_THAN_FMA.get(_cpu_fact("vendor_id"))}
-    if set(AMX).issubset(features):
-        features = set(features) - {"avx512_bf16"}
+        features = _cpu_features()
+        if not features.issuperset(AMX):  # which takes the products, and leaves it the conversions
+            features -= {_SLOWER_THAN_FMA.get(_cpu_fact("vendor_id"))}
     return replace(isa, precision=precision, extras=tuple(filter(features.__contains__, isa.optional)))
 
 

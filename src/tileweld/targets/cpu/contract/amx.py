@@ -23,8 +23,8 @@ _PIECES = {DType.F32: 3, DType.F16: 2, DType.BF16: 1}  # of bf16, that add up to
 
 # Cycles for one tile. A product takes 16 at the peak, which no loop that loads its operands keeps up.
 _PRODUCT_CYCLES, _LOAD_CYCLES = 24, 10
-_COPY_CYCLES, _CUT_CYCLES = 16, 56  # the latter for each piece
-_PACK_CYCLES, _STORE_CYCLES, _UNSCALE_CYCLES = 64, 24, 24
+_COPY_CYCLES, _CUT_CYCLES = 16, 76  # the latter for each piece, as a Zen 4 cuts them
+_PACK_CYCLES, _STORE_CYCLES, _UNSCALE_CYCLES = 80, 24, 36
 _CALL_CYCLES = 300  # mostly the latency of the last product, and of its store
 _EFFICIENCY = 0.8  # what those overheads leave of the rate, at 128 rows
 
@@ -80,7 +80,7 @@ class _Routines(AmxUnit):
 def amx_rows(plain: Mapping[str, CpuOp], is_x86: bool) -> list[CpuOp]:
     """`plain` has the other rows of an instruction set of 16 lanes, by name."""
     pairs = plain["bf16_dot"]
-    if is_x86:  # beside AMX the dot instruction is slower than FMA, and its row is left out
+    if is_x86:  # the routines keep their names, since `matrix_ops` never gives both rows
         units = (replace(x, settings=(*x.settings, "#define PAIRS_BY_FMA")) for x in pairs.units if isinstance(x, Unit))
         pairs = replace(pairs, per_cycle=plain["f32"].per_cycle, units=tuple(units), needs=())
     fallbacks = {name: plain[name] for name in ("f32", "f16", "bf16")}

@@ -100,8 +100,9 @@ def table(isa: Isa) -> tuple[CpuOp, ...]:
 
 
 def matrix_ops(isa: Isa) -> tuple[CpuOp, ...]:
-    """The rows that it has the features for."""
-    return tuple(op for op in table(isa) if set(op.needs).issubset(isa.extras))
+    """The rows that it has the features for. Beside AMX, the bf16 dot instruction is slower than FMA."""
+    rows = {op.name: op for op in table(isa) if set(op.needs).issubset(isa.extras)}
+    return tuple(op for op in rows.values() if not (op.name == "bf16_dot" and "amx_pairs" in rows))
 
 
 def faster_with(isa: Isa, used: Iterable[tuple[CpuOp, tuple[int, ...]]]) -> tuple[str, ...]:
