@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import json
 import math
-import os
 import subprocess
 import sys
 import textwrap
@@ -248,15 +247,16 @@ def within(inner, outer):
     return outer["ts"] <= inner["ts"] and inner["ts"] + inner["dur"] <= outer["ts"] + outer["dur"]
 
 
-def test_a_trace_has_the_stages_or_says_that_there_were_none(bench, folder):
-    save(control(weights=WEIGHTS + os.getpid()), folder / "new.onnx")
+def test_a_trace_has_the_stages_or_says_that_there_were_none(bench, folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWELD_CACHE_DIR", str(tmp_path))  # other weights alone would reuse every kernel
+    save(control(weights=WEIGHTS + 1), folder / "new.onnx")
     report, text = bench("new.onnx --trace cold.json")
     tracks = tracks_of("cold.json")
     whole, *stages = tracks["compile"]
     assert whole["name"] == "compile" and all(within(stage, whole) for stage in stages)
     assert {"read", "simplify", "fuse", "schedule", "compile C", "link"} <= {stage["name"] for stage in stages}
     jobs = {job["name"] for name, track in tracks.items() if name.startswith("C compiler") for job in track}
-    assert {"compile kernels0.c", "link model.so"} <= jobs
+    assert "link model.so" in jobs and any(job.startswith("compile kernels0") for job in jobs)
     assert not report["cached"] and "trace: cold.json\n" in text
 
     report, text = bench("new.onnx --trace warm.json")

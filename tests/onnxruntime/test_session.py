@@ -95,7 +95,7 @@ def test_the_thread_count_reaches_the_model_from_either_kind_of_options():
     for options in (ours.SessionOptions(), real.SessionOptions()):
         options.intra_op_num_threads = 1
         session = pickle.loads(pickle.dumps(tileweld.InferenceSession(MODEL, options)))
-        assert session._model._machine.threads == 1
+        assert session._model.backend.machine.threads == 1
         same(session.run(None, FEEDS), [Y, Z])
 
 

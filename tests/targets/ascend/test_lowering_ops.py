@@ -34,7 +34,7 @@ def compiled(function, *arrays):
 
 def run(function, *arrays):
     feeds = {f"x{n}": np.array(array, order="C") for n, array in enumerate(arrays)}
-    return Simulator(compiled(function, *arrays), {}).call(feeds).report.outputs
+    return Simulator(compiled(function, *arrays), {}).simulate(feeds).report.outputs
 
 
 def edges(dtype):

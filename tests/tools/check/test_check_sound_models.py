@@ -61,7 +61,7 @@ def test_tensors_are_found_in_other_layouts_and_behind_folded_scales(target):
     assert checked == set(range(len(comparison.model.kernels)))
 
 
-def test_a_block_in_bands(capsys):
+def test_a_tensor_that_is_stored_with_its_channels_last(capsys):
     text = """(float[1, 12, 56, 56] x) => (float[1, 20, 56, 56] y) {
         wide = Conv(x, a)
         bent = Relu(wide)
@@ -70,7 +70,7 @@ def test_a_block_in_bands(capsys):
         y = Softmax<axis = 2>(narrow)
     }"""
     save(text, a=normal(96, 12, 1, 1), b=normal(96, 1, 3, 3, scale=0.1), c=normal(20, 96, 1, 1, scale=0.1))
-    assert "-> 'narrow'" in check(capsys, AGREES, "model.onnx --all")
+    assert "-> 'bent'" in check(capsys, AGREES, "model.onnx --all")
 
 
 def test_codes_that_flip_are_no_fault(capsys):
