@@ -13,26 +13,27 @@ from .recipes import step
 
 LARGEST_CODE = 127
 LEAST_SCALE = float(np.finfo(np.float32).tiny)  # its reciprocal is finite
+_MOST_SAY = 4  # times a typical column's; at 1, BERT's error is a third larger
 _MOST_SHIFT = 0.25  # before rounding: too little to take a code, or a pair, out of range
 _FEW, _HUGE = 1 / 8, 1 << 13  # a share of a column's weights, and a ratio to the others
 
 
 @step
 def channel_factors(*matrices: Array) -> Array:
-    """At most 1. A column of large weights has no more say than a typical one, and one that is not finite has none."""
+    """At most 1. Columns of larger weights have more say, up to a limit, and those that are not finite have none."""
     squares = np.zeros(len(matrices[0]), np.float32)
     for weights in matrices:
         shares = np.abs(weights)
         sizes = shares.mean(0)
         is_finite = np.isfinite(sizes)
-        shares /= np.maximum(sizes, max(np.median(np.where(is_finite, sizes, 0)), LEAST_SCALE))
+        shares /= np.maximum(sizes, max(_MOST_SAY * np.median(np.where(is_finite, sizes, 0)), LEAST_SCALE))
         shares[:, ~is_finite] = 0
         squares += np.square(shares, out=shares).sum(1)
     return np.sqrt(np.sqrt(squares / max(squares.max(), LEAST_SCALE)))
 
 
 def _smoothed(weights: Array, factors: Array) -> Array:
-    return np.asarray(weights * np.where(factors > 0, 1 / factors, 0)[:, None])
+    return weights * np.where(factors > 0, 1 / factors, 0)[:, None]
 
 
 @step
@@ -41,7 +42,7 @@ def column_scales(weights: Array, factors: Array, saturates: bool) -> Array:
     smoothed = _smoothed(weights, factors)
     parts = (smoothed, smoothed[:-1:2] + smoothed[1::2]) if saturates else (smoothed,)
     peaks = np.max([np.abs(part, out=part).max(0, initial=0) for part in parts], 0)
-    return np.maximum(peaks / LARGEST_CODE, LEAST_SCALE)
+    return np.asarray(np.maximum(peaks / LARGEST_CODE, LEAST_SCALE))
 
 
 @step
