@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not FAST, reason="bytes are no faster than float
 EACH_ISA = pytest.mark.parametrize("isa", FAST)
 K, N = 259, 200
 NOISE = 0.02  # of two normal operands in 8 bits, at most
-UNSEEN = 1e-5  # what float32 leaves
+UNSEEN, ROUNDED = 1e-5, 0.0035  # what float32 leaves, and bfloat16
 
 
 def normal(rng, shape):
@@ -55,7 +55,7 @@ def test_each_row_and_column_has_its_own_scale_and_no_row_depends_on_another(isa
     sizes = np.abs(x).max(1, keepdims=True) * np.abs(w).max(0).astype(np.float64)
     for axis in 0, 1:
         errors = error(got / sizes, expected / sizes, axis)
-        assert errors.min() > UNSEEN and errors.max() < 2 * NOISE
+        assert errors.min() > ROUNDED and errors.max() < 2 * NOISE
     for rows in slice(0), slice(7, 8), slice(3, 20), slice(None, None, -1):
         np.testing.assert_array_equal(run(x[rows].copy()), got[rows])
 
@@ -78,7 +78,7 @@ def test_channels_of_very_different_sizes_keep_their_parts():
     sizes = np.where(np.arange(K) % 50 == 0, 300, 1).astype(np.float32)
     w, x = floats(K, N) / sizes[:, None], floats(20, K) * sizes
     w[7], x[:, 7] = 0, -3e38
-    assert UNSEEN < error(times(w)(x), x.astype(np.float64) @ w) < 0.1
+    assert ROUNDED < error(times(w)(x), x.astype(np.float64) @ w) < 0.1
 
 
 @pytest.mark.parametrize("saturates", [False, True])
@@ -106,15 +106,15 @@ def test_weights_that_bytes_cannot_stand_for_stay_floats(place, value):
 @pytest.mark.parametrize("depth", [66_311, 66_400])
 def test_no_sum_overflows(depth):
     got = times(np.ones((depth, 64), np.float32))(np.ones((2, depth), np.float32) * np.float32([[1], [-1]]))
-    np.testing.assert_allclose(got, np.broadcast_to([[depth], [-depth]], (2, 64)), rtol=1e-3)
+    np.testing.assert_allclose(got, np.broadcast_to([[depth], [-depth]], (2, 64)), rtol=4e-3)
 
 
 @pytest.mark.parametrize(
     ("k", "n", "dtype", "isa"), [(16, 16, F32, None), (512, 2, F32, None), (K, N, F64, None), (K, N, F32, "portable")]
 )
-def test_what_would_gain_nothing_stays_exact(k, n, dtype, isa):
+def test_what_would_gain_nothing_stays_in_floats(k, n, dtype, isa):
     w, x = floats(k, n).astype(dtype), floats(9, k).astype(dtype)
-    assert error(times(w, dtype, isa=isa)(x), x.astype(np.float64) @ w) < UNSEEN
+    assert error(times(w, dtype, isa=isa)(x), x.astype(np.float64) @ w) < (UNSEEN if dtype == F64 else ROUNDED)
 
 
 def test_a_fourier_transform_stays_exact():
@@ -129,7 +129,7 @@ def test_a_fourier_transform_stays_exact():
 def test_half_types_are_quantised_too(half):
     w, x = floats(K, N).astype(half), floats(9, K).astype(half)
     got = times(w, half)(x)
-    assert got.dtype == half and 0.004 < error(got, x.astype(np.float64) @ w.astype(np.float64)) < NOISE
+    assert got.dtype == half and ROUNDED < error(got, x.astype(np.float64) @ w.astype(np.float64)) < NOISE
 
 
 @pytest.mark.parametrize("fuse", [True, False])
@@ -143,7 +143,7 @@ def test_an_operand_is_quantised_once_for_all_its_products_and_views(fuse):
     outputs = [hidden, *(g.op("MatMul", [rows, g.constant(w, F32)], np.matmul) for rows, w in pairs)]
     model, feeds = tileweld.compile(g.model(outputs), precision="int8", fuse=fuse), g.feeds({"b": 3, "n": 11})
     unrounded, *errors = map(error, model.run(feeds), g.expected(outputs, feeds))
-    assert unrounded < UNSEEN < min(errors) and max(errors) < NOISE
+    assert unrounded < UNSEEN and min(errors) > ROUNDED and max(errors) < NOISE
     operands = [nest.operands[0].buffer for nest in nests_of(model, feeds) if nest.row]
     assert operands == operands[:1] * 3 and operands[0].dtype is DType.U8
 
@@ -162,13 +162,13 @@ def test_a_convolution_quantises_each_window(window, stride, relu):
     expected = np.einsum("nchwij,ocij->nohw", windows.astype(np.float64), w, optimize=True)
     np.testing.assert_array_equal(np.isnan(got), np.isnan(expected))
     errors = error(got, expected, 1)
-    assert np.nanmin(errors) > UNSEEN and np.nanmax(errors) < NOISE
+    assert np.nanmin(errors) > ROUNDED and np.nanmax(errors) < NOISE
 
 
 def test_a_c_export_is_quantised(tmp_path):
     w, x = floats(K, N), floats(9, K)
     (got,) = Export.of(product(w), tmp_path, "--precision", "int8").make().run({"t0": x})
-    assert UNSEEN < error(got, x.astype(np.float64) @ w) < NOISE
+    assert ROUNDED < error(got, x.astype(np.float64) @ w) < NOISE
 
 
 def test_jit_quantises_the_constants_that_a_function_makes():
@@ -176,7 +176,7 @@ def test_jit_quantises_the_constants_that_a_function_makes():
         return x @ np.cos(np.arange(K * N, dtype=np.float32)).reshape(K, N)
 
     x = floats(9, K)
-    assert UNSEEN < error(tileweld.jit(function, precision="int8")(x), function(x.astype(np.float64))) < NOISE
+    assert ROUNDED < error(tileweld.jit(function, precision="int8")(x), function(x.astype(np.float64))) < NOISE
 
 
 @pytest.mark.parametrize("freeze", [False, True])
@@ -187,7 +187,7 @@ def test_torch_compile_quantises_frozen_parameters(freeze):
     options = {"precision": "int8", "freeze": freeze, "strict": True}
     with torch.no_grad():
         found = error(torch.compile(layer, backend="tileweld", options=options)(x).numpy(), layer(x).numpy())
-    assert (found > UNSEEN) == freeze and found < NOISE
+    assert (found > ROUNDED) == freeze and found < NOISE
 
 
 def test_an_ascend_target_refuses_it():

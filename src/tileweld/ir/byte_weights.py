@@ -13,7 +13,7 @@ from .recipes import step
 
 LARGEST_CODE = 127
 LEAST_SCALE = float(np.finfo(np.float32).tiny)  # its reciprocal is finite
-_MOST_SAY = 4  # times a typical column's; at 1, BERT's error is a third larger
+_MOST_SAY = 4  # times a typical column's. A transformer's outlier channels come from larger ones.
 _MOST_SHIFT = 0.25  # before rounding: too little to take a code, or a pair, out of range
 _FEW, _HUGE = 1 / 8, 1 << 13  # a share of a column's weights, and a ratio to the others
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -52,16 +53,16 @@ class _Weights(NamedTuple):
 
 def quantised_cycles(target: Target, n: int, k: int) -> float | None:
     """For one row of a product with a constant [k, n], with its conversions. None if it is to stay in floats."""
-    exact, row = _row(target, _FLOATS, n, k), _row(target, _BYTES, n, k)
-    if target.precision != "int8" or k > _DEEPEST or not (exact and row):
+    floats, row = _row(target, _FLOATS, n, k), _row(target, _BYTES, n, k)
+    if target.precision != "int8" or k > _DEEPEST or not (floats and row):
         return None
     conversions = (_INPUT_CYCLES * k + _OUTPUT_CYCLES * n) / target.lanes + _ROW_CYCLES
     own = row.cycles(_MANY_ROWS, n, k) / _MANY_ROWS + conversions
-    return own if _LEAST_GAIN * own < exact.cycles(_MANY_ROWS, n, k) / _MANY_ROWS else None
+    return own if _LEAST_GAIN * own < floats.cycles(_MANY_ROWS, n, k) / _MANY_ROWS else None
 
 
 def _row(target: Target, operands: Operands, n: int, k: int) -> MatrixOp | None:
-    return pick(target.matrix_ops, operands, "exact", _MANY_ROWS, n, k)
+    return pick(target.matrix_ops, operands, target.precision, _MANY_ROWS, n, k)
 
 
 def quantise(graph: Graph, target: Target) -> Graph:
@@ -88,6 +89,8 @@ def quantise(graph: Graph, target: Target) -> Graph:
             total = quantised.matmul(b, Integers(left.codes, left.zero), Integers(own.codes))
             scaled = b.apply(ops.MUL, b.apply(ops.MUL, b.cast(total, DType.F32), own.scales), left.scale)
             new[old] = b.cast(scaled, old.dtype)
+        else:  # even bfloat16 would make an infinity of a mask's lowest float
+            new[old] = replace(old.rewired(new), may_round=False)
     return graph.rewritten(new)
 
 

@@ -28,8 +28,8 @@ from .rounding import slacks
 
 _BF16, _F32 = DType.BF16.numpy, DType.F32.numpy
 _WINOGRAD_GROWTH = 2  # times a rounding of the largest element
-# By precision: the type that shows its part in a step, and the share of an operand by which it may round that.
-_ROUNDED = {"bf16": (DType.BF16, rounding_of(_BF16)), "int8": (DType.I8, 2.0**-4)}
+_ROUNDS_TO = {"bf16": (DType.BF16,), "int8": (DType.I8, DType.BF16)}  # by precision, the coarsest first
+_QUANTISED_SHAKE = 2.0**-4  # the share of an operand that stands for its rounding to bytes
 _MOST_QUANTISED_ERROR = 0.25  # relative, of a whole tensor
 
 
@@ -97,11 +97,11 @@ class Comparison:
         last = {finding.intermediate.name: finding.total for finding in self.findings}
         return {name: last.get(name) for name in self.capture.outputs}
 
-    def is_rounded(self, intermediate: Intermediate) -> bool:
-        """Whether a lower precision has a part in it."""
-        narrow, _ = _ROUNDED.get(self.model.options.precision, (None, 0))
+    def rounded_to(self, intermediate: Intermediate) -> DType | None:
+        """If a lower precision has a part in it."""
         steps = (step for number in intermediate.steps for step in self._steps_in(number))
-        return any(buffer.dtype is narrow for step in steps for buffer in (*step.reads, *step.writes))
+        used = {buffer.dtype for step in steps for buffer in (*step.reads, *step.writes)}
+        return next((dtype for dtype in _ROUNDS_TO.get(self.model.options.precision, ()) if dtype in used), None)
 
     def _steps_in(self, number: int) -> list[Step]:
         """A step, and all that may run inside it."""
@@ -154,15 +154,15 @@ class Comparison:
         feeds = {name: self.got[name] for name in piece.inputs}
         session = reference.session(self.file, piece, feeds)
         (expected,) = session(feeds)
-        rounded = self.is_rounded(intermediate)
+        rounded = self.rounded_to(intermediate)
         dtypes = [self.nodes[name].dtype.numpy for name in (*piece.inputs, *piece.tensors) if name in self.nodes]
-        tolerance = self.tolerance.among([*dtypes, flattened(expected)[1].dtype, *[_BF16] * rounded])
+        tolerance = self.tolerance.among([*dtypes, flattened(expected)[1].dtype, *[_BF16] * bool(rounded)])
         own = strict = compare(intermediate.value, expected, tolerance)
         if own.wrong and not own.mismatch and not (self.tolerance.is_given and is_float(flattened(expected)[1])):
-            narrow, least = _ROUNDED[self.model.options.precision] if rounded else (None, 0)
-            if narrow is DType.I8:
-                spread = _quantised_slack(intermediate.value, own)
+            if rounded is DType.I8:
+                least, spread = _QUANTISED_SHAKE, _quantised_slack(intermediate.value, own)
             else:
+                least = rounding_of(_BF16) if rounded else 0
                 spread = _winograd_slack(piece, intermediate.value, expected, least)
             own = compare(intermediate.value, expected, tolerance, spread)
             with suppress(Refusal):

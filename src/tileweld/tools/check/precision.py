@@ -38,7 +38,7 @@ def cost_of_precision(comparison: Comparison, exact: Dispatcher) -> Cost:
     wanted = zip(comparison.capture.outputs.items(), exact.run(comparison.feeds), strict=True)
     known = {name for name, total in comparison.outputs.items() if total}
     outputs = {name: compare(got, expected, Tolerance()) for (name, got), expected in wanted if name in known}
-    rounded = [x for x in comparison.findings if comparison.is_rounded(x.intermediate) and x.own.relative]
+    rounded = [x for x in comparison.findings if comparison.rounded_to(x.intermediate) and x.own.relative]
     tracer, contributions, deadline = _Tracer(comparison), [], time.perf_counter() + _TRACING_SECONDS
     for finding in sorted(rounded, key=lambda x: -x.own.relative):
         if time.perf_counter() < deadline and not finding.own.mismatch:
