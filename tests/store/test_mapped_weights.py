@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import gc
 import os
 import re
 import shutil
@@ -13,11 +14,13 @@ from pathlib import Path
 import fresh
 import handmade
 import numpy as np
+import onnx
 import pytest
 from onnx.helper import make_node as node
 from tiny_models import build, numbers
 
 import tileweld
+from tileweld.ir.graph import Constant
 from tileweld.system import array_files
 from tileweld.targets.cpu.isa import runnable
 
@@ -131,3 +134,30 @@ def test_arrays_of_any_size_lie_where_their_list_says(seed, tmp_path):
     content, spans = (tmp_path / "a").read_bytes(), array_files.load_spans((tmp_path / "a.spans.json").read_bytes())
     assert content == b"".join(array.tobytes() + bytes(-array.size % 64) for array in arrays)
     assert [content[span.offset :][: span.size] for span in spans] == [array.tobytes() for array in arrays]
+
+
+@pytest.mark.parametrize("precision", ["exact", "bf16", "int8"])
+def test_a_compile_frees_the_weights_that_it_read_with_no_garbage_collection(precision):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (float[n, 64, 8, 8] x, bool c) => (float[n, 64, 8, 8] y) {
+            a = Conv<pads=[1, 1, 1, 1]>(x, filters)  t = Transpose<perm=[0, 2, 3, 1]>(a)  m = MatMul(t, matrix)
+            d = DequantizeLinear(codes, scale)  p = MatMul(m, d)
+            y = If(c) <then_branch = t () => (u) { u = Neg(p) }, else_branch = e () => (v) { v = MatMul(p, matrix) }>
+        }""")
+    rng = np.random.default_rng(0)
+    weights = {"filters": rng.random((64, 64, 3, 3), np.float32), "matrix": rng.random((64, 64), np.float32)}
+    weights |= {"codes": rng.integers(-9, 9, (64, 64), np.int8), "scale": np.float32(0.5)}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in weights.items())
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+
+    def constants():
+        return {id(x) for x in gc.get_objects() if type(x) is Constant and x.value.size >= 64 * 64}
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = constants()
+        tileweld.compile(model, precision=precision)
+        assert constants() <= before
+    finally:
+        gc.enable()

@@ -117,5 +117,7 @@ def narrowest_storage(b: Array, halves: Sequence[DType]) -> DType:
 
 
 def _holds(storage: DType, elements: Array) -> bool:
+    if storage is DType.BF16 and elements.dtype == np.float32:  # its bits are the upper half
+        return not np.bitwise_or.reduce(elements.view(np.uint32), None) & 0xFFFF
     with np.errstate(all="ignore"):
         return np.array_equal(elements.astype(storage.numpy).astype(elements.dtype), elements)

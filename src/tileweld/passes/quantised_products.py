@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -118,7 +118,7 @@ class _Rewriter:
     def __init__(self) -> None:
         self.b = Builder()
         # So that weights which several products share are still stored once.
-        self.compact, self.blockwise = cache(_compact), cache(self._blockwise)
+        self.compact, self.blockwise = cache(_compact), cache(partial(_blockwise, self.b))
 
     def integers(self, operand: Node, contracted: Sequence[int]) -> tuple[Integers, Node] | None:
         """With their scale."""
@@ -176,27 +176,28 @@ class _Rewriter:
         matrix = self.blockwise(found, k, column, b.dtype) if isinstance(k, Axis) and isinstance(column, Axis) else None
         return matrix and replace(node, inputs=(a, self.b.broadcast(matrix, b.shape)))
 
-    def _blockwise(self, found: _Dequantised, k: Axis, column: Axis, dtype: DType) -> Node | None:
-        depth, width = k.extent, column.extent
-        if not (isinstance(depth, int) and isinstance(width, int) and depth and width):
-            return None
-        if not (block := _block(found.parameters, k, depth)):
-            return None
 
-        def matrix(read: _Read, step: int) -> ops.Array | None:
-            def index(row: Size, n: Size) -> list[Size]:
-                return [substitute(i, {k: row * step, column: n}) for i in read.index]
+def _blockwise(b: Builder, found: _Dequantised, k: Axis, column: Axis, dtype: DType) -> Node | None:
+    depth, width = k.extent, column.extent
+    if not (isinstance(depth, int) and isinstance(width, int) and depth and width):
+        return None
+    if not (block := _block(found.parameters, k, depth)):
+        return None
 
-            return self.b.constant_value(self.b.view(read.node, (ceil_div(depth, step), width), index))
+    def matrix(read: _Read, step: int) -> ops.Array | None:
+        def index(row: Size, n: Size) -> list[Size]:
+            return [substitute(i, {k: row * step, column: n}) for i in read.index]
 
-        codes, scales = matrix(found.codes, 1), matrix(found.scale, block)
-        zeros = matrix(found.zero, block) if found.zero else np.zeros((), np.float32)
-        if codes is None or scales is None or zeros is None:
-            return None
-        scales, zeros = converted(scales, DType.F32), np.broadcast_to(converted(zeros, DType.F32), scales.shape)
-        # Codes are stored from the lowest up, so the zero points move too, and must not round.
-        lowest = min(int(codes.min()), 0)
-        if not (np.isfinite(scales).all() and np.array_equal(zeros - np.float32(lowest), zeros - np.float64(lowest))):
-            return None
-        weights = BlockWeights(codes, scales, zeros, block, lowest, 4 if int(codes.max()) < lowest + 16 else 8)
-        return Blockwise(dtype, (depth, width), (), self.b.origin, weights)
+        return b.constant_value(b.view(read.node, (ceil_div(depth, step), width), index))
+
+    codes, scales = matrix(found.codes, 1), matrix(found.scale, block)
+    zeros = matrix(found.zero, block) if found.zero else np.zeros((), np.float32)
+    if codes is None or scales is None or zeros is None:
+        return None
+    scales, zeros = converted(scales, DType.F32), np.broadcast_to(converted(zeros, DType.F32), scales.shape)
+    # Codes are stored from the lowest up, so the zero points move too, and must not round.
+    lowest = min(int(codes.min()), 0)
+    if not (np.isfinite(scales).all() and np.array_equal(zeros - np.float32(lowest), zeros - np.float64(lowest))):
+        return None
+    weights = BlockWeights(codes, scales, zeros, block, lowest, 4 if int(codes.max()) < lowest + 16 else 8)
+    return Blockwise(dtype, (depth, width), (), b.origin, weights)

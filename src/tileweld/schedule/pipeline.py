@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from ..ir.graph import Call, Graph
+from ..ir.order import needs_first
 from ..ir.plan import Plan, Step
 from ..ir.target import Target
 from ..ir.tiling import ScheduledKernel
@@ -26,10 +27,7 @@ def plan_graph(
     `on_step` sees each step as soon as it is scheduled.
     """
     plans: dict[Graph, Plan] = {}
-
-    def plan(original: Graph) -> Plan:
-        if original in plans:
-            return plans[original]
+    for original in needs_first([root], _children):
         graph, lowered, groups = run_passes(original, target, trace, fuse=fuse, is_child=original is not root)
         with trace.stage("schedule"):
             tiled = [group for group in groups if not group.nests[0].invocation]
@@ -45,8 +43,10 @@ def plan_graph(
                 if len(steps) % _STEPS_A_REPORT == 0:
                     trace.progress("schedule", len(steps), len(groups))
             updated = in_place(lowered, steps, target)
-        children = {child: plan(child) for node in graph.nodes if isinstance(node, Call) for child in node.children}
+        children = {child: plans[child] for child in _children(graph)}
         plans[original] = Plan(graph, lowered, tuple(steps), children, updated)
-        return plans[original]
+    return plans[root]
 
-    return plan(root)
+
+def _children(graph: Graph) -> list[Graph]:
+    return [child for node in graph.nodes if isinstance(node, Call) for child in node.children]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Collection, Hashable, Sequence
 from itertools import count
 from typing import NoReturn, TypeAlias
@@ -71,7 +72,7 @@ class Builder:
         self.parent: Builder | None = None
         self.origin: Origin | None = None  # given to every new node, and named in every error
         self._constraints = Constraints()
-        self._broadcasting = Broadcasting(self._constraints, general, self.named)
+        self._broadcasting = self._new_broadcasting()
         self._named: dict[Size, Size] = {}
         self._folder = Folder()
         self._parameters: list[Parameter] = []
@@ -83,6 +84,10 @@ class Builder:
         self._made: dict[Hashable, Node] = {}
         self._updates: dict[int, Node] = {}
         self._captured: dict[Node, Node] = {}
+
+    def _new_broadcasting(self) -> Broadcasting:
+        builder = weakref.proxy(self)  # a cycle would keep its constants alive
+        return Broadcasting(self._constraints, self.general, lambda *arguments: builder.named(*arguments))
 
     def finish(self, outputs: Sequence[tuple[str, Node]]) -> Graph:
         guards, equalities = tuple(self._constraints.guards), tuple(self._constraints.rules)
@@ -97,7 +102,7 @@ class Builder:
         child.origin, child._constraints, child.parent = self.origin, self._constraints.inner(), self
         child._folder, child._labels, child._numbers = self._folder, self._labels, self._numbers
         child._known, child._named, child._decisions = set(self._known), dict(self._named), self._decisions
-        child._broadcasting = Broadcasting(child._constraints, self.general, child.named)
+        child._broadcasting = child._new_broadcasting()
         child._broadcasting.inherit(self._broadcasting)
         return child
 

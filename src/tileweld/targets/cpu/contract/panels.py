@@ -29,6 +29,7 @@ class FloatPanels(PanelFormat):
     def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
         *batch, k, n = weights.shape
         whole, rest = divmod(n, self.columns)
+        weights = weights.astype(self.dtype.numpy, copy=False)  # in its own order, which is the quickest
         panels = np.empty((*batch, whole + (rest > 0), k, self.columns), self.dtype.numpy)
         panels[..., :whole, :, :] = weights[..., : n - rest].reshape(*batch, k, whole, self.columns).swapaxes(-3, -2)
         if rest:

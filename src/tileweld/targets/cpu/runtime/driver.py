@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import platform
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -10,9 +9,10 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from ....errors import LimitError, TileweldError
 from ....ir.limits import MEMORY_BYTES
-from ....ir.program import WEIGHTS, Deferral, Program
+from ....ir.program import Deferral, Program
 from ....ir.variants import Variant
 from ....options import Options
+from ....system.collector import collecting_seldom
 from ....system.digests import digest, sources_digest
 from ....system.entries import Damaged, Entry, discard
 from ....system.machine import Machine
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from .background_builds import BackgroundBuilds
 
 _ATTEMPTS = 3  # another process may evict an entry between its writing and its reading
-_WORTH_A_COLLECTION = 16 << 20  # bytes of weights
 
 
 # Makes the program. Its argument takes a support unit that the program is likely to have, and builds it meanwhile.
@@ -52,6 +51,7 @@ def obtain(request: Request, options: Options, isa: Isa, machine: Machine, compi
     from .background_builds import BackgroundBuilds  # a warm start needs nothing that it imports
 
     with ExitStack() as stack:
+        stack.enter_context(collecting_seldom())
         background = stack.enter_context(BackgroundBuilds(cache, require_compiler(), isa, trace))
         key = _key(identity or source.identify(trace), options, variant, isa)
         stack.enter_context(cache.turn(key))
@@ -59,8 +59,6 @@ def obtain(request: Request, options: Options, isa: Isa, machine: Machine, compi
             found = cache.find("model", key, builder)
             entry = found or _make(request, compile, isa, key, background)
             with trace.stage("load"):
-                if entry.files.get(WEIGHTS, (0,))[0] > _WORTH_A_COLLECTION:
-                    gc.collect()  # cycles among the passes' objects still hold the weights as the model has them
                 runtime = _load_runtime(background.runtime.result())
                 if runtime and (result := load(entry, runtime, cached=found is not None)):
                     return result
