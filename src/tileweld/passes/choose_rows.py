@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import partial
 
 from ..ir import ops
 from ..ir.dtypes import HALVES, DType
@@ -27,7 +26,7 @@ _TINY_MATRIX = 8  # products with no side above this are unrolled like any other
 def choose_rows(graph: Graph, target: Target) -> Graph:
     if not target.matrix_ops or not any(isinstance(node, MatMul) for node in graph.nodes):
         return graph
-    convert = cache(lambda node, dtype: _converted(node, dtype, convert))
+    convert = partial(_converted, {})
     free = _only_multiplied(graph)
     new: dict[Node, Node] = {}
     for old in graph.nodes:
@@ -47,7 +46,9 @@ def _row(node: MatMul, packed: Matrices | None, table: tuple[MatrixOp, ...], pre
     m, n, k = sides = *node.shape[-2:], a.shape[-1]
     if all(isinstance(side, int) and side <= _TINY_MATRIX for side in sides) or k in (0, 1) or n in (0, 1):
         return None
-    operands = Operands(a.dtype, b.dtype, DType.F32 if node.dtype in HALVES else node.dtype, packed is not None)
+    operands = Operands(
+        _own_type(a), _own_type(b), DType.F32 if node.dtype in HALVES else node.dtype, packed is not None
+    )
     if packed and isinstance(packed.source, Constant):
         operands = operands._replace(b=storage_of(packed.source, table))
     elif packed:
@@ -55,6 +56,18 @@ def _row(node: MatMul, packed: Matrices | None, table: tuple[MatrixOp, ...], pre
     # The matrices of `a` that share their weights, as an image's rows do, run as one.
     sharing = typical(product(node.shape[:-2])) // max(math.prod(packed.shape[:-2]), 1) if packed else 1
     return pick(table, operands, precision, max(sharing, 1) * typical(m), typical(n), typical(k))
+
+
+def _is_widening(node: Node) -> bool:
+    is_cast = isinstance(node, Pointwise) and node.op is ops.CAST
+    return is_cast and node.dtype is DType.F32 and node.inputs[0].dtype in HALVES
+
+
+def _own_type(node: Node) -> DType:
+    """Frontends widen the operands of a product in a half type, so that its bias is added before it is rounded."""
+    while isinstance(node, View | Copy) and not (isinstance(node, View) and node.fill):
+        node = node.inputs[0]
+    return node.inputs[0].dtype if _is_widening(node) else node.dtype
 
 
 def _only_multiplied(graph: Graph) -> set[Node]:
@@ -71,12 +84,15 @@ def _only_multiplied(graph: Graph) -> set[Node]:
     return found
 
 
-def _converted(node: Node, dtype: DType, convert: Callable[[Node, DType], Node]) -> Node:
+def _converted(made: dict[tuple[Node, DType], Node], node: Node, dtype: DType) -> Node:
     """A half type is computed in float32, so even a node of that type needs the cast that rounds it."""
     if node.dtype is dtype and dtype not in HALVES:
         return node
+    if _is_widening(node) and node.inputs[0].dtype is dtype:
+        return _converted(made, node.inputs[0], dtype)
     if isinstance(node, View | Copy):
-        return replace(node, dtype=dtype, inputs=(convert(node.inputs[0], dtype),))
+        moved = replace(node, dtype=dtype, inputs=(_converted(made, node.inputs[0], dtype),))
+        return made.setdefault((node, dtype), moved)
     if node.dtype is dtype and isinstance(node, Input | Constant | Result):
         return node
-    return Pointwise(dtype, node.shape, (node,), node.origin, ops.CAST)
+    return made.setdefault((node, dtype), Pointwise(dtype, node.shape, (node,), node.origin, ops.CAST))

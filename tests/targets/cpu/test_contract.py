@@ -223,7 +223,7 @@ def rounded(x):
 def test_dot_instructions_give_the_product_of_the_rounded_operands(dot, layout, at_end):
     edges = itertools.product([*ROWS, 95, 96, 97, 193], widths(ISAS["avx512"]), [19])
     shapes = [(1, 259), (3, 141), (4, 141), (9, 1), (16, 35), (100, 67)]
-    for m, n, k in [*edges, *((m, n, k) for m, n in shapes for k in [2, 514, 515, *DEPTHS])]:
+    for m, n, k in [*edges, *((m, n, k) for m, n in shapes for k in [2, 32, 514, 515, *DEPTHS])]:
         a, b = operands(m, n, k)
         assert_product(dot(layout, a, b, at_end=at_end, gap=3 + at_end), rounded(a), rounded(b))
 

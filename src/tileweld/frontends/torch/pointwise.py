@@ -129,7 +129,7 @@ TRANSLATORS["fmod"] = lambda c, a, b: c.operand(a).apply(ops.REM, _divisor(c, b)
 TRANSLATORS["remainder"] = lambda c, a, b: elementwise.floor_mod(c.operand(a), _divisor(c, b))
 
 
-@translates("div")
+@translates("div", "true_divide")
 def _divide(c: Context, a: Any, b: Any, rounding: str | None = None) -> Tensor:
     a, b = c.operand(a), _divisor(c, b)
     if rounding == "floor":

@@ -88,6 +88,54 @@ COMPILED_ONCE void pack_columns(int64_t k, int64_t n, const tw_bf16 *b, int64_t 
     }
 }
 
+/* For so few rows of A, B is not worth packing. Contiguous rows of it are read this many at a time, each a stream for
+ * the hardware prefetcher. */
+enum { UNPACKED_ROWS = 3, STREAMS = 16 };
+
+/* Adds k <= STREAMS rows of B, times x, to a row of C. k is even, and n a whole number of vectors. */
+COMPILED_ONCE void add_rows(int64_t n, int64_t k, const tw_bf16 *x, const tw_bf16 *b, int64_t b_k, float *c) {
+    for (int64_t j = 0; j < n; j += TW_LANES) {
+        vf32 sum = tw_load_f32(c + j);
+        const tw_bf16 *row = b + j;
+        for (int64_t p = 0; p < k; p += 2, row += 2 * b_k)
+            add_pair_products(&sum, splat_pair(TW_AT(uint32_t, x + p)), (vf32)(tw_read16(row) | tw_read16(row + b_k) << 16));
+        tw_store_f32(c + j, sum);
+    }
+}
+
+/* The dot products of x with n contiguous columns of B. k is a whole number of vectors of pairs, and n of 4. */
+COMPILED_ONCE void dot_columns(int64_t n, int64_t k, const tw_bf16 *x, const tw_bf16 *b, int64_t b_n, float *c) {
+    for (int64_t j = 0; j < n; j += 4, b += 4 * b_n) {
+        vf32 sum0 = {0}, sum1 = {0}, sum2 = {0}, sum3 = {0};
+        for (int64_t p = 0; p < k; p += 2 * TW_LANES) {
+            const vf32 v = TW_AT(vf32, x + p);
+            add_pair_products(&sum0, v, TW_AT(vf32, b + p));
+            add_pair_products(&sum1, v, TW_AT(vf32, b + b_n + p));
+            add_pair_products(&sum2, v, TW_AT(vf32, b + 2 * b_n + p));
+            add_pair_products(&sum3, v, TW_AT(vf32, b + 3 * b_n + p));
+        }
+        c[j] = tw_fold_add_f32(sum0)[0], c[j + 1] = tw_fold_add_f32(sum1)[0];
+        c[j + 2] = tw_fold_add_f32(sum2)[0], c[j + 3] = tw_fold_add_f32(sum3)[0];
+    }
+}
+
+/* Does as many whole vectors of the n columns as it can where B lies, and returns how many columns that is. */
+static inline int64_t multiply_in_place(int64_t m, int64_t n, int64_t k, const tw_bf16 *a, int64_t a_row,
+                                        const tw_bf16 *b, int64_t b_k, int64_t b_n, float *c, int64_t c_row) {
+    n -= n % TW_LANES;
+    if (b_n == 1 && k % 2 == 0) {
+        clear(m, n, c, c_row);
+        for (int64_t p = 0; p < k; p += STREAMS)
+            for (int64_t i = 0; i < m; i++)
+                add_rows(n, least(STREAMS, k - p), a + i * a_row + p, b + p * b_k, b_k, c + i * c_row);
+        return n;
+    }
+    if (b_k != 1 || k % (2 * TW_LANES)) return 0;
+    for (int64_t j = 0; j < n; j += TW_LANES)
+        for (int64_t i = 0; i < m; i++) dot_columns(TW_LANES, k, a + i * a_row, b + j * b_n, b_n, c + i * c_row + j);
+    return n;
+}
+
 void tw_contract_pairs(int64_t m, int64_t n, int64_t k, const tw_bf16 *a, int64_t a_row, const tw_bf16 *b, int64_t b_k,
                        int64_t b_n, float *c, int64_t c_row) {
     if (m == 0 || n == 0 || k == 0) {
@@ -96,8 +144,9 @@ void tw_contract_pairs(int64_t m, int64_t n, int64_t k, const tw_bf16 *a, int64_
     }
     _Alignas(LINE_BYTES) weight panel[STACK_DEPTH * TILE_COLUMNS];
     const int64_t depth = 2 * block_depth(ceil_div(k, 2), STACK_DEPTH);
+    const int64_t first = m <= UNPACKED_ROWS ? multiply_in_place(m, n, k, a, a_row, b, b_k, b_n, c, c_row) : 0;
     for (int64_t p = 0; p < k; p += depth)
-        for (int64_t j = 0; j < n; j += TILE_COLUMNS) {
+        for (int64_t j = first; j < n; j += TILE_COLUMNS) {
             const int64_t rows = least(depth, k - p), width = least(TILE_COLUMNS, n - j);
             const tw_bf16 *from = b + p * b_k + j * b_n;
             const int64_t done = b_k == 1 && in_pairs(0, from, b_n) ? rows - rows % 8 : 0;
