@@ -33,8 +33,7 @@ def image(b, channels, side, dtype=DType.F32):
 
 def conv(b, x, outputs, size=1, stride=1, groups=1):
     filters = b.constant(RNG.normal(size=(outputs, x.shape[1] // groups, size, size)), x.dtype)
-    pads = [size // 2] * 2
-    return windows.conv(b, x, filters, [stride] * 2, [1, 1], pads, pads, groups)
+    return windows.conv(b, x, filters, [windows.Slide(size, stride, 1, size // 2, size // 2)] * 2, groups)
 
 
 def planned(b, y):
@@ -50,7 +49,7 @@ def test_a_network_converts_once_on_the_way_in_and_once_on_the_way_out():
     b = Builder()
     x = image(b, 8, 10)
     branches = [b.apply(ops.MAX, conv(b, x, 8, 3), b.apply(ops.TANH, conv(b, x, 8))), conv(b, x, 4)]
-    y = windows.pool(b, ops.MAXIMUM, conv(b, b.concat(branches, 1), 8), [2, 2], [2, 2], [1, 1], [0, 0], [0, 0])
+    y = windows.pool(b, ops.MAXIMUM, conv(b, b.concat(branches, 1), 8), [windows.Slide(2, 2)] * 2)
     found = data_conversions(assign_layouts(b.finish([("y", y)]), TARGET))
     assert [(node.source, node.layout) for node in found] == [
         (Layout.PLAIN, Layout.CHANNELS_LAST),

@@ -48,8 +48,8 @@ class Model(Builder):
     def conv(self, x, outputs, size=1, stride=1, groups=1, filters=None):
         count = x.rank - 2
         filters = filters or self.w(outputs, x.shape[1] // groups, *[size] * count, dtype=x.dtype)
-        pads = [size // 2] * count
-        return windows.conv(self, x, filters, [stride] * count, [1] * count, pads, pads, groups)
+        slides = [windows.Slide(taps, stride, 1, size // 2, size // 2) for taps in filters.shape[2:]]
+        return windows.conv(self, x, filters, slides, groups)
 
     def plan(self, *outputs, chip=CHIP, precision="exact"):
         graph = self.finish([(f"y{number}", y) for number, y in enumerate(outputs)])
@@ -77,7 +77,7 @@ def resnet50(b):
         return b.apply(ops.MAX, x, 0)
 
     x = relu(layer(b.x(None, 3, 224, 224), 64, 7, 2))
-    x = windows.pool(b, ops.MAXIMUM, x, [3, 3], [2, 2], [1, 1], [1, 1], [1, 1])
+    x = windows.pool(b, ops.MAXIMUM, x, [windows.Slide(3, 2, 1, 1, 1)] * 2)
     for width, blocks in (64, 3), (128, 4), (256, 6), (512, 3):
         for block in range(blocks):
             stride = 2 if block == 0 and width > 64 else 1
@@ -152,7 +152,7 @@ def test_the_950_blocks_float32_by_8_and_marks_any_other_block_in_the_format():
     chip = CHIPS["Ascend950PR_9599"]
     for precision, c0, code in ("exact", 8, None), ("bf16", 16, 16):
         b = Model()
-        y = windows.pool(b, ops.MAXIMUM, b.conv(b.x(1, 3, 4, 4), 5), [2, 2], [1, 1], [1, 1], [0, 0], [0, 0])
+        y = windows.pool(b, ops.MAXIMUM, b.conv(b.x(1, 3, 4, 4), 5), [windows.Slide(2)] * 2)
         found = library(b.plan(y, chip=chip, precision=precision), chip)
         assert [op.type for op in found] == ["TransData", "Conv2D", "MaxPoolV3", "TransData"]
         assert (found[2].outputs[0].shape[-1], found[2].outputs[0].format.c0) == (c0, code)

@@ -16,11 +16,11 @@ import numpy as np
 
 from ...ir import ops
 from ...ir.build import control
+from ...ir.build.windows import Slide
 from ...ir.graph import flat_index
 from ...ir.sizes import Size, ceil_div, product, proves
 from . import movement, windows
 from .tensor import Tensor
-from .windows import Slide
 
 
 class _Phases:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from ...ir import ops
 from ...ir.build import quantised
+from ...ir.build.windows import Slide
 from ...ir.dtypes import DType
 from . import elementwise
 from .tensor import Tensor
-from .windows import Slide, geometry_of
+from .windows import geometry_of
 
 
 class Quantised(NamedTuple):

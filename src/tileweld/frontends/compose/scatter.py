@@ -12,6 +12,7 @@ import numpy as np
 
 from ...errors import genuine
 from ...ir import ops
+from ...ir.build.windows import Slide
 from ...ir.dtypes import DType
 from ...ir.graph import strides_of
 from ...ir.sizes import Size, product
@@ -19,7 +20,6 @@ from .elementwise import floor_mod
 from .movement import pad
 from .routines import COMBINATIONS, is_at_most, routine
 from .tensor import Tensor, concat
-from .windows import Slide
 
 _Dimensions: TypeAlias = Sequence[tuple[Size, Size]]  # extents, and steps in the data
 

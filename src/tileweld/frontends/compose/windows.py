@@ -4,50 +4,17 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 from ...ir import ops
 from ...ir.build import windows
 from ...ir.build.builder import Builder
+from ...ir.build.windows import Slide
 from ...ir.dtypes import DType
 from ...ir.graph import flat_index, strides_of
 from ...ir.sizes import Size, ceil_div, maximum, minimum, product
 from . import movement
 from .tensor import Tensor
-
-
-@dataclass(frozen=True)
-class Slide:
-    """How a window moves along one axis."""
-
-    taps: int
-    stride: int = 1
-    dilation: int = 1
-    before: Size = 0
-    after: Size = 0
-    overhang: Size = 0  # how far the last window may reach beyond the padding; negative if it stops short
-
-    @property
-    def span(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
-
-    def with_outputs(self, extent: Size, count: Size) -> Slide:
-        """With exactly this many windows, whose number then has this very expression."""
-        overhang = (count - 1) * self.stride + self.span - self.before - extent - self.after
-        return Slide(self.taps, self.stride, self.dilation, self.before, self.after, overhang)
-
-    def rounded_up(self, extent: Size) -> Slide:
-        """With a last, partial window, unless that would start in the padding."""
-        reach = self.before + extent + minimum(self.after - self.span + self.stride, 0)
-        return self.with_outputs(extent, ceil_div(reach, self.stride))
-
-    def padded_to_keep_size(self, extent: Size, odd_cell_first: bool) -> Slide:
-        """With the least padding that gives one window for each stride."""
-        count = ceil_div(extent, self.stride)
-        total = maximum((count - 1) * self.stride + self.span - extent, 0)
-        before = (total + int(odd_cell_first)) // 2
-        return Slide(self.taps, self.stride, self.dilation, before, total - before).with_outputs(extent, count)
 
 
 def geometry_of(slides: Sequence[Slide]) -> tuple[list[int], list[int], list[Size], list[Size]]:
@@ -57,11 +24,11 @@ def geometry_of(slides: Sequence[Slide]) -> tuple[list[int], list[int], list[Siz
 
 def conv(x: Tensor, filters: Tensor, slides: Sequence[Slide], groups: int = 1) -> Tensor:
     """`filters` is [outputs, channels / groups, *window]."""
-    return x.wrap(windows.conv(x.builder, x.node, filters.node, *geometry_of(slides), groups))
+    return x.wrap(windows.conv(x.builder, x.node, filters.node, slides, groups))
 
 
 def pool(reduction: ops.Reduction, x: Tensor, slides: Sequence[Slide]) -> Tensor:
-    return x.wrap(windows.pool(x.builder, reduction, x.node, [s.taps for s in slides], *geometry_of(slides)))
+    return x.wrap(windows.pool(x.builder, reduction, x.node, slides))
 
 
 def average_pool(x: Tensor, slides: Sequence[Slide], count_padding: bool) -> Tensor:

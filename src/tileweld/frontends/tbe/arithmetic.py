@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from ...ir import ops
+from ...ir.build.windows import Slide
 from ...ir.dtypes import DType
 from ...ir.sizes import Size, maximum, minimum
 from ..compose import elementwise, statistics, windows
@@ -117,15 +118,13 @@ def _spatial(op: Operation, position: int, name: str, each: int = 1) -> list[int
     return values[-count:]
 
 
-def _slides(
-    op: Operation, window: Sequence[Size], strides: list[int], pads: list[int], gaps: list[int]
-) -> list[windows.Slide]:
+def _slides(op: Operation, window: Sequence[Size], strides: list[int], pads: list[int], gaps: list[int]) -> list[Slide]:
     if any(x and x.logical_format not in ("NCHW", "NCDHW", "ND") for x in op.entry.inputs[:2]):
         op.entry.item.unsupported("its ori_format has to be NCHW or NCDHW.")
     taps = [size for size in window if isinstance(size, int)]
     if len(taps) != len(strides):
         op.entry.item.fail("its window has to be fixed, with a size for each spatial axis.")
-    return list(map(windows.Slide, taps, strides, gaps, pads[::2], pads[1::2]))
+    return list(map(Slide, taps, strides, gaps, pads[::2], pads[1::2]))
 
 
 def _convolution(op: Operation) -> Tensor:

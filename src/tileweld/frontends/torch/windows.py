@@ -8,12 +8,12 @@ from functools import partial
 from typing import Any
 
 from ...ir import ops
+from ...ir.build.windows import Slide
 from ...ir.dtypes import DType
 from ...ir.sizes import Size, ceil_div, maximum, minimum, product
 from ..compose import movement, sampling, scatter, windows
 from ..compose.conv_transpose import conv_transpose
 from ..compose.tensor import Tensor
-from ..compose.windows import Slide
 from .context import TRANSLATORS, Context, translates
 
 Sizes = Sequence[Size]

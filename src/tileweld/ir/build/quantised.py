@@ -71,7 +71,8 @@ def conv(
     if x.zero and any(amount != 0 for amount in (*before, *after)):
         codes = _padded(b, codes, x.zero, [0, 0, *before], [0, 0, *after])
         before = after = [0] * len(window)
-    total = windows.conv(b, codes, w.codes, strides, dilations, before, after, groups)
+    slides = list(map(windows.Slide, window, strides, dilations, before, after))
+    total = windows.conv(b, codes, w.codes, slides, groups)
     outputs = total.shape[1]
     per_output = (outputs, *[1] * len(window))
     if w.zero:
@@ -81,7 +82,7 @@ def conv(
             sums = b.reduce(ops.SUM, b.reshape(wide, (batch, groups, w.codes.shape[1], *space)), [2], keep=False)
         else:
             sums = b.reduce(ops.SUM, wide, [1])
-        sums = windows.pool(b, ops.SUM, sums, window, strides, dilations, before, after)
+        sums = windows.pool(b, ops.SUM, sums, slides)
         sums = b.view(sums, total.shape, lambda *i: (i[0], i[1] // (outputs // groups), *i[2:]))
         zero = b.reshape(b.broadcast(w.zero, (outputs, 1, *per_output[1:])), per_output)
         total = _less(b, total, b.apply(ops.MUL, sums, b.cast(zero, DType.I32)))

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 
 from ....ir import ops
+from ....ir.build.windows import Slide
 from ....ir.dtypes import DType
 from ....ir.sizes import Expr, Size
 from ...compose.scatter import fold_windows, scatter_elements, scatter_mean, scatter_slices
 from ...compose.tensor import Tensor
-from ...compose.windows import Slide
 from ..operation import Operation
 from .generators import require_sizes
 from .indexing import INDICES

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ....ir import ops
+from ....ir.build.windows import Slide
 from ....ir.dtypes import FLOATS, DType
 from ....ir.sizes import maximum, proves
 from ...compose import elementwise, windows
 from ...compose.conv_transpose import conv_transpose
 from ...compose.tensor import Tensor
-from ...compose.windows import Slide
 from ..operation import Operation
 
 _WITH_SPACE = range(3, 64)
