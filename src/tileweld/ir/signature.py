@@ -30,9 +30,8 @@ def range_guards(graph: Graph) -> list[Guard]:
         for axis, size in enumerate(parameter.dims):
             if isinstance(size, Symbol):
                 start = f"input {parameter.name!r} has the size"
-                fix = "Pass an input in range" + (
-                    "." if (size.low, size.high) == (0, LARGEST) else ", or change `shapes`."
-                )
+                is_free = (size.low, size.high) == (0, LARGEST)
+                fix = "Pass an input in range." if is_free else "Pass an input in range, or change `shapes`."
                 guards.append(Guard(size, "<=", size.high, f"{start} {{left}} on axis {axis}, above {{right}}. {fix}"))
                 if size.low:
                     guards.append(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.abc
 import importlib.metadata
 import importlib.util
 import os
@@ -26,7 +27,7 @@ def replace_onnxruntime() -> None:
     Installed libraries that have imported it already are switched over too. The program's own modules keep what they
     have imported, and sessions that exist keep running on ONNX Runtime.
     """
-    if _Finder in sys.meta_path and getattr(sys.modules.get(_NAME), "InferenceSession", None) is ours.InferenceSession:
+    if _FINDER in sys.meta_path and getattr(sys.modules.get(_NAME), "InferenceSession", None) is ours.InferenceSession:
         return
     public = {name: getattr(ours, name) for name in (*ours.__all__, "__version__")}
     native = public | {name: value for name, value in vars(errors).items() if isinstance(value, type)}
@@ -47,8 +48,8 @@ def replace_onnxruntime() -> None:
         if parent in modules:
             setattr(modules[parent], child, module)
     _switch_libraries(replaced, modules)
-    if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
 
 
 def _installed_folders() -> list[str]:
@@ -93,28 +94,20 @@ class _Distribution(importlib.metadata.Distribution):
         return Path(__file__).parent / path
 
 
-class _Finder:
+class _Finder(importlib.metadata.DistributionFinder, importlib.abc.Loader):
     """Answers `importlib.metadata.version`, and imports the backend only on request, since that imports onnx."""
 
-    @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return ModuleSpec(name, _Finder) if name == _BACKEND else None  # type: ignore[arg-type]
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name == _BACKEND else None
 
-    @staticmethod
-    def create_module(spec: ModuleSpec) -> None:
-        return None
-
-    @staticmethod
-    def exec_module(module: ModuleType) -> None:
+    def exec_module(self, module: ModuleType) -> None:
         from .. import backend
 
         vars(module).update({name: getattr(backend, name) for name in backend.__all__})
 
-    @staticmethod
-    def invalidate_caches() -> None:
-        """It keeps none."""
-
-    @staticmethod
-    def find_distributions(context: Any = None) -> Iterator[_Distribution]:
+    def find_distributions(self, context: Any = None) -> Iterator[_Distribution]:
         if (getattr(context, "name", None) or "").lower() == _NAME:
             yield _Distribution()
+
+
+_FINDER = _Finder()

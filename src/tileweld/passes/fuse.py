@@ -1,8 +1,8 @@
 """Divides the nests into groups, each of which becomes one kernel.
 
 A group is a cluster, with the clusters that pass it nothing but small results: a table that it broadcasts, or the
-totals of a reduction; or that fill the other parts of its concat. Those become
-phases of its kernel, with a workspace between them.
+totals of a reduction; or that fill the other parts of its concat. Those become phases of its kernel, with a workspace
+between them.
 """
 
 from __future__ import annotations

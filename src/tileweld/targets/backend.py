@@ -20,7 +20,6 @@ from ..system.entries import Entry, Stored
 if TYPE_CHECKING:
     from ..ir.graph import Graph
     from ..ir.plan import Plan
-    from ..ir.target import Target
     from .report import Export, NamedPlan, Observer, Query, Report
 
 # The outputs; or a failed check's code and its two numbers; or None for feeds that have to be converted first.
@@ -79,29 +78,15 @@ class Platform(NamedTuple):
 class Executable(Protocol):
     """One build, ready to run."""
 
-    @property
-    def inputs(self) -> tuple[TensorInfo, ...]: ...
-
-    @property
-    def outputs(self) -> tuple[TensorInfo, ...]: ...
-
-    @property
-    def ports(self) -> Ports | None: ...
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    ports: Ports | None
+    foreign: tuple[str, ...]  # the ops that run on the fallback
+    guesses: bool  # whether some valid sizes need another variant
+    checks_feeds: bool  # whether `call` takes anything at all, and gives None for what it cannot read
 
     @property
     def kernels(self) -> tuple[Kernel, ...]: ...
-
-    @property
-    def foreign(self) -> tuple[str, ...]:
-        """The ops that run on the fallback."""
-
-    @property
-    def guesses(self) -> bool:
-        """Whether some valid sizes need another variant."""
-
-    @property
-    def checks_feeds(self) -> bool:
-        """Whether `call` takes anything at all, and gives None for what it cannot read."""
 
     def call(self, feeds: Any, /) -> Outcome: ...
 
@@ -126,10 +111,6 @@ class Backend(Protocol):
     name: str  # as `target=` takes it
     options: Options  # those that its graphs are imported with
     is_simulated: bool  # so the time that a run takes means nothing
-
-    @property
-    def target(self) -> Target:
-        """The facts that shared passes read."""
 
     def build(self, request: Request) -> Executable | Deferral: ...
 

@@ -1,4 +1,4 @@
-"""Running results along an axis."""
+"""Composes scans: running sums, products and their like along an axis."""
 
 from __future__ import annotations
 

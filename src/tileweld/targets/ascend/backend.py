@@ -10,7 +10,6 @@ from typing import Any, NoReturn, cast
 from ...errors import TileweldError
 from ...ir.graph import Graph
 from ...ir.program import Deferral
-from ...ir.target import Target
 from ...ir.trace import Trace
 from ...options import Options
 from ...schedule.pipeline import plan_graph
@@ -55,10 +54,6 @@ class AscendBackend:
         self.isas_to_save(options.isa, ())
         if options.precision == "int8":
             raise TileweldError(f"precision 'int8' is not for the target {self.name}; use 'exact' or 'bf16'")
-
-    @property
-    def target(self) -> Target:
-        return self.chip.target_at(self.options.precision)
 
     def build(self, request: Request) -> Simulator | Deferral:
         options, trace = self.options, request.trace

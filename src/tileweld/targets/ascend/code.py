@@ -413,6 +413,10 @@ class Function:
     body: Body
     epilogue: Body
 
+    @cached_property
+    def instructions(self) -> list[Instruction]:
+        return list(walk(self.prologue + self.body + self.epilogue))
+
     def __str__(self) -> str:
         lines = [f"{t}: {t.buffers} x {t.dtype}{list(t.shape)} at {at}" for t, at in self.addresses.items()]
         return "\n".join(

@@ -20,7 +20,6 @@ from .runtime import driver, saved
 from .runtime.build import Build
 
 if TYPE_CHECKING:
-    from ...ir.target import Target
     from ..report import Export
 
 
@@ -38,12 +37,6 @@ class CpuBackend:
     def isa(self) -> Isa:
         """What runs here. Saving and exporting may name another."""
         return at_precision(choose(self.options.isa), self.options.precision)
-
-    @property
-    def target(self) -> Target:
-        from .facts import cpu_target
-
-        return cpu_target(self.isa)
 
     def build(self, request: Request) -> Build | Deferral:
         return driver.obtain(request, self.options, self.isa, self.machine, partial(self.program, request, self.isa))

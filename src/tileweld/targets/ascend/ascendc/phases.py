@@ -26,18 +26,17 @@ def print_phase(name: str, function: Function, faults: tuple[int, ...]) -> str:
 class _Printer:
     def __init__(self, function: Function, faults: tuple[int, ...]) -> None:
         self._function, self._faults = function, faults
-        self._instructions = list(code.walk([*function.prologue, *function.body, *function.epilogue]))
-        self._operands = {operand for x in self._instructions for operand in _registers_read(x)}
+        self._operands = {operand for x in function.instructions for operand in _registers_read(x)}
         self._out = Scopes(*_TAKEN)
         self._calls = Calls(self._out)
 
     def function(self, name: str) -> str:
         out, function, phase = self._out, self._function, self._function.phase
-        used = {view.base for x in self._instructions for view in (*x.reads, *x.writes)}
+        used = {view.base for x in function.instructions for view in (*x.reads, *x.writes)}
         addresses = {buffer: out.unique(f"{buffer.name}_address") for buffer in phase.buffers if buffer in used}
         parameters = [f"GM_ADDR {addresses.get(buffer, '')}".rstrip() for buffer in phase.buffers]
         if self._faults:
-            parameters.append("GM_ADDR" + " fault" * any(isinstance(x, code.Fail) for x in self._instructions))
+            parameters.append("GM_ADDR" + " fault" * any(isinstance(x, code.Fail) for x in function.instructions))
         *lines, last = listed(f"__aicore__ inline void {name}", ["const AutofusePhaseTiling& tiling", *parameters])
         out(*lines)
         with out.block(last):
@@ -59,7 +58,7 @@ class _Printer:
 
     def _allocate(self, used: Container[object]) -> None:
         out, function = self._out, self._function
-        wants_room = any(isinstance(x, code.Compare | code.Select | code.Gather) for x in self._instructions)
+        wants_room = any(isinstance(x, code.Compare | code.Select | code.Gather) for x in function.instructions)
         spare = f" - {_LEFT_FREE} + {_READ_PAST}" if wants_room else ""
         out("", "TPipe pipe;")
         if function.addresses:
@@ -71,7 +70,7 @@ class _Printer:
                 at = f"[{start}]" if address != 0 else ""
                 out(f"const auto {out.name(tensor)} = ub.Get<{element_type(tensor.dtype)}>(){at};")
         counts: dict[tuple[Pipe, Pipe], int] = {}
-        for flag in self._instructions:
+        for flag in function.instructions:
             if isinstance(flag, code.SetFlag | code.WaitFlag):
                 counts[flag.source, flag.target] = max(counts.get((flag.source, flag.target), 0), _bound(flag.event))
         for pipes, count in counts.items():

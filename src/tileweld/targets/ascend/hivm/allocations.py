@@ -17,10 +17,9 @@ def declared_elements(function: code.Function, bounds: Bounds) -> dict[code.Tens
     So a narrow tensor that is only widened grows to the size of the largest that follows it at its address. Any other
     would pass its size on: to a workspace, or to a result that is computed in its place.
     """
-    instructions = list(code.walk((*function.prologue, *function.body, *function.epilogue)))
-    narrow = {view.base for x in instructions if _widens(x) for view in x.reads}
-    narrow -= {view.base for x in instructions if not _widens(x) for view in x.reads}
-    in_order = dict.fromkeys(view.base for x in instructions for view in (*x.reads, *x.writes))
+    narrow = {view.base for x in function.instructions if _widens(x) for view in x.reads}
+    narrow -= {view.base for x in function.instructions if not _widens(x) for view in x.reads}
+    in_order = dict.fromkeys(view.base for x in function.instructions for view in (*x.reads, *x.writes))
     largest: dict[Size, int] = defaultdict(int)  # in blocks
     found: dict[code.Tensor, int] = {}
     for tensor in (base for base in reversed(in_order) if isinstance(base, code.Tensor)):

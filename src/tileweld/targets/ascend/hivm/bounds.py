@@ -25,7 +25,7 @@ class Bounds:
             even = most == 1 or loop.divides or (isinstance(extent, int) and (extent <= size or extent % size == 0))
             self._tiles |= {loop.factor: factors, loop.grains: most if even else Symbol(loop.grains.name, 1, most)}
         views: dict[str, list[code.View]] = defaultdict(list)
-        for instruction in code.walk((*function.prologue, *function.body, *function.epilogue)):
+        for instruction in function.instructions:
             for view in operands(instruction):
                 if isinstance(view.base, code.Tensor):
                     views[view.base.name].append(view)

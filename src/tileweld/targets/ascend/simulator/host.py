@@ -61,13 +61,15 @@ class Failure(NamedTuple):
 class Simulator:
     """A program that can be called. Each call has memory of its own, so any number may run at once."""
 
-    foreign, checks_feeds = (), False
+    foreign: tuple[str, ...] = ()
+    checks_feeds = False
 
     def __init__(self, program: ChipProgram, seconds: dict[str, float]) -> None:
         self.program, self.seconds = program, seconds  # of each stage of the compile
         self.inputs: tuple[TensorInfo, ...] = inputs_of(program.plan.graph)
         self.outputs: tuple[TensorInfo, ...] = outputs_of(program.plan.graph)
         self.ports = program.plan.graph.ports
+        self.guesses = any(guard.guess for plan in program.plan.family() for x in plan.segments for guard in x.guards)
         self.constant = cache(lambda plan, buffer: np.ascontiguousarray(plan.lowered.constants[buffer]()))
         # For `check`: it is shown each step of any call as it ends, with its memory and the sizes.
         self.watcher: Callable[[NamedStep, Mapping[Buffer, Stored], Values], None] | None = None
@@ -76,10 +78,6 @@ class Simulator:
     @property
     def kernels(self) -> tuple[Kernel, ...]:
         return self.program.kernels
-
-    @property
-    def guesses(self) -> bool:
-        return any(guard.guess for plan in self.program.plan.family() for x in plan.segments for guard in x.guards)
 
     def fault(self, code: Fault, left: int) -> Fault:
         return code

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from ....ir.tiling import TiledPhase
 from ....ir.values import Buffer
 from ..chips import Chip
-from ..code import Function, walk
+from ..code import Function
 from ..tiling.solution import KernelTiling
 from .core import PhaseRun
 from .global_memory import Stored
@@ -31,9 +31,7 @@ def launch(
         written: dict[Stored, None] = {}
         for phase in phases.values():
             function = functions[phase.launch.tiled]
-            stores = {
-                view.base.name for x in walk(function.prologue + function.body + function.epilogue) for view in x.writes
-            }
+            stores = {view.base.name for x in function.instructions for view in x.writes}
             pairs = zip(function.phase.buffers, phase.launch.buffers, strict=True)
             written |= dict.fromkeys(memory(buffer) for parameter, buffer in pairs if parameter.name in stores)
         for stored in written:

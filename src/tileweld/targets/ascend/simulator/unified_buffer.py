@@ -15,7 +15,7 @@ import numpy as np
 from ....ir.dtypes import DType
 from ....ir.ops import Array
 from ..chips import Chip
-from ..code import BLOCK, Compare, Function, Gather, Select, Tensor, per_block, walk
+from ..code import BLOCK, Compare, Function, Gather, Select, Tensor, per_block
 from .expressions import Values, value
 from .global_memory import span, strided
 from .ordering import History
@@ -63,8 +63,7 @@ class UnifiedBuffer:
             history = history if address < top else History()
             self.allocations[tensor] = _Allocation(address, size, 1 + number % 255, history)
             top = max(top, end)
-        instructions = walk((*function.prologue, *function.body, *function.epilogue))
-        greedy = next((x for x in instructions if isinstance(x, Compare | Select | Gather)), None)
+        greedy = next((x for x in function.instructions if isinstance(x, Compare | Select | Gather)), None)
         if greedy and top + _RESERVED_BYTES > chip.ub_bytes:
             raise SimulationError(
                 Check.OVERFLOW,

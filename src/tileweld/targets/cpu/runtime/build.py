@@ -48,7 +48,7 @@ LIBRARY = "model.so"
 NO_MEMORY, FIRST_FAULT = 1, 2  # statuses of abi.h
 
 
-@dataclass(frozen=True)
+@dataclass
 class Build:
     """A loaded program."""
 
@@ -58,6 +58,7 @@ class Build:
     kernels: tuple[Kernel, ...]
     notes: tuple[KernelNotes, ...]
     faults: tuple[Fault, ...]
+    guesses: bool
     seconds: dict[str, float]  # of each stage of the compile that made it, whenever that was
     cached: bool  # whether this start skipped that compile
     library: Path
@@ -68,10 +69,6 @@ class Build:
     ports: Ports | None = None
     foreign: tuple[str, ...] = ()  # the ops that run on the fallback
     checks_feeds = True
-
-    @property
-    def guesses(self) -> bool:
-        return any(fault.guess for fault in self.faults)
 
     def fault(self, code: int, left: int) -> Fault:
         if code == NO_MEMORY:
@@ -178,7 +175,8 @@ def load(
         outputs=outputs,
         kernels=tuple(Kernel(name, tuple(ops), facts["sources"][i]) for name, ops, i in facts["kernels"]),
         notes=tuple(KernelNotes(*as_tuples(note)) for note in facts["notes"]),
-        faults=faults_in(facts),
+        faults=(faults := faults_in(facts)),
+        guesses=any(fault.guess for fault in faults),
         seconds=facts["seconds"],
         cached=cached,
         library=library,
