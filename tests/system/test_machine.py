@@ -144,3 +144,13 @@ def test_cores_divide_a_second_level_but_a_core_s_threads_do_not(
     files = {f"cache/index2/{name}": text for name, text in cache.items()} | {"topology/thread_siblings": siblings}
     lay_out(tmp_path / "sys/devices/system/cpu/cpu0", files)
     assert machine.cache_sizes(tmp_path)[1] == kilobytes << 10
+
+
+@pytest.mark.parametrize(("size", "sharers", "believed"), [(300, "3", 32), (300, "ffffffff", 300), (16, "1", 16)])
+def test_a_virtual_machine_does_not_get_its_host_s_third_level(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, size: int, sharers: str, believed: int
+) -> None:
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})
+    cache = {"level": "3", "type": "Unified", "size": f"{size << 10}K", "shared_cpu_map": sharers}
+    lay_out(tmp_path / "sys/devices/system/cpu/cpu0/cache/index3", cache)
+    assert machine.cache_sizes(tmp_path)[2] == believed << 20

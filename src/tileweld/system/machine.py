@@ -15,6 +15,9 @@ MAX_THREADS = 1024  # TW_MAX_THREADS in runtime.h
 
 # For virtual machines that hide their caches. Guessing low costs little; guessing high makes tiles thrash.
 _DEFAULT_CACHES = (32 << 10, 512 << 10, 8 << 20)
+# A virtual machine reports its host's whole third level. More than the first of these is believed only as far as the
+# CPUs that are seen to share it have the second each.
+_MODEST_L3, _MOST_L3_A_CPU = 32 << 20, 12 << 20
 
 
 class Machine(NamedTuple):
@@ -47,6 +50,9 @@ def cache_sizes(root: Path = Path("/")) -> tuple[int, int, int]:
         size, level = read_text(index / "size").removesuffix("K"), read_text(index / "level")
         if size.isdigit() and read_text(index / "type") != "Instruction":
             found[level] = int(size) << 10
+            if level == "3":
+                believed = max(_MODEST_L3, _MOST_L3_A_CPU * _count_cpus(index / "shared_cpu_map"))
+                found[level] = min(found[level], believed)
             # Many Arm cores share their second level with the rest of a cluster.
             if level == "2" and (threads := _count_cpus(cpu / "topology/thread_siblings")):
                 sharers = max(1, _count_cpus(index / "shared_cpu_map") // threads)

@@ -133,3 +133,5 @@ def test_it_sees_the_machine_as_the_python_api_does(fixed, tmp_path):
     cache = {"level": 2, "type": "Unified", "size": "2048K", "shared_cpu_map": "00,000000ff"}
     cluster = {f"{cpu}/cache/index2/{name}": text for name, text in cache.items()}
     assert seen({**cluster, f"{cpu}/topology/thread_siblings": "11"})[2] == 512 << 10
+    cache = {"level": 3, "type": "Unified", "size": "307200K", "shared_cpu_map": "0f"}
+    assert seen({f"{cpu}/cache/index3/{name}": text for name, text in cache.items()})[3] == 48 << 20

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MOST_CPUS = 8192, MOST_CACHES = 8, LINE_BYTES = MOST_CPUS / 2 };
+enum { MOST_CPUS = 8192, MOST_CACHES = 8, LINE_BYTES = MOST_CPUS / 2, MODEST_L3 = 32 << 20, MOST_L3_A_CPU = 12 << 20 };
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -84,6 +84,11 @@ static void read_caches(int cpu, tw_machine *machine) {
         if (level < 1 || level > 3 || kilobytes <= 0) continue;
         if (strstr(read_line(line, CACHE "type", cpu, index), "Instruction")) continue;
         *levels[level - 1] = kilobytes << 10;
+        if (level == 3) { /* a virtual machine reports its host's */
+            const int64_t cpus = count_cpus(read_line(line, CACHE "shared_cpu_map", cpu, index));
+            const int64_t believed = cpus * MOST_L3_A_CPU > MODEST_L3 ? cpus * MOST_L3_A_CPU : MODEST_L3;
+            if (machine->l3 > believed) machine->l3 = believed;
+        }
         /* Many Arm cores share their second level with the rest of a cluster. */
         if (level == 2 && threads) sharers = count_cpus(read_line(line, CACHE "shared_cpu_map", cpu, index)) / threads;
     }
