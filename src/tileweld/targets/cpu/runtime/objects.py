@@ -24,14 +24,14 @@ from .toolchain import INCLUDE, Compiler, Effort, extra_flags, flags_for, settin
 
 # Starting a compiler and parsing the headers takes as long as compiling about this many characters of kernels.
 _WORTH_A_PROCESS = 8000
-_LONGEST_BATCH = 100_000  # about a second, so that no core waits long for another at the end
+_LONGEST_BATCH = 300_000  # about two seconds
 _OBJECT = "unit.o"
 
 
 def batches(units: Mapping[str, str], cores: int) -> list[list[str]]:
     """Groups the keys of units, so that the groups' texts are about equally long."""
     total = sum(map(len, units.values()))
-    count = min(len(units), 1 + total // _WORTH_A_PROCESS, max(cores, -(-total // _LONGEST_BATCH)))
+    count = min(len(units), 1 + total // _WORTH_A_PROCESS, cores * -(-total // (cores * _LONGEST_BATCH)))
     groups: list[list[str]] = [[] for _ in range(count)]
     lengths = [0] * count
     for key in sorted(units, key=lambda key: len(units[key]), reverse=True):
