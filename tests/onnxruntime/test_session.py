@@ -99,6 +99,15 @@ def test_the_thread_count_reaches_the_model_from_either_kind_of_options():
         same(session.run(None, FEEDS), [Y, Z])
 
 
+def test_a_config_entry_sets_the_precision():
+    for options in (ours.SessionOptions(), real.SessionOptions()):
+        options.add_session_config_entry("tileweld.precision", "int8")
+        assert pickle.loads(pickle.dumps(tileweld.InferenceSession(MODEL, options)))._model.options.precision == "int8"
+    options.add_session_config_entry("tileweld.precision", "int7")
+    with pytest.raises(errors.InvalidArgument, match="precision must be"):
+        tileweld.InferenceSession(MODEL, options)
+
+
 @both
 def test_every_way_to_run(ort):
     session, options = ort.InferenceSession(MODEL), ort.RunOptions()

@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NoReturn
 
+from ..errors import genuine
+from ..options import EXACT
 from .errors import BadUse, Unsupported
+
+PRECISION = "tileweld.precision"  # the key of a session's entry for that keyword of `compile`
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -87,3 +91,11 @@ class SessionOptions(_Options):
 
     def register_custom_ops_library(self, path: object) -> NoReturn:
         raise Unsupported(f"tileweld cannot load {path}, whose ops are written for ONNX Runtime")
+
+
+def precision_of(options: SessionOptions) -> str:
+    """They may be the real ONNX Runtime's."""
+    try:
+        return options.get_session_config_entry(PRECISION)
+    except genuine(RuntimeError):
+        return EXACT

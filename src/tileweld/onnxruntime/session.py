@@ -23,7 +23,7 @@ from ..targets.feeds import names_text, unknown_name
 from .arguments import ModelMetadata, NodeArg, adapted, input_arg, is_scalar, output_arg, overrides
 from .binding import IOBinding
 from .errors import BadModel, BadType, BadValue, Fail, FailedRun, InvalidArgument, NoSuchFile, translated
-from .options import RunOptions, SessionOptions
+from .options import PRECISION, RunOptions, SessionOptions, precision_of
 from .values import OrtValue, unwrapped
 
 PROVIDER = "CPUExecutionProvider"
@@ -63,7 +63,10 @@ class InferenceSession:
             self._declared = self._interface()
             self._shapes, self._named_sizes = overrides(self._declared["inputs"], self._sess_options)
             threads = min(max(self._sess_options.intra_op_num_threads, 0), usable_cores())
-            self._options = self._source.settled(Options.checked(threads=threads or None, shapes=self._shapes))
+            given = Options.checked(
+                threads=threads or None, shapes=self._shapes, precision=precision_of(self._sess_options)
+            )
+            self._options = self._source.settled(given)
             unranked = (x["name"] for x in self._declared["inputs"] if x["shape"] is None)
             self._unranked = [name for name in unranked if name not in self._options.shapes]
             self._model = None if self._unranked else Dispatcher(self._source, self._options)
@@ -174,6 +177,7 @@ class InferenceSession:
         options = self._sess_options
         if not isinstance(options, SessionOptions):  # the real ONNX Runtime's cannot be pickled
             options = SessionOptions(intra_op_num_threads=options.intra_op_num_threads)
+            options.add_session_config_entry(PRECISION, str(self._options.precision))
         content, identity = self._source.portable(), self._source.recall()
         return {"model": content, "identity": identity, "path": self._model_path, "options": options}
 
