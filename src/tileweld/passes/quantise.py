@@ -20,13 +20,13 @@ from ..ir.build import quantised
 from ..ir.build.builder import Builder
 from ..ir.build.quantised import Integers
 from ..ir.dtypes import HALVES, DType
-from ..ir.graph import Constant, Graph, MatMul, Node, View, axes_of
+from ..ir.graph import Constant, Copy, Graph, MatMul, Node, Pointwise, View, axes_of
 from ..ir.matrix import MatrixOp, Operands, pick
 from ..ir.nests import typical
 from ..ir.sizes import Size, leaves, product
 from ..ir.target import Target
 from .constants import Matrices
-from .sensitivity import Sensitivity
+from .simplify import uniform
 
 _DEEPEST = int(DType.I32.highest) // (255 * byte_weights.LARGEST_CODE)  # that cannot overflow
 _STEPS = 254.9  # in a row's range. Below 255, no code is out of range once it and the zero point are rounded.
@@ -72,7 +72,7 @@ def quantise(graph: Graph, target: Target) -> Graph:
     for node in graph.nodes:
         if matrix := _matrix(node, target):
             readers[_source(node.inputs[0])][node] = matrix
-    b, bounds = Builder(), Sensitivity(graph, False).bounds
+    b = Builder()
     weights_for = cache(lambda *matrices: _quantised_weights(b, matrices, target))  # layers may share theirs
     rows: dict[Node, _Rows] = {}
     new: dict[Node, Node] = {}
@@ -84,7 +84,7 @@ def quantise(graph: Graph, target: Target) -> Graph:
         if own := weights.get(matrices[old]):
             b.origin = old.origin
             if source not in rows:
-                rows[source] = _quantised_rows(b, new[source], factors, bounds[source].low < 0, target)
+                rows[source] = _quantised_rows(b, new[source], factors, target)
             left = rows[source] if source is old.inputs[0] else _viewed(rows[source], old.inputs[0])
             total = quantised.matmul(b, Integers(left.codes, left.zero), Integers(own.codes))
             scaled = b.apply(ops.MUL, b.apply(ops.MUL, b.cast(total, DType.F32), own.scales), left.scale)
@@ -125,9 +125,10 @@ def _viewed(rows: _Rows, view: Node) -> _Rows:
     return _Rows(of(rows.codes, channel), rows.zero and of(rows.zero, 0), of(rows.scale, 0))
 
 
-def _quantised_rows(b: Builder, x: Node, factors: Node, is_signed: bool, target: Target) -> _Rows:
+def _quantised_rows(b: Builder, x: Node, factors: Node, target: Target) -> _Rows:
     """0 has a code of its own, since most of an activation's results lie near it, and their errors would add up."""
-    x, last = b.apply(ops.MUL, b.cast(x, DType.F32), factors), [x.rank - 1]
+    is_signed, last = not _is_clipped_at_zero(x), [x.rank - 1]
+    x = b.apply(ops.MUL, b.cast(x, DType.F32), factors)
     high = b.apply(ops.MAX, b.reduce(ops.MAXIMUM, x, last), 0)
     low = b.apply(ops.MIN, b.reduce(ops.MINIMUM, x, last), 0) if is_signed else None
     scale = b.apply(ops.MUL, high, 1 / _STEPS)
@@ -141,6 +142,17 @@ def _quantised_rows(b: Builder, x: Node, factors: Node, is_signed: bool, target:
     steps = b.apply(ops.FUSIBLE_MUL if target.fuses_products else ops.MUL, x, reciprocal)
     codes = b.apply(ops.ADD, steps, b.apply(ops.ADD, zero, 0.5) if zero else 0.5)
     return _Rows(_byte(b, codes), zero and _byte(b, zero), scale)
+
+
+def _is_clipped_at_zero(x: Node) -> bool:
+    while isinstance(x, Copy) or (isinstance(x, View) and x.fill >= 0) or _clips(x, ops.MIN):
+        x = x.inputs[0]
+    return _clips(x, ops.MAX)
+
+
+def _clips(x: Node, op: ops.Op) -> bool:
+    """To a constant that is not negative."""
+    return isinstance(x, Pointwise) and x.op is op and (bound := uniform(x.inputs[1])) is not None and bound >= 0
 
 
 def _byte(b: Builder, x: Node) -> Node:
