@@ -16,7 +16,7 @@ from tileweld.targets.cpu.isa import ISAS, at_precision, runnable
 
 
 def has_dot(isa):
-    return any(op.a.numpy == BF16 for op in matrix_ops(at_precision(isa, "bf16")))
+    return any(op.name == "bf16_dot" for op in matrix_ops(at_precision(isa, "bf16")))
 
 
 WITH_DOT = pytest.mark.parametrize("isa", list(filter(has_dot, runnable())), ids=lambda isa: isa.name)

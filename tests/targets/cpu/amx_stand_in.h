@@ -73,7 +73,8 @@ TW_OUTLINE void amx_store(int tile, void *to, int64_t stride) {
 }
 
 TW_INLINE vf32 amx_flushed(vf32 x) {
-    return (vf32)((vu32)x & ((vu32)(((vu32)x & 0x7f800000) != 0) | 0x80000000));
+    const vi32 is_normal = (vi32)(((vu32)x & 0x7f800000) + 0x7f800000) >> 31; /* gcc would compare lane by lane */
+    return (vf32)((vu32)x & ((vu32)is_normal | 0x80000000));
 }
 
 TW_INLINE vf32 amx_add_product(vf32 sum, uint32_t x, vu32 y) {
