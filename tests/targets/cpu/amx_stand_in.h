@@ -37,7 +37,8 @@ TW_OUTLINE void amx_set_shapes(const amx_shapes *shapes) {
     for (int i = 0; i < 16; i++) {
         const int rows = shapes->rows[i], bytes = shapes->bytes[i];
         amx_require(i >= 14 || !shapes->reserved[i], "zeros in reserved bytes");
-        amx_require(rows <= AMX_ROWS && bytes <= AMX_LINE && !rows == !bytes && (i < AMX_TILES || !rows), "legal shapes");
+        amx_require(rows <= AMX_ROWS && bytes <= AMX_LINE && !rows == !bytes && (i < AMX_TILES || !rows),
+                    "legal shapes");
     }
     amx_thread.shapes = *shapes, amx_thread.configurations++;
     memset(amx_thread.tiles, 0, sizeof amx_thread.tiles);

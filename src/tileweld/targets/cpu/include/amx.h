@@ -41,7 +41,8 @@ TW_INLINE int amx_is_permitted(void) {
     __asm__ volatile("cpuid" : "+a"(leaf), "+c"(subleaf), "=d"(features) : : "rbx");
     if (~features & (BF16 | TILE | INT8)) return 0;
     int64_t result = ARCH_PRCTL;
-    __asm__ volatile("syscall" : "+a"(result) : "D"((int64_t)REQUEST), "S"((int64_t)TILE_DATA) : "rcx", "r11", "memory");
+    __asm__ volatile("syscall" : "+a"(result) : "D"((int64_t)REQUEST), "S"((int64_t)TILE_DATA)
+                     : "rcx", "r11", "memory");
     return result == 0;
 }
 #endif

@@ -51,7 +51,7 @@ __typeof__(tw_contract_packed_i8) tw_amx_contract_packed_i8;
 __typeof__(tw_contract_i8) tw_amx_contract_i8;
 void tw_amx_end(void);
 
-/* What the two for integers are made of. k and a_row count words of A, and b_panel the bytes from one panel to the next. */
+/* The parts of the two for integers. k and a_row count words of A, and b_panel the bytes from a panel to the next. */
 typedef void tw_word_product(int64_t m, int64_t n, int64_t k, const void *a, int64_t a_row, const void *b,
                              int64_t b_panel, int32_t *c, int64_t c_row, int adds, uintptr_t after);
 tw_word_product tw_multiply_quads, tw_multiply_duos;

@@ -42,7 +42,8 @@ TW_INLINE vu32 read_line(const factor *from, int64_t count) {
     const int words = count / IN_WORD;
     uint32_t last = 0;
     for (int i = words * IN_WORD; i < count; i++) last |= (uint32_t)from[i] << 32 / IN_WORD * (i % IN_WORD);
-    return tw_select_u32(tw_eq_i32(tw_iota_i32(), tw_splat_i32(words)), tw_splat_u32(last), tw_read_part32(from, words));
+    const vbool is_last = tw_eq_i32(tw_iota_i32(), tw_splat_i32(words));
+    return tw_select_u32(is_last, tw_splat_u32(last), tw_read_part32(from, words));
 }
 
 /* Up to 32 rows of A. Lines that are split, or that crowd into a few sets of L1, are worth copying. */

@@ -76,7 +76,7 @@ static inline __attribute__((always_inline)) void add_product(vf32 *sum, vf32 x,
 #endif
 
 /* Adds the product of the high halves of each lane, and then that of the low halves. The instruction, unlike its
- * emulation, takes subnormal numbers for zero. A unit for a CPU that lacks it, or is slow at it, defines PAIRS_BY_FMA. */
+ * emulation, takes subnormal numbers for zero. A unit that is not to use it defines PAIRS_BY_FMA. */
 static inline __attribute__((always_inline)) void add_pair_products(vf32 *sum, vf32 x, vf32 y) {
 #if defined(TW_AVX512) && !defined(PAIRS_BY_FMA)
     __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(*sum) : "v"(x), "v"(y));
