@@ -100,7 +100,16 @@ def test_weights_that_bytes_cannot_stand_for_stay_floats(place, value):
     w, x = floats(K, N) / 20, floats(9, K)
     w[place], x[:, 3] = value, np.arange(9) % 2
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(times(w)(x), x.astype(np.float64) @ w, rtol=1e-5, atol=1e-4)
+        got, expected = times(w)(x), x.astype(np.float64) @ w
+    np.testing.assert_allclose(got, expected, rtol=2**-8, atol=0.01)  # they may round to bfloat16
+
+
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_the_lowest_float_is_never_rounded_to_an_infinity(precision):
+    w, x = floats(40, 24), floats(9, 40)
+    w[3], x[:, 3] = np.finfo(np.float32).min, 0
+    (got,) = tileweld.compile(product(w), precision=precision).run({"t0": x})
+    assert error(got, x.astype(np.float64) @ w) < UNSEEN
 
 
 @pytest.mark.parametrize("depth", [66_311, 66_400])

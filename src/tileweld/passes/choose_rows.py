@@ -20,6 +20,7 @@ from ..ir.sizes import product
 from ..ir.target import Target
 from .constants import Matrices, storage_of
 
+_LARGEST_BF16 = (2 - 2**-7) * 2.0**127
 _TINY_MATRIX = 8  # products with no side above this are unrolled like any other small reduction
 
 
@@ -35,6 +36,7 @@ def choose_rows(graph: Graph, target: Target) -> Graph:
             (a, b), packed = node.inputs, Matrices.of(node.inputs[1])
             # Rounding a second operand that others read in full, as a KV cache, would take a pass of its own.
             rounds = node.may_round and (packed is not None or old.inputs[1] in free)
+            rounds = rounds and target.precision != "exact" and not (packed and _overflows(packed.source))
             if row := _row(node, packed, target.matrix_ops, target.precision if rounds else "exact"):
                 node = replace(node, row=row, inputs=(convert(a, row.a), b if packed else convert(b, row.b)))
         new[old] = node
@@ -68,6 +70,13 @@ def _own_type(node: Node) -> DType:
     while isinstance(node, View | Copy) and not (isinstance(node, View) and node.fill):
         node = node.inputs[0]
     return node.inputs[0].dtype if _is_widening(node) else node.dtype
+
+
+def _overflows(weights: Node) -> bool:
+    """Rounded, a mask's lowest float would be an infinity, and its product with 0 a NaN."""
+    if not isinstance(weights, Constant) or weights.dtype is not DType.F32:
+        return False
+    return bool(max(weights.value.max(initial=0), -weights.value.min(initial=0)) > _LARGEST_BF16)
 
 
 def _only_multiplied(graph: Graph) -> set[Node]:

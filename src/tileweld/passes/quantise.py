@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -53,8 +52,10 @@ class _Weights(NamedTuple):
 
 def quantised_cycles(target: Target, n: int, k: int) -> float | None:
     """For one row of a product with a constant [k, n], with its conversions. None if it is to stay in floats."""
+    if target.precision != "int8" or k > _DEEPEST:
+        return None
     floats, row = _row(target, _FLOATS, n, k), _row(target, _BYTES, n, k)
-    if target.precision != "int8" or k > _DEEPEST or not (floats and row):
+    if not (floats and row):
         return None
     conversions = (_INPUT_CYCLES * k + _OUTPUT_CYCLES * n) / target.lanes + _ROW_CYCLES
     own = row.cycles(_MANY_ROWS, n, k) / _MANY_ROWS + conversions
@@ -89,8 +90,6 @@ def quantise(graph: Graph, target: Target) -> Graph:
             total = quantised.matmul(b, Integers(left.codes, left.zero), Integers(own.codes))
             scaled = b.apply(ops.MUL, b.apply(ops.MUL, b.cast(total, DType.F32), own.scales), left.scale)
             new[old] = b.cast(scaled, old.dtype)
-        else:  # even bfloat16 would make an infinity of a mask's lowest float
-            new[old] = replace(old.rewired(new), may_round=False)
     return graph.rewritten(new)
 
 
