@@ -15,7 +15,7 @@ _MOST_STREAMS = 4
 # Vectors of B in one turn of an unrolled loop. Twice as many gain about 1% more on Zen 3.
 _UNROLLED_VECTORS = 8
 
-_EACH_ROW_OF_B = "for (; p < k; p++, b += s->b_row)"
+_EACH_ROW_OF_B = "for (; p < k; p++, b += b_row)"
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,9 @@ def _stacked_tiles(tile: _Tile, unrolled: bool) -> list[str]:
     each_tile = f"for (; count > 0; count--, a += {tile.rows} * s->a_row, c += {tile.rows} * s->c_row)"
     parameters = "const strip *s, int64_t count, const factor *a, float *c, uintptr_t ahead"
     body = [*_block(each_tile, _accumulate(tile, loops)), "return ahead;"]
-    return _block(f"static uintptr_t stack_{tile.rows}x{tile.vectors}({parameters})", body)
+    return _block(
+        f"{'static' if unrolled else 'AS_WRITTEN'} uintptr_t stack_{tile.rows}x{tile.vectors}({parameters})", body
+    )
 
 
 def _unrolled_loop(tile: _Tile) -> list[str]:
@@ -175,7 +177,7 @@ def _accumulate(tile: _Tile, loops: list[str]) -> list[str]:
         return [f"row = {'next_row(row, s->c_row)' if i else 'c'}, {line};" for i, line in enumerate(lines)]
 
     return [
-        "const int64_t k = s->k;",
+        "const int64_t k = s->k, b_row = s->b_row;",
         "const factor " + ", ".join(f"*a{i} = a + {i} * s->a_row" for i in rows) + ";",
         "const weight *b = s->b;",
         "float *row;",

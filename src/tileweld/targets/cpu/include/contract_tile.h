@@ -9,6 +9,13 @@
 /* For functions that hold a loop of their own: inlining them would only make the unit slower to build. */
 #define COMPILED_ONCE static __attribute__((noinline))
 
+/* Volatile assembly fixes a tile's inner loop, so gcc's passes find next to nothing in it, and only cost time. */
+#if defined(TW_COLD_IS_UNOPTIMISED) && !defined(__clang__) && (defined(TW_AVX2) || defined(TW_AVX512))
+#define AS_WRITTEN static __attribute__((optimize("Og")))
+#else
+#define AS_WRITTEN static
+#endif
+
 /* Neighbours along k, the earliest lowest: a word of two bf16 or of small integers, and two bytes. */
 typedef uint32_t __attribute__((may_alias)) tw_pair;
 typedef tw_pair tw_split_quad;
@@ -40,12 +47,12 @@ typedef struct flat_tile {
 } flat_tile;
 
 /* Vector j of a panel's row. */
-static inline vf32 panel_f32(const float *row, int j) { return tw_load_f32(row + j * TW_LANES); }
-static inline vf32 panel_f16(const tw_f16 *row, int j) { return tw_load_f16(row + j * TW_LANES); }
+TW_INLINE vf32 panel_f32(const float *row, int j) { return tw_load_f32(row + j * TW_LANES); }
+TW_INLINE vf32 panel_f16(const tw_f16 *row, int j) { return tw_load_f16(row + j * TW_LANES); }
 
 /* `pack` interleaves each two vectors of bf16, so that widening either is one shift or one mask. NEON has no register
  * left for the mask, and widens plain ones in one instruction. */
-static inline vf32 panel_bf16(const tw_bf16 *row, int j) {
+TW_INLINE vf32 panel_bf16(const tw_bf16 *row, int j) {
 #ifdef TW_NEON
     return TW_ASM1(vf32, "shll %0.4s, %1.4h, #16", TW_AT(double, row + j * TW_LANES));
 #else
@@ -55,8 +62,8 @@ static inline vf32 panel_bf16(const tw_bf16 *row, int j) {
 }
 
 /* Pairs pass through the tiles as the bits of a vf32. */
-static inline vf32 panel_pair(const tw_pair *row, int j) { return (vf32)tw_load_u32(row + j * TW_LANES); }
-static inline vf32 splat_pair(tw_pair pair) { return (vf32)tw_splat_u32(pair); }
+TW_INLINE vf32 panel_pair(const tw_pair *row, int j) { return (vf32)tw_load_u32(row + j * TW_LANES); }
+TW_INLINE vf32 splat_pair(tw_pair pair) { return (vf32)tw_splat_u32(pair); }
 
 /* With nearly every register taken, gcc and clang reorder plain FMAs until they spill or copy the sums, which costs
  * an unrolled loop 7 to 20%. Volatile assembly keeps each sum in its register, and the order as it is printed. */
@@ -87,13 +94,13 @@ static inline __attribute__((always_inline)) void add_pair_products(vf32 *sum, v
 }
 
 /* Opaque, or gcc works out the address of every sum before the loop and keeps them all on the stack. */
-static inline float *next_row(float *row, int64_t stride) {
+TW_INLINE float *next_row(float *row, int64_t stride) {
     __asm__ volatile("" : "+r"(row));
     return row + stride;
 }
 
 /* Into L2, since what is prefetched is needed only a whole strip later. */
-static inline void prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
+TW_INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
 static inline int64_t least(int64_t x, int64_t y) { return x < y ? x : y; }
 static inline int64_t ceil_div(int64_t x, int64_t y) { return (x + y - 1) / y; }

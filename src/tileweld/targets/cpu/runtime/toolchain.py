@@ -51,7 +51,7 @@ _IDLE_PASSES = (
 class Effort(Enum):
     """How hard the compiler works on a unit, as the flags for any compiler and those for gcc. No result changes."""
 
-    FULL = (), ()
+    FULL = _COLD, ()
     LEAN = (*_SECTIONS, *_COLD), tuple(f"-fno-{name}" for name in _IDLE_PASSES.split())
     LIGHT = ("-O1", *_COLD), ("-Og",)  # for code that only plans and launches. At -Og, zig adds a sanitizer.
 
