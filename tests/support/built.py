@@ -2,8 +2,8 @@
 
 from tileweld import Model
 from tileweld.dispatch import Dispatcher
-from tileweld.integrations.traced import OneGraph
 from tileweld.options import Options
+from tileweld.targets.traced import OneGraph
 
 
 def model_of(graph, **options):

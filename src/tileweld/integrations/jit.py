@@ -23,7 +23,7 @@ from ..ir.graph import Graph
 from ..ir.variants import Variant
 from ..options import Options
 from ..targets.backend import backend_for
-from .traced import OneGraph
+from ..targets.traced import OneGraph
 
 _MOST_TRACES = 64  # that are kept for one set of argument types
 _MOST_MISSES = 32  # in a row, after which a trace is tried only now and then

@@ -16,6 +16,7 @@ from ..options import Options
 from ..system.machine import MAX_THREADS
 from ..targets.cpu.runtime import shim
 from ..targets.cpu.runtime.build import Build
+from ..targets.traced import OneGraph
 from .torch_arguments import (
     Arguments,
     NeedsEager,
@@ -25,7 +26,6 @@ from .torch_arguments import (
     torch_functions,
     with_strides,
 )
-from .traced import OneGraph
 
 Boxed = Callable[[list[Any]], Any]
 

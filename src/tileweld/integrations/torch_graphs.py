@@ -23,8 +23,8 @@ from ..frontends.torch.sizes import SYMBOLIC
 from ..ir.graph import Graph
 from ..store.cache import Cache
 from ..system.digests import digest
+from ..targets.traced import OneGraph
 from .torch_keys import Uncacheable
-from .traced import OneGraph
 
 _ANY_STORAGE = 2**56  # elements of a fake tensor that every other can be a view of
 

@@ -38,6 +38,11 @@ class Plan:
     def kernels(self) -> tuple[ScheduledKernel, ...]:
         return tuple(step for step in self.steps if isinstance(step, ScheduledKernel))
 
+    @property
+    def guesses(self) -> bool:
+        """Whether some valid sizes need another variant."""
+        return any(guard.guess for plan in self.family() for segment in plan.segments for guard in segment.guards)
+
     def family(self) -> Iterator[Plan]:
         """Every plan under this one, once, children first. It comes last itself."""
         return iter(needs_first([self], lambda plan: list(plan.children.values())))

@@ -5,14 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from ..ir.ops import Array
 from ..ir.plan import Plan
-from ..ir.program import Kernel, TensorInfo
+from ..ir.program import Deferral, Kernel, TensorInfo
 from ..ir.sizes import Size, Symbol, evaluate, symbols
+from ..ir.trace import Trace
 from ..ir.values import Buffer
-from .backend import BuildCache, Source
+from ..ir.variants import Variant
+from .backend import BuildCache, Executable, Request, Source
+from .feeds import prepare, require_values
+
+_Build = TypeVar("_Build", bound=Executable)
 
 # Is told of each step as it ends: its number, the sizes that it saw by their keys, the buffers that it can show, and
 # how to copy so many elements of one. Steps are numbered through all of a plan's graphs, the main one first.
@@ -157,3 +163,21 @@ class Export:
     read_inputs: Callable[[Sequence[TensorInfo]], Mapping[str, Array]]  # those of them that the user gave
     shapes: Callable[[Sequence[TensorInfo]], Mapping[str, tuple[int, ...]]]  # an example's, for all of them
     progress: Callable[[str], AbstractContextManager[Callable[[str], None]]]
+
+    def built(
+        self, build: Callable[[Request], _Build | Deferral]
+    ) -> tuple[_Build, tuple[TensorInfo, ...], dict[str, Array]]:
+        """Also the model's inputs, and the values of those that its sizes depend on."""
+
+        def with_values(values: Mapping[str, Array]) -> _Build | Deferral:
+            with self.progress(f"compiling {Path(self.path).name}") as on_stage:
+                return build(Request(self.source, Variant(values=dict(values)), self.cache, Trace(on_stage)))
+
+        values: dict[str, Array] = {}
+        inputs = (made := with_values(values)).inputs
+        given = self.read_inputs(inputs)
+        given = prepare(given, [info for info in inputs if info.name in given])
+        while isinstance(made, Deferral):
+            require_values(made.needs, given)
+            made = with_values(values := values | {name: given[name] for name in made.needs})
+        return made, inputs, values

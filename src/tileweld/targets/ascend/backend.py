@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 from ...errors import TileweldError
 from ...ir.graph import Graph
@@ -13,8 +11,8 @@ from ...ir.program import Deferral
 from ...ir.trace import Trace
 from ...options import Options
 from ...schedule.pipeline import plan_graph
-from ...system.entries import Stored
-from ..backend import Platform, Request
+from ..backend import Request
+from ..host import PlannedAtLoad
 from ..report import Export
 from .chips import Chip, chip_for
 from .program import ChipProgram, assemble
@@ -43,7 +41,7 @@ def compile_for_chip(
         return assemble(plan, chip, settings or Settings())
 
 
-class AscendBackend:
+class AscendBackend(PlannedAtLoad):
     is_simulated = True
 
     def __init__(self, options: Options) -> None:
@@ -74,15 +72,3 @@ class AscendBackend:
     def saved_keywords(self) -> dict[str, Any]:
         chip = {name: getattr(self.chip, name) for name in _SAVED}
         return {"chip": chip, "tiling_algorithm": self.settings.tiling_algorithm}
-
-    def isas_to_save(self, asked: object, held: Sequence[Platform]) -> list[str]:
-        """None: it is planned again at each load."""
-        if asked is not None:
-            raise TileweldError(f"isa chooses a CPU's instructions, and the target is {self.name}; leave it out")
-        return []
-
-    def builds_to_save(self, request: Request, isa: str, stack: ExitStack) -> Iterator[NoReturn]:
-        return iter(())
-
-    def load(self, request: Request, held: Mapping[Platform, Stored]) -> str:
-        return "its code is for a CPU"

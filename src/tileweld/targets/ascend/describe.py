@@ -15,6 +15,7 @@ from ...ir.values import Buffer
 from ...options import Options
 from ...schedule.memory import plan_slots
 from ...system.text import bytes_text, counted
+from ..expressions import value, values_of
 from ..feeds import shape_text
 from ..report import (
     Arena,
@@ -36,7 +37,6 @@ from .chips import BLOCK_BYTES, Chip
 from .cube import describe as cube
 from .hivm import print_function
 from .program import ChipProgram, NamedStep, runs_on_host
-from .simulator.expressions import value, values_of
 from .simulator.global_memory import Stored
 from .simulator.host import Ran, Run, Simulator
 from .simulator.report import NO_DEVICE, summed

@@ -13,12 +13,9 @@ import numpy as np
 from ....ir.ops import Array
 from ....ir.program import Deferral
 from ....ir.tiling import ScheduledKernel
-from ....ir.trace import Trace
-from ....ir.variants import Variant
 from ....system.folder import exporting, write
 from ....system.text import counted, megabytes_text
 from ...backend import Request
-from ...feeds import prepare, require_values
 from ...report import Export
 from ..ascendc.kernels import EMULATION, SUPPORT_HEADERS, print_kernel
 from ..hivm import print_function
@@ -38,18 +35,8 @@ _CONSTANT_ALIGNMENT = 512
 
 
 def export(job: Export, build: Callable[[Request], Simulator | Deferral]) -> list[str]:
-    def built(values: Mapping[str, Array]) -> Simulator | Deferral:
-        with job.progress(f"compiling {Path(job.path).name}") as on_stage:
-            return build(Request(job.source, Variant(values=dict(values)), job.cache, Trace(on_stage)))
-
     with exporting(job.folder, _ENTRIES) as folder:
-        values: dict[str, Array] = {}
-        inputs = (made := built(values)).inputs
-        given = job.read_inputs(inputs)
-        given = prepare(given, [info for info in inputs if info.name in given])
-        while isinstance(made, Deferral):
-            require_values(made.needs, given)
-            made = built(values := values | {name: given[name] for name in made.needs})
+        made, inputs, values = job.built(build)
         example, chip = Example(made.program.plan.graph, job.shapes(inputs)), made.program.chip
         with job.progress("writing"):
             summary = export_program(made.program, example, values, folder)

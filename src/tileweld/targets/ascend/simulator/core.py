@@ -13,12 +13,12 @@ import numpy as np
 from ....ir.evaluation import convert
 from ....ir.ops import Array
 from ....ir.values import Buffer
+from ...expressions import Values, evaluator, value, values_of
 from .. import code
 from ..chips import Chip
 from ..code import Constant, Function, Instruction, Tensor, View
 from ..tiling.costs import Meter
 from ..tiling.solution import PhaseTiling
-from .expressions import Values, evaluator, value, values_of
 from .global_memory import GlobalRegion, Stored
 from .operations import MEANINGS, check_operands, check_shapes, form_of, may_work_in_place
 from .ordering import PIPES, Pipes, overlap

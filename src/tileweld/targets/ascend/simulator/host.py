@@ -3,31 +3,31 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import NamedTuple
 
 import numpy as np
 
 from ....errors import TileweldError, genuine
 from ....ir.conversions import Formatted
-from ....ir.graph import Graph, Guard, If, Loop, Measure, Shape
+from ....ir.graph import Graph
 from ....ir.nests import Invocation
 from ....ir.ops import Array
 from ....ir.plan import Plan
 from ....ir.program import Fault, Kernel, TensorInfo
-from ....ir.signature import fault_of, inputs_of, outputs_of, range_guards
-from ....ir.sizes import Size, Symbol
+from ....ir.signature import inputs_of, outputs_of
+from ....ir.sizes import Size
 from ....ir.tiling import ScheduledKernel
 from ....ir.values import Buffer, Role
 from ....options import Options
 from ... import report as reports
+from ...expressions import Values, evaluator, value, values_of
+from ...host import Failed, Failure, Host
 from ..cube.evaluate import evaluate
 from ..program import ChipProgram, NamedStep
 from ..tiling.solution import KernelTiling
 from ..tiling.tiler import arguments
-from .expressions import Values, evaluator, value, values_of
 from .global_memory import Stored
 from .launch import launch
 from .refusals import IndexFault, SimulationError
@@ -50,14 +50,6 @@ class Run:
     steps: tuple[Ran, ...]
 
 
-class Failure(NamedTuple):
-    """A check that the inputs fail, with the numbers for its message."""
-
-    fault: Fault
-    left: int
-    right: int
-
-
 class Simulator:
     """A program that can be called. Each call has memory of its own, so any number may run at once."""
 
@@ -69,7 +61,7 @@ class Simulator:
         self.inputs: tuple[TensorInfo, ...] = inputs_of(program.plan.graph)
         self.outputs: tuple[TensorInfo, ...] = outputs_of(program.plan.graph)
         self.ports = program.plan.graph.ports
-        self.guesses = any(guard.guess for plan in program.plan.family() for x in plan.segments for guard in x.guards)
+        self.guesses = program.plan.guesses
         self.constant = cache(lambda plan, buffer: np.ascontiguousarray(plan.lowered.constants[buffer]()))
         # For `check`: it is shown each step of any call as it ends, with its memory and the sizes.
         self.watcher: Callable[[NamedStep, Mapping[Buffer, Stored], Values], None] | None = None
@@ -104,14 +96,11 @@ class Simulator:
         """The feeds are contiguous, and have the inputs' types, ranks and fixed sizes."""
         plan, host = self.program.plan, _Host(self)
         arrays = [feeds[info.name] for info in self.inputs]
-        sizes: Values = {}
-        for parameter, array in zip(plan.graph.parameters, arrays, strict=True):
-            _bind(parameter.dims, array.shape, parameter.dims, sizes)
         try:
-            host.check(range_guards(plan.graph), sizes)
+            sizes = host.sizes_of(arrays)
             with np.errstate(all="ignore"):
                 outputs = host.run(plan, arrays, sizes)
-        except _Failed as failed:
+        except Failed as failed:
             return failed.failure
         except genuine(MemoryError) as error:
             raise TileweldError(f"not enough memory to simulate the model at these input sizes: {error}") from None
@@ -121,24 +110,13 @@ class Simulator:
         return run
 
 
-class _Failed(Exception):
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
-
-
-class _Host:
+class _Host(Host[Array]):
     def __init__(self, simulator: Simulator) -> None:
+        super().__init__(simulator.program.plan.graph)
         self.simulator, self.program = simulator, simulator.program
         self.ran: list[Ran] = []
 
-    def check(self, guards: Iterable[Guard], sizes: Values) -> None:
-        for guard in guards:
-            left, right = evaluator(guard.left, guard.right)(sizes)
-            if left != right if guard.relation == "==" else left > right:
-                raise _Failed(Failure(fault_of(guard, self.program.plan.graph), left, right))
-
     def run(self, plan: Plan, arrays: Sequence[Array], sizes: Values) -> list[Array]:
-        """`sizes` gains the symbols that the plan binds."""
         lowered, steps = plan.lowered, iter(self.program.steps[plan])
         names = {
             buffer: f"output {name!r}" for buffer, (name, _) in zip(lowered.outputs, plan.graph.results, strict=True)
@@ -201,7 +179,7 @@ class _Host:
                 named.name, tiling, program.functions, program.chip, lambda b: workspace.get(b) or stored(b)
             )
         except IndexFault as fault:
-            raise _Failed(Failure(Fault(named.plan.lowered.faults[fault.fault]), fault.index, fault.extent)) from None
+            raise Failed(Failure(Fault(named.plan.lowered.faults[fault.fault]), fault.index, fault.extent)) from None
         self.ran.append(Ran(named, partial(value, values=known), tiling, report))
 
     def invoke(self, named: NamedStep, step: Invocation, operands: list[Array], sizes: Values) -> list[Array]:
@@ -210,50 +188,13 @@ class _Host:
         if isinstance(node, Formatted):
             self.ran.append(Ran(named, partial(value, values=dict(sizes))))
             return [evaluate(node, operands, self.ran[-1].size, self.program.chip)]
-        if isinstance(node, Measure):
-            sizes[node.binds[0].key] = int(operands[0].item())
-            return []
-        if isinstance(node, If):
-            split = 1 + len(node.then.parameters)
-            graph, own = (node.then, operands[1:split]) if operands[0].item() else (node.otherwise, operands[split:])
-            results = self.run(named.plan.children[graph], own, dict(sizes))
-        else:
-            assert isinstance(node, Loop)
-            results = self.loop(node, named.plan.children[node.body], operands, sizes)
-        for (_, shape), array in zip(node.results, results, strict=True):
-            _bind(shape, array.shape, node.binds, sizes)
-        return results
+        return self.control(node, named.plan, operands, sizes)
 
-    def loop(self, node: Loop, body: Plan, operands: list[Array], sizes: Values) -> list[Array]:
-        condition, carried, others = operands[0], operands[1 : 1 + node.carried], operands[1 + node.carried :]
-        stacks: list[list[Array]] = [[] for _ in node.results[node.carried :]]
-        for iteration in itertools.count() if node.count is None else range(value(node.count, sizes)):
-            if not condition.item():
-                break
-            own = dict(sizes)
-            for parameter, array in zip(body.graph.parameters[1:], carried, strict=False):
-                _bind(parameter.dims, array.shape, node.varying, own)
-            condition, *results = self.run(body, [np.array(iteration, np.int64), *carried, *others], own)
-            carried = results[: node.carried]
-            for stack, piece in zip(stacks, results[node.carried :], strict=True):
-                if stack and piece.shape != stack[0].shape:
-                    raise TileweldError(
-                        f"{node.origin or 'a Loop'}: its iterations give slices of the shapes {[*stack[0].shape]} "
-                        f"and {[*piece.shape]}, which cannot be stacked. Check the model's inputs."
-                    )
-                stack.append(piece)
-        # What the carried tensors bind keeps its size, even if the body never ran.
-        empty = sizes | values_of((symbol, 0) for symbol in node.binds)
-        for (_, shape), array in zip(node.results, carried, strict=False):
-            _bind(shape, array.shape, node.binds, empty)
-        return carried + [
-            np.stack(stack) if stack else np.zeros((0, *evaluator(*shape[1:])(empty)), dtype.numpy)
-            for stack, (dtype, shape) in zip(stacks, node.results[node.carried :], strict=True)
-        ]
+    def from_numpy(self, array: Array) -> Array:
+        return array
 
-
-def _bind(shape: Shape, actual: Sequence[int], free: Sequence[Size], sizes: Values) -> None:
-    sizes |= values_of((x, n) for x, n in zip(shape, actual, strict=True) if isinstance(x, Symbol) and x in free)
+    def stack(self, pieces: list[Array]) -> Array:
+        return np.stack(pieces)
 
 
 def _allocate(name: str, buffer: Buffer, sizes: Values) -> Stored:

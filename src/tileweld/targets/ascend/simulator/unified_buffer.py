@@ -14,9 +14,9 @@ import numpy as np
 
 from ....ir.dtypes import DType
 from ....ir.ops import Array
+from ...expressions import Values, value
 from ..chips import Chip
 from ..code import BLOCK, Compare, Function, Gather, Select, Tensor, per_block
-from .expressions import Values, value
 from .global_memory import span, strided
 from .ordering import History
 from .refusals import Check, SimulationError

@@ -1,4 +1,4 @@
-"""Sizes as Python functions. The simulator evaluates the same few at every tile, where `substitute` is too slow."""
+"""Sizes as Python functions. A host evaluates the same few again and again, where `substitute` is too slow."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import TypeAlias
 
-from ....ir.sizes import Atom, Extreme, Named, Size, Symbol, Var, named_in, polynomial
+from ..ir.sizes import Atom, Extreme, Named, Size, Symbol, Var, named_in, polynomial
 
 Values: TypeAlias = dict[str, int]  # by each symbol's key, which hashes faster than the symbol
 Evaluator: TypeAlias = Callable[[Values], tuple[int, ...]]
