@@ -19,6 +19,7 @@ FLOORS = [
     ["targets"],
     ["store"],
     ["dispatch"],
+    ["stream"],
     ["model", "inspection"],
     ["api"],
     ["integrations", "backend", "ascend"],

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .api import compile, load
 from .errors import TileweldError, UnsupportedError
 from .model import Model
+from .stream import Stream
 
 if TYPE_CHECKING:
     from .integrations.jit import jit
@@ -20,6 +21,7 @@ __version__ = "0.2.0"
 __all__ = [
     "InferenceSession",
     "Model",
+    "Stream",
     "TileweldError",
     "UnsupportedError",
     "__version__",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from .dispatch import Dispatcher
@@ -28,6 +29,7 @@ def compile(
     fuse: bool = True,
     isa: str | None = None,
     tiling_algorithm: str | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> Model:
     """Compiles an ONNX model for every size of its inputs, or finds it in the cache.
 
@@ -39,12 +41,14 @@ def compile(
         threads: The most that a run may use. By default, the cores that this process is allowed.
         precision: "exact" keeps every type as the model has it. "bf16" rounds the constant weights of matmuls and
             convolutions to bfloat16, and their other operand too where the CPU has bf16 dot instructions. "int8"
-            quantises both operands of those products, wherever that is faster.
+            quantises both operands of those products, wherever that is faster. "int4" keeps their weights in blocks
+            of 4 bits, for decoders.
         strict: Refuse a model that has any op without a generated kernel.
         shapes: Fixes or bounds symbolic sizes: `{"batch": 1, "seq": (1, 512)}`, or `{"image": (1, 3, 224, 224)}`.
         fuse: False turns fusion off, for comparing and debugging.
         isa: "avx512", "avx2", "neon-dot", "neon" or "portable". By default $TILEWELD_ISA, or else this CPU's best.
         tiling_algorithm: A chip's solver. "HighPerf", the default, searches by cost; "AxesReorder" follows rules.
+        state: For `Model.stream`, the output that replaces each of these inputs: `{"h_in": "h_out"}`.
 
     Raises:
         UnsupportedError: The model is valid, but tileweld cannot compile it yet.
@@ -59,6 +63,7 @@ def compile(
         fuse=fuse,
         isa=isa,
         tiling_algorithm=tiling_algorithm,
+        state=state,
     )
     return Model(Dispatcher(source_of(source), options))
 

@@ -19,7 +19,7 @@ from .options import Options
 from .store.cache import Cache
 from .store.sources import FileSource
 from .targets.backend import Backend, Executable, Outcome, Request, SharedWeights, Source, backend_for
-from .targets.feeds import check_names, names_text, prepare, prepare_one
+from .targets.feeds import check_names, check_state, names_text, prepare, prepare_one
 from .targets.foreign import running
 
 # Runs an executable on converted feeds. It gives a tuple only for a failed check, as `Executable.call` does.
@@ -49,6 +49,7 @@ class Dispatcher:
         self._warned: set[str] = set()
         self._has_built_in_run = False
         self.first = self.obtain(Variant(), self._trace_in_run(reason) if reason else Trace(on_stage))
+        check_state(self.options.state, self.inputs, self.outputs)
         if isinstance(source, FileSource):
             source.hold(_may_need_variants(self.first))
         # Least recently used first. Each step on it is atomic, so threads need no lock, which a fork could leave held.

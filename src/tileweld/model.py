@@ -16,6 +16,7 @@ from .ir.program import Kernel, TensorInfo
 from .store.keywords import dump_options
 from .store.saved import SavedSource
 from .store.sources import FileSource
+from .stream import Stream
 from .targets.feeds import shape_text
 
 
@@ -47,6 +48,14 @@ class Model:
         """Computes the outputs from a dict of inputs by name. The arrays are new, and the caller's to keep."""
         outcome = self._call(feeds)
         return outcome if type(outcome) is list else self._dispatcher.run_after(outcome, feeds)
+
+    def stream(self, feeds: Mapping[str, ArrayLike] | None = None) -> Stream:
+        """Starts a series of runs, which keeps what `compile` was told is `state`.
+
+        Args:
+            feeds: The first values of any of that state. The rest starts as zeros, and empty along an axis that grows.
+        """
+        return Stream(self._dispatcher, feeds)
 
     def save(self, path: str | os.PathLike[str], *, isa: str | Sequence[str] | None = None) -> None:
         """Writes a .twm file, which `tileweld.load` opens with no compiler. It serves every size.

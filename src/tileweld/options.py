@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class Options:
     fuse: bool
     isa: str | None
     tiling_algorithm: object = None
+    state: Mapping[str, str] = field(default_factory=dict)  # for an input, the output that replaces it
 
     @staticmethod
     def checked(
@@ -44,16 +45,17 @@ class Options:
         fuse: object = True,
         isa: object = None,
         tiling_algorithm: object = None,
+        state: object = None,
     ) -> Options:
-        if not isinstance(precision, str) or precision not in ("exact", "bf16", "int8"):
-            raise TileweldError(f"precision must be 'exact', 'bf16' or 'int8', not {precision!r}")
+        if not isinstance(precision, str) or precision not in ("exact", "bf16", "int8", "int4"):
+            raise TileweldError(f"precision must be 'exact', 'bf16', 'int8' or 'int4', not {precision!r}")
         count = _whole(threads)
         if threads is not None and not (count and 1 <= count <= MAX_THREADS):
             raise TileweldError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
         if isa is not None and not isinstance(isa, str):
             raise TileweldError(f"isa must be a name such as 'avx2', or None for this CPU's, not {isa!r}")
         strict, fuse = _flag("strict", strict), _flag("fuse", fuse)
-        return Options(target, count, precision, strict, _shapes(shapes), fuse, isa, tiling_algorithm)
+        return Options(target, count, precision, strict, _shapes(shapes), fuse, isa, tiling_algorithm, _state(state))
 
     def key(self) -> str:
         """All that a build depends on. Threads are chosen at launch, and the caller resolves the instruction set."""
@@ -68,6 +70,14 @@ def _flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TileweldError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def _state(state: object) -> dict[str, str]:
+    if state is None:
+        return {}
+    if not isinstance(state, Mapping) or not all(isinstance(name, str) for pair in state.items() for name in pair):
+        raise TileweldError(f"state must be a dict from inputs to outputs, such as {{'h_in': 'h_out'}}, not {state!r}")
+    return dict(sorted(state.items()))
 
 
 def _shapes(shapes: object) -> dict[str, Any]:

@@ -22,7 +22,7 @@ def model_arguments(*, many_isas: bool = False) -> argparse.ArgumentParser:
     else:
         keywords.add_argument("--isa", help="such as avx512, avx2 or neon (default: $TILEWELD_ISA, or this CPU's best)")
     keywords.add_argument("--threads", type=int, metavar="N", help="the most to use (default: the allowed cores)")
-    keywords.add_argument("--precision", default=EXACT, help="exact, bf16 or int8 (default: exact)")
+    keywords.add_argument("--precision", default=EXACT, help="exact, bf16, int8 or int4 (default: exact)")
     keywords.add_argument("--strict", action="store_true", help="refuse any op without a generated kernel")
     keywords.add_argument("--no-fuse", dest="fuse", action="store_false", help="turn fusion off")
     return model

@@ -13,7 +13,7 @@ from .dtypes import HALVES, DType
 from .sizes import Size, ceil_div, guess
 
 WEIGHT_RATE = 5  # bytes a cycle that one core reads from memory
-_ROUNDS_TO = {"bf16": DType.BF16, "int8": DType.BF16}  # by precision, for operands that are still floats
+_ROUNDS_TO = dict.fromkeys(("bf16", "int8", "int4"), DType.BF16)  # by precision, for operands that are still floats
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from .quantised_products import quantised_products
 from .reciprocals import reciprocals
 from .requantise import requantise
 from .shape_arithmetic import shape_arithmetic
+from .shrink_weights import shrink_weights
 from .simplify import simplify
 from .sink_crops import sink_crops
 from .split_axes import split_axes
@@ -47,6 +48,7 @@ GRAPH_PASSES: tuple[Callable[..., Graph], ...] = (
     sink_crops,  # after that, since it looks for broadcasts
     fusible_products,  # after every pass that merges nodes, since it counts a product's readers
     quantise,  # after that, which would take its codes for a reason to keep every last bit
+    shrink_weights,
     choose_rows,
 )
 _CHANGE_ROUNDING = reciprocals, fusible_products  # so they are told whether a parent reads the graph's results

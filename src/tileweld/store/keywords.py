@@ -12,13 +12,14 @@ from ..targets.backend import Backend
 
 def dump_options(options: Options, backend: Backend) -> dict[str, Any]:
     """Threads and the instruction set are for the machine that loads the file to choose."""
-    row = {"precision": options.precision, "strict": options.strict, "fuse": options.fuse}
+    row: dict[str, Any] = {"precision": options.precision, "strict": options.strict, "fuse": options.fuse}
+    row |= {"state": dict(options.state)} if options.state else {}
     return row | {"shapes": dict(options.shapes)} | backend.saved_keywords()
 
 
 def load_options(row: Mapping[str, Any]) -> Options:
     names = "precision", "strict", "fuse", "shapes", "tiling_algorithm"
-    return Options.checked(target=row["chip"] or "cpu", **{name: row[name] for name in names})
+    return Options.checked(target=row["chip"] or "cpu", state=row.get("state"), **{name: row[name] for name in names})
 
 
 def overridden(saved: Options, given: Options) -> Options:
@@ -31,5 +32,6 @@ def overridden(saved: Options, given: Options) -> Options:
         precision=saved.precision if isinstance(given.precision, Unsaid) else given.precision,
         strict=saved.strict or given.strict,
         fuse=saved.fuse and given.fuse,
+        state=given.state or saved.state,
         shapes=dict(sorted({**saved.shapes, **given.shapes}.items())),
     )

@@ -38,6 +38,22 @@ def unknown_name(name: object, known: Sequence[str], noun: str) -> str:
     return f"the model has no {noun} named {name!r}{f' (did you mean {close[0]!r}?)' if close else ''}; {choices}"
 
 
+def check_state(pairs: Mapping[str, str], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
+    """That each of these outputs can be fed to its input."""
+    sides = {"input": {info.name: info for info in inputs}, "output": {info.name: info for info in outputs}}
+    for pair in pairs.items():
+        for name, (noun, known) in zip(pair, sides.items(), strict=True):
+            if name not in known:
+                raise TileweldError(f"state: {unknown_name(name, list(known), noun)}")
+        old, new = sides["input"][pair[0]], sides["output"][pair[1]]
+        differs = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(old.shape, new.shape))  # noqa: B905
+        if differs or old.dtype != new.dtype or len(old.shape) != len(new.shape):
+            raise TileweldError(
+                f"state: the output {new.name!r} is {new.dtype}{shape_text(new.shape)}, so it cannot replace "
+                f"the input {old.name!r}, which is {old.dtype}{shape_text(old.shape)}"
+            )
+
+
 def prepare(
     feeds: object, inputs: Sequence[TensorInfo], only: Collection[str] | None = None
 ) -> dict[str, NDArray[Any]]:

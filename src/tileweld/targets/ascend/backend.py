@@ -50,8 +50,10 @@ class AscendBackend(PlannedAtLoad):
         self.settings = Settings() if algorithm is None else Settings(algorithm)
         self.name, self.options = self.chip.name, replace(options, strict=True)  # it has no fallback
         self.isas_to_save(options.isa, ())
-        if options.precision == "int8":
-            raise TileweldError(f"precision 'int8' is not for the target {self.name}; use 'exact' or 'bf16'")
+        if options.precision in ("int8", "int4"):
+            raise TileweldError(
+                f"precision {options.precision!r} is not for the target {self.name}; use 'exact' or 'bf16'"
+            )
 
     def build(self, request: Request) -> Simulator | Deferral:
         options, trace = self.options, request.trace

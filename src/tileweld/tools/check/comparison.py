@@ -28,7 +28,8 @@ from .rounding import slacks
 
 _BF16, _F32 = DType.BF16.numpy, DType.F32.numpy
 _WINOGRAD_GROWTH = 2  # times a rounding of the largest element
-_ROUNDS_TO = {"bf16": (DType.BF16,), "int8": (DType.I8, DType.BF16)}  # by precision, the coarsest first
+# By precision, the coarsest first.
+_ROUNDS_TO = {"bf16": (DType.BF16,), "int8": (DType.I8, DType.BF16), "int4": (DType.I8, DType.BF16)}
 _QUANTISED_SHAKE = 2.0**-4  # the share of an operand that stands for its rounding to bytes
 _MOST_QUANTISED_ERROR = 0.25  # relative, of a whole tensor
 
