@@ -102,6 +102,22 @@ def test_one_build_of_grouped_attention_prefills_and_decodes():
         compiled.run(feeds(1, 2, [9]))
 
 
+def test_grouped_attention_borrows_a_cache_when_it_has_no_new_keys():
+    def feeds(length, new, room, total):
+        cache = {"keys": normal(1, 2, room, 16), "values": normal(1, 2, room, 16, seed=1)}
+        lengths = {"last": np.int32([total - 1]), "total": np.array(total, np.int32)}
+        return {"q": normal(1, length, 64), "kv": normal(1, new, 32), **cache, **lengths}
+
+    s, cache = Sketch(), [1, 2, "p", 16]
+    dims = [1, "s", 64], [1, "n", 32], cache, cache, [1], []
+    q, kv, *state = (s.input(x, shape, name) for (name, x), shape in zip(feeds(1, 0, 6, 6).items(), dims, strict=True))
+    for rotary in 0, 1:
+        keywords = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": rotary}
+        s.outputs += s.several(3, MS + "GroupQueryAttention", q, kv, kv, *state, *TABLES * rotary, **keywords)[:1]
+    with pytest.warns(RuntimeWarning, match="no new keys"):
+        s.check(by_onnxruntime, feeds(4, 0, 4, 4), feeds(3, 0, 9, 7), feeds(2, 2, 3, 5))
+
+
 @pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min])
 def test_rows_that_are_wholly_masked(hidden):
     """The first key is padding, so a causal first query sees nothing."""

@@ -189,6 +189,24 @@ def test_weights_of_few_bits_stay_packed(isa):
     assert calls(model, "tw_contract_packed_u8") and not calls(model, "tw_contract_packed")
 
 
+def test_rows_of_a_quantised_table():
+    sketch, op, rng = Sketch(), "com.microsoft.GatherBlockQuantized", np.random.default_rng(0)
+    indices = sketch.input(np.array([[1, 4, -2], [0, 99, 4]]), ["b", "s"])
+    for bits, zeros, dtype in (4, False, np.float32), (4, True, np.float16), (2, True, np.float32), (8, True, "f4"):
+        given = [codes(np.uint8, 6, -(-3 * bits // 8))] * zeros
+        operands = codes(np.uint8, 6, 40 * bits // 8), indices, normal(6, 3, dtype=dtype), *given
+        sketch.output(op, *operands, bits=bits, block_size=16)
+    for (dtype, low), (axis, blocked) in zip(
+        [(ml_dtypes.int4, -8), (ml_dtypes.uint4, 0)] * 2, [(0, 2), (1, 1), (2, 1), (-2, 0)], strict=True
+    ):
+        shape = [18, 20, 33]
+        blocks = [-(-size // 16) if position == blocked else size for position, size in enumerate(shape)]
+        table, zeros = (rng.integers(low, low + 16, sizes).astype(dtype) for sizes in (shape, blocks))
+        operands = table, indices, normal(*blocks), *[zeros] * (axis > 0)
+        sketch.output(op, *operands, block_size=16, gather_axis=axis, quantize_axis=blocked)
+    sketch.check(by_onnxruntime, {indices: np.array([[5]])}, rtol=1e-3)
+
+
 def test_blocked_int4_constants_stay_packed_and_small_types_round_trip():
     sketch = Sketch()
     x = sketch.input(normal(3, 40), ["m", 40])

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from ....ir.dtypes import FLOATS, DType
-from ....ir.sizes import Size, maximum
+from ....ir.sizes import Size, maximum, minimum
 from ...compose import attention, elementwise, movement, statistics
 from ...compose.tensor import Tensor
 from ..operation import Operation
@@ -47,9 +47,12 @@ def _heads(op: Operation) -> list[Tensor]:
     if not op.has_input(1) and not op.has_input(2):
         return movement.split(as_heads(op, given, heads + 2 * kv_heads), 1, [heads, kv_heads, kv_heads])
     query = as_heads(op, given, heads)
-    key, value = (op.input(position, [given.dtype]) for position in (1, 2))
+    key, value = (op.input(position, [given.dtype], [3]) for position in (1, 2))
+    batch, length, _ = given.shape
+    # A layer that borrows the cache of another has no new keys: the past has its queries' rows already.
+    borrows = key.shape[1] != length and op.builder.decide(1 - minimum(key.shape[1], 1), "it has no new keys")
     for x in key, value:
-        x.require_shape([*given.shape[:2], kv_heads * query.shape[3]])
+        x.require_shape([batch, 0 if borrows else length, kv_heads * query.shape[3]])
     return [query, as_heads(op, key, kv_heads), as_heads(op, value, kv_heads)]
 
 
@@ -58,6 +61,9 @@ def _present(op: Operation, past_at: int, new: Tensor, start: Tensor, count: Ten
     batch, heads, _, width = new.shape
     past = op.input(past_at, [new.dtype], [4]) if op.has_input(past_at) else new.slice(2, 0, 0)
     past.require_shape([batch, heads, past.shape[2], width])
+    if new.shape[2] == 0:
+        op.builder.require_at_most(total, past.shape[2], "it has {left} tokens in all, but {right} keys. Check them.")
+        return past
     old = movement.pad(past, [0] * 4, [0, 0, maximum(total - past.shape[2], 0), 0])
     rows = old.positions(2, DType.I32) - start
     written = (rows >= 0) & (rows < count)
@@ -116,7 +122,7 @@ def _group_query_attention(op: Operation) -> list[Tensor]:
             steps = given_positions.view([], lambda: (0, 0)) + given_positions.positions(1, given_positions.dtype)
             first_prompt = _scalar(op, length).equals(_scalar(op, total))
             positions = given_positions if op.has_input(16) else first_prompt.select(steps, given_positions)
-        query, key = (_rotate(op, x, 7, positions, interleaved) for x in (query, key))
+        query, key = (x if x.shape[2] == 0 else _rotate(op, x, 7, positions, interleaved) for x in (query, key))
     else:
         for unused_table in 7, 8:
             op.optional(unused_table)

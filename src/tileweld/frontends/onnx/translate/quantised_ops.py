@@ -11,10 +11,11 @@ from ....ir.arrays import unpacked
 from ....ir.build.quantised import BYTES
 from ....ir.dtypes import FLOATS, DType
 from ....ir.sizes import Size, ceil_div, product
-from ...compose import movement, quantised
+from ...compose import coded, movement, quantised
 from ...compose.quantised import Quantised, saturated
 from ...compose.tensor import Tensor, concat
 from ..operation import Operation
+from .indexing import INDICES
 from .products import transposed
 from .windows import filters_of, slides_of
 
@@ -112,15 +113,16 @@ def _qlinear_conv(op: Operation) -> Tensor:
 
 
 def _unpacked(packed: Tensor, bits: int) -> Tensor:
-    """Each byte of a matrix as its codes, the lowest first."""
-    rows, width, count = *packed.shape, 8 // bits
+    """Each byte of the last axis as its codes, the lowest first."""
+    (*rows, width), count = packed.shape, 8 // bits
     if count == 1:
         return packed
     if (array := packed.builder.constant_value(packed.node)) is not None:
         # Folding would leave a large matrix for run time, since it grows.
-        return packed.wrap(packed.builder.constant(unpacked(array, bits).reshape(len(array), -1)))
+        return packed.wrap(packed.builder.constant(unpacked(array, bits).reshape(*array.shape[:-1], -1)))
     shifts = packed.wrap(packed.builder.iota([count], lambda i: i * bits, DType.I32)).cast(DType.U8)
-    return packed.unsqueeze([2]).apply(ops.SHR, shifts).apply(ops.AND, 2**bits - 1).reshape([rows, width * count])
+    codes = packed.unsqueeze([packed.rank]).apply(ops.SHR, shifts).apply(ops.AND, 2**bits - 1)
+    return codes.reshape([*rows, width * count])
 
 
 def _matmul_nbits(op: Operation) -> Tensor:
@@ -144,6 +146,43 @@ def _matmul_nbits(op: Operation) -> Tensor:
 
     weights = Quantised(codes, spread(scales), spread(zeros)).dequantised()
     return _with_bias(op, a.widened() @ transposed(weights), 5, a.dtype)
+
+
+def _gather_block_quantized(op: Operation) -> Tensor:
+    """The table stays as it is stored, and only the chosen rows are decoded. An index out of range gives zeros."""
+    small = op.uncode([0, 3])
+    table, indices = op.input(0, [DType.U8], range(2, 64)), op.input(1, INDICES)
+    scales, zeros = op.input(2, FLOATS, [table.rank]), op.optional(3, [DType.U8])
+    axis = op.axis(op.integer("gather_axis", 0), table.rank)
+    blocked, bits = op.axis(op.integer("quantize_axis", 1), table.rank), op.positive("bits", 4)
+    if not small and (bits not in (2, 4, 8) or (axis, blocked) != (0, table.rank - 1)):
+        op.fail("a table of bytes must have codes of 2, 4 or 8 bits, rows on its first axis and blocks on its last")
+    count = 1 if small else 8 // bits  # of codes in an element
+    extent = table.shape[blocked] * count
+    block = op.positive("block_size", 128) if op.integer("block_size", 128) else None
+    blocks = ceil_div(extent, block) if block else 1
+    shape = [*table.shape[:blocked], blocks, *table.shape[blocked + 1 :]]
+    rows, wide = op.wrap(op.builder.scalar(table.shape[axis])), indices.cast(DType.I64)
+    inside = (wide >= -rows) & (wide < rows)
+    chosen = inside.select(wide, 0)
+
+    def numbers(x: Tensor) -> Tensor:
+        return coded.decode(x, small) if small else _unpacked(x, bits)
+
+    def spread(parameter: Tensor, read: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
+        if axis == blocked:
+            return read(movement.repeat_each(parameter, axis, block or extent, extent).take(chosen, axis))
+        place = blocked + (indices.rank - 1) * (axis < blocked)
+        return movement.repeat_each(read(parameter.take(chosen, axis)), place, block or extent, extent)
+
+    if not small or coded.is_integer(small):  # the scales of small floats may broadcast
+        scales.require_shape(shape)
+    codes = numbers(table.take(chosen, axis))
+    if zeros:
+        zeros.require_shape([*shape[:blocked], ceil_div(blocks, count), *shape[blocked + 1 :]])
+    zero = spread(zeros, numbers) if zeros else None if small else codes.constant(2 ** (bits - 1))
+    y = Quantised(codes, spread(scales.broadcast(shape)), zero).dequantised(scales.dtype)
+    return inside.unsqueeze(range(indices.rank, y.rank - axis)).select(y, 0)
 
 
 def _real(op: Operation, position: int) -> Tensor:
@@ -186,6 +225,7 @@ OPS: dict[str, Callable[[Operation], Tensor]] = {
     "ConvInteger": lambda op: _integer_conv(op, 2, 1, 3)[0],
     "QLinearConv": _qlinear_conv,
     "com.microsoft.DynamicQuantizeMatMul": _dynamic_quantize_matmul,
+    "com.microsoft.GatherBlockQuantized": _gather_block_quantized,
     "com.microsoft.MatMulIntegerToFloat": _matmul_integer_to_float,
     "com.microsoft.MatMulNBits": _matmul_nbits,
     "com.microsoft.QGemm": _qgemm,
