@@ -12,6 +12,7 @@ static void Launch(void (*kernel)(Addresses...), uint8_t** arguments, const int6
     const auto& tiling = *reinterpret_cast<const AutofuseTilingData*>(arguments[count - 1]);
     emulation::Device device(tiling.get_corenum(), tiling.get_ub_size());
     for (int n = 0; n < count - 1; n++) device.Own(arguments[n], bytes[n]);
+    arguments[count - 2] += 16 << 20;  // as an operator project's wrapper passes the workspace
     device.Launch(blocks, tiling.get_tiling_key(),
                   [&] { Call(kernel, arguments, std::index_sequence_for<Addresses...>()); });
 }

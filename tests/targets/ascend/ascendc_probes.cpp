@@ -57,6 +57,8 @@ extern "C" void misuse(GM_ADDR x, GM_ADDR, const int64_t* numbers) {
         case 18: return SetFlag<HardEvent::V_S>(id);
         case 19: return SyncAll();
         case 20: return KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIV_1_0), SyncAll();
+        case 21: return Abs(t, t, 8), CreateVecIndex(words, 0, 8);
+        case 22: return Gather(t, t[32768], memory.buffer.Get<uint32_t>()[65536], 0, 16384);
     }
 }
 

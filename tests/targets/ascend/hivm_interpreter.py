@@ -26,7 +26,13 @@ def truncated(a, b):
 
 
 SCALAR = {
-    **{"addi": operator.add, "subi": operator.sub, "muli": operator.mul, "floordivsi": operator.floordiv},
+    **{
+        "addi": operator.add,
+        "subi": operator.sub,
+        "muli": operator.mul,
+        "mulf": operator.mul,
+        "floordivsi": operator.floordiv,
+    },
     **{"andi": operator.and_, "ori": operator.or_, "xori": operator.xor, "shli": operator.lshift},
     **{f"{name}{sign}i": f for sign in "su" for name, f in (("min", min), ("max", max), ("div", truncated))},
     **{f"rem{sign}i": lambda a, b: a - b * truncated(a, b) for sign in "su"},

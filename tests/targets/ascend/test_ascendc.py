@@ -1,5 +1,7 @@
 """Exported Ascend C and its host tiling function, built with g++ against the emulation header and run by the plan."""
 
+import subprocess
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -127,3 +129,20 @@ def test_a_plan_holds_loops_and_updates(tmp_path):
     x = np.arange(5, dtype=np.float32)
     assert exported.run({"x": x}) == []
     np.testing.assert_array_equal(x, np.arange(5) * 2**5)
+
+
+def test_unsigned_casts_and_iotas_keep_to_the_scalar_pipes_rules(tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        g (uint64[n, n] x, float[n, n] f) => (float[n, n] y, uint64[n, n] z) {
+            wide = Cast<to = 1>(x)
+            y = Trilu<upper = 0>(wide)
+            z = Cast<to = 13>(f)
+        }""")
+    exported = export(model, tmp_path / "out")
+    x = np.array([[2**64 - 1, 5], [2**63 + 2**39 + 1, 2**63 - 1]], np.uint64)
+    f = np.array([[2.0**63, 1.8e19], [3.9, 9e18]], np.float32)
+    for got, want in zip(exported.run({"x": x, "f": f}), (np.tril(x.astype("f")), f.astype(np.uint64)), strict=True):
+        np.testing.assert_array_equal(got, want)
+    header = exported.folder / next(iter(exported.plan["kernels"].values()))["tiling_data"]
+    device = subprocess.run(["g++", "-E", "-xc++", "-D__CCE_AICORE__=220", header], capture_output=True, check=True)
+    assert b"tiling_key" in device.stdout and b"get_tiling_key" not in device.stdout

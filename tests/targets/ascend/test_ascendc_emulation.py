@@ -53,6 +53,8 @@ MISUSES = [
     "nothing waits for this id",
     "the kernel's type must be KERNEL_TYPE_MIX_AIV_1_0",
     "every core must reach it",
+    "must wait for V_S first",
+    "its repeats wrap at 256",
 ]
 
 
@@ -70,8 +72,9 @@ def test_a_wrong_type_does_not_compile():
         "Duplicate(T<uint8_t>(), uint8_t(), 32)": "Duplicate does not take this type",
         "Cast(T<float>(), T<int8_t>(), RoundMode::CAST_NONE, 8)": "Cast does not convert",
         "PipeBarrier<PIPE_S>()": "a hardware error",
+        "tw::Converted<float>(1u)": "no cast between floats and unsigned integers",
     }
-    head = '#include "kernel_operator.h"\nusing namespace AscendC; template <typename X> using T = LocalTensor<X>;'
+    head = '#include "tileweld_scalars.h"\nusing namespace AscendC; template <typename X> using T = LocalTensor<X>;'
     source = f"{head} void f() {{ {'; '.join(calls)}; }}"
     result = subprocess.run([*COMMAND, "-fsyntax-only", "-xc++", "-"], input=source, capture_output=True, text=True)
     assert [message for message in calls.values() if message not in result.stderr] == []

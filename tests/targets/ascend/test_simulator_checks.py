@@ -59,6 +59,7 @@ BODY = {
     "store": code.Store(row(Y, LOOP.start), row(OUT)),
     "stored": SetFlag(MTE3, V, SLOT),
 }
+IOTA = SetFlag(V, S, 0), WaitFlag(V, S, 0), code.Iota(row(PLACES))
 FREE = [(source, target, slot) for source, target in ((V, MTE2), (MTE3, V)) for slot in (0, 1)]
 
 
@@ -158,7 +159,7 @@ FAULTS = {
         # What one core left behind is not there for the next.
         ({"changes": {"square": code.If((-LOOP.number,), (BODY["square"],))}}, "core 1, tile 4, Binary"),
         (
-            {"addresses": {PLACES: 256}, "changes": before("add", code.Iota(row(PLACES)), Barrier(V))},
+            {"addresses": {PLACES: 256}, "changes": before("add", *IOTA, Barrier(V))},
             "Binary.*holds another tensor's data",
         ),
         (
@@ -260,3 +261,17 @@ def test_what_is_ordered_or_apart_is_accepted(changes):
 
 def test_a_core_may_update_its_own_part_in_place():
     np.testing.assert_array_equal(run(changed("load", source=row(Y, LOOP.start)), y=DATA)[0], DATA * DATA + 1)
+
+
+def test_an_iota_starts_on_the_scalar_pipe():
+    """It takes the place of the squares, which the vector pipe has finished with, as only that pipe knows."""
+    iota, flags = code.Iota(row(PLACES)), [SetFlag(V, S, 0), WaitFlag(V, S, 0)]
+    run(before("ready", *flags, iota, Barrier(V)), addresses={PLACES: 256})
+    with pytest.raises(SimulationError, match="need a flag from V to S"):
+        run(before("ready", iota, Barrier(V)), addresses={PLACES: 256})
+
+
+@pytest.mark.parametrize("types", [(DType.U32, F32), (F32, DType.U8)])
+def test_the_scalar_pipe_converts_no_unsigned_integers(types):
+    with pytest.raises(SimulationError, match="no such instruction"):
+        run(before("ready", code.Compute(ops.CAST, Register("r", types[1]), (Constant(types[0], 1),))))

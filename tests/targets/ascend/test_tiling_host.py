@@ -56,11 +56,11 @@ def check(folder, solver, made, calls, *flags):
         for x, (values, factors, *rest) in zip(found.phases, phases, strict=False):
             assert (tuple(values[: len(x.sizes)]), tuple(factors[: len(x.factors)])) == (x.sizes, x.factors)
             assert rest == [math.prod(x.counts), x.tiles_per_core, x.cores, x.first_core, x.wave, x.ub_bytes]
-        end = 16 * KIB * KIB
+        end = 0
         for buffer, offset in zip(found.schedule.workspace, offsets, strict=False):
             assert offset >= end and offset % 512 == 0
             end = offset + evaluate(buffer.size, found.sizes.__getitem__) * buffer.dtype.bytes
-        assert end <= workspace == host.workspace_bytes(found) < end + 512
+        assert workspace == host.workspace_bytes(found) and end <= workspace - 16 * KIB * KIB < end + 512
     return fitted
 
 

@@ -28,6 +28,7 @@ TURN = Symbol("turn")  # how many tiles this core has finished
 _F16, _F32, _I16, _I32 = DType.F16, DType.F32, DType.I16, DType.I32
 REALS = frozenset({_F16, _F32})
 WORDS = REALS | {_I16, _I32}
+UNSIGNED = frozenset({DType.BOOL, DType.U8, DType.U16, DType.U32, DType.U64})
 _BITS = frozenset({_I16, _I32, DType.BOOL})
 
 # The types that each vector instruction takes.
@@ -233,7 +234,7 @@ class Fill(Instruction):
 
 @dataclass(frozen=True)
 class Iota(Instruction):
-    """result[j] = j, in one dimension of I32."""
+    """result[j] = j, in one dimension of I32. The scalar pipe writes the first block, and waits for nothing first."""
 
     pipe = Pipe.V
     result: View
@@ -313,7 +314,7 @@ class Write(Instruction):
 
 @dataclass(frozen=True)
 class Compute(Instruction):
-    """Any op on integers and bools, or a CAST, to the result's type, among those and F32."""
+    """Any op on integers and bools; MUL and SELECT on F32; or a CAST among integers, or between F32 and signed ones."""
 
     pipe = Pipe.S
     op: ops.Op

@@ -76,7 +76,7 @@ class Calls:
         if isinstance(value, code.Constant):
             return constant(dtype or value.dtype, value.value)
         name = self._out.name(value)
-        return name if dtype in (None, value.dtype) else f"{scalar_type(dtype or value.dtype)}({name})"
+        return name if dtype in (None, value.dtype) else f"tw::Converted<{scalar_type(dtype or value.dtype)}>({name})"
 
     def offset(self, view: View) -> str:
         """In elements of the C++ tensor, from the start of the first of its buffers."""

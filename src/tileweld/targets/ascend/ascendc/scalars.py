@@ -32,7 +32,7 @@ _FORMULAS = {
     ops.LT: "{0} < {1}",
     ops.LE: "{0} <= {1}",
     ops.SELECT: "{0} ? {1} : {2}",
-    ops.CAST: "{T}({0})",
+    ops.CAST: "tw::Converted<{T}>({0})",
 }
 
 
@@ -63,5 +63,5 @@ def constant(dtype: DType, value: float) -> str:
 
 def formula(op: ops.Op, dtype: DType, operands: list[str]) -> str:
     """`dtype` is the result's."""
-    pattern = "!{0}" if op is ops.NOT and dtype is DType.BOOL else _FORMULAS[op]
+    pattern = {(ops.NOT, DType.BOOL): "!{0}", (ops.MUL, DType.F32): "{0} * {1}"}.get((op, dtype)) or _FORMULAS[op]
     return pattern.format(*operands, T=scalar_type(dtype))

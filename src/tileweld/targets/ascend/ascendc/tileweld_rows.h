@@ -216,8 +216,12 @@ template <typename T>
 __aicore__ inline void Gather(Shape shape, const Local<T>& dst, const LocalTensor<T>& table,
                               const Local<uint32_t>& offsets) {
     shape = Joined(shape, dst, offsets);
+    constexpr int64_t most = 254 * REPEAT / sizeof(uint32_t);  // the call keeps its repeats in a byte
     for (int64_t row = 0; row < shape.rows; row++) {
-        AscendC::Gather(At(dst, row), table, At(offsets, row), 0, uint32_t(shape.columns));
+        for (int64_t column = 0; column < shape.columns; column += most) {
+            const uint32_t count = uint32_t(tw_least(shape.columns - column, most));
+            AscendC::Gather(At(dst, row, column), table, At(offsets, row, column), 0, count);
+        }
     }
 }
 

@@ -19,6 +19,21 @@ __aicore__ inline To SameBits(From from) {
     return both.to;
 }
 
+template <typename A, typename B>
+constexpr bool SAME = false;
+template <typename A>
+constexpr bool SAME<A, A> = true;
+template <typename T>
+constexpr bool UNSIGNED = SAME<T, uint8_t> || SAME<T, uint16_t> || SAME<T, uint32_t> || SAME<T, uint64_t>;
+
+// So that every compiler refuses what Huawei's does.
+template <typename To, typename From>
+__aicore__ inline To Converted(From x) {
+    static_assert(!(SAME<To, float> && (UNSIGNED<From> || SAME<From, bool>)) && !(SAME<From, float> && UNSIGNED<To>),
+                  "the scalar pipe has no cast between floats and unsigned integers");
+    return To(x);
+}
+
 template <typename T>
 __aicore__ inline bool IsNegative(T a) {
     return T(-1) < T(0) && int64_t(a) < 0;

@@ -30,7 +30,7 @@ def _sign(dtype: DType) -> str:
 
 
 class Integers:
-    """Arithmetic in one type, which may be bool."""
+    """Arithmetic in one type, which may be bool. Floats are only multiplied and selected."""
 
     def __init__(self, out: Writer, dtype: DType) -> None:
         self.out, self.dtype, self.type, self.sign = out, dtype, element_type(dtype), _sign(dtype)
@@ -40,6 +40,8 @@ class Integers:
         match op.name:
             case "select":
                 return self._select(*operands)
+            case "mul" if self.dtype.is_float:
+                return self._binary("mulf", a, b)
             case "neg":
                 return self._binary("subi", self._number(0), a)
             case "abs":

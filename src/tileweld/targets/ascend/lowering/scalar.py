@@ -14,6 +14,8 @@ from .. import code
 from ..code import Constant, Register, Scalar, View
 from .emitter import Axes, Emitter, Operand, Point, Tile
 
+_F32, _I64, _U64 = DType.F32, DType.I64, DType.U64
+
 
 def compute(out: Emitter, op: ops.Op, dtype: DType, *operands: Scalar) -> Register:
     result = out.register(dtype)
@@ -26,7 +28,36 @@ def converted(out: Emitter, x: Scalar, dtype: DType) -> Scalar:
         return x
     if isinstance(x, Constant):
         return Constant(dtype, convert(np.asarray(x.value), dtype).item())
+    if dtype.is_float and x.dtype in code.UNSIGNED:
+        return _from_unsigned(out, x, dtype)
+    if x.dtype.is_float and dtype in code.UNSIGNED and dtype is not DType.BOOL:
+        return _to_unsigned(out, x, dtype)
     return compute(out, ops.CAST, dtype, x)
+
+
+def _from_unsigned(out: Emitter, x: Scalar, dtype: DType) -> Scalar:
+    """Huawei's compiler converts only signed integers. One of 64 bits is halved, and keeps its last bit to round by."""
+    if x.dtype is not _U64:
+        return converted(out, converted(out, x, _I64), dtype)
+    one, large = Constant(_U64, 1), compute(out, ops.LT, DType.BOOL, converted(out, x, _I64), Constant(_I64, 0))
+    half = compute(out, ops.OR, _U64, *(compute(out, op, _U64, x, one) for op in (ops.SHR, ops.AND)))
+    small = converted(out, converted(out, compute(out, ops.SELECT, _U64, large, half, x), _I64), _F32)
+    return converted(out, _scaled(out, small, large, 2), dtype)
+
+
+def _to_unsigned(out: Emitter, x: Scalar, dtype: DType) -> Scalar:
+    """A float from 2^63 up is even, so halving it loses nothing."""
+    if dtype is not _U64:
+        return converted(out, converted(out, x, _I64), dtype)
+    half = converted(out, compute(out, ops.MUL, _F32, x := converted(out, x, _F32), Constant(_F32, 0.5)), _I64)
+    large = compute(out, ops.LE, DType.BOOL, Constant(_I64, 2**62), half)
+    small = converted(out, converted(out, _scaled(out, x, large, 0.5), _I64), _U64)
+    return compute(out, ops.SHL, _U64, small, converted(out, large, _U64))
+
+
+def _scaled(out: Emitter, x: Scalar, condition: Scalar, by: float) -> Scalar:
+    factor = compute(out, ops.SELECT, _F32, condition, Constant(_F32, by), Constant(_F32, 1))
+    return compute(out, ops.MUL, _F32, x, factor)
 
 
 def evaluate(out: Emitter, size: Size, dtype: DType = DType.I64) -> Scalar:

@@ -73,6 +73,8 @@ class _Synchroniser:
             accesses = list(dict.fromkeys(self.accesses(instruction)))
             for access in accesses:
                 pending = _settled(access, pending, result)
+            if isinstance(instruction, code.Iota):  # V has waited for all that S has to
+                result += [code.SetFlag(Pipe.V, Pipe.S, 0), code.WaitFlag(Pipe.V, Pipe.S, 0)]
             if isinstance(instruction, code.Loop):
                 turn, pending = self.repeated(instruction.body, instruction.index, pending)
                 instruction = replace(instruction, body=turn)

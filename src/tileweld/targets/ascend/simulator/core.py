@@ -214,6 +214,8 @@ class PhaseRun:
             if far and locate:
                 regions[far[0]] = locate()
             pipes = self.core.pipes
+            if isinstance(x, code.Iota):
+                pipes.check(PIPES.index(code.Pipe.S), regions["result"], True)
             for name, region in regions.items():
                 pipes.check(pipe, region, name in _WRITTEN)
             for name, region in regions.items():

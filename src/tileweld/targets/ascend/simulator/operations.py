@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -118,8 +119,13 @@ def _takes_types(x: Instruction) -> bool:
             return x.result.dtype is x.source.dtype is not DType.BOOL
         case code.Write():
             return x.result.dtype is not DType.BOOL
+        case code.Compute() if x.op is ops.CAST:
+            source, result = x.operands[0].dtype, x.result.dtype
+            return result is DType.BOOL or not any(
+                a.is_float and b in code.UNSIGNED for a, b in permutations((source, result))
+            )
         case code.Compute():
-            return x.op is ops.CAST or len(x.operands) == x.op.arity
+            return len(x.operands) == x.op.arity
         case code.Barrier():
             return x.of is not code.Pipe.S
     return True

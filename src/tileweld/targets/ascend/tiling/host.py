@@ -17,7 +17,7 @@ from .tiler import HELD_BACK_BYTES, Tiler, arguments, exports
 
 HEADER_NAME = "autofuse_tiling_data.h"
 SOLVER_HEADERS = tuple(sorted(Path(__file__).with_name("include").glob("*.h")))
-SYSTEM_WORKSPACE_BYTES = 16 * 1024 * 1024  # Huawei's runtime has the start of every workspace
+SYSTEM_WORKSPACE_BYTES = 16 * 1024 * 1024  # Huawei's runtime has these, and gives the kernel what follows them
 _WORKSPACE_ALIGNMENT = 512
 _FIELDS = ("block_dim", "corenum", "ub_size", "hbm_size", "tiling_key")
 
@@ -64,9 +64,11 @@ def tiling_header(tiler: Tiler, kernel: ScheduledKernel) -> str:
         out(*(f"{kind} {name};" for kind, name in fields))
         out(f"int64_t workspace_offset[{room['BUFFERS']}];  // in bytes")
         out(f"AutofusePhaseTiling phases[{room['GROUPS']}];", "int64_t cycles;  // the model's", "")
+        out("#if !defined(__CCE_AICORE__) && !defined(__NPU_ARCH__)  // a registered struct may have no methods")
         for kind, name in fields:
             out(f"{kind} get_{name}() const {{ return {name}; }}")
             out(f"void set_{name}({kind} value) {{ {name} = value; }}")
+        out("#endif")
     return str(out)
 
 
@@ -193,6 +195,6 @@ def _entry(out: Writer, kernel: ScheduledKernel, settings: Settings) -> None:
         out("*tiling = {};", *(f"tiling->{name} = {name};" for name in names))
         out("tiling->tiling_key = kKeys[result], tiling->corenum = aiv_num, tiling->ub_size = ub_size;")
         out("*blockDim = solver.Report(kResults[result], solved, tiling);")
-        placing = f"{SYSTEM_WORKSPACE_BYTES}, {_WORKSPACE_ALIGNMENT}"
-        out(f"*workspaceSize = LayOut(bytes, {placing}, tiling->workspace_offset);")
+        placing = f"LayOut(bytes, {_WORKSPACE_ALIGNMENT}, tiling->workspace_offset)"
+        out(f"*workspaceSize = {SYSTEM_WORKSPACE_BYTES} + {placing};")
         out("return 0;")

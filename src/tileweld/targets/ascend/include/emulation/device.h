@@ -47,6 +47,7 @@ struct Core {
     int64_t index, blocks, tiling_key, ub_bytes, ub_used;
     uint8_t* ub;
     KernelMetaType kernel_type;
+    bool vector_busy;  // the scalar pipe has not waited for the last vector call
     bool has_pipe, done, taken[EVENT_KINDS][EVENT_IDS], raised[EVENT_KINDS][EVENT_IDS];
     char* stack;
     ucontext_t context, *launcher;
@@ -193,6 +194,7 @@ void WaitFlag(TEventID id) {
     bool& raised = emulation::Flag("WaitFlag", event, id);
     emulation::Require(raised, "WaitFlag", "nothing has set the flag, so the core would hang", id);
     raised = false;
+    if (event == HardEvent::V_S) emulation::core->vector_busy = false;
 }
 
 }  // namespace AscendC

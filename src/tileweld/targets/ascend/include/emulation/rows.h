@@ -48,6 +48,8 @@ void Duplicate(const LocalTensor<T>& dst, T scalar, int32_t count) {
 }
 
 inline void CreateVecIndex(const LocalTensor<int32_t>& dst, int32_t first, uint32_t count) {
+    emulation::Require(!emulation::core->vector_busy, "CreateVecIndex",
+                       "the scalar pipe writes its first block, so must wait for V_S first", 0);
     int32_t* const to = dst.Aligned("CreateVecIndex", count);
     for (uint32_t i = 0; i < count; i++) to[i] = first + i;
 }
@@ -93,6 +95,7 @@ template <typename T>
 void Gather(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint32_t>& offsets, uint32_t base,
             uint32_t count) {
     static_assert(emulation::IS_WORD<T>, "Gather does not take this type");
+    emulation::Require(count * sizeof(T) / emulation::REPEAT <= 255, "Gather", "its repeats wrap at 256", count);
     T* const to = dst.Aligned("Gather", count);
     const uint32_t* const bytes = offsets.Aligned("Gather", count);
     src.Aligned("Gather", 1);

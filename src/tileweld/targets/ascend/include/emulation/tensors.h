@@ -81,6 +81,7 @@ public:
     T* Aligned(const char* call, int64_t count) const {
         emulation::Require(address_ % emulation::BLOCK == 0, call, "an address must be a multiple of 32", address_);
         emulation::Require(count >= 1, call, "the count must be positive", count);
+        emulation::core->vector_busy |= strncmp(call, "DataCopy", 8) != 0;
         return reinterpret_cast<T*>(Bytes(call, 0, count * int64_t(sizeof(T))));
     }
 

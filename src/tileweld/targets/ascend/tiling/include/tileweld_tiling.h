@@ -236,7 +236,8 @@ private:
 };
 
 // Places the workspace's buffers one after the other, and returns where they end.
-inline uint64_t LayOut(const double *bytes, int64_t end, int64_t alignment, int64_t *offsets) {
+inline uint64_t LayOut(const double *bytes, int64_t alignment, int64_t *offsets) {
+    int64_t end = 0;
     for (int n = 0; n < TILEWELD_MOST_BUFFERS; n++) {
         offsets[n] = end;
         end += DivideUp(static_cast<int64_t>(bytes[n]), alignment) * alignment;
