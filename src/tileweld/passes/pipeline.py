@@ -21,6 +21,7 @@ from .fold_scales import fold_scales
 from .fusible_products import fusible_products
 from .look_up_rows import look_up_rows
 from .lower import lower
+from .needed_rows import needed_rows
 from .quantise import quantise
 from .quantised_products import quantised_products
 from .reciprocals import reciprocals
@@ -35,6 +36,7 @@ from .verify import verify
 
 GRAPH_PASSES: tuple[Callable[..., Graph], ...] = (
     unify,
+    needed_rows,
     quantised_products,
     simplify,
     requantise,
