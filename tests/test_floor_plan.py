@@ -22,7 +22,7 @@ FLOORS = [
     ["stream"],
     ["model", "inspection"],
     ["api"],
-    ["integrations", "backend", "ascend"],
+    ["integrations", "backend", "ascend", "generation"],
     ["tools", "onnxruntime"],
     ["cli"],
     ["__main__", "__init__"],

@@ -13,12 +13,14 @@ from .model import Model
 from .stream import Stream
 
 if TYPE_CHECKING:
+    from .generation.decoder import Decoder
     from .integrations.jit import jit
     from .onnxruntime.session import InferenceSession
     from .onnxruntime.takeover import replace_onnxruntime
 
 __version__ = "0.2.0"
 __all__ = [
+    "Decoder",
     "InferenceSession",
     "Model",
     "Stream",
@@ -32,6 +34,7 @@ __all__ = [
 ]
 
 _LAZY = {
+    "Decoder": ".generation.decoder",
     "jit": ".integrations.jit",
     "InferenceSession": ".onnxruntime.session",
     "replace_onnxruntime": ".onnxruntime.takeover",

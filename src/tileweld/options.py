@@ -33,6 +33,7 @@ class Options:
     isa: str | None
     tiling_algorithm: object = None
     state: Mapping[str, str] = field(default_factory=dict)  # for an input, the output that replaces it
+    last_row: str | None = None  # an output of which only the last position is wanted, as of a decoder's logits
 
     @staticmethod
     def checked(
@@ -46,6 +47,7 @@ class Options:
         isa: object = None,
         tiling_algorithm: object = None,
         state: object = None,
+        last_row: object = None,
     ) -> Options:
         if not isinstance(precision, str) or precision not in ("exact", "bf16", "int8", "int4"):
             raise TileweldError(f"precision must be 'exact', 'bf16', 'int8' or 'int4', not {precision!r}")
@@ -55,7 +57,10 @@ class Options:
         if isa is not None and not isinstance(isa, str):
             raise TileweldError(f"isa must be a name such as 'avx2', or None for this CPU's, not {isa!r}")
         strict, fuse = _flag("strict", strict), _flag("fuse", fuse)
-        return Options(target, count, precision, strict, _shapes(shapes), fuse, isa, tiling_algorithm, _state(state))
+        if last_row is not None and not isinstance(last_row, str):
+            raise TileweldError(f"last_row must be the name of an output, not {last_row!r}")
+        shapes, state = _shapes(shapes), _state(state)
+        return Options(target, count, precision, strict, shapes, fuse, isa, tiling_algorithm, state, last_row)
 
     def key(self) -> str:
         """All that a build depends on. Threads are chosen at launch, and the caller resolves the instruction set."""

@@ -60,6 +60,7 @@ class SavedSource(FileSource):
             for location in map(PurePosixPath, self._external):
                 if location.is_absolute() or ".." in location.parts or not location.name:
                     raise ValueError(f"external data at {location}")
+            self.attached = {name: bytes(self.container.read(x)) for name, x in index.get("attached", {}).items()}
             self._identity = digest(*map(self.container.checksums, [self._model, *self._external.values()]))
             self.release, self._is_current = index["release"], index["built"]["contract"] == saved_builds.CONTRACT
             self._builds = list(map(SavedBuild.load, index["built"]["builds"])) if self._is_current else []

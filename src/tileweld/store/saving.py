@@ -62,10 +62,12 @@ def save(
                     left_out.append(reason)
         saved = [each for builds_of_one in saver.made.values() for each in builds_of_one]
         rows = [each.dump() for each, _ in saved]
+        attached = {name: saver.writer.add(cut(io.BytesIO(data))) for name, data in source.attached.items()}
         saver.writer.finish(
             {
                 "release": __version__,
                 "graph": {"model": graph.pop(None), "external": graph},
+                **({"attached": attached} if attached else {}),
                 "options": dump_options(options, backend),
                 "built": {"contract": saved_builds.CONTRACT, "interface": source.interface, "builds": rows},
             }

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from ..errors import Contradiction, TileweldError, ValuesNeeded, genuine, suppress
@@ -43,6 +44,7 @@ class FileSource(ABC):
 
     _parsed: Parsed | None = None  # handed from `identify` to `graph`
     interface: Mapping[str, Any] | None = None  # what an ONNX model declares, once it is identified
+    attached: Mapping[str, bytes] = MappingProxyType({})  # small files that are saved with it, such as a tokenizer
 
     @abstractmethod
     def recall(self) -> str | None: ...
@@ -56,6 +58,11 @@ class FileSource(ABC):
 
     @abstractmethod
     def _parse(self, trace: Trace) -> Parsed: ...
+
+    def parsed(self) -> Parsed:
+        """The next `graph` takes it over."""
+        self._parsed = self._parsed or self._parse(Trace())
+        return self._parsed
 
     def settled(self, options: Options) -> Options:
         """The caller's keywords, with any that come with the model."""
@@ -85,6 +92,7 @@ class FileSource(ABC):
             if parsed.is_onnx:
                 strict = options.strict
                 keywords |= {"given": variant.given, "decisions": variant.decisions, "named": named, "strict": strict}
+                keywords |= {"last_row": options.last_row}
             return parsed.to_graph(parsed.source, general=variant.general, **keywords)
 
         with trace.stage("import"):

@@ -40,12 +40,13 @@ def to_graph(
     decisions: Collection[int] = (),
     strict: bool = True,
     named: bool = False,
+    last_row: str | None = None,
 ) -> Graph:
     """`shapes` is the user's keyword. `fixed` pins sizes, by input position and axis. `values` pins whole inputs.
 
     `given` names the inputs that are fed although they have an initializer. `general` and `decisions` are the
     builder's. Unless it is `strict`, an op with no translation becomes a foreign one. `named` fills in the graph's
-    field of that name.
+    field of that name. The output that `last_row` names keeps only the end of its last axis but one.
     Raises ValuesNeeded if a shape depends on small inputs that are not in `values`.
     """
     require_supported(source, strict)
@@ -64,6 +65,10 @@ def to_graph(
     outputs, output_ports = [], []
     for declared, value in zip(ports.outputs, results, strict=True):
         assert value is not None
+        if declared.info.name == last_row and isinstance(value, Node) and value.rank > 1:
+            rows = builder.shape(value)[-2]
+            builder.require_at_most(1, rows, f"The output {last_row!r} has no last position. Feed at least one.")
+            value = builder.slice(value, value.rank - 2, rows - 1, 1)
         port, name = port_of(declared.info.name, value), declared.info.name
         if np.dtype(object) not in (declared.info.dtype, port.info.dtype) and declared.info.dtype != port.info.dtype:
             raise TileweldError(
