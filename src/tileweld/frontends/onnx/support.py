@@ -36,6 +36,11 @@ def require_supported(source: OnnxModel, strict: bool) -> None:
     ops = [op if count == 1 else f"{op} ({count} nodes)" for op, count in sorted(missing.items())]
     opaque = (port.info.name for port in source.ports.inputs if strict and port.form in (Form.ARRAY, Form.OBJECT))
     values = [f"{name!r} ({type_text(TypeProto.FromString(source.declared[name]))})" for name in opaque]
+    if any(op.startswith("com.microsoft.nchwc.") for op in missing):
+        raise UnsupportedError(
+            "ONNX Runtime has saved this model with its weights in the layout of one CPU, and the file does not say "
+            "which. Use the original, or save it again at the level ORT_ENABLE_EXTENDED."
+        )
     if lists := [f"these {kind}: {', '.join(items)}" for kind, items in (("ops", ops), ("inputs", values)) if items]:
         raise UnsupportedError(
             f"tileweld does not support {'; nor '.join(lists)}. See docs/operators.md for what it does."

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ....ir import ops
+from ....ir.build.quantised import BYTES
 from ....ir.dtypes import FLOATS, DType
 from ...compose import elementwise, movement, statistics
 from ...compose.tensor import Tensor
 from ..operation import Operation
 from . import products, windows
 from .indexing import INDICES, from_the_start
+from .quantised_ops import dequantised
 
 _SOME_AXES = range(1, 64)
 # By name: the defaults of the parameters, and the function of x and those.
@@ -124,26 +126,35 @@ def _skip_norm(op: Operation, centred: bool) -> list[Tensor]:
     return [y.cast(given.dtype), mean.cast(DType.F32), inverse.cast(DType.F32), total.cast(given.dtype)]
 
 
-def _embed_norm(op: Operation) -> list[Tensor]:
-    words, dtype = op.input(0, INDICES, [2]), op.input(2, FLOATS).dtype
+def _embed_norm(op: Operation, is_quantised: bool = False) -> list[Tensor]:
+    words, dtype = op.input(0, INDICES, [2]), op.input(8 if is_quantised else 2, FLOATS).dtype
     op.ignore("mask_index_type")  # only for shape inference
 
-    def table(position: int) -> Tensor:
-        return op.input(position, [dtype], [2]).widened()
+    def table(position: int, rank: int = 2) -> Tensor:
+        return op.input(position, BYTES if is_quantised else [dtype] if rank == 2 else FLOATS, [rank])
+
+    def real(position: int, x: Tensor) -> Tensor:
+        return (
+            dequantised(op, x, position + 6, position + 11)
+            if is_quantised
+            else x.cast(DType.F64 if dtype is DType.F64 else DType.F32)
+        )
 
     def rows(position: int, ids: Tensor) -> Tensor:
-        return table(position).take(from_the_start(ids).broadcast(words.shape), 0)
+        return real(position, table(position).take(from_the_start(ids).broadcast(words.shape), 0))
 
-    if op.has_input(8):
+    if op.has_input(8) and not is_quantised:
         places = rows(3, op.input(8, INDICES, [2]))
     else:
         problem = "its input has {left} tokens, but it has embeddings for {right} positions. Shorten the input."
         op.builder.require_at_most(words.shape[1], table(3).shape[0], problem)
-        places = table(3).slice(0, 0, words.shape[1])
+        places = real(3, table(3).slice(0, 0, words.shape[1]))
     total = rows(2, words) + places
     if op.has_input(1) or op.has_input(4):
         total += rows(4, op.input(1, INDICES, [2]))
-    y = _biased(op, 6, statistics.standardise(total, [2], op.real("epsilon", 1e-12)) * _vector(op, 5, total))
+    y = statistics.standardise(total, [2], op.real("epsilon", 1e-12)) * real(5, table(5, 1)).along(2, total.shape)
+    if op.has_input(6):
+        y += real(6, table(6, 1)).along(2, total.shape)
     lengths = op.wrap(op.builder.constant(0, DType.I32)).broadcast(words.shape[:1])
     if mask := op.optional(7, INDICES):
         mask.require_shape(words.shape)
@@ -181,6 +192,7 @@ OPS: dict[str, Callable[[Operation], Tensor | list[Tensor]]] = {
     "com.microsoft.SkipLayerNormalization": partial(_skip_norm, centred=True),
     "com.microsoft.SkipSimplifiedLayerNormalization": partial(_skip_norm, centred=False),
     "com.microsoft.EmbedLayerNormalization": _embed_norm,
+    "com.microsoft.QEmbedLayerNormalization": partial(_embed_norm, is_quantised=True),
     "com.microsoft.GroupNorm": _group_norm,
     "com.microsoft.SkipGroupNorm": partial(_group_norm, skip=True),
 }

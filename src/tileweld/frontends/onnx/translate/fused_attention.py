@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from ....ir.dtypes import FLOATS
+from ....ir.dtypes import FLOATS, DType
 from ....ir.sizes import Size
 from ...compose import attention, elementwise, movement, statistics
 from ...compose.tensor import Tensor, concat
 from ..operation import Operation
 from .indexing import INDICES
+from .quantised_ops import float_product
 
 
 def refuse_inputs(op: Operation, names: Mapping[int, str]) -> None:
@@ -49,7 +50,9 @@ def _visible(op: Operation, mask: Tensor, scores: Tensor) -> Tensor:
     return visible
 
 
-def _attend(op: Operation, query: Tensor, key: Tensor, value: Tensor, past: Size, mask_at: int) -> list[Tensor]:
+def _attend(
+    op: Operation, query: Tensor, key: Tensor, value: Tensor, past: Size, mask_at: int, bias_at: int | None = 5
+) -> list[Tensor]:
     """The result, and the scores that its softmax takes."""
     key.require_shape([*query.shape[:2], key.shape[2], query.shape[3]])
     value.require_shape([*key.shape[:3], value.shape[3]])
@@ -62,8 +65,8 @@ def _attend(op: Operation, query: Tensor, key: Tensor, value: Tensor, past: Size
         reach = past if total == past + length else past + movement.is_zero(length - 1) * total  # one query sees all
         earlier = scores.positions(3) <= scores.positions(2) + op.wrap(op.builder.scalar(reach))
         bias = earlier.select(bias or scores.constant(0), -elementwise.largest_finite(scores.dtype))
-    if op.has_input(5):
-        given = op.input(5, FLOATS, [4]).cast(scores.dtype)
+    if bias_at and op.has_input(bias_at):
+        given = op.input(bias_at, FLOATS, [4]).cast(scores.dtype)
         bias = bias + given if bias else given
     if bias:
         scores += bias.broadcast(scores.shape)
@@ -71,26 +74,40 @@ def _attend(op: Operation, query: Tensor, key: Tensor, value: Tensor, past: Size
 
 
 def _attention(op: Operation) -> list[Tensor]:
-    refuse_flags(op, "do_rotary", "past_present_share_buffer")
     refuse_inputs(op, {6: "past_sequence_length"})
     op.ignore("rotary_embedding_dim")
-    x, heads = op.input(0, FLOATS, [3]), op.positive("num_heads")
+    x = op.input(0, FLOATS, [3])
     weights = op.input(1, [x.dtype], [2])
     widths: list[Size] = [*op.integers("qkv_hidden_sizes", ())] or [op.divided(weights.shape[1], 3)] * 3
     if len(widths) != 3:
         op.fail(f"its attribute 'qkv_hidden_sizes' has {len(widths)} entries, but must have 3")
     parts = [(x @ part).widened() for part in movement.split(weights, 1, widths)]
+    return _self_attention(op, parts, x.dtype, past_at=4, mask_at=3, bias_at=5)
+
+
+def _quantised_attention(op: Operation) -> list[Tensor]:
+    op.input(0, ranks=[3]), op.input(1, ranks=[2])
+    y = float_product(op, (0, 3, 6), (1, 4, 7))
+    parts = movement.split(y, 2, [op.divided(y.shape[2], 3)] * 3)
+    return _self_attention(op, parts, op.input(2, FLOATS).dtype, past_at=8, mask_at=5, bias_at=None)
+
+
+def _self_attention(
+    op: Operation, parts: list[Tensor], dtype: DType, past_at: int, mask_at: int, bias_at: int | None
+) -> list[Tensor]:
+    """From the projections, before their bias."""
+    refuse_flags(op, "do_rotary", "past_present_share_buffer")
     if op.has_input(2):
-        biases = movement.split(op.input(2, [x.dtype], [1]).widened(), 0, widths)
+        biases = movement.split(op.input(2, [dtype], [1]).widened(), 0, [part.shape[2] for part in parts])
         parts = [part + bias for part, bias in zip(parts, biases, strict=True)]
-    query, key, value = (as_heads(op, part, heads) for part in parts)
+    query, key, value = (as_heads(op, part, op.positive("num_heads")) for part in parts)
     past: Size = 0
-    if op.has_input(4):
-        state = op.input(4, [x.dtype], [5]).widened()
+    if op.has_input(past_at):
+        state = op.input(past_at, [dtype], [5]).widened()
         keys, values = (part.squeeze([0]) for part in movement.split(state, 0, [1, 1]))
         past, key, value = state.shape[3], concat([keys, key], 2), concat([values, value], 2)
-    y = _attend(op, query, key, value, past, 3)[0].cast(x.dtype)
-    return [y, concat([key.unsqueeze([0]), value.unsqueeze([0])], 0).cast(x.dtype)] if any(op.outputs[1:]) else [y]
+    y = _attend(op, query, key, value, past, mask_at, bias_at)[0].cast(dtype)
+    return [y, concat([key.unsqueeze([0]), value.unsqueeze([0])], 0).cast(dtype)] if any(op.outputs[1:]) else [y]
 
 
 def _multi_head_attention(op: Operation) -> list[Tensor]:
@@ -125,9 +142,10 @@ def _multi_head_attention(op: Operation) -> list[Tensor]:
 
 OPS: dict[str, Callable[[Operation], list[Tensor]]] = {
     "com.microsoft.Attention": _attention,
+    "com.microsoft.QAttention": _quantised_attention,
     "com.microsoft.MultiHeadAttention": _multi_head_attention,
 }
 LIMITS = {
-    "com.microsoft.Attention": "`do_rotary`; `past_present_share_buffer`",
+    "com.microsoft.Attention, com.microsoft.QAttention": "`do_rotary`; `past_present_share_buffer`",
     "com.microsoft.MultiHeadAttention": "`past_sequence_length`; `cache_indirection`",
 }

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from ....ir.dtypes import FLOATS, DType
 from ....ir.sizes import Size, maximum, minimum
 from ...compose import attention, elementwise, movement, statistics
@@ -39,6 +41,40 @@ def _rotary_embedding(op: Operation) -> Tensor:
     if positions.rank < 2:  # that of the first token
         positions = positions.reshape([]) + op.wrap(op.builder.iota([x.shape[2]], lambda i: i, positions.dtype))
     y = _rotate(op, x, 2, positions, op.flag("interleaved"), op.divided(rotated or x.shape[3], 2)).cast(given.dtype)
+    return y if given.rank == 4 else attention.join_heads(y)
+
+
+def _multimodal_rotary_embedding(op: Operation) -> Tensor:
+    """Each pair turns by one of a token's three positions: in time, down, or across."""
+    refuse_flags(op, "is_packed_batching")
+    if op.real("scale", 1) != 1:
+        op.unsupported("a scale")
+    given, positions, sections = (
+        op.input(0, FLOATS, [3, 4]),
+        op.input(1, INDICES, [3]),
+        op.required_integers("mrope_section"),
+    )
+    x = given if given.rank == 4 else as_heads(op, given, op.positive("num_heads"))
+    if len(sections) != 3 or min(sections) < 0 or sum(sections) > 2**16:
+        op.fail(f"its attribute 'mrope_section' is {sections}, but must be three sizes")
+    op.ignore("num_heads")
+    rotated, pairs = op.integer("rotary_embedding_dim", 0) or x.shape[3], np.arange(sum(sections))
+    op.builder.require_equal(
+        rotated, 2 * len(pairs), "it turns {left} elements, but its sections have {right}. Check them."
+    )
+    positions.require_shape([3, x.shape[0], x.shape[2]])
+    if op.flag("mrope_layout"):
+        kinds = np.where(pairs < 3 * np.array(sections)[pairs % 3], pairs % 3, 0)
+    else:
+        kinds = np.repeat(np.arange(3), sections)
+    rows = from_the_start(positions).transpose([1, 2, 0]).take(op.wrap(op.builder.constant(kinds)), 2)
+    cos, sin = (op.input(position, FLOATS, [2]) for position in (2, 3))
+    sin.require_shape(cos.shape)
+    op.builder.require_at_most(
+        len(pairs), cos.shape[1], "it turns {left} pairs, but its tables have {right}. Check them."
+    )
+    cos, sin = (table.gather(rows.shape, lambda *i: (rows, i[2])).widened() for table in (cos, sin))
+    y = attention.rotate(x.widened(), cos, sin, op.flag("interleaved")).cast(given.dtype)
     return y if given.rank == 4 else attention.join_heads(y)
 
 
@@ -157,8 +193,9 @@ def _group_query_attention(op: Operation) -> list[Tensor]:
 OPS: dict[str, Callable[[Operation], Tensor | list[Tensor]]] = {
     "com.microsoft.GroupQueryAttention": _group_query_attention,
     "com.microsoft.RotaryEmbedding": _rotary_embedding,
+    "com.microsoft.MRotaryEmbedding": _multimodal_rotary_embedding,
 }
 LIMITS = {
     "com.microsoft.GroupQueryAttention": "A quantised cache; `sliding_window_cache`; `qk_output`; norms of Q and K",
-    "com.microsoft.RotaryEmbedding": "`is_packed_batching`; a `scale` other than 1",
+    "com.microsoft.MRotaryEmbedding, com.microsoft.RotaryEmbedding": "`is_packed_batching`; a `scale` other than 1",
 }

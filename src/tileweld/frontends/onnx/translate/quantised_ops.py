@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
+
+import numpy as np
 
 from ....ir import ops
 from ....ir.arrays import unpacked
 from ....ir.build.quantised import BYTES
 from ....ir.dtypes import FLOATS, DType
 from ....ir.sizes import Size, ceil_div, product
-from ...compose import coded, movement, quantised
+from ...compose import coded, movement, quantised, statistics, windows
 from ...compose.quantised import Quantised, saturated
 from ...compose.tensor import Tensor, concat
 from ..operation import Operation
 from .indexing import INDICES
 from .products import transposed
-from .windows import filters_of, slides_of
+from .windows import filters_of, pool_slides, slides_of
 
 _WITH_SPACE = range(3, 64)
+_FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
+# What the codes of bitsandbytes stand for, by `quant_type`. The second are quantiles of a normal distribution.
+_LEVELS = (
+    (*_FP4, *-_FP4),
+    (
+        *(-1, -0.6961928010, -0.5250730515, -0.3949174881, -0.2844413817, -0.1847734302, -0.0910500363, 0),
+        *(0.0795802996, 0.1609302014, 0.2461123019, 0.3379152417, 0.4407098293, 0.5626170039, 0.7229568362, 1),
+    ),
+)
 
 
 def _fitted(parameter: Tensor, matrix: Tensor, contracted: int) -> Tensor:
@@ -55,6 +67,12 @@ def _requantised(op: Operation, total: Tensor, scale: Tensor, position: int) -> 
     return saturated(total.cast(DType.F32) * factor.broadcast(total.shape), zero, zero.dtype)
 
 
+def float_product(op: Operation, a: tuple[int, int, int], b: tuple[int, int, int]) -> Tensor:
+    """a @ b in float32. Each is the positions of its codes, its scale and its zero point."""
+    left, right = op.input(a[0], BYTES), op.input(b[0], BYTES)
+    return quantised.product(_operand(op, left, *a[1:], -1), _operand(op, right, *b[1:], -2))
+
+
 def _matmul_integer(op: Operation) -> Tensor:
     a, b = op.input(0, BYTES), op.input(1, BYTES)
     return quantised.integer_product(a, _zero(op, 2, a, -1), b, _zero(op, 3, b, -2))
@@ -77,8 +95,7 @@ def _dynamic_quantize_matmul(op: Operation) -> Tensor:
 
 
 def _matmul_integer_to_float(op: Operation) -> Tensor:
-    a, b = _operand(op, op.input(0, BYTES), 2, 4, -1), _operand(op, op.input(1, BYTES), 3, 5, -2)
-    return _with_bias(op, quantised.product(a, b), 6, a.scale.dtype)
+    return _with_bias(op, float_product(op, (0, 2, 4), (1, 3, 5)), 6, op.input(2).dtype)
 
 
 def _qgemm(op: Operation) -> Tensor:
@@ -96,23 +113,30 @@ def _per_filter(parameter: Tensor, filters: Tensor, rank: int) -> Tensor:
     return parameter.along(0, filters.shape[:rank])
 
 
-def _integer_conv(op: Operation, x_zero: int, weights: int, weights_zero: int) -> tuple[Tensor, Tensor]:
-    """The sums, and the filters."""
+def _in_either_layout(function: Callable[[Operation, Tensor], Tensor], op: Operation, always: bool = False) -> Tensor:
+    """The function takes and gives channels first."""
     x = op.input(0, BYTES, _WITH_SPACE)
+    if not always and not op.flag("channels_last"):
+        return function(op, x)
+    return function(op, x.transpose([0, x.rank - 1, *range(1, x.rank - 1)])).transpose([0, *range(2, x.rank), 1])
+
+
+def _integer_conv(op: Operation, x: Tensor, x_zero: int, weights: int, weights_zero: int) -> tuple[Tensor, Tensor]:
+    """The sums, and the filters."""
     filters, window = filters_of(op, op.input(weights, BYTES, [x.rank]))
     zero = op.optional(weights_zero, [filters.dtype])
     operands = x, op.scalar(x_zero, [x.dtype]), filters, zero and _per_filter(zero, filters, x.rank)
     return quantised.integer_conv(*operands, slides_of(op, x, window), op.positive("group", 1)), filters
 
 
-def _qlinear_conv(op: Operation) -> Tensor:
-    total, filters = _integer_conv(op, 2, 3, 5)
+def _qlinear_conv(op: Operation, x: Tensor) -> Tensor:
+    total, filters = _integer_conv(op, x, 2, 3, 5)
     if bias := op.optional(8, [DType.I32]):
         total += bias.along(1, total.shape)
     return _requantised(op, total, _one(op, 1) * _per_filter(op.input(4, [DType.F32]), filters, total.rank - 1), 6)
 
 
-def _unpacked(packed: Tensor, bits: int) -> Tensor:
+def codes_of(packed: Tensor, bits: int) -> Tensor:
     """Each byte of the last axis as its codes, the lowest first."""
     (*rows, width), count = packed.shape, 8 // bits
     if count == 1:
@@ -132,12 +156,12 @@ def _matmul_nbits(op: Operation) -> Tensor:
     if bits not in (2, 4, 8) or block * bits % 8 or op.integer("weight_prepacked", 0):
         op.unsupported(f"blocks of {block} weights of {bits} bits in this layout")
     blocks = ceil_div(depth, block)
-    codes = _unpacked(op.input(1, [DType.U8]).reshape([width, blocks * block * bits // 8]), bits).slice(1, 0, depth)
+    codes = codes_of(op.input(1, [DType.U8]).reshape([width, blocks * block * bits // 8]), bits).slice(1, 0, depth)
     scales, zeros = op.input(2, [a.dtype]).reshape([width, blocks]), op.optional(3, [DType.U8, a.dtype])
     if zeros is None:
         zeros = scales.constant(2 ** (bits - 1)).broadcast(scales.shape)
     elif zeros.dtype is DType.U8:
-        zeros = _unpacked(zeros.reshape([width, ceil_div(blocks * bits, 8)]), bits).slice(1, 0, blocks)
+        zeros = codes_of(zeros.reshape([width, ceil_div(blocks * bits, 8)]), bits).slice(1, 0, blocks)
     groups = op.optional(4, [DType.I32])
 
     def spread(parameter: Tensor) -> Tensor:
@@ -167,7 +191,7 @@ def _gather_block_quantized(op: Operation) -> Tensor:
     chosen = inside.select(wide, 0)
 
     def numbers(x: Tensor) -> Tensor:
-        return coded.decode(x, small) if small else _unpacked(x, bits)
+        return coded.decode(x, small) if small else codes_of(x, bits)
 
     def spread(parameter: Tensor, read: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
         if axis == blocked:
@@ -185,10 +209,34 @@ def _gather_block_quantized(op: Operation) -> Tensor:
     return inside.unsqueeze(range(indices.rank, y.rank - axis)).select(y, 0)
 
 
+def _matmul_bnb4(op: Operation) -> Tensor:
+    """Its levels are not evenly spaced, so it multiplies by floats."""
+    a, depth, width, block = op.input(0, FLOATS), op.positive("K"), op.positive("N"), op.positive("block_size")
+    op.ignore("training_mode")
+    if (kind := op.integer("quant_type")) not in (0, 1):
+        op.fail(f"its attribute 'quant_type' is {kind}", "Use 0 or 1.")
+    count = depth * width
+    stored = (
+        op.input(1, [DType.U8]).reshape([ceil_div(count, 2)]),
+        op.input(2, [a.dtype]).reshape([ceil_div(count, block)]),
+    )
+    packed, scales = (op.builder.constant_value(x.node) for x in stored)
+    if packed is None or scales is None:
+        op.unsupported("weights that are no constants")
+    weights = np.array(_LEVELS[kind], np.float32)[unpacked(packed, 4)[:, ::-1].reshape(-1)[:count]]
+    weights *= np.repeat(scales.astype(np.float32), min(block, count))[:count]
+    matrix = op.wrap(op.builder.constant(weights.reshape(width, depth)))
+    return (a.widened() @ (transposed(matrix) if op.flag("transB", True) else matrix)).cast(a.dtype)
+
+
+def dequantised(op: Operation, codes: Tensor, scale: int, zero: int) -> Tensor:
+    """By the one scale and zero point at these positions."""
+    return Quantised(codes, _one(op, scale), op.scalar(zero, [codes.dtype])).dequantised()
+
+
 def _real(op: Operation, position: int) -> Tensor:
     """A tensor whose scale and zero point follow it."""
-    codes = op.input(position, BYTES)
-    return Quantised(codes, _one(op, position + 1), op.scalar(position + 2, [codes.dtype])).dequantised()
+    return dequantised(op, op.input(position, BYTES), position + 1, position + 2)
 
 
 def _coded(op: Operation, y: Tensor, position: int, first: int = 0) -> Tensor:
@@ -211,6 +259,30 @@ def _concat(op: Operation) -> Tensor:
     return _coded(op, concat(parts, op.axis(op.integer("axis"), parts[0].rank)), 0, first=2)
 
 
+def _where(op: Operation) -> Tensor:
+    return _coded(op, op.input(0, [DType.BOOL]).select(_real(op, 1), _real(op, 4)), 7, first=1)
+
+
+def _softmax(op: Operation) -> Tensor:
+    x, is_flat = _real(op, 0), op.integer("opset") < 13
+    axis = op.axis(op.integer("axis", -1), x.rank)
+    y = statistics.softmax(x, range(axis, x.rank) if is_flat else [axis])
+    # ONNX Runtime takes 1 to be a whole number of steps.
+    return saturated(y * (1 / _one(op, 3)).apply(ops.FLOOR), op.scalar(4, [dtype := op.input(0).dtype]), dtype)
+
+
+def _average_pool(op: Operation, x: Tensor) -> Tensor:
+    real, slides = dequantised(op, x, 1, 2), pool_slides(op, x)
+    if op.flag("count_include_pad"):  # unlike AveragePool, it counts what overhangs the padding too
+        return _coded(op, windows.pool(ops.SUM, real, slides) / math.prod(slide.taps for slide in slides), 3)
+    return _coded(op, windows.average_pool(real, slides, False), 3)
+
+
+def _max_pool(op: Operation, x: Tensor) -> Tensor:
+    op.ignore("storage_order")
+    return windows.pool(ops.MAXIMUM, x, pool_slides(op, x))
+
+
 def _global_average_pool(op: Operation) -> Tensor:
     x = op.input(0, BYTES, _WITH_SPACE)
     axes = range(1, x.rank - 1) if op.flag("channels_last") else range(2, x.rank)
@@ -222,8 +294,8 @@ def _global_average_pool(op: Operation) -> Tensor:
 OPS: dict[str, Callable[[Operation], Tensor]] = {
     "MatMulInteger": _matmul_integer,
     "QLinearMatMul": _qlinear_matmul,
-    "ConvInteger": lambda op: _integer_conv(op, 2, 1, 3)[0],
-    "QLinearConv": _qlinear_conv,
+    "ConvInteger": lambda op: _integer_conv(op, op.input(0, BYTES, _WITH_SPACE), 2, 1, 3)[0],
+    "QLinearConv": lambda op: _qlinear_conv(op, op.input(0, BYTES, _WITH_SPACE)),
     "com.microsoft.DynamicQuantizeMatMul": _dynamic_quantize_matmul,
     "com.microsoft.GatherBlockQuantized": _gather_block_quantized,
     "com.microsoft.MatMulIntegerToFloat": _matmul_integer_to_float,
@@ -235,5 +307,11 @@ OPS: dict[str, Callable[[Operation], Tensor]] = {
     "com.microsoft.QLinearLeakyRelu": _leaky_relu,
     "com.microsoft.QLinearSigmoid": lambda op: _coded(op, 1 / (1 + (-_real(op, 0)).apply(ops.EXP)), 3),
     "com.microsoft.QLinearGlobalAveragePool": _global_average_pool,
+    "com.microsoft.QLinearAveragePool": partial(_in_either_layout, _average_pool),
+    "com.microsoft.QLinearConv": partial(_in_either_layout, _qlinear_conv),
+    "com.microsoft.QLinearSoftmax": _softmax,
+    "com.microsoft.QLinearWhere": _where,
+    "com.microsoft.NhwcMaxPool": partial(_in_either_layout, _max_pool, always=True),
+    "com.microsoft.MatMulBnb4": _matmul_bnb4,
 }
 LIMITS = {"com.microsoft.MatMulNBits": "Weights of other than 2, 4 or 8 bits; prepacked weights"}

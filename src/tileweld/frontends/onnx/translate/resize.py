@@ -14,6 +14,7 @@ import numpy as np
 from ....ir.dtypes import FLOATS, DType
 from ....ir.sizes import Expr, Size, maximum, minimum, product, proves
 from ...compose import resize
+from ...compose.quantised import saturated
 from ...compose.resize import Grid
 from ...compose.tensor import Tensor
 from ..operation import Operation
@@ -113,9 +114,16 @@ def _grid(change: _Change, mode: str, region: tuple[Fraction, Fraction]) -> Grid
 
 
 def _interpolable(op: Operation, x: Tensor) -> Tensor:
-    if not x.dtype.is_float:
-        op.ambiguous("interpolating integers")  # some engines round the result, and some truncate it
-    return x.widened()
+    if x.dtype.is_float:
+        return x.widened()
+    if x.dtype is DType.BOOL or x.dtype.bytes == 8:
+        op.ambiguous(f"interpolating {x.dtype}")  # in floats that cannot hold it
+    return x.cast(DType.F64 if x.dtype.bytes == 4 else DType.F32)
+
+
+def _as_type(y: Tensor, dtype: DType) -> Tensor:
+    """Integers are rounded, as in ONNX's reference. ONNX Runtime truncates, which would darken a flat image."""
+    return saturated(y, None, dtype) if y.dtype.is_float and not dtype.is_float else y.cast(dtype)
 
 
 def _resize(op: Operation) -> Tensor:
@@ -152,7 +160,7 @@ def _resize(op: Operation) -> Tensor:
             y = resize.interpolate(y, grid, kernel, exclude_outside)
     if inside:
         y = reduce(operator.and_, inside).select(y, y.wrap(op.builder.constant(outside, DType.F32)).cast(y.dtype))
-    return y.cast(x.dtype)
+    return _as_type(y, x.dtype)
 
 
 def _regions(op: Operation, count: int, scaled: bool) -> list[tuple[Fraction, Fraction]]:
@@ -176,12 +184,12 @@ def _upsample(op: Operation) -> Tensor:
             y = resize.nearest(y, grid, "floor")
         else:
             op.ambiguous("shrinking by a fraction in nearest mode before opset 11")  # its rounding was left open
-    return y.cast(x.dtype)
+    return _as_type(y, x.dtype)
 
 
 OPS: dict[str, Callable[[Operation], Tensor]] = {"Resize": _resize, "Upsample": _upsample}
 LIMITS = {
-    "Resize, Upsample": "Interpolating integers; scales computed from symbolic sizes (`sizes` may be); "
+    "Resize, Upsample": "Interpolating 64-bit integers; scales computed from symbolic sizes (`sizes` may be); "
     "`tf_crop_and_resize` of a part of an axis with `scales`; "
     "before opset 11, shrinking in nearest mode other than by a whole factor",
 }

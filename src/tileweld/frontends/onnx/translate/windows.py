@@ -98,7 +98,7 @@ def _conv_transpose(op: Operation) -> Tensor:
     return _with_bias(op, conv_transpose(x.widened(), filters.widened(), slides, op.positive("group", 1)), x.dtype)
 
 
-def _pool_slides(op: Operation, x: Tensor) -> list[Slide]:
+def pool_slides(op: Operation, x: Tensor) -> list[Slide]:
     if not op.required_integers("kernel_shape"):
         op.fail("its attribute 'kernel_shape' is empty")
     return slides_of(op, x, per_axis(op, "kernel_shape", x.rank - 2, 1), op.flag("ceil_mode"))
@@ -106,14 +106,14 @@ def _pool_slides(op: Operation, x: Tensor) -> list[Slide]:
 
 def _max_pool(op: Operation) -> list[Tensor]:
     x = op.input(0, [*FLOATS, DType.I8, DType.U8], _WITH_SPACE)
-    slides, column_major = _pool_slides(op, x), op.flag("storage_order")
+    slides, column_major = pool_slides(op, x), op.flag("storage_order")
     largest = windows.pool(ops.MAXIMUM, x, slides)
     return [largest, windows.max_pool_positions(x, largest, slides, column_major)] if any(op.outputs[1:]) else [largest]
 
 
 def _average_pool(op: Operation) -> Tensor:
     x = op.input(0, FLOATS, _WITH_SPACE)
-    slides, count_padding = _pool_slides(op, x), op.flag("count_include_pad")
+    slides, count_padding = pool_slides(op, x), op.flag("count_include_pad")
     # PyTorch and ONNX Runtime leave out what overhangs. PyTorch has no dilations, and there ONNX's own tests count it.
     if count_padding and op.flag("ceil_mode") and any(s.dilation > 1 and not proves(-s.overhang) for s in slides):
         op.ambiguous("dilations together with ceil_mode and count_include_pad")
@@ -123,7 +123,7 @@ def _average_pool(op: Operation) -> Tensor:
 def _lp_pool(op: Operation) -> Tensor:
     given, p = op.input(0, FLOATS, _WITH_SPACE), op.positive("p", 2)
     x = abs(given.widened())
-    total = windows.pool(ops.SUM, elementwise.power(x, x.constant(p)), _pool_slides(op, x))
+    total = windows.pool(ops.SUM, elementwise.power(x, x.constant(p)), pool_slides(op, x))
     return (elementwise.sqrt(total) if p == 2 else elementwise.power(total, x.constant(1 / p))).cast(given.dtype)
 
 
