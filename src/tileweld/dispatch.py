@@ -21,6 +21,7 @@ from .store.sources import FileSource
 from .targets.backend import Backend, Executable, Outcome, Request, SharedWeights, Source, backend_for
 from .targets.feeds import check_names, check_state, names_text, prepare, prepare_one
 from .targets.foreign import running
+from .targets.ports import labelling
 
 # Runs an executable on converted feeds. It gives a tuple only for a failed check, as `Executable.call` does.
 Invoke = Callable[[Any, Mapping[str, NDArray[Any]]], Any]
@@ -200,10 +201,10 @@ def warn_of_fallback(ops: Sequence[str]) -> None:
 
 
 def _direct_call(build: Executable | Deferral) -> Callable[[object], Outcome]:
-    """Its `call`, if that takes and gives the user's own arrays and needs nothing else of Python."""
+    """Its `call`, if that takes the user's own arrays and needs nothing of Python before it ends."""
     if isinstance(build, Deferral) or not build.checks_feeds or build.foreign:
         return _decline
-    return build.call if not build.ports or build.ports.are_plain else _decline
+    return (labelling(build.call, build.ports) or _decline) if build.ports else build.call
 
 
 def _decline(feeds: object) -> None:

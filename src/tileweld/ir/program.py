@@ -34,6 +34,8 @@ class Form(Enum):
     LIST = "list"  # a sequence of known length, as its tensors
     PACKED = "packed"  # any other, as its elements and a table of shapes (frontends/compose/sequences.py)
     ABSENT = "absent"  # an empty optional, as nothing
+    LABELS = "labels"  # a tensor of strings from a fixed list, as their positions in it
+    MAPS = "maps"  # a sequence of maps from a fixed list of keys to floats, as a matrix with a row for each
     ARRAY = "array"  # a tensor that only Python can read, as its number among a run's objects
     OBJECT = "object"  # any other value, likewise
 
@@ -43,6 +45,7 @@ class Port:
     info: TensorInfo  # as users see it; of a sequence, that of its tensors
     form: Form
     parts: int
+    labels: tuple[str | int, ...] = ()  # that fixed list
 
 
 @dataclass(frozen=True)
@@ -91,11 +94,11 @@ def load_info(row: list[Any]) -> TensorInfo:
 
 
 def dump_port(port: Port) -> list[Any]:
-    return [dump_info(port.info), port.form.value, port.parts]
+    return [dump_info(port.info), port.form.value, port.parts, *([port.labels] if port.labels else ())]
 
 
 def load_port(row: list[Any]) -> Port:
-    return Port(load_info(row[0]), Form(row[1]), row[2])
+    return Port(load_info(row[0]), Form(row[1]), row[2], *map(tuple, row[3:]))
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import TileweldError
-from ..ir.program import SHAPE_COLUMNS, Form, Port, TensorInfo, carriers
+from ..ir.program import SHAPE_COLUMNS, Form, Port, Ports, TensorInfo, carriers
 from .feeds import prepare_one
 
 
@@ -46,6 +47,8 @@ class Objects:
         match port.form:
             case Form.TENSOR | Form.CODED:
                 return parts[0].view(port.info.dtype)
+            case Form.LABELS | Form.MAPS:
+                return _labeller(port)(parts[0])
             case Form.ABSENT | Form.LIST:
                 return parts if port.form is Form.LIST else None
             case Form.PACKED:
@@ -59,6 +62,41 @@ class Objects:
         assert isinstance(feeds, Mapping)
         parts = (part for port in ports for part in self.encode(_checked(feeds[port.info.name], port), port))
         return dict(zip((info.name for info in carriers(ports)), parts, strict=True))
+
+
+def labelling(call: Callable[[object], Any], ports: Ports) -> Callable[[object], Any] | None:
+    """A build's call with its outputs decoded, if labels and maps are all that is not plain about it."""
+    if any(port.form is not Form.TENSOR and not port.labels for port in (*ports.inputs, *ports.outputs)):
+        return None
+    labellers = [(position, _labeller(port)) for position, port in enumerate(ports.outputs) if port.labels]
+
+    def labelled(feeds: object) -> Any:
+        if type(outputs := call(feeds)) is list:
+            for position, labeller in labellers:
+                outputs[position] = labeller(outputs[position])
+        return outputs
+
+    return labelled if labellers else call
+
+
+@lru_cache(maxsize=64)
+def _labeller(port: Port) -> Callable[[NDArray[Any]], Any]:
+    keys = port.labels
+    if port.form is Form.LABELS:
+        table = np.array(keys, object)
+        return lambda x: table[x] if x.ndim else np.array(table[x], object)
+    blank = dict.fromkeys(keys)
+
+    def maps(x: NDArray[Any]) -> list[dict[str | int, Any]]:
+        if len(x) < len(keys):
+            return [dict(zip(keys, row, strict=True)) for row in x.tolist()]
+        rows = [blank.copy() for _ in range(len(x))]  # twice as fast, since no table grows
+        for key, column in zip(keys, x.T.tolist(), strict=True):
+            for row, value in zip(rows, column, strict=True):
+                row[key] = value
+        return rows
+
+    return maps
 
 
 def _checked(value: Any, port: Port) -> Any:

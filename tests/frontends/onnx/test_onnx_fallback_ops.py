@@ -37,6 +37,16 @@ def graph(text):
 
 
 # Strings and maps
+SENTENCES = texts("The first, café: a_b 12", "", "abab  ab a", "é ü,,x")
+PATTERNS = "[a-zA-Z0-9_]+", ".", r"\b\w\w+\b", "a|ab|aba", r"a?(ab)*\b", r"\S+?", "(?i)t.e"
+RULES = [{"tokenexp": x} for x in PATTERNS] + [{"separators": x} for x in ([""], [" ", ",|,,"], [r"\s*"])]
+for rule, (mark, least) in itertools.product(RULES, [(0, 1), (1, 1), (1, 2)]):
+    if least == 1 or rule not in ({"tokenexp": "."}, {"separators": [""]}):
+        for x in SENTENCES, SENTENCES.reshape(2, 2), texts("", ""):
+            case("com.microsoft.Tokenizer", x, mark=mark, mincharnum=least, pad_value="#", **rule)
+for x in SENTENCES, WHOLE, np.int32([1, -5]), X[0]:
+    case("com.microsoft.MurmurHash3", x)
+    case("com.microsoft.MurmurHash3", x, seed=42, positive=0)
 case("StringConcat", WORDS, texts("!", "", "ß"))
 for delimiter, most in itertools.product((None, "", ",", ", "), (None, 0, 1, 2)):
     case("StringSplit", PHRASES, count=2, delimiter=delimiter, maxsplit=most)

@@ -1,13 +1,15 @@
-"""Pipelines as skl2onnx exports them, against ONNX Runtime."""
+"""Pipelines as skl2onnx and onnxmltools export them, against ONNX Runtime."""
 
+import importlib
 import warnings
 
 import numpy as np
+import onnxmltools
 import pytest
-from onnx_sketch import assert_same, by_onnxruntime, normal
+from onnx_sketch import Sketch, assert_same, by_onnxruntime, normal
 from skl2onnx import to_onnx
 from skl2onnx.common.data_types import DictionaryType, FloatTensorType, StringTensorType
-from sklearn import ensemble, feature_extraction, impute, linear_model, preprocessing, svm
+from sklearn import ensemble, feature_extraction, impute, linear_model, neighbors, preprocessing, svm
 from sklearn.pipeline import make_pipeline
 
 import tileweld
@@ -45,12 +47,60 @@ def compare(model, x):
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("name", PIPELINES)
-def test_only_strings_and_maps_are_left_to_the_fallback(name):
+def test_only_strings_that_are_read_are_left_to_the_fallback(name):
     steps, x, y = PIPELINES[name]
     kind = StringTensorType if x is WORDS else FloatTensorType
     model = to_onnx(make_pipeline(*steps).fit(x, y), name=name, initial_types=[("X", kind([None, 4]))])
-    strings = {"LabelEncoder"} if y is GRADES else {"Gather", "OneHotEncoder"} if x is WORDS else set()
-    assert compare(model, x) == {"ZipMap", *strings}
+    assert compare(model, x) == ({"Gather", "OneHotEncoder"} if x is WORDS else set())
+
+
+def test_labels_and_maps_outlast_saving_and_reach_the_fallback(tmp_path):
+    s = Sketch(ml=2)
+    label = s.step(
+        "ai.onnx.ml.LabelEncoder", s.input(np.array([3, 1, 7]), ["n"]), keys_int64s=[1, 3], values_strings=["é", "b"]
+    )
+    s.outputs.append(label)
+    s.output("ai.onnx.ml.ZipMap", s.input(normal(5, 4), ["m", 4]), classlabels_strings=["b", "a", "é", "a"])
+    s.output("ai.onnx.ml.ZipMap", s.input(normal(3)), classlabels_int64s=[5, -1, 2])
+    tileweld.compile(s.model(), strict=True).save(tmp_path / "m.twm", isa="portable")
+    s.output("StringConcat", label, label)
+    want = [list(x) for x in by_onnxruntime(s.model(), s.feeds)]
+    assert [list(x) for x in tileweld.load(tmp_path / "m.twm").run(s.feeds)] == want[:3]
+    with pytest.warns(UserWarning, match="for StringConcat"):
+        assert repr([list(x) for x in s.run()]) == repr(want)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"ngram_range": (1, 2), "stop_words": ["is"]}, {"analyzer": "char"}])
+def test_a_pipeline_on_text(keywords):
+    words = feature_extraction.text.TfidfVectorizer(**keywords)
+    lines = np.array(
+        ["The first text, café.", "this is the SECOND one", "and a third-one 12", "", "is this the first?"], object
+    )
+    pipeline = make_pipeline(words, linear_model.LogisticRegression()).fit(lines, [*"ababc"])
+    with warnings.catch_warnings(action="ignore"):
+        model = to_onnx(
+            pipeline, initial_types=[("X", StringTensorType([None]))], options={id(words): {"locale": "C.UTF-8"}}
+        )
+    assert "Tokenizer" in compare(model, lines)
+
+
+def test_neighbours_by_cdist():
+    assert not compare(
+        to_onnx(neighbors.KNeighborsRegressor().fit(X, Z), X[:1], options={"optim": "cdist"}), X[:9] + 0.1
+    )
+
+
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
+@pytest.mark.parametrize("y", [(Z > 0) * 1, np.digitize(Z, [-0.5, 0.5]), Z], ids=["binary", "classes", "regression"])
+def test_boosted_trees_give_their_own_librarys_predictions(library, y):
+    quiet = {"verbose": -1} if library == "lightgbm" else {}
+    name = {"xgboost": "XGB", "lightgbm": "LGBM"}[library] + ("Regressor" if y is Z else "Classifier")
+    trained = getattr(importlib.import_module(library), name)(n_estimators=5, n_jobs=1, **quiet).fit(HOLES, y)
+    kind = onnxmltools.convert.common.data_types.FloatTensorType([None, 4])
+    model = getattr(onnxmltools, f"convert_{library}")(trained, initial_types=[("X", kind)])
+    assert not compare(model, HOLES)
+    got = tileweld.compile(model, strict=True).run({"X": HOLES})[0]
+    np.testing.assert_allclose(got.ravel(), trained.predict(HOLES), atol=1e-5)
 
 
 def test_a_dict_of_features():

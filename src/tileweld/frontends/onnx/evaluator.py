@@ -15,8 +15,10 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 from onnx.reference.ops.op_cast import cast_to
 
+from . import texts
+
 Array = NDArray[Any]
-_ML = "ai.onnx.ml"
+_ML, _MICROSOFT = "ai.onnx.ml", "com.microsoft"
 _SPECIAL_FLOATS = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
 
 
@@ -128,8 +130,8 @@ def _cast(op: _Op, x: Array, to: int) -> Array:
     if to == TensorProto.STRING:
         if x.dtype.kind in "OU":
             return x
-        texts = (str(int(e)) if isinstance(e, int) else f"{e:.8g}" for e in elements)
-        return _like(x, [_SPECIAL_FLOATS.get(text, text) for text in texts])
+        words = (str(int(e)) if isinstance(e, int) else f"{e:.8g}" for e in elements)
+        return _like(x, [_SPECIAL_FLOATS.get(text, text) for text in words])
     if x.dtype.kind in "OU" and helper.tensor_dtype_to_np_dtype(to).kind in "biu":  # up to the first other character
         x = _like(x, [int(re.split(r"(?<=\d)\D", text)[0]) % 2**64 for text in elements], np.uint64)
     elif x.dtype.kind in "OU":
@@ -188,16 +190,38 @@ class StringSplit(_Op):
 
 
 class RegexFullMatch(_Op):
-    """ONNX's patterns are RE2's, whose classes such as \\w hold only ASCII."""
-
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        pattern = self.attribute("pattern")
-        folds = not pattern.isascii() and re.search(r"\(\?[a-z]*i", pattern)
-        if re.search(r"\[:\^?[a-z]+:\]|\{,\d*\}", pattern) or (folds and re.search(r"\\[bdsw]", pattern, re.I)):
-            raise ValueError(f"Python would read the pattern {pattern!r} in another way than RE2")
-        self._regex = re.compile(pattern, 0 if folds else re.ASCII)
+        self._regex = texts.regex(self.attribute("pattern"))
 
     def compute(self, *operands: Any) -> tuple[Any, ...]:
         (x,) = operands
         return (_like(x, [bool(self._regex.fullmatch(text)) for text in x.ravel().tolist()], bool),)
+
+
+class Tokenizer(_Op):
+    op_domain = _MICROSOFT
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._tokens = texts.tokeniser(*map(self.attribute, ("tokenexp", "separators", "mincharnum")))
+
+    def compute(self, *operands: Any) -> tuple[Any, ...]:
+        (x,), pad = operands, self.attribute("pad_value")
+        if x.ndim not in (1, 2):
+            raise ValueError(f"its input must have one axis or two, but has the shape {list(x.shape)}")
+        rows = list(map(self._tokens, x.ravel().tolist()))
+        if self.attribute("mark") and any(rows):
+            rows = [["\x02", *row, "\x03"] for row in rows]
+        width = max(map(len, rows), default=0)
+        return (np.array([row + [pad] * (width - len(row)) for row in rows], object).reshape(*x.shape, width),)
+
+
+class MurmurHash3(_Op):
+    op_domain = _MICROSOFT
+
+    def compute(self, *operands: Any) -> tuple[Any, ...]:
+        (x,), seed = operands, self.attribute("seed") or 0
+        keys = (key.encode() if isinstance(key, str) else key.tobytes() for key in x.flat)
+        y = _like(x, [texts.murmur_hash(key, seed) for key in keys], np.uint32)
+        return (y if self.attribute("positive") in (None, 1) else y.view(np.int32),)

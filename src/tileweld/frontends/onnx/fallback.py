@@ -84,7 +84,8 @@ def fall_back(
             f"{reason} Nor can onnx.reference run it: {str(error).partition(chr(10))[0][:200]}"
         ) from None
     for output in inferred:
-        output.type.CopyFrom(_better(output.type, source.declared.get(output.name)))
+        own = _microsoft_type(node, model.graph.input[0].type) if node.domain == "com.microsoft" else output.type
+        output.type.CopyFrom(_better(own, source.declared.get(output.name)))
     values = iter(_foreign(b, model, operands, inferred, sizes))
     return [next(values) if name else None for name in node.output]
 
@@ -168,6 +169,17 @@ def _model(
             helper.make_opsetid(*entry) for entry in opsets.items() if entry[0] in ("", node.domain) or has_graphs
         ],
     )
+
+
+def _microsoft_type(node: NodeProto, given: TypeProto) -> TypeProto:
+    """Of the result of a Tokenizer or a MurmurHash3, which ONNX cannot infer."""
+    result: TypeProto = TypeProto.FromString(given.SerializeToString())
+    if node.op_type == "MurmurHash3":
+        is_signed = any(attribute.name == "positive" and attribute.i != 1 for attribute in node.attribute)
+        result.tensor_type.elem_type = onnx.TensorProto.INT32 if is_signed else onnx.TensorProto.UINT32
+    elif result.tensor_type.HasField("shape"):
+        result.tensor_type.shape.dim.add()
+    return result
 
 
 def _better(inferred: TypeProto, declared: bytes | None) -> TypeProto:

@@ -29,7 +29,7 @@ def require_supported(source: OnnxModel, strict: bool) -> None:
             pending += [(value, opsets) for value in call.attributes.values() if isinstance(value, Body)]
             name = (call.domain, call.op, call.overload)
             if (function := source.functions.get(name)) is None:
-                missing.update(_lack(call, opsets, strict))
+                missing.update(_lack(call, opsets, strict, body is source.body))
             elif name not in called:
                 called.add(name)
                 pending.append((function.body, {**opsets, **function.opsets}))
@@ -47,24 +47,24 @@ def require_supported(source: OnnxModel, strict: bool) -> None:
         )
 
 
-def _lack(call: Call, opsets: Mapping[str, int], strict: bool) -> list[str]:
+def _lack(call: Call, opsets: Mapping[str, int], strict: bool, is_top: bool) -> list[str]:
     opset = opsets.get(call.domain, 1)
     if not call.domain and "" not in opsets:
         raise TileweldError(f"{call}: the model imports no opset of the standard domain. Add one to `opset_import`.")
     translated = call.full_name in TRANSLATORS or has_expansion(call.domain, call.op, opset)
     if not translated and (strict or call.full_name not in FALLBACK_OPS):
         return [call.full_name]
-    if strict and call.domain == "ai.onnx.ml" and _needs_python(call):
+    if strict and call.domain == "ai.onnx.ml" and _needs_python(call, is_top):
         return [f"{call.full_name} with strings or maps"]
     return [] if call.domain or opset in OPSETS or _is_unchanged(call.op, opset) else [f"{call.op} of opset {opset}"]
 
 
-def _needs_python(call: Call) -> bool:
+def _needs_python(call: Call, is_top: bool) -> bool:
     """Whether an op of `ai.onnx.ml` leaves a step to the fallback."""
     return any(
         (value and name.endswith(("_strings", "_vocabulary"))) or isinstance(value, Unreadable)
         for name, value in call.attributes.items()
-        if not isinstance(value, np.ndarray)
+        if not isinstance(value, np.ndarray) and not (is_top and name in ("classlabels_strings", "values_strings"))
     )
 
 

@@ -20,6 +20,7 @@ class Composite:
     dtype: np.dtype[Any]  # of its elements, or `object`
     rank: int | None = None  # of a packed sequence's tensors; None while it has had none
     declared: bytes = b""  # the TypeProto of a value that only the fallback can read
+    labels: tuple[str | int, ...] = ()  # as in a port
 
     def with_parts(self, parts: tuple[Node, ...]) -> Composite:
         return replace(self, parts=parts)
@@ -42,7 +43,7 @@ def rebuilt(likes: list[Value], parts: list[Node]) -> list[Value]:
 def port_of(name: str, value: Value) -> Port:
     if not isinstance(value, Composite):
         return Port(TensorInfo(name, value.dtype.numpy, ()), Form.TENSOR, 1)
-    return Port(TensorInfo(name, value.dtype, ()), value.form, len(value.parts))
+    return Port(TensorInfo(name, value.dtype, ()), value.form, len(value.parts), value.labels)
 
 
 def kind_of(value: Composite) -> str:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
+from onnx import TensorProto
 
 from ....ir.dtypes import DType
 from ....ir.program import Form
@@ -44,6 +45,14 @@ def measuring(translator: Callable[[Operation], T], op: Operation) -> T:
 
 
 def _cast(op: Operation, like: bool = False) -> Tensor | Value:
+    if (
+        not like
+        and op.integer("to") == TensorProto.STRING
+        and isinstance(labels := op.value(0), Composite)
+        and labels.form is Form.LABELS
+    ):
+        op.ignore("saturate", "round_mode")
+        return labels
     x, small = numbers_of(op, 0), op.uncode([1]) if like else CODED.get(op.integer("to"))
     saturate, rounding = op.flag("saturate", True), op.choice("round_mode", ("up", "down", "nearest"))
     if small is None:

@@ -34,7 +34,7 @@ def _common(op: Operation, first: Value, second: Value) -> Value:
         return first
     if isinstance(first, Composite) and isinstance(second, Composite):
         same = (first.form, len(first.parts), first.dtype) == (second.form, len(second.parts), second.dtype)
-        if same and len({first.rank, second.rank} - {None}) < 2:
+        if same and first.labels == second.labels and len({first.rank, second.rank} - {None}) < 2:
             return second if first.rank is None else first
     raise _FormsDiffer(f"{op.builder.origin}: tileweld does not support a value whose kind or rank depends on data.")
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ....ir.dtypes import FLOATS, NUMBERS
 from ...compose.einsum import einsum
+from ...compose.elementwise import sqrt
 from ...compose.movement import is_zero
 from ...compose.tensor import Tensor
 from ..operation import Operation
@@ -44,6 +45,17 @@ def _grouped_matmul(op: Operation) -> Tensor:
     return y.cast(x.dtype)
 
 
+def _distances(op: Operation) -> Tensor:
+    a = op.input(0, FLOATS, [2])
+    b = op.input(1, [a.dtype], [2])
+    b.require_shape([b.shape[0], a.shape[1]])
+    apart = a.widened().unsqueeze([1]) - b.widened()  # a product would cancel between near points
+    squares = (apart * apart).sum([2]).squeeze([2])
+    return (sqrt(squares) if op.choice("metric", ("sqeuclidean", "euclidean")) == "euclidean" else squares).cast(
+        a.dtype
+    )
+
+
 def _affine_grid(op: Operation) -> Tensor:
     theta, sizes, corners = op.input(0, FLOATS), require_sizes(op, op.sizes(1)), op.flag("align_corners")
     if len(sizes) not in (4, 5):
@@ -71,6 +83,7 @@ OPS: dict[str, Callable[[Operation], Tensor]] = {
     "Gemm": _gemm,
     "GroupedMatMul": _grouped_matmul,
     "AffineGrid": _affine_grid,
+    "com.microsoft.CDist": _distances,
     "Einsum": lambda op: einsum(op.text("equation"), op.inputs(NUMBERS)),
 }
 LIMITS = {

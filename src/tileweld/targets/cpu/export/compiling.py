@@ -107,7 +107,7 @@ def _require_tensors(side: str, ports: Sequence[Port]) -> None:
     for port in ports:
         if port.form is not Form.TENSOR:
             dtype = "strings" if port.info.dtype.kind in "OU" else port.info.dtype
-            kind = f"a tensor of {dtype}" if port.form in (Form.CODED, Form.ARRAY) else "not a tensor"
+            kind = f"a tensor of {dtype}" if port.form in (Form.CODED, Form.LABELS, Form.ARRAY) else "not a tensor"
             raise UnsupportedError(
                 f"{side} {port.info.name!r} is {kind}, and an export to C takes and gives only tensors of bools, "
                 "of integers from 8 bits and of floats from 16; convert it inside the model"

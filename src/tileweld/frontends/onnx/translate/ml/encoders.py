@@ -1,4 +1,4 @@
-"""Ops that look values up in a table. Only a look-up from or to strings is left to the fallback."""
+"""Ops that look values up in a table. Only a look-up from strings is left to the fallback."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from ....compose.tensor import Tensor
 from ...fallback import fall_back_in_part
 from ...operation import Operation
 from ...values import Composite, Value
-from .tables import constant, floats, integers, one_of, strings
+from .scores import labels_of
+from .tables import constant, floats, integers, one_of, rows, strings
 
 _DEFAULT_STRING = "_Unused"
 
@@ -24,7 +25,27 @@ def pick(op: Operation, table: Array, positions: Tensor) -> Tensor | Value:
     """Entries of a table of any type."""
     if table.dtype != object:
         return constant(op, table).take(positions, 0)
-    return _on_fallback(op, positions.node, np.arange(len(table)), table, table[:1])
+    if op.builder.parent:  # another branch or iteration may have other labels
+        return _on_fallback(op, positions.node, np.arange(len(table)), table, table[:1])
+    sizes = [size if isinstance(size, int) else None for size in positions.shape]
+    return _labelled(Form.LABELS, positions, helper.make_tensor_type_proto(TensorProto.STRING, sizes), table)
+
+
+def _labelled(form: Form, x: Tensor, declared: TypeProto, labels: Array) -> Composite:
+    return Composite(form, (x.node,), np.dtype(object), None, declared.SerializeToString(), tuple(labels.tolist()))
+
+
+def _zip_map(op: Operation) -> Value:
+    """As in ONNX Runtime, the keys are in order, and the last of equal ones counts."""
+    labels = labels_of(op, "classlabels_int64s")
+    if op.builder.parent:
+        op.unsupported("maps in a branch or a loop")
+    op.input(0, [DType.F32])
+    keys, firsts = np.unique(labels[::-1], return_index=True)
+    x = rows(op, features=len(labels)).take(constant(op, len(labels) - 1 - firsts), 1)
+    key = TensorProto.STRING if labels.dtype == object else TensorProto.INT64
+    each = helper.make_map_type_proto(key, helper.make_tensor_type_proto(TensorProto.FLOAT, []))
+    return _labelled(Form.MAPS, x, helper.make_sequence_type_proto(each), keys)
 
 
 def _on_fallback(op: Operation, x: Value, keys: Array, values: Array, default: Array) -> Value:
@@ -34,7 +55,7 @@ def _on_fallback(op: Operation, x: Value, keys: Array, values: Array, default: A
 
 
 def _has_strings(x: Value) -> bool:
-    is_array = isinstance(x, Composite) and x.form is Form.ARRAY
+    is_array = isinstance(x, Composite) and x.form in (Form.ARRAY, Form.LABELS)
     return is_array and _declared(x).tensor_type.elem_type == TensorProto.STRING
 
 
@@ -150,4 +171,5 @@ OPS: dict[str, Callable[[Operation], Tensor | Value]] = {
     "DictVectorizer": _dict_vectorizer,
     "LabelEncoder": _label_encoder,
     "OneHotEncoder": _one_hot_encoder,
+    "ZipMap": _zip_map,
 }
