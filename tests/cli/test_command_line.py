@@ -14,8 +14,10 @@ import handmade
 import numpy as np
 import pytest
 from onnx.helper import make_node as node
+from onnx_sketch import Sketch
 from tiny_models import WEIGHTS, answer, build, control, feeds, lookup, numbers, reshape_by_input, save
 
+import tileweld
 from tileweld.cli.main import main
 from tileweld.cli.samples import Sizes, make_up
 
@@ -45,6 +47,92 @@ def test_run_saves_and_summarises(capsys: Capture) -> None:
     assert succeed(capsys, f"run model.onnx {BOTH} -o out.npz").startswith("result: float32[5, 8] = [")
     with np.load("out.npz") as saved:
         np.testing.assert_array_equal(saved["result"], answer(feeds()), strict=True)
+
+
+def test_run_reads_archives_and_pipes(capsys: Capture, folder: Path) -> None:
+    np.savez("both", **feeds())
+    np.savez_compressed("nameless", feeds()["offset"])
+    reading, writing = os.pipe()
+    os.write(writing, (folder / "pixels.npy").read_bytes())
+    os.close(writing)
+    for inputs in "both.npz", "pixels=both.npz offset=nameless.npz", f"pixels=/dev/fd/{reading} offset=offset.npy":
+        succeed(capsys, f"run model.onnx --input {inputs} -o out.npy")
+        np.testing.assert_array_equal(np.load("out.npy"), answer(feeds()), strict=True)
+    os.close(reading)
+    command, data = (
+        [*COMMAND, "run", "model.onnx", "--input", "-", "-o", "piped.npy"],
+        (folder / "both.npz").read_bytes(),
+    )
+    subprocess.run(command, input=data, env=fresh.environment(), check=True, capture_output=True)
+    np.testing.assert_array_equal(np.load("piped.npy"), answer(feeds()), strict=True)
+
+
+def test_run_saves_maps_and_sequences_as_arrays(capsys: Capture, folder: Path) -> None:
+    s = Sketch()
+    x = s.input(numbers(5, 8))
+    s.output("ai.onnx.ml.ZipMap", x, classlabels_strings=[*"abcdefgh"])
+    s.output("SequenceConstruct", x, x)
+    save(s.model(), folder / "maps.onnx")
+    succeed(capsys, "run maps.onnx --input pixels.npy -o out.npz")
+    with np.load("out.npz") as saved:
+        assert saved["ZipMap_0/keys"].tolist() == [*"abcdefgh"]
+        for name in "ZipMap_0", "SequenceConstruct_1/1":
+            np.testing.assert_array_equal(saved[name], feeds()["pixels"], strict=True)
+
+
+def test_compile_fixes_sizes(capsys: Capture) -> None:
+    succeed(capsys, "compile model.onnx --fix rows=5 --isa portable -o fixed.twm")
+    assert [info.shape for info in tileweld.load("fixed.twm").inputs] == [(5, 8), (5, 8)]
+    succeed(capsys, f"run fixed.twm {BOTH} -o out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), answer(feeds()), strict=True)
+
+
+def decoder(mask: str, positions: int) -> Sketch:
+    """Its cache's width and its mask's length have names that say nothing of what they have to be."""
+    s = Sketch()
+    ids, past = s.input(np.int64([[0]]), ["batch", "seq"], "ids"), s.input(numbers(1, 1, 8), ["batch", "past", "width"])
+    keys = s.step("Concat", past, s.step("Gather", numbers(50, 8), ids), axis=1)
+    places = s.step("Range", 0, s.step("Squeeze", s.size(keys, 1)), 1)
+    keys = s.step("Add", keys, s.step("Gather", numbers(positions, 8), places))
+    s.output("Mul", keys, s.step("Unsqueeze", s.input(numbers(1, 1), ["batch", mask], "attention_mask"), [2]))
+    return s
+
+
+def with_lengths() -> Sketch:
+    s = Sketch()
+    x, past = s.input(numbers(1, 1, 24), ["batch", "seq", 24]), s.input(numbers(1, 1, 1, 8), ["batch", 1, "past", 8])
+    lengths = s.input(np.int32([0]), ["batch"], "seqlens_k"), s.input(np.int32(0), name="total_sequence_length")
+    s.output(
+        "com.microsoft.GroupQueryAttention", x, None, None, past, past, *lengths, num_heads=1, kv_num_heads=1, count=3
+    )
+    return s
+
+
+def with_patches() -> Sketch:
+    s = Sketch()
+    patches = s.step(
+        "MaxPool", s.input(numbers(1, 3, 1, 1), ["n", 3, "h", "w"]), kernel_shape=[16] * 2, strides=[16] * 2
+    )
+    s.output("Add", s.step("Reshape", patches, [0, 3, -1]), numbers(196))
+    return s
+
+
+@pytest.mark.parametrize(
+    ("line", "sketch", "words"),
+    [
+        ("bench --seconds 0", lambda: decoder("past + 1", 64), "seq=16 past=16 width=8 past + 1=32"),
+        ("check", lambda: decoder("total", 64), "seq=16 past=16 width=8 total=32"),
+        ("explain --dim total=20 past=19", lambda: decoder("total", 64), "seq=1 "),
+        ("explain", lambda: decoder("total", 10), "seq=4 past=4 width=8 total=8"),
+        ("check", with_lengths, "total_sequence_length: int32[], made up"),
+        ("bench --seconds 0", with_patches, "h=224 w=224"),
+    ],
+)
+def test_made_up_inputs_satisfy_guards_and_indices(capsys: Capture, folder: Path, line, sketch, words: str) -> None:
+    save(sketch().model(), folder / "fussy.onnx")
+    verb, _, flags = line.partition(" ")
+    assert main(f"{verb} fussy.onnx {flags}".split()) == 0
+    assert words in capsys.readouterr().out
 
 
 def test_names_may_hold_anything(capsys: Capture, folder: Path) -> None:
@@ -115,7 +203,15 @@ def test_made_up_sizes_and_values() -> None:
         ("run model.onnx --input pixels=empty.npy", "it is empty"),
         ("run model.onnx --input pixels=short.npy", "damaged"),
         ("run model.onnx --input pixels=objects.npy", "Python objects"),
-        ("run model.onnx --input pixels=archive.npz", "an archive"),
+        ("run model.onnx --input archive.npz pixels=pixels.npy", "given twice"),
+        ("run model.onnx --input others.npz", "it holds 'a', 'b'; name its arrays after 'pixels', 'offset'"),
+        ("run model.onnx --input cut.npz", "damaged"),
+        ("run model.onnx --input pixels=/dev/zero", "not a .npy file"),
+        ("compile model.onnx -o model.bin", "try model.bin.twm"),
+        ("compile model.onnx --fix row=3 -o model.twm", "'row'"),
+        ("run comment.json", "JSON, line 1"),
+        ("run words.json", "JSON, line 1"),
+        ("run model.ort", "ONNX Runtime's own format, .ort"),
         ("run model.onnx --input pixels=doubles.npy offset=offset.npy -o kept.npz", "'pixels' has dtype float64"),
         (f"run model.onnx {BOTH} -o no/folder/out.npz", "cannot write no/folder/out.npz"),
         (f"run model.onnx {BOTH} -o .", "cannot write .: Is a directory"),
@@ -136,6 +232,11 @@ def test_a_mistake_gets_one_line(capsys: Capture, folder: Path, line: str, words
     np.save("objects", np.array([None]))
     np.save("doubles", numbers(5, 8).astype(np.float64))
     np.savez("archive", **feeds())
+    np.savez("others", a=1, b=2)
+    save((folder / "archive.npz").read_bytes()[:150], folder / "cut.npz")
+    save(b'# by hand\n{"op_list": []}', folder / "comment.json")
+    save(b"op_list = []", folder / "words.json")
+    save(b"\x14\0\0\0ORTM" + bytes(40), folder / "model.ort")
     before = {path: path.read_bytes() for path in folder.iterdir()}
 
     assert main(line.split()) == 1

@@ -6,6 +6,7 @@ import argparse
 from typing import TypeAlias
 
 from ..options import CPU, EXACT
+from .files import InputArgument
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -13,7 +14,10 @@ Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 def model_arguments(*, many_isas: bool = False) -> argparse.ArgumentParser:
     model = argparse.ArgumentParser(add_help=False)
     model.add_argument("model", metavar="MODEL", help="an ONNX or .twm file, an AscIR graph or a TBE fusion JSON")
-    model.add_argument("--input", metavar="NAME=FILE.npy", action="extend", nargs="+", default=[], help="an input")
+    about = "an input; or FILE.npz, with inputs by name; - is standard input"
+    model.add_argument(
+        "--input", metavar="NAME=FILE.npy", type=InputArgument, action="extend", nargs="+", default=[], help=about
+    )
     keywords = model.add_argument_group("compile options")
     keywords.add_argument("--target", default=CPU, help="cpu, or a chip such as Ascend910B1 (default: cpu)")
     if many_isas:
@@ -43,6 +47,28 @@ def sized_arguments() -> argparse.ArgumentParser:
         "--dim", metavar="NAME=SIZE", type=_dim, action="extend", nargs="+", default=[], help="a symbolic size"
     )
     return sized
+
+
+def add_fix(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--fix",
+        metavar="NAME=SIZE",
+        type=_size_or_shape,
+        action="extend",
+        nargs="+",
+        default=[],
+        help="a size to compile in; or an input's shape, as in x=1,_,4 where _ is any size",
+    )
+
+
+def _size_or_shape(text: str) -> tuple[str, int | tuple[int | None, ...]]:
+    name, _, value = text.rpartition("=")
+    sizes = value.removesuffix(",").split(",")
+    if not name or not all(size.isdecimal() or size == "_" for size in sizes):
+        raise argparse.ArgumentTypeError(
+            f"expected a size such as batch=8, or an input's shape such as x=1,_,4, not {text!r}"
+        )
+    return name, int(value) if value.isdecimal() else tuple(None if size == "_" else int(size) for size in sizes)
 
 
 def _dim(text: str) -> tuple[str, int]:

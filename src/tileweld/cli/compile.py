@@ -11,10 +11,10 @@ from ..store.saved import source_of
 from ..system.text import counted, megabytes_text
 from ..targets.backend import backend_for
 from ..targets.foreign import ForeignOps
-from .arguments import Commands, chip_arguments, model_arguments
+from .arguments import Commands, add_fix, chip_arguments, model_arguments
 from .files import read_inputs
-from .samples import make_up
-from .shared import options_of, shapes_for
+from .samples import Sizes
+from .shared import completed, options_of
 from .terminal import printable, progress
 
 
@@ -25,7 +25,8 @@ def register(commands: Commands) -> None:
         help="save a model with its native code, to load with no compiler",
     )
     parser.add_argument("-o", "--output", metavar="FILE.twm", required=True, help="the file to write")
-    parser.set_defaults(command=compile, isa=None, dim=[])
+    add_fix(parser)
+    parser.set_defaults(command=compile, isa=None)
 
 
 def compile(args: Namespace) -> None:
@@ -43,7 +44,7 @@ def compile(args: Namespace) -> None:
             model.specialises = True
     if model and args.input:
         given = read_inputs(args.input, model.inputs)
-        make_up(model, shapes_for(model.inputs, args, given), given)  # its run builds the variant that they need
+        completed(model, Sizes(model.inputs, {}, given), given)  # its run builds the variant that they need
     isas = args.isas and ",".join(args.isas).split(",")
     with progress(title) as on_stage:
         saved = save(args.output, source, options, model.made.values() if model else (), isas, on_stage)

@@ -43,15 +43,33 @@ def check_destinations(verb: str, args: Namespace) -> None:
         for stream, what in _STREAMS.items():
             is_json = stream == 1 and getattr(args, "json", False)
             # /dev/stdout is a way to ask for that very stream.
-            asked = os.path.abspath(name).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+            asked = _is_stream(name)
             if _is_same(name, stream, any_kind=is_json) and (is_json or not asked):
                 what = "the output of --json" if is_json else what
                 raise TileweldError(f"{flag} {name} would overwrite {what}; name another file")
+        if (
+            verb == "compile"
+            and not is_saved(name)
+            and Path(name).suffix.lower() not in _KNOWN_SUFFIXES
+            and _is_kept(name)
+        ):
+            raise TileweldError(
+                f"only a file named NAME.twm is run as a saved model, since it holds code; try {name}.twm"
+            )
         if (suffix := Path(name).suffix.lower()) in _KNOWN_SUFFIXES and suffix not in suffixes:
             raise TileweldError(
                 f"{flag} writes a {' or '.join(suffixes)} file, and {name} is named like another kind; "
                 f"try {Path(name).with_suffix(suffixes[0])}"
             )
+
+
+def _is_stream(name: str) -> bool:
+    return os.path.abspath(name).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+
+
+def _is_kept(name: str) -> bool:
+    """Whether what is written there stays under that name, unlike in a pipe."""
+    return not _is_stream(name) and (os.path.isfile(name) or not os.path.exists(name))
 
 
 def _spare_sources(asked: str, replaced: Iterable[str | Path], args: Namespace) -> None:

@@ -13,8 +13,8 @@ from ..system.text import counted
 from ..targets.feeds import prepare
 from .arguments import Commands, chip_arguments, sized_arguments
 from .files import read_inputs
-from .samples import Feeds, make_up
-from .shared import compile_model, feeds_for, shapes_for
+from .samples import Feeds, Sizes
+from .shared import compile_model, completed, feeds_for
 from .terminal import printable, progress
 
 
@@ -47,16 +47,15 @@ def _write_page(args: Namespace) -> None:
             model = compile_model(args)
             given = read_inputs(args.input, model.inputs)
             prepare(given, [info for info in model.inputs if info.name in given])
-            shapes = shapes_for(model.inputs, args, given)
+            sizes = Sizes(model.inputs, dict(args.dim), given)
             feeds: Feeds | str
             try:
-                with progress("running"):
-                    feeds = make_up(model, shapes, given)
+                feeds = completed(model, sizes, given)
             except genuine(TileweldError) as error:
                 feeds = str(error)
                 warnings.warn(f"the page has no times, since the model did not run: {error}", stacklevel=1)
         with progress("measuring", animated=False):
-            page = gather(Path(args.model).name, model, shapes, feeds, spans)
+            page = gather(Path(args.model).name, model, sizes.shapes, feeds, spans)
         file.write(render(page).encode())
     kernels = sum(step.kind != "control" for step in page.steps)
     print(f"wrote {printable(args.html)}: {counted(kernels, 'kernel')}")

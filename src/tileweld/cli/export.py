@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentTypeError, Namespace
+from argparse import Namespace
 from collections.abc import Sequence
 from functools import partial
 
@@ -11,10 +11,10 @@ from ..ir.program import TensorInfo
 from ..store.cache import Cache
 from ..store.saved import source_of
 from ..targets.backend import backend_for
-from .arguments import Commands, chip_arguments, sized_arguments
+from .arguments import Commands, add_fix, chip_arguments, sized_arguments
 from .files import read_inputs
-from .samples import Sizes
-from .shared import options_of, shapes_for
+from .samples import Sizes, fitted_shapes
+from .shared import options_of, print_defaults
 from .terminal import printable, progress
 
 
@@ -27,24 +27,8 @@ def register(commands: Commands) -> None:
     parser.add_argument("-o", "--output", metavar="DIR", required=True, help="the folder to write to")
     keywords = parser.add_argument_group("options for --target c")
     keywords.add_argument("--name", help="what the library and its functions are called (default: after MODEL)")
-    keywords.add_argument(
-        "--fix",
-        metavar="NAME=SIZE",
-        type=_size_or_shape,
-        action="extend",
-        nargs="+",
-        default=[],
-        help="a size to compile in; or an input's shape, as in x=1,_,4 where _ is any size",
-    )
+    add_fix(keywords)
     parser.set_defaults(command=export)
-
-
-def _size_or_shape(text: str) -> tuple[str, int | tuple[int | None, ...]]:
-    name, _, value = text.rpartition("=")
-    sizes = value.removesuffix(",").split(",")
-    if not name or not all(size.isdecimal() or size == "_" for size in sizes):
-        raise ArgumentTypeError(f"expected a size such as batch=8, or an input's shape such as x=1,_,4, not {text!r}")
-    return name, int(value) if value.isdecimal() else tuple(None if size == "_" else int(size) for size in sizes)
 
 
 def export(args: Namespace) -> None:
@@ -56,11 +40,17 @@ def export(args: Namespace) -> None:
     if not is_c and (args.name is not None or args.fix):
         raise TileweldError("--name and --fix are for --target c; leave them out")
     source = source_of(args.model)
-    options = options_of(Namespace(**vars(args) | {"target": "cpu" if is_c else args.target, "shapes": dict(args.fix)}))
+    options = options_of(Namespace(**vars(args) | {"target": "cpu" if is_c else args.target}))
+
+    backend = backend_for(source.settled(options))
 
     def shapes(inputs: Sequence[TensorInfo]) -> dict[str, tuple[int, ...]]:
         """In C they size only the example program's inputs, so their defaults are not worth a line."""
-        return Sizes(inputs, dict(args.dim), read(inputs)).shapes if is_c else shapes_for(inputs, args, read(inputs))
+        sizes = Sizes(inputs, dict(args.dim), read(inputs))
+        sizes.adopt(next(fitted_shapes(source, backend.options, sizes.shapes, sizes.free), sizes.shapes))
+        if not is_c:
+            print_defaults(sizes)
+        return sizes.shapes
 
     job = Export(source, Cache(), args.model, args.output, args.name, read, shapes, progress)
-    print(*map(printable, backend_for(source.settled(options)).export(job)), sep="\n")
+    print(*map(printable, backend.export(job)), sep="\n")

@@ -1,60 +1,118 @@
-"""Reads inputs from .npy files, and writes outputs to a .npy or a .npz file."""
+"""Reads inputs from .npy and .npz files or pipes, and writes outputs to such a file."""
 
 from __future__ import annotations
 
+import io
 import os
+import warnings
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import IO, Any, BinaryIO, cast
 
 import numpy as np
+from numpy.lib.format import MAGIC_PREFIX, read_array
 from numpy.typing import NDArray
 
 from ..errors import TileweldError, genuine
 from ..ir.program import TensorInfo
-from ..targets.feeds import unknown_name
+from ..targets.feeds import names_text, unknown_name
 
 
-def read_inputs(arguments: Sequence[str], inputs: Sequence[TensorInfo]) -> dict[str, NDArray[Any]]:
-    """Each argument is NAME=FILE, or just FILE if the model has one input."""
+class InputArgument(str):
+    """One value of --input. It keeps what a pipe gave, which can be read only once."""
+
+    piped: bytes | None = None
+
+
+def read_inputs(arguments: Sequence[InputArgument], inputs: Sequence[TensorInfo]) -> dict[str, NDArray[Any]]:
+    """Each argument is NAME=FILE, or an archive of inputs by name, or just FILE if the model has one input."""
     feeds = {}
     for argument in arguments:
         # Names and paths may both hold "=", so the model's names decide where to split.
         named = [info for info in inputs if argument.startswith(f"{info.name}=")]
-        if named:
-            info = max(named, key=lambda info: len(info.name))
-            path = argument[len(info.name) + 1 :]
-        elif len(inputs) == 1 and ("=" not in argument or os.path.exists(argument)):
-            info, path = inputs[0], argument
-        elif "=" in argument:
+        info = max(named, key=lambda info: len(info.name), default=None)
+        if not info and "=" in argument and not os.path.exists(argument):
             raise TileweldError(unknown_name(argument.partition("=")[0], [info.name for info in inputs], "input"))
-        else:
-            raise TileweldError(f"--input takes NAME=FILE.npy, not {argument!r}")
-        if info.name in feeds:
-            raise TileweldError(f"input {info.name!r} is given twice")
-        feeds[info.name] = _read_array(os.path.expanduser(path), info)  # a shell leaves the ~ of NAME=~/FILE alone
+        # A shell leaves the ~ of NAME=~/FILE alone.
+        path = os.path.expanduser(argument[len(info.name) + 1 :] if info else argument)
+        for each, array in _read(argument, path, [info] if info else inputs, is_named=bool(info)):
+            if each.name in feeds:
+                raise TileweldError(f"input {each.name!r} is given twice")
+            feeds[each.name] = _as_declared(array, each)
     return feeds
 
 
-def _read_array(path: str, info: TensorInfo) -> NDArray[Any]:
-    cannot = f"cannot read input {info.name!r} from {path}"
+def _read(
+    argument: InputArgument, path: str, inputs: Sequence[TensorInfo], is_named: bool
+) -> list[tuple[TensorInfo, NDArray[Any]]]:
+    cannot = f"cannot read {f'input {inputs[0].name!r}' if len(inputs) == 1 else 'inputs'} from {path}"
     try:
-        with open(path, "rb") as file:
-            start = file.peek(6)[:6]
-            if start != np.lib.format.MAGIC_PREFIX:
-                what = "empty" if not start else "an archive" if start.startswith(b"PK") else "not a .npy file"
-                raise TileweldError(f"{cannot}: it is {what}; write one array with numpy.save")
-            array: NDArray[Any] = np.lib.format.read_array(file, allow_pickle=False)
+        with _opened(argument, path) as file:
+            start = file.read(6)
+            file.seek(0)
+            if start.startswith(b"PK"):
+                with zipfile.ZipFile(file) as archive:
+                    members = _members(archive.namelist(), inputs, is_named, cannot)
+                    return [(info, read_array(archive.open(name), allow_pickle=False)) for info, name in members]
+            if start != MAGIC_PREFIX:
+                what = "not a .npy file, nor a .npz file" if start else "empty"
+                raise TileweldError(f"{cannot}: it is {what}; write one with numpy.save or numpy.savez")
+            if len(inputs) != 1:
+                raise TileweldError(f"--input takes NAME=FILE.npy, or a .npz file of inputs by name, not {path!r}")
+            return [(inputs[0], read_array(file, allow_pickle=False))]
     except genuine(OSError) as error:
         raise TileweldError(f"{cannot}: {error.strerror or error}") from error
     except TileweldError:
         raise
     except genuine(Exception) as error:  # NumPy's parser of headers lets several types out
         raise TileweldError(f"{cannot}: it is damaged, too large or holds Python objects ({error})") from error
+
+
+def _opened(argument: InputArgument, path: str) -> BinaryIO:
+    if argument.piped is None:
+        if path != "-" and os.path.isfile(path):
+            return open(path, "rb")
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            start = file.read(6)  # a device may never end
+            argument.piped = start + file.read() if start.startswith((MAGIC_PREFIX, b"PK")) else start
+    return io.BytesIO(argument.piped)
+
+
+def _members(
+    files: Sequence[str], inputs: Sequence[TensorInfo], is_named: bool, cannot: str
+) -> list[tuple[TensorInfo, str]]:
+    """An archive's only array serves the only input, whatever its name."""
+    if len(files) == len(inputs) == 1:
+        return [(inputs[0], files[0])]
+    by_name = {file.removesuffix(".npy"): file for file in files}
+    found = [(info, by_name.pop(info.name)) for info in inputs if info.name in by_name]
+    if not found:
+        held, wanted = names_text(list(by_name)) or "nothing", names_text([info.name for info in inputs])
+        raise TileweldError(f"{cannot}: it holds {held}; name its arrays after {wanted}")
+    if by_name and not is_named:
+        warnings.warn(f"the model has no input for the archive's {names_text(list(by_name))}", stacklevel=1)
+    return found
+
+
+def _as_declared(array: NDArray[Any], info: TensorInfo) -> NDArray[Any]:
     # The format has no name for bfloat16, and stores it as raw pairs of bytes.
     raw = array.dtype.kind == info.dtype.kind == "V" and array.dtype.itemsize == info.dtype.itemsize
     return array.view(info.dtype) if raw and not array.dtype.names else array
+
+
+def arrays_of(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
+    """An output as arrays. A classifier's maps are a matrix and its columns' keys, and a sequence is numbered."""
+    if isinstance(value, dict):
+        yield from ((name, np.array(list(value.values()))), (f"{name}/keys", np.array(list(value))))
+    elif not isinstance(value, list):
+        yield from [] if value is None else [(name, value)]
+    elif value and all(isinstance(row, dict) and row.keys() == value[0].keys() for row in value):
+        yield name, np.array([[row[key] for key in value[0]] for row in value], np.float32)
+        yield f"{name}/keys", np.array(list(value[0]))
+    else:
+        for number, each in enumerate(value):
+            yield from arrays_of(f"{name}/{number}", each)
 
 
 def write_outputs(file: BinaryIO, outputs: Mapping[str, NDArray[Any]]) -> None:

@@ -1,4 +1,4 @@
-"""`tileweld run`, which runs a model on .npy files."""
+"""`tileweld run`, which runs a model on .npy or .npz files."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ..errors import TileweldError
 from ..system.atomic import replacing
 from ..targets.feeds import names_text
 from .arguments import Commands, chip_arguments, model_arguments
-from .files import read_inputs, write_array, write_outputs
+from .files import arrays_of, read_inputs, write_array, write_outputs
 from .shared import array_text, compile_model
 from .terminal import progress
 
@@ -17,7 +17,9 @@ _VALUES_SHOWN = 4
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser("run", parents=[model_arguments(), chip_arguments()], help="run a model on .npy files")
+    parser = commands.add_parser(
+        "run", parents=[model_arguments(), chip_arguments()], help="run a model on .npy or .npz files"
+    )
     parser.add_argument("-o", "--output", metavar="OUT.npz", help="save the outputs by name, or the only one as .npy")
     parser.set_defaults(command=run)
 
@@ -34,7 +36,10 @@ def run(args: Namespace) -> None:
         if missing := [info.name for info in model.inputs if info.name not in feeds]:
             raise TileweldError(f"no value was given for {names_text(missing)}; pass each as --input NAME=FILE.npy")
         with progress("running"):
-            outputs = dict(zip((info.name for info in model.outputs), model.run(feeds), strict=True))
+            results = zip(model.outputs, model.run(feeds), strict=True)
+        outputs = dict(pair for info, value in results for pair in arrays_of(info.name, value))
+        if as_array and len(outputs) != 1:
+            raise TileweldError(f"{args.output} can hold one array, and the output is no tensor; save to a .npz file")
         if file and as_array:
             write_array(file, *outputs.values())
         elif file:

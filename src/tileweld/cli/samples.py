@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import math
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, islice, product
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +16,21 @@ from numpy.typing import NDArray
 from ..dispatch import Dispatcher
 from ..errors import TileweldError, genuine
 from ..ir.program import Deferral, Form, TensorInfo
+from ..ir.trace import Trace
+from ..ir.variants import Variant
+from ..options import Options
+from ..targets.backend import Source
 from ..targets.feeds import prepare, require_values, unknown_name
+
+if TYPE_CHECKING:
+    from .fitting import Free, Shapes
 
 Feeds = dict[str, NDArray[Any]]
 
 # Nothing declares the range of an integer input, so these are tried until the model accepts one: varied indices,
 # indices into the smallest of tables, and ones, which also serve as divisors.
 _INTEGER_RANGES = ((0, 100), (0, 2), (0, 1), (1, 2))
+_MOST_LENGTHS = 144
 _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -43,6 +53,19 @@ class Sizes:
         self.shapes = {info.name: tuple(map(self._size, info.shape)) for info in inputs}
         for name in dims.keys() - self._used.keys():
             raise TileweldError(unknown_name(name, list(self._used), "dimension"))
+        self.free = {
+            (info.name, axis): size
+            for info in inputs
+            for axis, size in enumerate(info.shape)
+            if isinstance(size, str) and size not in self.known and info.name not in given
+        }
+
+    def adopt(self, shapes: Shapes) -> None:
+        """Takes other values for the free sizes."""
+        for (name, axis), label in self.free.items():
+            if shapes[name][axis] != self.shapes[name][axis]:
+                self.defaults[label] = shapes[name][axis]
+        self.shapes = dict(shapes)
 
     def _size(self, size: int | str) -> int:
         if isinstance(size, int):
@@ -77,8 +100,16 @@ class Sizes:
         return self.defaults.setdefault(name, 64 if spatial and not re.search("seq|past|len", name) else 16)
 
 
-def make_up(model: Dispatcher, shapes: Mapping[str, tuple[int, ...]], given: Feeds) -> Feeds:
-    """All of a model's feeds, which it has been seen to accept."""
+def fitted_shapes(source: Source, options: Options, shapes: Shapes, free: Free) -> Iterator[Shapes]:
+    """It imports the model again, since no build keeps its guards as expressions."""
+    if free and not isinstance(graph := source.graph(options, Variant(), Trace()), Deferral):
+        from .fitting import fitting  # a start needs nothing of the graph
+
+        yield from fitting(graph, shapes, free)
+
+
+def make_up(model: Dispatcher, shapes: Shapes, given: Feeds, free: Free | None = None) -> Feeds:
+    """All of a model's feeds, which it has been seen to accept. The free sizes change if they have to."""
     for port in model.first.ports.inputs if model.first.ports else ():
         if port.form in (Form.PACKED, Form.OBJECT):
             raise TileweldError(
@@ -98,16 +129,38 @@ def make_up(model: Dispatcher, shapes: Mapping[str, tuple[int, ...]], given: Fee
     if isinstance(model.first, Deferral):
         require_values(model.first.needs, given)
 
-    errors = []
-    for bounds in _INTEGER_RANGES if any(info.dtype.kind in "iu" for info in missing) else _INTEGER_RANGES[:1]:
+    errors: list[tuple[Shapes, TileweldError]] = []  # the last for each
+    for each in chain([shapes], fitted_shapes(model.source, model.backend.options, shapes, free or {})):
+        if all(each != earlier for earlier, _ in errors):
+            failures = []
+            for values in _values(missing, each):
+                try:
+                    model.run(feeds := given | values)
+                    return feeds
+                except genuine(TileweldError) as error:
+                    failures.append(error)
+            errors.append((each, failures[: len(_INTEGER_RANGES)][-1]))
+    raise TileweldError(f"{errors[0][1]}\nThese inputs were made up; choose others with --dim or --input.")
+
+
+def _values(inputs: Sequence[TensorInfo], shapes: Shapes) -> Iterator[Feeds]:
+    """Those to try, the most varied first."""
+
+    def sampled(bounds: tuple[int, int]) -> Feeds:
         random = np.random.default_rng(0)
-        feeds = given | {info.name: _sample(info, shapes[info.name], bounds, random) for info in missing}
-        try:
-            model.run(feeds)
-            return feeds
-        except genuine(TileweldError) as error:
-            errors.append(error)
-    raise TileweldError(f"{errors[-1]}\nThese inputs were made up; choose others with --dim or --input.")
+        return {info.name: _sample(info, shapes[info.name], bounds, random) for info in inputs}
+
+    yield from map(
+        sampled, _INTEGER_RANGES if any(info.dtype.kind in "iub" for info in inputs) else _INTEGER_RANGES[:1]
+    )
+    # One integer, or one for each sequence, may be a length or a last index, as beside a cache.
+    lengths = [x for x in inputs if x.dtype.kind in "iu" and math.prod(shapes[x.name][1:]) == 1]
+    sizes = {n for x in inputs for label, n in zip(x.shape, shapes[x.name], strict=True) if isinstance(label, str)}
+    sums = sorted({*sizes, *(a + b for a in sizes for b in sizes)} - {0}, key=lambda n: (n not in sizes, -n))
+    choices = product([n - less for n in sums for less in (0, 1)], repeat=len(lengths))
+    for numbers in islice(choices, _MOST_LENGTHS if lengths else 0):
+        filled = {x.name: np.full(shapes[x.name], n).astype(x.dtype) for x, n in zip(lengths, numbers, strict=True)}
+        yield sampled(_INTEGER_RANGES[1]) | filled
 
 
 def _sample(
@@ -116,7 +169,7 @@ def _sample(
     name = info.name.lower()
     try:
         if info.dtype.kind == "b" or "mask" in name:
-            return np.ones(shape, info.dtype)
+            return np.full(shape, "mask" in name or bounds != (0, 1), info.dtype)
         if info.dtype.kind not in "iu":
             return random.standard_normal(shape, np.float32).astype(info.dtype, copy=False)
         if re.search("type|segment", name):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from ..dispatch import Dispatcher
 from ..errors import TileweldError
-from ..ir.program import TensorInfo
 from ..options import Options
 from ..store.saved import SavedSource, is_saved, source_of
 from ..targets.feeds import shape_text
@@ -29,7 +28,7 @@ def options_of(args: Namespace) -> Options:
         threads=args.threads,
         precision=args.precision,
         strict=args.strict,
-        shapes=getattr(args, "shapes", None),
+        shapes=dict(getattr(args, "fix", ())) or None,
         fuse=args.fuse,
         isa=args.isa,
     )
@@ -61,24 +60,26 @@ def source_file(model: str) -> Iterator[str]:
 def feeds_for(model: Dispatcher, args: Namespace) -> Feeds:
     """Feeds that the model accepts. Prints what was assumed."""
     given = read_inputs(args.input, model.inputs)
-    shapes = shapes_for(model.inputs, args, given)
-    with progress("running"):
-        feeds = make_up(model, shapes, given)
+    feeds = completed(model, Sizes(model.inputs, dict(args.dim), given), given)
     for info in model.inputs:
         print(f"input {array_text(info.name, feeds[info.name])}{'' if info.name in given else ', made up'}")
     return feeds
 
 
-def shapes_for(inputs: Sequence[TensorInfo], args: Namespace, given: Feeds) -> dict[str, tuple[int, ...]]:
-    """Of every input. Prints the defaults that it took."""
-    sizes = Sizes(inputs, dict(args.dim), given)
-    if sizes.defaults:
-        print(f"default sizes: {_sizes_text(sizes.defaults)} (change one with --dim NAME=SIZE)")
-    return sizes.shapes
+def completed(model: Dispatcher, sizes: Sizes, given: Feeds) -> Feeds:
+    """The given feeds and made-up ones, which the model has run on. Prints the sizes that it took."""
+    try:
+        with progress("running"):
+            feeds = make_up(model, sizes.shapes, given, sizes.free)
+        sizes.adopt(sizes.shapes | {name: feeds[name].shape for name, _ in sizes.free})
+        return feeds
+    finally:
+        print_defaults(sizes)
 
 
-def _sizes_text(sizes: Mapping[str, int]) -> str:
-    return " ".join(f"{printable(name)}={size}" for name, size in sizes.items())
+def print_defaults(sizes: Sizes) -> None:
+    if text := " ".join(f"{printable(name)}={size}" for name, size in sizes.defaults.items()):
+        print(f"default sizes: {text} (change one with --dim NAME=SIZE)")
 
 
 def array_text(name: str, array: NDArray[Any]) -> str:

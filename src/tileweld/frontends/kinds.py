@@ -13,7 +13,9 @@ from .text import decode, encoding_of
 
 _HEAD_BYTES = 4096
 # An ONNX file starts with the tag of one of its fields, and none of those spells a brace, a comment or these words.
-_JSON = re.compile(r"\s*\{")
+# JSON has no comments, and a document is no list, but its parser has the words for those.
+_JSON = re.compile(r"\s*(#.*\s+)*+([{[]|//|/\*)")
+_TEXT = re.compile(r"(?!<|version https)[^\x00-\x08]+")  # but for what a failed download leaves
 _ASCIR = re.compile(r"\s*(#|(asc_graph_attr|asc_node|graph_name|name|input|output|op|attr|attr_groups)\s*[:{<])")
 
 
@@ -27,11 +29,12 @@ class Parsed(NamedTuple):
 def load(content: Path | bytes) -> Parsed:
     head = _head(content)
     start = head.decode(encoding_of(head), "replace").removeprefix("\ufeff")
-    if _ASCIR.match(start):
+    is_json = _JSON.match(start)
+    if not is_json and _ASCIR.match(start):
         from . import ascir
 
         return Parsed(ascir.load(_text(content)), ascir.to_graph)
-    if _JSON.match(start):
+    if is_json or (isinstance(content, Path) and content.suffix.lower() == ".json" and _TEXT.fullmatch(start)):
         from . import tbe
 
         return Parsed(tbe.load(_text(content)), tbe.to_graph)

@@ -12,7 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper
 
-from ...errors import LimitError, TileweldError, genuine
+from ...errors import LimitError, TileweldError, UnsupportedError, genuine
 from ...ir.program import Ports
 from .extent import require_few_nodes, require_within_limits
 from .interface import interface_of
@@ -58,6 +58,11 @@ def _parse(file: BinaryIO, subject: str) -> tuple[ModelProto, list[bytes]]:
     start, size = file.read(256), file.seek(0, os.SEEK_END)
     if not start:
         raise TileweldError(f"{subject} is empty. Export or download it again.")
+    if start[4:8] == b"ORTM":
+        raise UnsupportedError(
+            f"{subject} is in ONNX Runtime's own format, .ort, which tileweld does not read. "
+            "Pass the .onnx file that it was converted from."
+        )
     file.seek(0)
     try:
         structure, weights = split_weights(file, size)
