@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NoReturn
+from typing import Any, NoReturn
+
+from numpy.typing import NDArray
 
 from ..errors import genuine
 from ..options import EXACT
 from .errors import BadUse, Unsupported
+from .values import OrtValue
 
+DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 PRECISION = "tileweld.precision"  # the key of a session's entry for that keyword of `compile`
 
 
@@ -74,6 +80,8 @@ class SessionOptions(_Options):
     use_per_session_threads: bool = True
     _sizes_by_name: dict[str, int] = field(default_factory=dict)
     _sizes_by_denotation: dict[str, int] = field(default_factory=dict)
+    _initializers: dict[str, tuple[NDArray[Any], bool]] = field(default_factory=dict)  # and whether a model needs it
+    _files: dict[str, bytes] = field(default_factory=dict)  # of external data
 
     add_session_config_entry = _Options._add_entry
     get_session_config_entry = _Options._get_entry
@@ -84,18 +92,40 @@ class SessionOptions(_Options):
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
         self._sizes_by_denotation[denotation.lower()] = size
 
-    def add_initializer(self, *_: object) -> NoReturn:
-        raise Unsupported("tileweld takes weights only from the model's own files; save them with the model")
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        """Sessions that share these options may have other models, so one that lacks the name ignores it."""
+        self._initializers[name] = value.numpy(), False
 
-    add_external_initializers = add_external_initializers_from_files_in_memory = add_initializer
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        if len(names) != len(values):
+            raise BadUse(f"there are {len(names)} names for {len(values)} initializers")
+        self._initializers |= {name: (value.numpy(), True) for name, value in zip(names, values, strict=True)}
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        if not len(names) == len(buffers) == len(lengths):
+            raise BadUse("each file needs a name, a buffer and a length")
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            self._files[os.path.normpath(name)] = bytes(memoryview(buffer).cast("B")[:length])
+
+    def has_providers(self) -> bool:
+        return False
+
+    def set_provider_selection_policy(self, policy: int) -> None:
+        """A session runs on the providers that it is given."""
 
     def register_custom_ops_library(self, path: object) -> NoReturn:
         raise Unsupported(f"tileweld cannot load {path}, whose ops are written for ONNX Runtime")
 
 
-def precision_of(options: SessionOptions) -> str:
-    """They may be the real ONNX Runtime's."""
+def entry_of(options: SessionOptions, key: str) -> str:
+    """Empty if there is none. They may be the real ONNX Runtime's."""
     try:
-        return options.get_session_config_entry(PRECISION)
+        return options.get_session_config_entry(key)
     except genuine(RuntimeError):
-        return EXACT
+        return ""
+
+
+def precision_of(options: SessionOptions) -> str:
+    return entry_of(options, PRECISION) or EXACT

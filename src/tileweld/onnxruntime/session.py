@@ -5,9 +5,12 @@ from __future__ import annotations
 import copy
 import os
 import threading
+import time
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +26,9 @@ from ..targets.feeds import names_text, unknown_name
 from .arguments import ModelMetadata, NodeArg, adapted, input_arg, is_scalar, output_arg, overrides
 from .binding import IOBinding
 from .errors import BadModel, BadType, BadValue, Fail, FailedRun, InvalidArgument, NoSuchFile, translated
-from .options import PRECISION, RunOptions, SessionOptions, precision_of
+from .options import DATA_FOLDER, PRECISION, RunOptions, SessionOptions, entry_of, precision_of
+from .profile import Profile
+from .staging import changes_weights, staged, write_optimised
 from .values import OrtValue, unwrapped
 
 PROVIDER = "CPUExecutionProvider"
@@ -34,6 +39,9 @@ Feeds = Mapping[str, Any]
 
 class InferenceSession:
     """ONNX Runtime's class of that name, which compiles its model with tileweld. It can be pickled."""
+
+    _profile: Profile | None = None  # while it records
+    _unstaged: Path | bytes | None = None  # the model as it was given, if options have changed it
 
     def __init__(
         self,
@@ -53,9 +61,31 @@ class InferenceSession:
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         self._sess_options = SessionOptions() if sess_options is None else sess_options
         self.set_providers(providers, provider_options)
-        if self._sess_options.optimized_model_filepath:
-            warnings.warn("tileweld keeps builds in its cache, and writes no optimized_model_filepath", stacklevel=2)
-        self._open(source)
+        profile = Profile(self._sess_options.profile_file_prefix) if self._sess_options.enable_profiling else None
+        if profile:
+            self._profile, self._end_profile = profile, weakref.finalize(self, profile.end)
+        self._stage(source, writes=bool(self._sess_options.optimized_model_filepath))
+        if profile:
+            profile.add("Session", "session_initialization", None, time.perf_counter())
+
+    def _stage(self, source: FileSource, writes: bool = False) -> None:
+        """Opens the model as the options make it."""
+        options = self._sess_options
+        if not isinstance(source, ModelSource):
+            if writes or changes_weights(options):
+                raise BadModel("these options need an ONNX model, and a saved one is compiled already")
+            return self._open(source)
+        try:
+            with staged(source.content, options) as path:
+                if writes:
+                    write_optimised(path or source.content, options)
+                self._open(ModelSource(path) if path else source)
+                if path:
+                    self._unstaged = source.content
+                    self._source.hold()
+        except genuine(TileweldError) as error:
+            absent = self._model_path is not None and not os.path.exists(self._model_path)
+            raise translated(error, NoSuchFile if absent else BadModel) from error.__cause__
 
     def _open(self, source: FileSource) -> None:
         self._source = source
@@ -77,7 +107,9 @@ class InferenceSession:
             absent = self._model_path is not None and not os.path.exists(self._model_path)
             raise translated(error, NoSuchFile if absent else BadModel) from error.__cause__
         self._by_shapes: dict[object, Dispatcher] = {}  # where inputs declare no shape, or are scalars
-        self._direct = self._model  # None once feeds have needed adapting, since the next ones will too
+        self._direct = (
+            None if self._profile else self._model
+        )  # None once feeds have needed adapting, since the next ones will too
         self._output_names = [x["name"] for x in self._declared["outputs"]]
         self._positions = {name: position for position, name in enumerate(self._output_names)}
 
@@ -169,8 +201,12 @@ class InferenceSession:
     enable_fallback = disable_fallback
 
     def end_profiling(self) -> str:
-        """The name of the profile's file, of which there is none."""
-        return ""
+        """Writes the profile, and gives the name of its file, if it was recording one."""
+        profile, self._profile, self._direct = self._profile, None, self._model
+        return (profile and self._end_profile()) or ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profile.start_ns if self._profile else 0
 
     def __getstate__(self) -> dict[str, Any]:
         """What it takes to open the session again, with no internal class in it."""
@@ -178,12 +214,14 @@ class InferenceSession:
         if not isinstance(options, SessionOptions):  # the real ONNX Runtime's cannot be pickled
             options = SessionOptions(intra_op_num_threads=options.intra_op_num_threads)
             options.add_session_config_entry(PRECISION, str(self._options.precision))
-        content, identity = self._source.portable(), self._source.recall()
+            if folder := entry_of(self._sess_options, DATA_FOLDER):
+                options.add_session_config_entry(DATA_FOLDER, folder)
+        content, identity = self._unstaged or self._source.portable(), self._source.recall()
         return {"model": content, "identity": identity, "path": self._model_path, "options": options}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         self._model_path, self._sess_options, content = state["path"], state["options"], state["model"]
-        self._open(SavedSource(content) if isinstance(content, np.ndarray) else ModelSource(content))
+        self._stage(SavedSource(content) if isinstance(content, np.ndarray) else ModelSource(content))
         if isinstance(content, os.PathLike) and state["identity"] != self._source.recall():
             raise BadModel(f"{content} has changed since the session was pickled; open it again")
 
@@ -214,7 +252,8 @@ class InferenceSession:
             model = self._model_for(feeds)
             if failure and feeds is given and model is self._model:
                 raise failure
-            outputs = model.run(feeds)
+            profile = self._profile
+            outputs = profile.run(model, feeds, self.get_providers()[0]) if profile else model.run(feeds)
         except genuine(TileweldError) as error:
             raise translated(error, FailedRun) from error.__cause__
         self._direct = None

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from ..errors import genuine
-from . import errors
+from . import errors, installed
 
 _NAME = "onnxruntime"
 ours = sys.modules[__name__.rpartition(".")[0]]  # this package, which is whole before any of its modules is used
@@ -31,8 +31,10 @@ def replace_onnxruntime() -> None:
         return
     public = {name: getattr(ours, name) for name in (*ours.__all__, "__version__")}
     native = public | {name: value for name, value in vars(errors).items() if isinstance(value, type)}
+    native["__getattr__"] = installed.borrowed
+    installed.keep_native()
     modules = {
-        # The real package's Python tools, such as `quantization`, can still be imported. Its native code cannot.
+        # The real package's Python tools, such as `quantization`, can still be imported.
         _NAME: _module(_NAME, public | {"__all__": ours.__all__}, _installed_folders()),
         f"{_NAME}.capi": _module(f"{_NAME}.capi", {}, []),
     }

@@ -119,6 +119,10 @@ class ModelSource(FileSource):
         self._held: HeldFiles | None = None
         self._copier: ThreadPoolExecutor | None = None  # during the first build
 
+    @property
+    def content(self) -> Path | bytes:
+        return self._content
+
     def __str__(self) -> str:
         return str(self._content) if isinstance(self._content, Path) else "a model in memory"
 

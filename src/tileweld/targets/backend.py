@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequenc
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -103,6 +103,14 @@ class Executable(Protocol):
 
     def observe(self, plan: Plan, run: Callable[[], list[NDArray[Any]]], observer: Observer) -> list[NDArray[Any]]:
         """The outputs of `run`, which calls it. The plan is that of `replan`."""
+
+
+@runtime_checkable
+class Recorded(Protocol):
+    """An executable that can time the kernels of any one call, for a session's profile."""
+
+    def recorded_call(self, feeds: Any, /) -> tuple[Outcome, Sequence[tuple[Kernel, float, float]]]:
+        """With each launch's start and end, as `time.perf_counter` has them."""
 
 
 class Backend(Protocol):

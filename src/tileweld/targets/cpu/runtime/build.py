@@ -83,6 +83,11 @@ class Build:
 
         return describe(self, query)
 
+    def recorded_call(self, feeds: object) -> tuple[Outcome, list[tuple[Kernel, float, float]]]:
+        from .timing import recorded_call
+
+        return recorded_call(self, feeds)
+
     def replan(self, graph: Graph, options: Options) -> NamedPlan | None:
         from ..describe import replan
 

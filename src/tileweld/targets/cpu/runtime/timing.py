@@ -8,6 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from ....errors import UnsupportedError
 from ....ir.program import Kernel
 from ....system.text import kinds_text
+from ...backend import Outcome
 from ...report import Slice
 from .build import Build
 from .solutions import hooked
@@ -66,6 +68,9 @@ class Records:
         self.spans: NDArray[np.int64] = np.full((most_spans, 5), -1, np.int64)
 
 
+_lasting: dict[Path, Records] = {}  # by library
+
+
 @contextmanager
 def recording(build: Build, most_spans: int = 0) -> Iterator[Records]:
     """Runs have to take turns, and none may outlast the block."""
@@ -113,6 +118,23 @@ def run_slices(build: Build, run: Callable[[], object]) -> list[Slice]:
         warnings.warn(f"the trace has room for {_MOST_SPANS / count:.0%} of the kernels", stacklevel=2)
     slices += _kernel_slices(records.spans[:count].tolist(), build.kernels, records.clock)
     return slices
+
+
+def recorded_call(build: Build, feeds: object) -> tuple[Outcome, list[tuple[Kernel, float, float]]]:
+    """Other models may be running the same library, so its records are never taken away again, only closed."""
+    with hooked(build) as hooks:
+        if (records := _lasting.get(build.library)) is None:
+            records = _lasting[build.library] = Records(hooks, len(build.kernels), _MOST_SPANS // 4)
+        hooks.span_count, hooks.spans, hooks.tallies = 0, records.spans.ctypes.data, records.tallies.ctypes.data
+        hooks.most_spans = len(records.spans)
+        try:
+            outcome = build.call(feeds)
+        finally:
+            hooks.most_spans = 0
+        records.clock.stop()
+        log, when = records.spans[: hooks.span_count], records.clock.time
+        launches = log[(log[:, 0] == KERNEL) & (log[:, 1] < len(build.kernels))].tolist()
+        return outcome, [(build.kernels[number], when(start), when(end)) for _, number, start, end, _ in launches]
 
 
 def _kernel_slices(log: Iterable[Sequence[int]], kernels: Sequence[Kernel], clock: Clock) -> Iterator[Slice]:
