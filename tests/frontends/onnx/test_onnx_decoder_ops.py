@@ -130,6 +130,54 @@ def test_causal_convolutions():
     s.check(by_onnxruntime, s.feeds | {x: normal(2, 6, 1)})
 
 
+def grouped(past, *more, **attributes):
+    """A sketch of GroupQueryAttention, and what makes the feeds for some new tokens, so many in all, and a cache."""
+    s, rows = Sketch(), ["n", 2, "rows", past.shape[3]]
+    names = [s.input(normal(1, 1, 128), ["n", "t", 128]), *(s.input(past, rows) for _ in "kv")]
+    names += s.input(np.int32([0]), ["n"]), s.input(np.int32(1))
+    operands = names[0], None, None, *names[1:], normal(64, 8), normal(64, 8, seed=1), *more
+    s.output(MS + "GroupQueryAttention", *operands, num_heads=4, kv_num_heads=2, do_rotary=1, count=3, **attributes)
+
+    def feeds(length, total, cache):
+        values = normal(1, length, 128, seed=total), *cache, np.int32([total - 1]), np.array(total, np.int32)
+        return dict(zip(names, values, strict=True))
+
+    return s, feeds
+
+
+@pytest.mark.parametrize("room", [4, 7])
+def test_a_cache_that_evicts(room):
+    s, feeds = grouped(
+        np.zeros((1, 2, 1, 16), np.float32), None, None, normal(4), local_window_size=4, sliding_window_cache=1
+    )
+    model, ours, total = tileweld.compile(s.model()), [np.full((1, 2, room, 16), np.nan, np.float32)] * 2, 0
+    theirs = [np.zeros_like(ours[0])] * 2
+    for length in 3, 1, 1, 1, 1, 1, 9, 2, 1:
+        total += length
+        (got, *ours), (want, *theirs) = (
+            model.run(feeds(length, total, ours)),
+            by_onnxruntime(s.model(), feeds(length, total, theirs)),
+        )
+        assert_same(got, want, f"at {total}", atol=1e-4)
+        held = total - max(-((room - total) // (room - 3)), 0) * (room - 3)
+        assert_same(np.array(ours)[..., :held, :], np.array(theirs)[..., :held, :], f"the cache at {total}")
+
+
+@pytest.mark.parametrize("bits, kind", [(8, "PER_TENSOR"), (4, "PER_CHANNEL")])
+def test_a_quantised_cache(bits, kind):
+    cache = [np.zeros((1, 2, 0, 2 * bits), np.int8 if bits == 8 else np.uint8)] * 2
+    scales = (np.abs(normal(2, *([1] if kind == "PER_TENSOR" else [1, 2, 1, 16]))) + 3) / 2**bits
+    s, feeds = grouped(
+        cache[0], None, None, None, *scales, k_quant_type=kind, v_quant_type=kind, kv_cache_bit_width=bits
+    )
+    model = tileweld.compile(s.model())
+    for length, total in (5, 5), (1, 6):
+        given = feeds(length, total, cache)
+        for got, want in zip(model.run(given), outputs := by_onnxruntime(s.model(), given), strict=True):
+            assert_same(got, want, f"at {total}", atol=1e-4)
+        cache = outputs[1:]
+
+
 def test_multimodal_rotary_embedding():
     s, tables = Sketch(), (normal(9, 8), normal(9, 8, seed=1))
     x = s.input(normal(2, 5, 40), ["n", "t", 40])

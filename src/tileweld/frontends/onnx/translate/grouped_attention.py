@@ -12,6 +12,7 @@ from ....ir.sizes import Size, maximum, minimum
 from ...compose import attention, elementwise, movement, statistics
 from ...compose.tensor import Tensor
 from ..operation import Operation
+from .caches import Window, coding_of
 from .fused_attention import as_heads, refuse_flags, refuse_inputs
 from .indexing import INDICES, from_the_start
 
@@ -127,10 +128,8 @@ def _weights(op: Operation, scores: Tensor) -> Tensor:
 
 
 def _refuse_the_rest(op: Operation) -> None:
-    refuse_flags(op, "sliding_window_cache", "qk_output")
-    refuse_inputs(op, {12: "k_scale", 13: "v_scale", 14: "q_norm_weight", 15: "k_norm_weight"})
-    if any(op.has(name) and op.text(name) != "NONE" for name in ("k_quant_type", "v_quant_type")):
-        op.unsupported("a quantised cache")
+    refuse_flags(op, "qk_output")
+    refuse_inputs(op, {14: "q_norm_weight", 15: "k_norm_weight"})
     op.ignore("kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon", "smooth_softmax")
 
 
@@ -163,30 +162,41 @@ def _group_query_attention(op: Operation) -> list[Tensor]:
         for unused_table in 7, 8:
             op.optional(unused_table)
     checked = (end > 0).select(start, -1)
-    keys, values = (_present(op, at, x.cast(dtype), checked, count, total) for at, x in ((3, key), (4, value)))
-    group = op.divided(heads, keys.shape[1])
+    evicting = Window(op, key, checked, count) if op.flag("sliding_window_cache") else None
+    if evicting and key.shape[2] != length:
+        op.unsupported("borrowing a cache that evicts")
 
-    def for_each_query_head(x: Tensor) -> Tensor:
-        return movement.repeat_each(x.slice(2, 0, total).widened(), 1, group, heads)
+    def cached(number: int, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows that each head of the queries attends to, and the present."""
+        coding = coding_of(op, number, x, dtype)
+        if evicting:
+            rows, present = evicting.step(3 + number, coding.stored(x))
+        else:
+            present = _present(op, 3 + number, coding.stored(x), checked, count, total)
+            rows = present.slice(2, 0, total)
+        return movement.repeat_each(coding.read(rows), 1, op.divided(heads, x.shape[1]), heads), present
 
-    scores = attention.scaled_scores(query.widened(), for_each_query_head(keys), op.real("scale", 0) or None)
+    (key, keys), (value, values) = cached(0, key), cached(1, value)
+    scores = attention.scaled_scores(query.widened(), key, op.real("scale", 0) or None)
+    columns = evicting.positions.transpose([0, 1, 3, 2]) if evicting else scores.positions(3, DType.I32)
     cap = max(op.real("softcap", 0), 0)
     scores = attention.soft_capped(scores, cap)
     if op.has_input(10):
-        scores += op.input(10, FLOATS, [4]).cast(scores.dtype).broadcast(scores.shape)
-    columns, window = scores.positions(3, DType.I32), op.integer("local_window_size", -1)
+        bias = op.input(10, FLOATS, [4]).cast(scores.dtype).broadcast([*scores.shape[:3], total])
+        scores += bias.gather(scores.shape, lambda *i: (*i[:3], columns.at_least(0))) if evicting else bias
+    window = op.integer("local_window_size", -1)
     if window == 0 or (window > 0 and not op.flag("causal", True)):
         op.fail(f"its attribute 'local_window_size' is {window}", "Use -1, or a positive size with `causal`.")
     last = places.at_most(end - 1) if op.flag("causal", True) else end - 1
     visible = (columns <= last) & (columns > last - min(window, 2**30)) if window > 0 else columns <= last
-    scores = visible.select(scores, -math.inf)
+    scores = (visible & (columns >= 0) if evicting else visible).select(scores, -math.inf)
     weights = _weights(op, scores)
     if op.has_input(10):
         # A row that the bias hides gives zeros. In ONNX Runtime's plain kernel the lowest number hides a key too.
         is_plain = not (cap or op.has_input(11) or op.integer("smooth_softmax", 0) == 1)
         hidden = -elementwise.largest_finite(scores.dtype) if is_plain else -math.inf
         weights = (scores.max([3]) <= hidden).select(0, weights)
-    y = weights @ for_each_query_head(values)
+    y = weights @ value
     return [attention.join_heads(y).cast(dtype), keys, values]
 
 
@@ -196,6 +206,6 @@ OPS: dict[str, Callable[[Operation], Tensor | list[Tensor]]] = {
     "com.microsoft.MRotaryEmbedding": _multimodal_rotary_embedding,
 }
 LIMITS = {
-    "com.microsoft.GroupQueryAttention": "A quantised cache; `sliding_window_cache`; `qk_output`; norms of Q and K",
+    "com.microsoft.GroupQueryAttention": "A cache of 8-bit floats; `qk_output`; norms of Q and K",
     "com.microsoft.MRotaryEmbedding, com.microsoft.RotaryEmbedding": "`is_packed_batching`; a `scale` other than 1",
 }
