@@ -168,6 +168,7 @@ class MatMul(Node):
 
     row: MatrixOp | None = None
     may_round: bool = True  # as far as `precision` allows
+    may_code: bool = False  # the model itself lets the first operand be rounded to bytes, block by block
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -13,6 +13,8 @@ from .dtypes import HALVES, DType
 from .sizes import Size, ceil_div, guess
 
 WEIGHT_RATE = 5  # bytes a cycle that one core reads from memory
+# A row for blockwise weights whose `a` is int8 reads each run of so many activations as so many bytes, with its scale.
+CODED_BLOCK, CODED_BYTES = 32, 40
 _ROUNDS_TO = dict.fromkeys(("bf16", "int8", "int4"), DType.BF16)  # by precision, for operands that are still floats
 
 

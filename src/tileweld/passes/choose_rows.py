@@ -9,14 +9,15 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from ..ir import ops
+from ..ir.blockwise import Blockwise
 from ..ir.dtypes import HALVES, DType
-from ..ir.graph import Concat, Constant, Copy, Graph, Input, MatMul, Node, Pointwise, Result, View
-from ..ir.matrix import MatrixOp, Operands, pick
+from ..ir.graph import Concat, Constant, Copy, Graph, Input, MatMul, Node, Pointwise, Result, Routine, View, axes_of
+from ..ir.matrix import CODED_BLOCK, CODED_BYTES, MatrixOp, Operands, pick
 from ..ir.nests import typical
-from ..ir.sizes import product
+from ..ir.sizes import ceil_div, product
 from ..ir.target import Target
 from .constants import Matrices, storage_of
 
@@ -28,6 +29,7 @@ def choose_rows(graph: Graph, target: Target) -> Graph:
     if not target.matrix_ops or not any(isinstance(node, MatMul) for node in graph.nodes):
         return graph
     convert = partial(_converted, {})
+    coded = cache(lambda a: _coded(convert(a, DType.F32)))
     free = _only_multiplied(graph)
     new: dict[Node, Node] = {}
     for old in graph.nodes:
@@ -38,7 +40,8 @@ def choose_rows(graph: Graph, target: Target) -> Graph:
             rounds = node.may_round and (packed is not None or old.inputs[1] in free)
             rounds = rounds and target.precision != "exact" and not (packed and _overflows(packed.source))
             if row := _row(node, packed, target.matrix_ops, target.precision if rounds else "exact"):
-                node = replace(node, row=row, inputs=(convert(a, row.a), b if packed else convert(b, row.b)))
+                a = coded(a) if row.panels.blockwise and row.a is DType.I8 else convert(a, row.a)
+                node = replace(node, row=row, inputs=(a, b if packed else convert(b, row.b)))
         new[old] = node
     return graph.rewritten(new)
 
@@ -57,7 +60,19 @@ def _row(node: MatMul, packed: Matrices | None, table: tuple[MatrixOp, ...], pre
         operands = operands._replace(b=DType.F32, blockwise=True)
     # The matrices of `a` that share their weights, as an image's rows do, run as one.
     sharing = typical(product(node.shape[:-2])) // max(math.prod(packed.shape[:-2]), 1) if packed else 1
-    return pick(table, operands, precision, max(sharing, 1) * typical(m), typical(n), typical(k))
+    work = max(sharing, 1) * typical(m), typical(n), typical(k)
+    may_code = node.may_code or precision in ("int8", "int4")
+    suits = packed and isinstance(packed.source, Blockwise) and packed.source.weights.suits_coded_rows
+    in_bytes = pick(table, operands._replace(a=DType.I8), precision, *work) if may_code and suits else None
+    return in_bytes or pick(table, operands, precision, *work)
+
+
+def _coded(a: Node) -> Node:
+    """Stands for rows of coded blocks. They are longer than it is, and its reader knows that."""
+    *rows, k = a.shape
+    shape, sizes = (*rows, ceil_div(k, CODED_BLOCK) * CODED_BYTES), (product(rows), k)
+    call = Routine(DType.F32, (), (a,), a.origin, ((DType.I8, shape),), (), "code_blocks", sizes)
+    return View(DType.I8, a.shape, (Result(DType.I8, shape, (call,), a.origin, 0),), a.origin, axes_of(a.shape))
 
 
 def _is_widening(node: Node) -> bool:

@@ -415,7 +415,7 @@ class Builder:
         result = x if shape == own else Reduce(x.dtype, shape, (x,), self.origin, reduction, axes)
         return result if keep else self.reshape(result, [n for position, n in enumerate(own) if position not in axes])
 
-    def matmul(self, a: Node, b: Node, may_round: bool = True) -> Node:
+    def matmul(self, a: Node, b: Node, may_round: bool = True, may_code: bool = False) -> Node:
         """NumPy's `matmul`. It also takes uint8 by int8, which gives int32."""
         dtype = product_type(a.dtype, b.dtype)
         if dtype is None or 0 in (a.rank, b.rank):
@@ -428,7 +428,7 @@ class Builder:
         m, n = self.resolve(left.shape[-2]), self.resolve(right.shape[-1])
         left = self.broadcast(self._relabel(left, (*left.shape[:-1], depth)), (*batch, m, depth))
         right = self.broadcast(self._relabel(right, (*right.shape[:-2], depth, n)), (*batch, depth, n))
-        result = MatMul(dtype, (*batch, m, n), (left, right), self.origin, may_round=may_round)
+        result = MatMul(dtype, (*batch, m, n), (left, right), self.origin, may_round=may_round, may_code=may_code)
         return self.reshape(result, (*batch, *([m] if a.rank > 1 else []), *([n] if b.rank > 1 else [])))
 
 

@@ -32,6 +32,7 @@ _LEVELS = (
         *(0.0795802996, 0.1609302014, 0.2461123019, 0.3379152417, 0.4407098293, 0.5626170039, 0.7229568362, 1),
     ),
 )
+_IN_BYTES = 4  # MatMulNBits's `accuracy_level`
 
 
 def _fitted(parameter: Tensor, matrix: Tensor, contracted: int) -> Tensor:
@@ -152,7 +153,7 @@ def codes_of(packed: Tensor, bits: int) -> Tensor:
 def _matmul_nbits(op: Operation) -> Tensor:
     a, depth, width = op.input(0, FLOATS), op.positive("K"), op.positive("N")
     bits, block = op.positive("bits", 4), op.positive("block_size")
-    op.ignore("accuracy_level")  # it allows A to be rounded, and never demands that
+    may_code = op.integer("accuracy_level", 0) == _IN_BYTES  # a level allows A to be rounded, and never demands that
     if bits not in (2, 4, 8) or block * bits % 8 or op.integer("weight_prepacked", 0):
         op.unsupported(f"blocks of {block} weights of {bits} bits in this layout")
     blocks = ceil_div(depth, block)
@@ -169,7 +170,8 @@ def _matmul_nbits(op: Operation) -> Tensor:
         return matrix.take(groups.reshape([depth]), 1) if groups else movement.repeat_each(matrix, 1, block, depth)
 
     weights = Quantised(codes, spread(scales), spread(zeros)).dequantised()
-    return _with_bias(op, a.widened() @ transposed(weights), 5, a.dtype)
+    y = op.builder.matmul(a.widened().node, transposed(weights).node, may_code=may_code)
+    return _with_bias(op, op.wrap(y), 5, a.dtype)
 
 
 def _gather_block_quantized(op: Operation) -> Tensor:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ....ir.matrix import PanelFormat
+from ....ir.matrix import CODED_BLOCK, PanelFormat
 
 if TYPE_CHECKING:
     from ....ir.blockwise import BlockWeights
@@ -99,6 +99,29 @@ class BlockPanels(PanelFormat):
         header = np.zeros((len(words), columns), np.uint32)
         header[:, :4] = weights.bits, weights.block, has_zeros, zeros.flat[0].view(np.uint32)
         return np.concatenate([header, rows.reshape(len(words), -1)], axis=1).view(np.uint8)
+
+
+@dataclass(frozen=True)
+class NibblePanels(PanelFormat):
+    """4-bit codes for integer dot products, as `contract_nibbles.h` describes them."""
+
+    blockwise = True
+
+    def column_elements(self, k: int, weights: BlockWeights) -> int:
+        rows = weights.narrow_parameters
+        return 1 + len(weights.scales) * (len(rows) * rows[0].itemsize + weights.block // 2)
+
+    def pack(self, weights: BlockWeights) -> NDArray[Any]:
+        columns, blocks, rows = self.columns, len(weights.scales), weights.narrow_parameters
+        codes = _cut(weights.codes.view(np.uint8) - np.uint8(weights.lowest % 256), blocks * weights.block, columns)
+        halves = codes.reshape(len(codes), -1, 2, _WORD, columns)
+        words = _in_words(halves[:, :, 0] | halves[:, :, 1] << 4, 8, np.uint32)
+        parts = [np.ascontiguousarray(x) for x in (*(_cut(row, blocks, columns) for row in rows), words)]
+        body = np.concatenate([x.view(np.uint8).reshape(len(codes), blocks, -1) for x in parts], axis=2)
+        header = np.zeros((len(codes), columns), np.uint8)
+        kind = ("float32", "float16", "bfloat16").index(rows[0].dtype.name)
+        header[:, :6] = *(weights.block // CODED_BLOCK).to_bytes(_WORD, "little"), kind, len(rows) - 1
+        return np.concatenate([header, body.reshape(len(codes), -1)], axis=1)
 
 
 def _has_zeros(weights: BlockWeights) -> bool:

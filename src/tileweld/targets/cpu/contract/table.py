@@ -10,8 +10,8 @@ from ....ir.dtypes import DType
 from ....ir.matrix import MatrixOp, Operands, PanelFormat
 from ..isa import Isa
 from .amx import AmxUnit, amx_rows
-from .panels import BlockPanels, BytePanels, FloatPanels, PairPanels
-from .unit import Elements, Unit
+from .panels import BlockPanels, BytePanels, FloatPanels, NibblePanels, PairPanels
+from .unit import Elements, Unit, WrittenUnit
 
 F32, BF16 = DType.F32, DType.BF16
 
@@ -33,7 +33,7 @@ class CpuOp(MatrixOp):
     """A row, with the C that runs it. `contract.h` describes the routines."""
 
     routines: tuple[str, ...]  # the one for panels, and then the strided one, if it has that
-    units: tuple[Unit | AmxUnit, ...]  # that define them
+    units: tuple[Unit | WrittenUnit | AmxUnit, ...]  # that define them
     needs: tuple[str, ...] = ()  # among the instruction set's optional features
     afterwards: str = ""  # a function that a thread calls after a run of tiles
 
@@ -70,6 +70,17 @@ def table(isa: Isa) -> tuple[CpuOp, ...]:
             units=(unit, Unit(_DUOS, "tw_multiply_duos", ("words",)))[: 1 + saturates],
         )
 
+    def nibbles(name: str, speed: int, *settings: str) -> CpuOp:
+        return row(
+            *(name, DType.I8, F32, F32),
+            k=4,
+            per_cycle=speed * isa.fma_rate,
+            efficiency=0.7,  # each block is scaled
+            panels=NibblePanels(DType.U8, columns),
+            routines=("tw_contract_packed_nibbles",),
+            units=(WrittenUnit("nibbles", settings),),
+        )
+
     plain = fma("f32", F32, FloatPanels(F32, columns), "packed", "strided")
     rows = [
         replace(plain, strided=True, routines=(*plain.routines, "tw_contract")),
@@ -79,11 +90,16 @@ def table(isa: Isa) -> tuple[CpuOp, ...]:
         quads("i8_dot", _LANE_QUADS, 4)
         if "asimddp" in isa.features
         else quads("i8", _SPLIT_QUADS if isa.is_neon else _QUADS, 2 if is_x86 else 1, saturates=is_x86),
+        nibbles("nibbles_dot", 4, "#define TW_SDOT") if "asimddp" in isa.features else nibbles("nibbles", 2),
     ]
     if is_x86:
         # An assembler takes the instruction for AVX-512's unless it is told otherwise.
         feature, prefix = ("avx512_vnni", "") if lanes == 16 else ("avx_vnni", "%{vex%} ")
-        rows.append(replace(quads("i8_vnni", _QUADS, 4, f'#define TW_VNNI "{prefix}"'), needs=(feature,)))
+        vnni = f'#define TW_VNNI "{prefix}"'
+        rows += (
+            replace(op, needs=(feature,))
+            for op in (quads("i8_vnni", _QUADS, 4, vnni), nibbles("nibbles_vnni", 4, vnni))
+        )
     if lanes == 16:  # the portable instruction set emulates it, for tests
         dot = row(
             *("bf16_dot", BF16, BF16, F32),

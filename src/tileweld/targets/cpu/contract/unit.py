@@ -74,6 +74,18 @@ class Unit:
 
 
 @dataclass(frozen=True)
+class WrittenUnit:
+    """One whose header has its own register tiles."""
+
+    header: str  # `contract_<name>.h`
+    settings: tuple[str, ...] = ()
+
+    def source(self, op: MatrixOp) -> str:
+        sizes = f"enum {{ TILE_ROWS = {op.rows}, TILE_COLUMNS = {op.columns} }};"
+        return "\n".join([sizes, *self.settings, f'#include "contract_{self.header}.h"', ""])
+
+
+@dataclass(frozen=True)
 class _Tile:
     """A block of C that is held in the variables `c<row>_<vector>`."""
 

@@ -24,6 +24,10 @@ void tw_contract_packed_bf16(int64_t m, int64_t n, int64_t k, const float *a, in
 void tw_contract_packed_u8(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const uint8_t *panels,
                            float *c, int64_t c_row);
 
+/* Each row of A is k activations as the blocks of `coded_block.h`, and B is 4-bit codes with a scale for each block. */
+void tw_contract_packed_nibbles(int64_t m, int64_t n, int64_t k, const int8_t *a, int64_t a_row, const uint8_t *panels,
+                                float *c, int64_t c_row);
+
 /* B's element (p, j) is b[p * b_k + j * b_n]. Any strides work, and it is fast when either is 1. */
 void tw_contract(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const float *b, int64_t b_k,
                  int64_t b_n, float *c, int64_t c_row);
