@@ -12,7 +12,8 @@ from typing import Any, cast
 from numpy.typing import NDArray
 
 from .errors import Contradiction, NoCompiler, TileweldError, UnsupportedError, genuine, suppress
-from .ir.program import Deferral, Form, Kernel, TensorInfo
+from .ir import state
+from .ir.program import Deferral, Form, Guess, Kernel, TensorInfo
 from .ir.trace import BUILD, Trace
 from .ir.variants import Variant, why_it_takes_over
 from .options import Options
@@ -50,7 +51,8 @@ class Dispatcher:
         self._warned: set[str] = set()
         self._has_built_in_run = False
         self.first = self.obtain(Variant(), self._trace_in_run(reason) if reason else Trace(on_stage))
-        check_state(self.options.state, self.inputs, self.outputs)
+        if not self.options.lends_state:
+            check_state(self.options.state, self.inputs, self.outputs)
         if isinstance(source, FileSource):
             source.hold(_may_need_variants(self.first))
         # Least recently used first. Each step on it is atomic, so threads need no lock, which a fork could leave held.
@@ -64,12 +66,14 @@ class Dispatcher:
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
         ports = self.first.ports
-        return tuple(port.info for port in ports.inputs) if ports and not ports.are_plain else self.first.inputs
+        return tuple(port.info for port in ports.inputs) if ports and not ports.are_plain else _declared(self.first)
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
         ports = self.first.ports
-        return tuple(port.info for port in ports.outputs) if ports and not ports.are_plain else self.first.outputs
+        if ports and not ports.are_plain:
+            return tuple(port.info for port in ports.outputs)
+        return state.as_declared(self.first.outputs, (self.options.state[name] for name in _kept(self.first)))
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -89,29 +93,48 @@ class Dispatcher:
         outcome = self._second_call(feeds)
         return outcome if type(outcome) is list else cast("list[NDArray[Any]]", self.run_with(feeds)[0])
 
+    def run_directly(self, feeds: object) -> Outcome:
+        """A list only if the feeds are just as a recent build takes them."""
+        return outcome if type(outcome := self.call(feeds)) is list else self._second_call(feeds)
+
     def run_with(self, feeds: object, invoke: Invoke = lambda build, x: build.call(x)) -> tuple[Any, Executable]:
         """The result and the build that gave it. It takes fed defaults, and values that are no plain tensors."""
+        outcome, build, arrays = self.run_on_buffers(feeds, invoke)
+        if self.options.state and isinstance(outcome, list):
+            for buffer, (name, axis) in state.buffers_in(arrays).items():
+                at = [info.name for info in build.outputs].index(self.options.state[name])
+                outcome[at] = state.rows_of(arrays[buffer], axis, outcome[at])
+        return outcome, build
+
+    def run_on_buffers(
+        self, feeds: object, invoke: Invoke = lambda build, x: build.call(x)
+    ) -> tuple[Any, Executable, state.Arrays]:
+        """The same, with the inputs as the build got them. State stays in its buffers, and may come in them."""
         defaults = self.first.ports.defaults if self.first.ports and isinstance(feeds, Mapping) else ()
         variant = Variant(given=tuple(name for name in defaults if name in cast("Mapping[str, object]", feeds)))
         first = self.variant(variant, f"{names_text(variant.given)} has a default") if variant.given else self.first
         with running() as objects:
             if first.ports and any(port.form is not Form.TENSOR for port in first.ports.inputs):
                 feeds = objects.feeds(check_names(feeds, [p.info.name for p in first.ports.inputs]), first.ports.inputs)
-            outcome, build = self._run_variants(feeds, first, variant, invoke)
+            outcome, build, arrays = self._run_variants(feeds, first, variant, invoke)
             if isinstance(outcome, list) and build.ports and not build.ports.are_plain:
-                return objects.decode(outcome, build.ports.outputs), build
-            return outcome, build
+                return objects.decode(outcome, build.ports.outputs), build, arrays
+            return outcome, build, arrays
 
     def _run_variants(
         self, feeds: object, build: Executable | Deferral, variant: Variant, invoke: Invoke
-    ) -> tuple[Any, Executable]:
+    ) -> tuple[Any, Executable, state.Arrays]:
         """Converts inputs, finds the variant that they need, and words errors."""
         tried = {variant.key()}
         while True:
+            buffers = state.buffers_in(feeds) if isinstance(feeds, dict) and self.options.state else ()
             if isinstance(build, Deferral):
                 error = reason = f"sizes depend on the values of {names_text(build.needs)}"
-                successor: Variant | None = self._for_values(variant, prepare(feeds, build.inputs, build.needs), reason)
+                own = {x: a for x, a in cast("state.Arrays", feeds).items() if x not in buffers} if buffers else feeds
+                successor: Variant | None = self._for_values(variant, prepare(own, build.inputs, build.needs), reason)
             else:
+                if self.options.state and isinstance(feeds, Mapping) and not state.suits(feeds, build.inputs):
+                    feeds = state.buffered(prepare(state.unbuffered(feeds), _declared(build)), build.inputs)
                 feeds = arrays = prepare(feeds, build.inputs)
                 outcome = invoke(build, arrays)
                 if outcome is None:
@@ -120,9 +143,12 @@ class Dispatcher:
                     # The native call checks sizes, but not values.
                     if build is not self.first and not variant.values and _has_fixed(build, variant):
                         self._second_call = _direct_call(build)
-                    return outcome, build
+                    return outcome, build, arrays
                 code, left, right = outcome
                 fault = build.fault(code, left)
+                if fault.guess == Guess.ROOM:
+                    feeds = state.with_room(arrays, build.inputs[fault.places[1][0][0]].name, left)
+                    continue
                 error = fault.text(left, right)
                 reason = why_it_takes_over(fault, error)
                 successor = variant.after(fault, left, right, [arrays[info.name].shape for info in build.inputs])
@@ -198,6 +224,15 @@ def warn_of_fallback(ops: Sequence[str]) -> None:
         shown = ", ".join(ops[:_OPS_NAMED]) + (f" and {len(ops) - _OPS_NAMED} more" if ops[_OPS_NAMED:] else "")
         message = f"tileweld has no kernel for {shown}, and runs that on onnx.reference, which is slow"
         warnings.warn(f"{message}; strict=True says why", stacklevel=5)
+
+
+def _kept(build: Executable | Deferral) -> list[str]:
+    """The inputs whose values lie in buffers."""
+    return [name for name, _ in state.buffers_in(info.name for info in build.inputs).values()]
+
+
+def _declared(build: Executable | Deferral) -> tuple[TensorInfo, ...]:
+    return state.as_declared(build.inputs, _kept(build))
 
 
 def _direct_call(build: Executable | Deferral) -> Callable[[object], Outcome]:

@@ -33,6 +33,7 @@ class Options:
     isa: str | None
     tiling_algorithm: object = None
     state: Mapping[str, str] = field(default_factory=dict)  # for an input, the output that replaces it
+    lends_state: bool = False  # the caller's own arrays are updated, as far as that can be done in place
     last_row: str | None = None  # an output of which only the last position is wanted, as of a decoder's logits
 
     @staticmethod
@@ -60,7 +61,7 @@ class Options:
         if last_row is not None and not isinstance(last_row, str):
             raise TileweldError(f"last_row must be the name of an output, not {last_row!r}")
         shapes, state = _shapes(shapes), _state(state)
-        return Options(target, count, precision, strict, shapes, fuse, isa, tiling_algorithm, state, last_row)
+        return Options(target, count, precision, strict, shapes, fuse, isa, tiling_algorithm, state, last_row=last_row)
 
     def key(self) -> str:
         """All that a build depends on. Threads are chosen at launch, and the caller resolves the instruction set."""

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from .dispatch import Dispatcher
 from .errors import TileweldError
 from .ir.program import TensorInfo
+from .ir.state import buffers_in, unbuffered
 from .targets.feeds import names_text, prepare_one, unknown_name
 
 
@@ -32,6 +33,7 @@ class Stream:
         self._sources = {name: names.index(output) for name, output in self._pairs.items()}
         self._returned = [position for position in range(len(names)) if position not in self._sources.values()]
         self._state = {name: np.array(prepare_one(value, self._infos[name])) for name, value in feeds.items()}
+        self._buffers: dict[str, NDArray[Any]] = {}  # those among the state
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -47,7 +49,7 @@ class Stream:
     def state(self) -> dict[str, NDArray[Any]]:
         """A copy of the state, by input name. `model.stream(stream.state)` goes on from here."""
         with self._lock:
-            return {name: np.array(value) for name, value in self._state.items()}
+            return {name: np.array(value) for name, value in unbuffered(self._state).items()}
 
     def run(self, feeds: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
         """Computes `outputs` from `inputs`, and moves the state on. A run that fails leaves the state as it was."""
@@ -57,9 +59,13 @@ class Stream:
             fed = names_text([name for name in feeds if name in self._pairs])
             raise TileweldError(f"the stream keeps {fed} itself; to start from other values, give them to `stream`")
         with self._lock:
-            state = self._state if len(self._state) == len(self._pairs) else self._zeros(feeds) | self._state
-            outputs = self._dispatcher.run({**feeds, **state})
-            self._state = {name: outputs[position] for name, position in self._sources.items()}
+            state = self._state if len(self._state) >= len(self._pairs) else self._zeros(feeds) | self._state
+            outputs, buffers = self._dispatcher.run_directly(given := {**feeds, **state}), self._buffers
+            if type(outputs) is not list:
+                outputs, _, arrays = self._dispatcher.run_on_buffers(given)
+                buffers = {name: arrays[name] for name in buffers_in(arrays)}
+            state = buffers | {name: outputs[position] for name, position in self._sources.items()}
+            self._state, self._buffers = state, buffers
         return [outputs[position] for position in self._returned]
 
     def _zeros(self, feeds: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:

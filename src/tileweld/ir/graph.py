@@ -152,6 +152,18 @@ class Concat(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Splice(Node):
+    """Along the axis: `start` rows of the first input, `count` of the second, and then zeros.
+
+    Those are its other inputs: int32, with one element for each index of axis 0. A run fails if either is negative,
+    if the first input lacks the rows, or if they end beyond `limit`. It is no shorter than that input.
+    """
+
+    axis: int
+    limit: Size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Node):
     """The reduced axes stay, with extent 1."""
 
@@ -284,6 +296,7 @@ class Update(Node):
     """As an output: its input is written over a parameter, once nothing needs the old values."""
 
     position: int
+    appends: bool = False  # its input is computed in that memory, of which it changes only what nothing reads
 
 
 @dataclass(frozen=True)
@@ -319,6 +332,8 @@ class Graph:
     ports: Ports | None = None  # how its parameters and results carry the user's values, if a frontend says
     # The model's own tensors, if `check` asks. They steer no pass, so one may be a view that no output needs.
     named: tuple[tuple[str, Node], ...] = ()
+    state: tuple[tuple[str, str], ...] = ()  # the names of inputs, each with that of the output which replaces it
+    lends_state: bool = False  # those inputs have room for their outputs, and are to be written to
     nodes: tuple[Node, ...] = field(init=False)  # those that the outputs need, producers first
 
     def __post_init__(self) -> None:
@@ -333,6 +348,11 @@ class Graph:
     def updated(self) -> tuple[int, ...]:
         """The positions of the parameters that it writes."""
         return tuple(node.position for _, node in self.outputs if isinstance(node, Update))
+
+    @property
+    def appended(self) -> set[int]:
+        """Those of them that only gain rows."""
+        return {node.position for _, node in self.outputs if isinstance(node, Update) and node.appends}
 
     def rewritten(self, new: Mapping[Node, Node], **changes: Any) -> Graph:
         """After a pass that has made, for each node, one with the same value."""

@@ -125,6 +125,7 @@ class Guess(StrEnum):
     BROADCAST = "broadcast"  # two sizes are equal, though a 1 on either side is valid too
     PLAIN = "plain"  # a size means itself: it is neither negative, nor a 0 that stands for another
     DECISION = "decision"  # a size that changes the rank of a result is, or is not, the one that does
+    ROOM = "room"  # a state's buffer has enough. If not, the same build serves with a larger one.
 
 
 @dataclass(frozen=True)

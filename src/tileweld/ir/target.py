@@ -37,4 +37,5 @@ class Target:
     hard_capacity: bool = False  # a tile that overflows fast memory cannot run at all
     line_bytes: int = 64  # rows of scratch, and tiles along the lanes, start on a multiple of it where they can
     fuses_products: bool = False  # its kernels know `ops.FUSIBLE_MUL` and `ops.SHORT_MUL`
+    keeps_state: bool = False  # it has the routines of `keep_state`
     sum_type: DType = DType.F64  # of the partial sums of floats that one phase leaves for the next

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 class IOBinding:
-    """Inputs are read where they lie. An output that is bound to memory is computed first and then copied there."""
+    """Inputs are read where they lie. An output that is bound to memory is computed first and then copied there.
+
+    But where an attention's past and present are bound to one buffer, only the new rows are written.
+    """
 
     def __init__(self, session: InferenceSession) -> None:
         self._known = [arg.name for arg in (*session.get_inputs(), *session.get_overridable_initializers())]
@@ -90,8 +93,12 @@ class IOBinding:
     def _run(self, session: InferenceSession, options: RunOptions | None) -> None:
         if not self._places:
             raise BadUse("no output is bound; call bind_output for at least one")
-        results = dict(zip(self._places, session.run(list(self._places), self._inputs, options), strict=True))
-        copies = [(name, place.numpy(), results.pop(name)) for name, place in self._places.items() if place]
+        names, pairs = list(self._places), self._shared()
+        results = session._run_in_place(pairs, self._inputs, options) if pairs else None
+        if results is None or not results.keys() | pairs.values() >= set(names):
+            results = dict(zip(names, session.run(names, self._inputs, options), strict=True))
+        bound = ((name, place) for name, place in self._places.items() if place and name in results)
+        copies = [(name, place.numpy(), results.pop(name)) for name, place in bound]
         for name, place, result in copies:
             if not isinstance(result, np.ndarray):
                 raise FailedRun(f"the output {name!r} is no tensor; bind it without memory")
@@ -102,7 +109,22 @@ class IOBinding:
                 )
         for _, place, result in copies:
             place[...] = result
-        self._results = {name: OrtValue(result) for name, result in results.items()}
+        self._results = {name: OrtValue(result) for name, result in results.items() if name in self._places}
+
+    def _shared(self) -> dict[str, str]:
+        """For an input, the output that is bound to the very same memory."""
+        places = ((name, place._value) for name, place in self._places.items() if place)
+        outputs = {_identity(array): name for name, array in places if _is_plain(array)}
+        inputs = ((name, outputs.get(_identity(x))) for name, x in self._inputs.items() if outputs and _is_plain(x))
+        return {name: output for name, output in inputs if output}
+
+
+def _is_plain(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.size > 0 and value.flags.carray
+
+
+def _identity(array: NDArray[Any]) -> tuple[object, ...]:
+    return array.ctypes.data, array.shape, array.dtype
 
 
 def _array_at(address: int, element_type: DTypeLike | int, shape: Sequence[int], name: str) -> NDArray[Any]:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ..dispatch import Dispatcher
-from ..errors import TileweldError, genuine
+from ..errors import TileweldError, genuine, suppress
 from ..ir.trace import Trace
 from ..options import Options
 from ..store.saved import SavedSource, is_saved, source_of
@@ -110,6 +110,7 @@ class InferenceSession:
         self._direct = (
             None if self._profile else self._model
         )  # None once feeds have needed adapting, since the next ones will too
+        self._in_place: dict[object, tuple[Dispatcher, set[str]] | None] = {}  # with the outputs that it so writes
         self._output_names = [x["name"] for x in self._declared["outputs"]]
         self._positions = {name: position for position, name in enumerate(self._output_names)}
 
@@ -161,6 +162,24 @@ class InferenceSession:
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         iobinding._run(self, run_options)
+
+    def _run_in_place(self, pairs: dict[str, str], feeds: Feeds, options: RunOptions | None) -> dict[str, Any] | None:
+        """The outputs that it has not written over their inputs. None if `run` has to serve, or to word an error."""
+        if not self._model or self._profile or (options is not None and options.terminate):
+            return None
+        if (key := tuple(sorted(pairs.items()))) not in self._in_place:
+            model = None
+            # No other op has a place for its new rows in a past of the present's size.
+            if any(op.startswith("GroupQueryAttention") for kernel in self._model.kernels for op in kernel.ops):
+                with suppress(TileweldError):
+                    lending = replace(self._options, state=dict(key), lends_state=True)
+                    model = Dispatcher(self._source, lending, reason="a past and its present share their memory")
+            self._in_place[key] = (model, {pairs[x.name] for x in model.inputs if x.updated}) if model else None
+        with suppress(TileweldError):
+            if found := self._in_place[key]:
+                outputs = zip(self._output_names, found[0].run(feeds), strict=True)
+                return {name: output for name, output in outputs if name not in found[1]}
+        return None
 
     def get_inputs(self) -> list[NodeArg]:
         return [input_arg(declared, self._shapes) for declared in self._declared["inputs"]]

@@ -19,6 +19,7 @@ from .drop_conversions import drop_conversions
 from .expand_windows import expand_windows
 from .fold_scales import fold_scales
 from .fusible_products import fusible_products
+from .keep_state import keep_state
 from .look_up_rows import look_up_rows
 from .lower import lower
 from .needed_rows import needed_rows
@@ -39,6 +40,7 @@ GRAPH_PASSES: tuple[Callable[..., Graph], ...] = (
     needed_rows,
     quantised_products,
     simplify,
+    keep_state,  # before any pass changes the softmax that it looks for
     requantise,
     fold_scales,
     look_up_rows,

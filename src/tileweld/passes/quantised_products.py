@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -22,48 +22,22 @@ from ..ir.build import quantised
 from ..ir.build.builder import Builder
 from ..ir.build.quantised import BYTES, LONGEST_SUM, Integers
 from ..ir.dtypes import HALVES, DType
-from ..ir.graph import Conv, Graph, MatMul, Node, Pointwise, Shape, View, axes_of
+from ..ir.graph import Conv, Graph, MatMul, Node, Shape, View, axes_of
 from ..ir.layouts import Layout
 from ..ir.sizes import Axis, FloorDiv, Size, atoms, ceil_div, leaves, proves, substitute
 from ..ir.target import Target
+from .reads import Read
 
 _NARROW = (*BYTES, *HALVES)  # float32 holds them exactly
 
 
-@dataclass(frozen=True)
-class _Read:
-    """A node that is no plain view, at an index in the axes of an operand."""
-
-    node: Node
-    index: Shape
-
-    @staticmethod
-    def of(node: Node, index: Shape) -> _Read:
-        while isinstance(node, View) and not node.where:
-            mapping = {a: i for a, i in zip(axes_of(node.shape), index, strict=True) if isinstance(a, Axis)}
-            index = tuple(substitute(i, mapping) for i in node.index)
-            node = node.inputs[0]
-        return _Read(node, index)
-
-    def operands(self, op: ops.Op) -> list[_Read]:
-        """Empty unless the node applies that op."""
-        applies = isinstance(self.node, Pointwise) and self.node.op is op
-        return [_Read.of(x, self.index) for x in self.node.inputs] if applies else []
-
-    def uses(self, axes: Sequence[Size]) -> bool:
-        return any(axis in leaves(i) for i in self.index for axis in axes)
-
-    def before_cast(self, types: Sequence[DType]) -> _Read | None:
-        return next((x for x in self.operands(ops.CAST) if x.node.dtype in types), None)
-
-
 class _Dequantised(NamedTuple):
-    codes: _Read
-    zero: _Read | None  # it and the scale may be of narrower types than float32
-    scale: _Read
+    codes: Read
+    zero: Read | None  # it and the scale may be of narrower types than float32
+    scale: Read
 
     @property
-    def parameters(self) -> list[_Read]:
+    def parameters(self) -> list[Read]:
         return [self.scale, *([self.zero] if self.zero else [])]
 
 
@@ -84,7 +58,7 @@ def quantised_products(graph: Graph, target: Target) -> Graph:
 
 
 def _dequantised(operand: Node, through_halves: bool = False) -> _Dequantised | None:
-    read = _Read.of(operand, axes_of(operand.shape))
+    read = Read.whole(operand)
     while through_halves and (inner := read.before_cast([*HALVES, DType.F32])):
         read = inner
     if read.node.dtype is DType.F32 and (factors := read.operands(ops.MUL)):
@@ -97,13 +71,13 @@ def _dequantised(operand: Node, through_halves: bool = False) -> _Dequantised | 
     return None
 
 
-def _compact(read: _Read, shape: Shape) -> Node:
+def _compact(read: Read, shape: Shape) -> Node:
     """In the operand's shape, but with the size 1 on axes that it repeats along."""
     own = tuple(size if size == 0 or read.uses([axis]) else 1 for size, axis in zip(shape, axes_of(shape), strict=True))
     return View(read.node.dtype, own, (read.node,), read.node.origin, read.index)
 
 
-def _block(parameters: Sequence[_Read], k: Size, depth: int) -> int | None:
+def _block(parameters: Sequence[Read], k: Size, depth: int) -> int | None:
     """For how many steps of k at a time they stay the same."""
     found = {atom for read in parameters for i in read.index for atom in atoms(i) if k in leaves(atom)}
     if not found:
@@ -184,7 +158,7 @@ def _blockwise(b: Builder, found: _Dequantised, k: Axis, column: Axis, dtype: DT
     if not (block := _block(found.parameters, k, depth)):
         return None
 
-    def matrix(read: _Read, step: int) -> ops.Array | None:
+    def matrix(read: Read, step: int) -> ops.Array | None:
         def index(row: Size, n: Size) -> list[Size]:
             return [substitute(i, {k: row * step, column: n}) for i in read.index]
 

@@ -62,6 +62,8 @@ def _well_formed(node: nodes.Node) -> bool:
             others = {shape[: node.axis] + shape[node.axis + 1 :] for shape in (node.shape, *shapes)}
             length = total(shape[node.axis] for shape in shapes)
             return len(others) == 1 and node.shape[node.axis] in (length, bounded(length))
+        case nodes.Splice():
+            return shapes[2:] == [node.shape[:1]] * 2
         case nodes.Reduce():
             return node.shape == tuple(1 if a in node.axes else size for a, size in enumerate(shapes[0]))
         case nodes.MatMul():

@@ -42,7 +42,7 @@ def plan_graph(
                 on_step(steps[-1])
                 if len(steps) % _STEPS_A_REPORT == 0:
                     trace.progress("schedule", len(steps), len(groups))
-            updated = in_place(lowered, steps, target)
+            updated = in_place(lowered, steps, target, graph.appended)
         children = {child: plans[child] for child in _children(graph)}
         plans[original] = Plan(graph, lowered, tuple(steps), children, updated)
     return plans[root]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ..ir.nests import Invocation, Lowered
 from ..ir.plan import Step
@@ -12,9 +12,10 @@ from ..ir.tiling import Schedule
 from ..ir.values import Buffer
 
 
-def in_place(lowered: Lowered, steps: Sequence[Step], target: Target) -> frozenset[Buffer]:
+def in_place(lowered: Lowered, steps: Sequence[Step], target: Target, appended: Collection[int]) -> frozenset[Buffer]:
     old = {position: buffer for buffer, position in lowered.inputs.items()}
-    return frozenset(new for new, at in lowered.updates.items() if _may_share(old.get(at), new, steps, target))
+    updates = lowered.updates.items()
+    return frozenset(new for new, at in updates if at in appended or _may_share(old.get(at), new, steps, target))
 
 
 def _may_share(old: Buffer | None, new: Buffer, steps: Sequence[Step], target: Target) -> bool:

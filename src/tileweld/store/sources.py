@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
@@ -93,7 +94,9 @@ class FileSource(ABC):
                 strict = options.strict
                 keywords |= {"given": variant.given, "decisions": variant.decisions, "named": named, "strict": strict}
                 keywords |= {"last_row": options.last_row}
-            return parsed.to_graph(parsed.source, general=variant.general, **keywords)
+            graph = parsed.to_graph(parsed.source, general=variant.general, **keywords)
+            state = tuple(options.state.items())
+            return replace(graph, state=state, lends_state=options.lends_state) if state else graph
 
         with trace.stage("import"):
             try:

@@ -32,4 +32,5 @@ def cpu_target(isa: Isa) -> Target:
         supports=_SUPPORTS,
         conversions=frozenset(permutations(Layout, 2)),
         fuses_products=True,
+        keeps_state=True,
     )

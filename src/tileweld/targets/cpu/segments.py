@@ -178,6 +178,8 @@ class SegmentPlan:
         with out.block("struct", f" segment{self.number};"):
             out(f"int64_t key[{len(self.symbols)} + 3], slots[{len(self.slots)} + 1], arena_bytes;")
             out(f"tw_choice choices[{max(len(self.solutions), 1)}];", f"tw_tiling tilings[{max(self.tilings, 1)}];")
+            most_sizes = max((len(used) for _, used in self.solutions), default=0)
+            out(f"int64_t solved[{max(len(self.solutions), 1)}][{most_sizes} + 3];")
             out(f"char wanted[{len(self.flags)} + 1];")
 
     def print_planner(self, out: Writer) -> None:
@@ -199,10 +201,12 @@ class SegmentPlan:
             out(*(f"all = tw_most(all, {size});" for size in dict.fromkeys(map(host.bytes_of, self.outputs))))
             out("if (all >= TW_TOO_LARGE) return tw_fail(call, TW_NO_MEMORY, all, 0);", "bytes = 0;")
             for (function, used), (choice, tiling) in self.solutions.items():
-                arguments = f"{array('const int64_t', map(host.integer, used))}, &call->machine"
+                sizes = array("const int64_t", map(host.integer, used))
+                key = f"{member}.solved[{choice}], call, {sizes}, {len(used)}"
                 with out.block(f"if ({used_now})") if (used_now := self._any(self.users[choice])) else nullcontext():
-                    out(f"tw_solving({self.first_solution + choice});")
-                    out(f"{function}_plan({arguments}, {self._storage(choice, tiling)});")
+                    with out.block(f"if (tw_is_stale({key}))"):  # as a cache grows, most kernels keep their sizes
+                        out(f"tw_solving({self.first_solution + choice});")
+                        out(f"{function}_plan({sizes}, &call->machine, {self._storage(choice, tiling)});")
                     out(f"bytes = tw_most(bytes, {member}.choices[{choice}].bytes);")
             out(f"{member}.arena_bytes = {member}.slots[{len(self.slots)}] + bytes;")
             out(f"tw_mark_planned({self._key()});", "return TW_OK;")
@@ -225,7 +229,9 @@ class SegmentPlan:
 
 def _while_updating(root: Plan) -> set[int]:
     """The `id` of each step at which a stop could leave the updates of inputs partly made."""
-    writers = [number for number, step in enumerate(root.steps) if not root.in_place.isdisjoint(step.writes)]
+    appended = root.graph.appended  # rows past the end count only once the run has ended
+    changed = {buffer for buffer in root.in_place if root.lowered.updates[buffer] not in appended}
+    writers = [number for number, step in enumerate(root.steps) if not changed.isdisjoint(step.writes)]
     if not writers:
         return set()
     steps = root.steps[writers[0] : writers[-1] + 1 if root.lowered.updates.keys() == root.in_place else None]

@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ....ir.dtypes import FLOATS, DType
-from ....ir.sizes import Size, maximum, minimum
+from ....ir.graph import Splice
+from ....ir.sizes import Size, bounded, maximum, minimum, product
 from ...compose import attention, elementwise, movement, statistics
 from ...compose.tensor import Tensor
 from ..operation import Operation
@@ -101,13 +102,10 @@ def _present(op: Operation, past_at: int, new: Tensor, start: Tensor, count: Ten
     if new.shape[2] == 0:
         op.builder.require_at_most(total, past.shape[2], "it has {left} tokens in all, but {right} keys. Check them.")
         return past
-    old = movement.pad(past, [0] * 4, [0, 0, maximum(total - past.shape[2], 0), 0])
-    rows = old.positions(2, DType.I32) - start
-    written = (rows >= 0) & (rows < count)
-    # Lengths that do not fit become an index past the end, which fails the run.
-    fits = (start >= 0) & (start <= _scalar(op, past.shape[2])) & (count >= 0) & (start + count <= _scalar(op, total))
-    sources = fits.select(written.select(rows, 0), DType.I32.highest)
-    return written.select(new.gather(old.shape, lambda *i: (*i[:2], sources, i[3])), (rows < 0).select(old, 0))
+    span = (x.broadcast([batch, 1, 1, 1]).reshape([batch]).node for x in (start, count))
+    shape = batch, heads, op.builder.resolve(bounded(past.shape[2] + maximum(total - past.shape[2], 0))), width
+    op.builder.require_at_most(minimum(product(shape), 1), new.shape[2], "it has no new tokens. Check the inputs.")
+    return op.wrap(Splice(new.dtype, shape, (past.node, new.node, *span), op.builder.origin, 2, total))
 
 
 def _scalar(op: Operation, size: Size) -> Tensor:

@@ -59,7 +59,7 @@ def compile_programs(
     def graph_of(variant: Variant) -> Graph | Deferral:
         trace.reason = f"an export to C needs {variant}"
         trace.announce(source, isa.name)
-        return source.graph(options, variant, trace)
+        return source.graph(replace(options, state={}), variant, trace)  # its caller feeds any state back
 
     start = Variant()
     while isinstance(first := graph_of(start), Deferral):

@@ -18,6 +18,7 @@ typedef struct __attribute__((may_alias)) header {
 } header;
 
 enum { WORD_ROWS = TW_CODED / 8, ROW_BYTES = 4 * TILE_COLUMNS, CODE_BYTES = WORD_ROWS * ROW_BYTES };
+enum { HEIGHT = 4 };         /* of a tile. On Zen 5 six rows are 7% slower, with VNNI or without. */
 enum { AHEAD_BYTES = 2048 }; /* a single tile prefetches this far ahead of itself */
 
 #define UNROLLED _Pragma("GCC unroll 8")
@@ -39,9 +40,11 @@ TW_INLINE vu32 factors_of(const int8_t *eight, int step) {
 #endif
 
 #if (defined(TW_VNNI) && (defined(TW_AVX2) || defined(TW_AVX512))) || defined(TW_SDOT)
+#define EACH_WORD UNROLLED /* in a loop, gcc spills sums that start out equal */
 TW_INLINE vu32 first_sum(int32_t offset) { return tw_splat_u32((uint32_t)offset); }
 TW_INLINE vi32 last_sum(vu32 sum, int32_t offset) { return (void)offset, (vi32)sum; }
 #else
+#define EACH_WORD _Pragma("GCC unroll 1")
 TW_INLINE vu32 first_sum(int32_t offset) { return (void)offset, (vu32){0}; }
 TW_INLINE vi32 last_sum(vu32 sum, int32_t offset) { return (vi32)(add_halves((vwords)sum) + (uint32_t)offset); }
 #endif
@@ -76,7 +79,7 @@ typedef struct {
     header h;
     const uint8_t *panel; /* past its header */
     int64_t blocks, a_row, ahead_step;
-    vf32 totals[TILE_ROWS][TILE_VECTORS]; /* the registers hold the integer sums of one block */
+    vf32 totals[HEIGHT][TILE_VECTORS]; /* the registers hold the integer sums of one block */
 } sweep;
 
 /* Adds what zero points other than the usual one make of a block. */
@@ -104,14 +107,13 @@ TW_INLINE uintptr_t tile(const int rows, sweep *s, const int8_t *a, uintptr_t ah
             for (int64_t line = 0; line < skipped; line += LINE_BYTES)
                 prefetch(ahead), ahead += least(skipped, LINE_BYTES) * ahead_step / LINE_BYTES;
         }
-        vu32 sums[TILE_ROWS][TILE_VECTORS];
+        vu32 sums[HEIGHT][TILE_VECTORS];
         EACH_ROW(i) EACH_VECTOR(v) sums[i][v] = first_sum(BLOCK(i)->offset);
-        _Pragma("GCC unroll 1") for (int word = 0; word < WORD_ROWS; word++, b += ROW_BYTES) {
+        EACH_WORD for (int word = 0; word < WORD_ROWS; word++, b += ROW_BYTES) {
             UNROLLED for (int line = 0; line < ROW_BYTES; line += LINE_BYTES)
                 prefetch(ahead), ahead += least(ROW_BYTES, LINE_BYTES) * ahead_step / LINE_BYTES;
             UNROLLED for (int step = 0; step < STEPS; step++) {
                 vu32 codes[TILE_VECTORS];
-                if (rows > 2) __asm__ volatile("" : "+r"(b)); /* there are no registers to keep the words in */
                 EACH_VECTOR(v) codes[v] = codes_of(tw_load_u32((const uint32_t *)b + v * TW_LANES), step);
                 EACH_ROW(i) {
                     const vu32 factors = factors_of(BLOCK(i)->codes + 8 * word, step);
@@ -139,9 +141,7 @@ DEFINE_TILE(1)
 DEFINE_TILE(2)
 DEFINE_TILE(3)
 DEFINE_TILE(4)
-DEFINE_TILE(5)
-DEFINE_TILE(6)
-static __typeof__(tile1) *const tiles[TILE_ROWS] = {tile1, tile2, tile3, tile4, tile5, tile6};
+static __typeof__(tile1) *const tiles[HEIGHT] = {tile1, tile2, tile3, tile4};
 
 void tw_contract_packed_nibbles(int64_t m, int64_t n, int64_t k, const int8_t *a, int64_t a_row, const uint8_t *panels,
                                 float *c, int64_t c_row) {
@@ -149,7 +149,7 @@ void tw_contract_packed_nibbles(int64_t m, int64_t n, int64_t k, const int8_t *a
     sweep s;
     s.h = *(const header *)panels, s.blocks = ceil_div(k, TW_CODED), s.a_row = a_row;
     const int64_t block_bytes = (parameter_bytes(s.h) << s.h.has_excess) + (int64_t)s.h.parts * CODE_BYTES;
-    const int64_t each = TILE_COLUMNS + ceil_div(s.blocks, s.h.parts) * block_bytes, count = ceil_div(m, TILE_ROWS);
+    const int64_t each = TILE_COLUMNS + ceil_div(s.blocks, s.h.parts) * block_bytes, count = ceil_div(m, HEIGHT);
     s.ahead_step = ceil_div(LINE_BYTES, count); /* several tiles share out the prefetching of the next panel */
     for (int64_t j = 0; j < n; j += TILE_COLUMNS, panels += each) {
         uintptr_t ahead = (uintptr_t)panels + (count > 1 ? each : AHEAD_BYTES);

@@ -24,6 +24,13 @@ static inline void *tw_append(tw_call *call, int64_t block, int64_t count, const
     return stack;
 }
 
+/* Whether a solution has to be made for these sizes. From now on its key says that it has been. */
+static inline int tw_is_stale(int64_t *key, const tw_call *call, const int64_t *sizes, int64_t count) {
+    if (tw_is_planned(key, call, sizes, count)) return 0;
+    tw_mark_planned(key, call, sizes, count);
+    return 1;
+}
+
 /* Tells an observer which solution the solver is about to make. */
 static inline void tw_solving(int64_t solution) {
     if (tw_observer.chosen) tw_observer.solution = solution;
