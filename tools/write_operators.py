@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from string import Template
 
@@ -22,11 +22,11 @@ TEMPLATE = Path(__file__).with_name("operators.template.md")
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 
 
-def _listed(names: Iterable[str]) -> str:
+def _listed(names: Iterable[str], marked: Collection[str] = ()) -> str:
     """The standard domain first, then each other one after its name."""
     domains = defaultdict(list)
-    for domain, _, op in sorted(name.rpartition(".") for name in names):
-        domains[domain].append(op)
+    for domain, dot, op in sorted(name.rpartition(".") for name in names):
+        domains[domain].append(op + "†" * (domain + dot + op in marked))
     return "; ".join(f"`{domain}`: " * bool(domain) + ", ".join(ops) for domain, ops in domains.items())
 
 
@@ -54,10 +54,11 @@ def page() -> str:
     return Template(TEMPLATE.read_text(encoding="utf-8")).substitute(
         notice=f"<!-- Written by tools/{Path(__file__).name}. Edit tools/{TEMPLATE.name} instead. -->",
         opsets=f"{OPSETS[0]} to {OPSETS[-1]}",
-        translated=_items((family, _listed(ops)) for family, ops in translate.FAMILIES.items()),
+        translated=_items(
+            (family, _listed(ops, fallback_ops.PAST_LIMITS)) for family, ops in translate.FAMILIES.items()
+        ),
         expanded=_listed(_expanded()),
         without_kernel=_listed(fallback_ops.WITHOUT_KERNEL),
-        past_limits=_listed(fallback_ops.PAST_LIMITS),
         since=" and ".join(f"{op} needs opset {opset}" for op, opset in fallback_ops.SINCE.items()),
         limits=_items(_limits()),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -89,7 +90,7 @@ def references(choice: str) -> list[Reference]:
     name = f"ONNX Runtime {ort.__version__}"
     engines = [
         Reference(name, partial(_session, ort, False)),
-        Reference(f"{name} with session.x64quantprecision", partial(_session, ort, True)),
+        Reference(f"{name} with exact quantised products", partial(_session, ort, True)),
     ]
     return [*engines, evaluator] if choice == "auto" else engines
 
@@ -103,7 +104,15 @@ def _onnxruntime() -> Any:
 
 
 def _session(ort: Any, exact_bytes: bool, model: ModelProto) -> Session:
-    """Without VNNI its products of bytes saturate, unless one of its optimisations first rewrites their weights."""
+    """Without VNNI its products of bytes saturate, unless one of its optimisations first rewrites their weights.
+
+    Its 4-bit products round their other operand, if their `accuracy_level` allows that.
+    """
+    if exact_bytes:
+        model = copy.deepcopy(model)
+        for attribute in (attribute for node in model.graph.node for attribute in node.attribute):
+            if attribute.name == "accuracy_level":
+                attribute.i = 0
     options, levels = ort.SessionOptions(), ort.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED if exact_bytes else levels.ORT_DISABLE_ALL
     options.add_session_config_entry("session.x64quantprecision", str(int(exact_bytes)))
