@@ -13,6 +13,7 @@ from .model import Model
 from .stream import Stream
 
 if TYPE_CHECKING:
+    from .frontends.numpy.loops import fori_loop, while_loop
     from .generation.decoder import Decoder
     from .integrations.jit import jit
     from .onnxruntime.session import InferenceSession
@@ -28,14 +29,18 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "compile",
+    "fori_loop",
     "jit",
     "load",
     "replace_onnxruntime",
+    "while_loop",
 ]
 
 _LAZY = {
     "Decoder": ".generation.decoder",
     "jit": ".integrations.jit",
+    "fori_loop": ".frontends.numpy.loops",
+    "while_loop": ".frontends.numpy.loops",
     "InferenceSession": ".onnxruntime.session",
     "replace_onnxruntime": ".onnxruntime.takeover",
 }

@@ -1,5 +1,6 @@
 """Compares a jitted function with itself, run by NumPy."""
 
+import linecache
 import random
 import textwrap
 import warnings
@@ -63,6 +64,8 @@ def check_program(source, count=None, compiled=True):
     `compiled` says whether no call, or some call, is left to NumPy. None allows either.
     """
     seen, made = ([], []), []
+    source, path = textwrap.dedent(source), f"<program {hash(source)}>"
+    code, linecache.cache[path] = compile(source, path, "exec"), (len(source), None, source.splitlines(True), path)
 
     def jit(function, **options):
         made.append(tileweld.jit(function, **options))
@@ -73,10 +76,11 @@ def check_program(source, count=None, compiled=True):
         for values, wrap in zip(seen, (lambda function, **_: function, jit), strict=True):
             np.random.seed(0), random.seed(0)
             names = {"np": np, "jit": wrap, "x": np.arange(1.0, 5)}
-            exec(textwrap.dedent(source), names | {"see": lambda *items, to=values: to.append(deepcopy(items))})
+            exec(code, names | {"see": lambda *items, to=values: to.append(deepcopy(items))})
     assert seen[0]
     assert_same(seen[1], seen[0])
     left = [str(each.message) for each in caught if LEFT_TO_NUMPY in str(each.message)]
     assert compiled in (None, not left), left
     assert not any("inside tileweld" in message for message in left), left
     assert count is None or sum(map(builds, made)) == count
+    return left

@@ -77,10 +77,6 @@ def loops(x, n=3):
     return [x for _ in range(n)]
 
 
-def solves(x):
-    return np.linalg.inv(x)
-
-
 def writes_through_a_reshape(x):
     flat = (x + 1).reshape(-1)
     flat[0] = 1
@@ -97,8 +93,7 @@ def hides_a_refusal(x):
     ("function", "line", "advice"),
     [
         (branches, "if x.sum() > 0:", "np.where"),
-        (loops, "range(n)", "static="),
-        (solves, "np.linalg.inv(x)", "outside the function"),
+        (loops, "range(n)", "tileweld.fori_loop"),
         (writes_through_a_reshape, "flat[0] = 1", ".copy()"),
         (hides_a_refusal, "x.max() > 0", "np.where"),
     ],

@@ -100,6 +100,49 @@ def test_random_programs(seed):
     check_program(program(seed), compiled=None)
 
 
+# In these, A stands for an array's name, S for a scalar, T for a test, and B for a block.
+LOOP_FORMS = {
+    "A": "x; y; a; a; b; b; box.w; state['v']",
+    "S": "1; 0.5; i; k; s; t; G; box.k; «A»[i % 4]; «A».sum() % 3; «A»[-1]",
+    "T": "«S» > «S»; i % 3 == 1; s > 2; «A»[0] < «A»[1] and k < 4; not flag",
+    "B": "«A» = «A» * 0.5 + «S»; «A» += «S»; «A»[1:] = «A»[:-1] - «S»; «A»[i % 4] = «S»; «A» = «A»; a, b = b, a; "
+    "«A» = «A»[::-1]; «A» = «A».copy(); k += 1; s = s * 0.5 + «S»; t = «S» * 1.0; box.k = «S» + 0.5; G = G + 1; "
+    "c = «A» + i|«A» = c - 1; v = «A»[:2]|v -= 1; «A» = helper(«A»); if «T»:| «B»; if «T»:| «B»|else:| «B»; "
+    "if «T»: break; if «T»: continue; if «T»: return «A», s; for j in range(i % 3):| «B»; for j in range(2):| «B»",
+}
+HEADS = "for i in range(n):; for i in range(n, 0, -2):; for i, _ in enumerate(y[:n]):; while (i := i + 1) < n:"
+
+
+def loop_program(seed):
+    choice = random.Random(seed).choice
+
+    def expand(text, depth):
+        lines = []
+        for line in text.split("|"):
+            if line.strip() == "«B»":
+                forms = [form for form in LOOP_FORMS["B"].split("; ") if depth or "«B»" not in form]
+                lines += (line.removesuffix("«B»") + inner for inner in expand(choice(forms), depth - 1))
+                continue
+            while (at := line.find("«")) >= 0:
+                line = line[:at] + choice(LOOP_FORMS[line[at + 1]].split("; ")) + line[at + 3 :]
+            lines.append(line)
+        return lines
+
+    lines = ["def f(x, y, n, flag, box):", " global G", " a, b, i, k, s, t = x + 1, y, 0, 0, 0, x[0]"]
+    lines += [" state = {'v': a}", f" {choice(HEADS.split('; '))}", *expand("  «B»|  «B»|  «B»|  «B»", 1)]
+    lines += expand(choice([" pass", " pass", " «A»[0] = «S»", " if «T»: s = s - 1"]), 0)
+    lines += expand(" return «A», s", 0)
+    lines += ["f, box = jit(f), Box(2.0)", "for n in 5, 0, 1, 8:", " y, box.w = x[::-1] - n, x * 2"]
+    lines += [" result, s = f(x, y, n, n > 4, box)", " see(result, float(s), x, y, box.w, float(box.k), G)"]
+    return PRELUDE + "\n".join(lines)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_loops(seed):
+    check_program(loop_program(seed), compiled=None)
+
+
 if __name__ == "__main__":
     for number in range(*map(int, sys.argv[1:])):
         test_random_programs(number)
+        test_random_loops(number)

@@ -13,7 +13,7 @@ from typing import Any, NoReturn, overload
 import numpy as np
 
 from ..dispatch import Dispatcher
-from ..errors import CompilerBug, TileweldError
+from ..errors import CompilerBug, TileweldError, genuine
 from ..frontends.numpy.captures import Inlined
 from ..frontends.numpy.recording import Assumptions
 from ..frontends.numpy.tracing import Traced, Untraced, trace
@@ -23,6 +23,7 @@ from ..ir.graph import Graph
 from ..ir.variants import Variant
 from ..options import Options
 from ..targets.backend import backend_for
+from ..targets.foreign import CALLS
 from ..targets.traced import OneGraph
 
 _MOST_TRACES = 64  # that are kept for one set of argument types
@@ -65,6 +66,10 @@ class _OtherVariant(Miss):
         self.fixed, self.general = fixed, general
 
 
+class _Failed(Miss):
+    """A run has failed, and has changed nothing. NumPy may not fail, and otherwise has the right error."""
+
+
 class _OneBuild(Dispatcher):
     def variant(self, variant: Variant, reason: str) -> NoReturn:
         raise _OtherVariant(variant.fixed, variant.general)
@@ -85,7 +90,7 @@ class Jitted(Inlined):
             raise TileweldError(f"static names {min(unknown)!r}, and the parameters are {[*parameters]}")
         self._traces: dict[object, _Traces] = {}
         self._models: dict[str, Dispatcher] = {}  # by the fingerprints of their graphs
-        self._warned: set[str] = set()
+        self._warned: set[object] = set()
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         values = (*arguments, *keywords.values()) if keywords else arguments
@@ -98,12 +103,20 @@ class Jitted(Inlined):
             except _OtherVariant as other:
                 variant = variant or other
                 continue
+            except _Failed as failure:
+                result = failure
+                break
             if result is not MISS:
                 traces.misses = 0
                 return result
-        if all(needs_numpy(*values) is MISS for needs_numpy in traces.untraced):
-            return self._compile_and_call(traces, variant, arguments, keywords)
-        return self._function(*arguments, **keywords)
+        else:
+            if not all(needs_numpy(*values) is MISS for needs_numpy in traces.untraced):
+                return self._function(*arguments, **keywords)
+            if type(result := self._compile_and_call(traces, variant, arguments, keywords)) is not _Failed:
+                return result
+        reason, result = str(result), self._function(*arguments, **keywords)
+        self._warn(f"leaves a call of {{}} to NumPy, since {reason}", _Failed, 3)
+        return result
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> str:
         """Its kernels and their tiles for these arguments, as `tileweld explain` gives a model's."""
@@ -114,7 +127,7 @@ class Jitted(Inlined):
         while isinstance(traced := trace(self._function, arguments, keywords, self._static, assumptions), Traced):
             feeds = {name: np.array(traced.wrapper.value(variable)) for name, variable in traced.feeds.items()}
             try:
-                return explain(self._model(traced.graph), feeds)
+                return _calling(traced.calls, explain, self._model(traced.graph), feeds)  # type: ignore[no-any-return]
             except _OtherVariant as other:
                 assumptions = _assuming(traces, _by_path(other, traced.paths, assumptions))
         return f"NumPy runs it, since {traced.reason}\n"
@@ -153,6 +166,10 @@ class Jitted(Inlined):
                     raise CompilerBug("a build of a jitted function asks to be replaced by itself") from None
                 variant = other
                 continue
+            except _Failed as failure:
+                return failure
+            if traced.warnings:
+                self._warn(f"runs {', '.join(traced.warnings)} in NumPy, between compiled parts of {{}}", None, 4)
             if result is not MISS:
                 return result
             traced = Untraced("what it reads changed while it was compiled", None)
@@ -164,11 +181,14 @@ class Jitted(Inlined):
                 traced.wrapper.finish(["return None"], (MISS, None)),
                 *traces.untraced[: _MOST_TRACES - 1],
             )
-        if traced.reason not in self._warned:
-            self._warned.add(traced.reason)
-            name = getattr(self, "__name__", "a function")
-            warnings.warn(f"jit leaves {name} to NumPy, since {traced.reason}", stacklevel=3)
+        self._warn(f"leaves {{}} to NumPy, since {traced.reason}", None, 4)
         return result
+
+    def _warn(self, text: str, key: object, level: int) -> None:
+        if (key or text) not in self._warned:
+            self._warned.add(key or text)
+            name = getattr(self, "__name__", "a function")
+            warnings.warn(f"jit {text.replace('{}', name, 1)}", stacklevel=level)
 
     def _model(self, graph: Graph) -> Dispatcher:
         if (model := self._models.get(key := fingerprint(graph))) is None:
@@ -179,10 +199,11 @@ class Jitted(Inlined):
 
     def _wrapped(self, traced: Traced, assumptions: Assumptions) -> Callable[..., Any]:
         model, wrapper, paths = self._model(traced.graph), traced.wrapper, traced.paths
+        calls, may_fail = traced.calls, traced.may_fail
 
         def run_slowly(feeds: dict[str, Any]) -> Any:
             try:
-                return _run(model, feeds)
+                return _calling(calls, _run, model, feeds, may_fail)
             except _OtherVariant as other:
                 raise _by_path(other, paths, assumptions) from None
 
@@ -192,7 +213,8 @@ class Jitted(Inlined):
             "outputs = native(feeds)",
             "if type(outputs) is not list: outputs = run_slowly(feeds)",
         ]
-        return wrapper.finish([*run, *traced.ending], native=model.call, run_slowly=run_slowly)
+        native = run_slowly if calls or (may_fail and traced.graph.updated) else model.call
+        return wrapper.finish([*run, *traced.ending], native=native, run_slowly=run_slowly)
 
 
 def _assuming(traces: _Traces, variant: _OtherVariant | None) -> Assumptions:
@@ -205,14 +227,27 @@ def _by_path(other: _OtherVariant, paths: Sequence[int], assumptions: Assumption
     return _OtherVariant({**assumptions.fixed, **fixed}, assumptions.general or other.general)
 
 
-def _run(model: Dispatcher, feeds: dict[str, Any]) -> Any:
-    """For arrays that the kernels cannot read as they are, and for errors."""
+def _calling(calls: Sequence[Callable[..., Any]], function: Callable[..., Any], *arguments: Any) -> Any:
+    token = CALLS.set(calls)
+    try:
+        return function(*arguments)
+    finally:
+        CALLS.reset(token)
+
+
+def _run(model: Dispatcher, feeds: dict[str, Any], may_fail: bool) -> Any:
+    """For arrays that the kernels cannot read as they are, for errors, and for runs that NumPy may have to repeat."""
     copies = {
         info.name: x.astype(info.dtype, order="C")
         for info in model.inputs
-        if info.updated and not ((x := feeds[info.name]).flags.carray and x.dtype.isnative)
+        if info.updated and (not ((x := feeds[info.name]).flags.carray and x.dtype.isnative) or may_fail)
     }
-    outputs = model.run(feeds | copies)
+    try:
+        outputs = model.run_with(feeds | copies)[0] if may_fail else model.run(feeds | copies)
+    except genuine(TileweldError) as error:
+        if may_fail:
+            raise _Failed(error) from None
+        raise
     for name, copy in copies.items():
         feeds[name][...] = copy
     return outputs

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from ..ir.graph import Routine
 from ..ir.nests import Invocation, Lowered
-from ..ir.plan import Step
+from ..ir.plan import Plan, Step
 from ..ir.target import Target
 from ..ir.tile import Phase, Sweep
 from ..ir.tiling import Schedule
@@ -16,6 +17,25 @@ def in_place(lowered: Lowered, steps: Sequence[Step], target: Target, appended: 
     old = {position: buffer for buffer, position in lowered.inputs.items()}
     updates = lowered.updates.items()
     return frozenset(new for new, at in updates if at in appended or _may_share(old.get(at), new, steps, target))
+
+
+def overwritten(body: Plan, carried: int) -> dict[Buffer, int]:
+    """The results of scatters that lead from a loop's carried tensor to its next value, each with that parameter.
+
+    Each scatter is the last to read its data, so from the second turn on all may have the parameter's memory.
+    """
+    found: dict[Buffer, int] = {}
+    outputs, last = body.lowered.outputs, {buffer: step for step in body.steps for buffer in step.reads}
+    for first, position in body.lowered.inputs.items():
+        chain = [first]
+        while isinstance(step := last.get(chain[-1]), Invocation) and chain[-1] not in outputs:
+            is_scatter = isinstance(step.node, Routine) and step.node.name == "scatter"
+            if not is_scatter or chain[-1] in step.operands[1:]:
+                break
+            chain += step.results
+        if 1 <= position <= carried and chain[-1] == outputs[position]:
+            found |= dict.fromkeys(chain[1:], position)
+    return found
 
 
 def _may_share(old: Buffer | None, new: Buffer, steps: Sequence[Step], target: Target) -> bool:

@@ -1,4 +1,4 @@
-"""Runs the ops that have no generated kernel on `onnx.reference`, when a native call asks for one."""
+"""Runs the ops that have no kernel when a native call asks for one: on `onnx.reference`, or as the caller says."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import ctypes
 import json
 import math
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +40,8 @@ class _Run(threading.local):
 
 
 _run = _Run()
+# The functions that a recipe with a "call" has the position of. Each takes a list of arrays, and gives one.
+CALLS: ContextVar[Sequence[Callable[..., Any]]] = ContextVar("calls")
 
 
 @contextmanager
@@ -58,7 +61,8 @@ class ForeignOps:
 
     @property
     def names(self) -> list[str]:
-        return [op.name for op in self._ops.values()]
+        """Of those that run on `onnx.reference`."""
+        return [op.name for op in self._ops.values() if op.call is None]
 
     def __call__(self, kernel: int, address: int) -> None:
         self._ops[kernel].serve(_Request.from_address(address))
@@ -66,8 +70,8 @@ class ForeignOps:
 
 class _Op:
     def __init__(self, recipe: dict[str, Any]) -> None:
-        self.name, self._recipe = recipe["op"], recipe
-        self._inputs, self._outputs = (list(map(load_port, recipe[side])) for side in ("inputs", "outputs"))
+        self.name, self.call, self._recipe = recipe["op"], recipe.get("call"), recipe
+        self._inputs, self._outputs = (list(map(load_port, recipe.get(side, ()))) for side in ("inputs", "outputs"))
 
     @cached_property
     def _evaluator(self) -> Any:
@@ -77,12 +81,16 @@ class _Op:
 
         return evaluator(ModelProto.FromString(base64.b64decode(self._recipe["model"])))
 
+    def _evaluate(self, operands: list[NDArray[Any]]) -> list[Any]:
+        values = _run.objects.decode(operands, self._inputs)
+        made = self._evaluator.run(None, {p.info.name: x for p, x in zip(self._inputs, values, strict=True)})
+        return [part for x, port in zip(made, self._outputs, strict=True) for part in _run.objects.encode(x, port)]
+
     def serve(self, request: _Request) -> None:
-        values = _run.objects.decode(self._operands(request), self._inputs)
+        compute = self._evaluate if self.call is None else CALLS.get()[self.call]
         try:
             with np.errstate(all="ignore"):
-                made = self._evaluator.run(None, {p.info.name: x for p, x in zip(self._inputs, values, strict=True)})
-            parts = [part for x, port in zip(made, self._outputs, strict=True) for part in _run.objects.encode(x, port)]
+                parts = compute(list(self._operands(request)))
             kinds = self._recipe["results"]
             _run.lent = [
                 np.asarray(x, dtype_named(dtype), order="C") for x, (dtype, _) in zip(parts, kinds, strict=True)
@@ -91,6 +99,8 @@ class _Op:
             cause = error.__cause__ or error  # onnx.reference rewords some
             if passes_through(cause):
                 raise cause from None
+            if self.call is not None:
+                raise TileweldError(f"{self.name} raised {error!r}") from error
             raise TileweldError(
                 f"{self.name} failed on onnx.reference: {cause}. Check the inputs, and report it if they are valid."
             ) from error

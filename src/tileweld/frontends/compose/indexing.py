@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ...ir import ops
+from ...ir.dtypes import DType
 from ...ir.graph import flat_index
-from ...ir.sizes import Size, maximum, minimum, product
+from ...ir.sizes import Size, maximum, minimum
 from . import movement, scatter
 from .tensor import Tensor, concat
 
@@ -79,9 +81,13 @@ def scattered(
     old: Tensor, entries: Sequence[Entry], adjacent: bool, new: Tensor, reduction: ops.Reduction | None = None
 ) -> Tensor:
     """`write` for entries among which are tensors."""
+    leading = [entry.cast(DType.I64) for entry in takewhile(lambda x: isinstance(x, Tensor), entries)]  # type: ignore[union-attr]
+    if leading and list(entries[len(leading) :]) == [Range(0, extent) for extent in old.shape[len(leading) :]]:
+        common = old.builder.broadcast_shapes(*(index.shape for index in leading))
+        places = concat([index.broadcast(common).unsqueeze([len(common)]) for index in leading], len(common))
+        return scatter.scatter_slices(old, places, fitted(new, [*common, *old.shape[len(leading) :]]), reduction)
     places = read(old.wrap(old.builder.iota(old.shape, lambda *i: flat_index(i, old.shape))), entries, adjacent)
-    flat, indices = old.reshape([product(old.shape)]), places.unsqueeze([places.rank])
-    return scatter.scatter_slices(flat, indices, fitted(new, places.shape), reduction).reshape(old.shape)
+    return scatter.scatter_flat(old, places, fitted(new, places.shape), reduction)
 
 
 def fitted(value: Tensor, shape: Sequence[Size]) -> Tensor:

@@ -42,6 +42,11 @@ def scatter_slices(x: Tensor, indices: Tensor, updates: Tensor, reduction: ops.R
     return _scatter(x, indices, updates, reduction, product(x.shape[depth:]), indexed, [(product(outer), 0)])
 
 
+def scatter_flat(x: Tensor, places: Tensor, updates: Tensor, reduction: ops.Reduction | None = None) -> Tensor:
+    """NumPy's `x.flat[places] = updates`, for places of the updates' shape."""
+    return _scatter(x, places, updates, reduction, 1, [(product(x.shape), 1)], [(product(places.shape), 0)])
+
+
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, axis: int, reduction: ops.Reduction | None = None, wraps: bool = True
 ) -> Tensor:

@@ -49,11 +49,11 @@ def unique(x: Tensor, axis: int, ordered: bool = True) -> Groups:
     return Groups(x.take(firsts, axis), firsts, inverse, counts)
 
 
-def search_sorted(rows: Tensor, values: Tensor) -> Tensor:
-    """NumPy's `searchsorted` with side="right", along the last axis. The other sizes are equal."""
+def search_sorted(rows: Tensor, values: Tensor, left: bool = False, nan_last: bool = False) -> Tensor:
+    """NumPy's `searchsorted`, along the last axis. The other sizes are equal."""
     values.require_shape([*rows.shape[:-1], values.shape[-1]])
     rows, values = rows.widened(), values.widened()
-    sizes = (product(rows.shape[:-1]), rows.shape[-1], values.shape[-1])
+    sizes = (product(rows.shape[:-1]), rows.shape[-1], values.shape[-1], int(left), int(nan_last))
     return routine(rows.builder, "search", rows.dtype, [rows, values], [(DType.I64, values.shape)], sizes)[0]
 
 

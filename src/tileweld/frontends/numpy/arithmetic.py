@@ -24,7 +24,7 @@ from .shapes import promoted
 _REDUCTIONS = {"sum": ops.SUM, "prod": ops.PRODUCT, "max": ops.MAXIMUM, "min": ops.MINIMUM}
 
 
-def _numeric(x: Tensor) -> Tensor:
+def numeric(x: Tensor) -> Tensor:
     return x.cast(DType.I32) if x.dtype is DType.BOOL else x.widened()
 
 
@@ -49,7 +49,7 @@ def _total(
     initial: Any = None,
 ) -> Array:
     reduction, axes, kind = _REDUCTIONS[name], axes_of(axis, a.ndim), _result_type(r, name, a, dtype)
-    x = _numeric(a.tensor.cast(kind))
+    x = numeric(a.tensor.cast(kind))
     if where is not True:
         x = as_array(r, where).tensor.broadcast(x.shape).select(x, reduction.identity(x.dtype))
     if initial is None and name in ("max", "min"):
@@ -83,7 +83,7 @@ def _truth(reduction: ops.Reduction, r: Recording, a: Array, axis: Any = None, *
 @translates("mean")
 def _mean(r: Recording, a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     axes, kind = axes_of(axis, a.ndim), _result_type(r, "mean", a, dtype)
-    return _finished(a, statistics.mean(_numeric(a.tensor.cast(kind)), axes), kind, axes, keepdims)
+    return _finished(a, statistics.mean(numeric(a.tensor.cast(kind)), axes), kind, axes, keepdims)
 
 
 def _spread(root: bool, r: Recording, a: Array, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Array:
@@ -100,7 +100,7 @@ def _spread(root: bool, r: Recording, a: Array, axis: Any = None, *, ddof: Any =
 def _position(
     extreme: ops.Reduction, r: Recording, a: Array, axis: int | None = None, *, keepdims: bool = False
 ) -> Array:
-    x = _numeric(a.tensor)
+    x = numeric(a.tensor)
     x = x.reshape([product(x.shape)]) if axis is None else x
     (along,) = axes_of(axis or 0, x.rank)
     r.builder.require_at_most(1, minimum(x.shape[along], 1), "it chooses among no elements. Check the shapes.")
@@ -113,13 +113,13 @@ def _position(
 @translates("accumulate")
 def _running(r: Recording, name: str, a: Array, axis: int | None = 0, dtype: Any = None) -> Array:
     kind = _result_type(r, name, a, dtype)
-    x = _numeric(a.tensor.cast(kind))
+    x = numeric(a.tensor.cast(kind))
     x = x.reshape([product(x.shape)]) if axis is None else x
     return a.like(scans.scan(_REDUCTIONS[name], x, axes_of(axis or 0, x.rank)[0]).cast(kind))
 
 
 def _sorted(part: int, r: Recording, a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    x = _numeric(a.tensor)
+    x = numeric(a.tensor)
     x = x.reshape([product(x.shape)]) if axis is None else x
     result = sorting.sort(x, axes_of(axis or 0, x.rank)[0])[part]
     return a.like(result if part else result.cast(a.tensor.dtype))
@@ -131,7 +131,7 @@ def _norm(r: Recording, x: Any, ord: Any = None, axis: Any = None, keepdims: boo
     if ord is None or ord == ("fro" if len(axes_of(axis, x.ndim)) == 2 else 2):
         return np.sqrt(np.sum(x * x, axis, keepdims=keepdims))
     if len(axes_of(axis, x.ndim)) != 1:
-        r.refuse("jit has only the Frobenius norm of a matrix", "Write the norm out with np.abs, np.sum and np.max.")
+        return NotImplemented
     if abs(ord) == math.inf:
         return (
             np.max(abs(x), axis, keepdims=keepdims, initial=0) if ord > 0 else np.min(abs(x), axis, keepdims=keepdims)
@@ -175,9 +175,9 @@ def _clip(r: Recording, a: Any, a_min: Any = None, a_max: Any = None, *, min: An
             if bound.weak and bound.dtype.kind == "i":
                 given[number] = op, Number(r, bound.tensor.apply(op, edge))
     x, *limits = promoted(r, [a, *(bound for _, bound in given)])
-    result = _numeric(x)
+    result = numeric(x)
     for (op, _), limit in zip(given, limits, strict=True):
-        result = result.apply(op, _numeric(limit))
+        result = result.apply(op, numeric(limit))
     return Array(r, result.cast(x.dtype))
 
 
@@ -210,11 +210,11 @@ def _diff(r: Recording, a: Any, n: int = 1, axis: int = -1) -> Any:
 
 
 @translates("einsum")
-def _einsum(r: Recording, subscripts: Any, *operands: Any, optimize: Any = False) -> Array:
+def _einsum(r: Recording, subscripts: Any, *operands: Any, optimize: Any = False) -> Any:
     if not isinstance(subscripts, str):
-        r.refuse("jit takes only a string of subscripts", "Write it as in np.einsum('ij,jk->ik', a, b).")
+        return NotImplemented
     tensors = promoted(r, operands, weak=False)
-    result = einsum(subscripts, list(map(_numeric, tensors))).cast(tensors[0].dtype)
+    result = einsum(subscripts, list(map(numeric, tensors))).cast(tensors[0].dtype)
     is_view = len(operands) == 1 and result.rank
     return as_array(r, operands[0]).viewed(lambda _: result, None, lambda: False) if is_view else Array(r, result)
 
@@ -230,8 +230,8 @@ def _tensordot(r: Recording, a: Any, b: Any, axes: Any = 2) -> Array:
         )
     rows, columns = [n for n in range(x.rank) if n not in left], [n for n in range(y.rank) if n not in right]
     outer, inner, depth = [x.shape[n] for n in rows], [y.shape[n] for n in columns], product(x.shape[n] for n in left)
-    matrix = _numeric(x).transpose(rows + left).reshape([product(outer), depth])
-    result = matrix @ _numeric(y).transpose(right + columns).reshape([depth, product(inner)])
+    matrix = numeric(x).transpose(rows + left).reshape([product(outer), depth])
+    result = matrix @ numeric(y).transpose(right + columns).reshape([depth, product(inner)])
     return Array(r, result.reshape(outer + inner).cast(x.dtype))
 
 
@@ -269,7 +269,6 @@ FUNCTIONS.update(
             a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
         ),
         "count_nonzero": lambda r, a, axis=None, *, keepdims=False: (a != 0).sum(axis, keepdims=keepdims),
-        "nansum": lambda r, a, axis=None, *, keepdims=False: a.sum(axis, keepdims=keepdims, where=a == a),
         "trace": lambda r, a, offset=0, axis1=0, axis2=1: np.diagonal(a, offset, axis1, axis2).sum(-1),
         "outer": lambda r, a, b: as_array(r, a).flatten()[:, None] * as_array(r, b).flatten(),
         "inner": lambda r, a, b: _tensordot(r, a, b, (-1, -1)),

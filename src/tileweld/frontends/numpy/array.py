@@ -11,7 +11,7 @@ import numpy as np
 from ...ir.dtypes import DType
 from ...ir.sizes import LARGEST, Size, product
 from ..compose.tensor import Tensor
-from .recording import Recording
+from .recording import Recording, library_call
 
 # By the name of NumPy's function. The modules that define them fill these in.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -19,10 +19,14 @@ PROTOCOLS: dict[str, Callable[..., Any]] = {}
 
 _METHODS = frozenset(
     "all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat round "  # noqa: SIM905
-    "squeeze std sum swapaxes take trace var".split()
+    "searchsorted squeeze std sum swapaxes take trace var".split()
 )
 _STATIC = "If it is an argument that seldom changes, name it in jit(static=...)."
-LOOP_ADVICE = f"Use an array expression in place of the loop. {_STATIC}"
+_LOOPS = (
+    "A loop runs natively if it is a `for` or a `while` statement in a function whose source Python can find, or a "
+    "call of tileweld.fori_loop or tileweld.while_loop."
+)
+LOOP_ADVICE = f"{_LOOPS} {_STATIC}"
 
 
 class Lens(NamedTuple):
@@ -34,21 +38,30 @@ class Lens(NamedTuple):
     is_view: Callable[[], bool] | None  # asked only where it matters, if NumPy may have made a copy
 
 
+class Memory(NamedTuple):
+    """All that can change about an array."""
+
+    elements: Tensor
+    seen: Tensor | None = None  # a view's base, when the elements were last read from it
+    # Arrays that are this one in some calls only. A write spoils them, and any use of them then calls the function.
+    sharers: tuple[tuple[Array, Callable[[], NoReturn]], ...] = ()
+    spoilt: Callable[[], NoReturn] | None = None
+
+
 class Array:
     """`isinstance` takes it for what it stands for, so our own code has to ask for `Array` first."""
 
-    __slots__ = ("_lens", "_seen", "_tensor", "is_lent", "is_ordered", "is_scalar", "recording", "variable")
+    __slots__ = ("_lens", "born", "is_lent", "is_ordered", "is_scalar", "memory", "recording", "variable")
     __hash__ = None  # type: ignore[assignment]
     weak = False  # a Python number, whose type gives way to an array's
 
     def __init__(self, recording: Recording, tensor: Tensor, variable: str | None = None) -> None:
-        self.recording, self._tensor = recording, tensor
+        self.recording, self.memory, self.born = recording, Memory(tensor), recording.tick()
         self.variable = variable  # the wrapper's, if it comes from outside the function
         self.is_scalar = not tensor.rank  # which is replaced where an array of rank 0 is changed
         self.is_ordered = False  # known to be C-contiguous
         self.is_lent = False  # NumPy has its elements, in an array that a change would not reach
         self._lens: Lens | None = None
-        self._seen: Tensor | None = None  # the base, when this was last read from it
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -74,7 +87,7 @@ class Array:
     ) -> Array:
         view = self.like(read(self.tensor))
         if not self.is_scalar:
-            view.boxed()._lens, view._seen = Lens(self, read, write, is_view), self.tensor
+            view.boxed()._lens, view.memory = Lens(self, read, write, is_view), Memory(view._tensor, self.elements)
         return view
 
     @property
@@ -91,12 +104,37 @@ class Array:
         return self.is_ordered or self.ndim < 2
 
     @property
-    def tensor(self) -> Tensor:
-        """Its elements now."""
-        if self._lens and (base := self._lens.base.tensor) is not self._seen:
+    def _tensor(self) -> Tensor:
+        return self.memory.elements
+
+    @property
+    def elements(self) -> Tensor:
+        """As they are now, in the graph that has computed them."""
+        if self.memory.spoilt:
+            self.memory.spoilt()
+        if self._lens and (base := self._lens.base.elements) is not self.memory.seen:
             self._require_view(self._lens)
-            self._tensor, self._seen = self._lens.read(base), base
+            self.remember(self.memory._replace(elements=self._lens.read(self.recording.here(base)), seen=base))
         return self._tensor
+
+    @property
+    def tensor(self) -> Tensor:
+        """Its elements, in the graph at hand."""
+        return self.recording.here(self.elements)
+
+    def remember(self, memory: Memory) -> None:
+        if self.recording.log is not None:
+            self.recording.log.setdefault(id(self), (self, self.memory))
+        self.memory = memory
+
+    def aliases(self) -> list[Array]:
+        """The arrays whose memory it may show."""
+        return [self.root, *(other for other, _ in self.root.memory.sharers)]
+
+    def may_share(self, other: Array, on_clash: Callable[[], NoReturn]) -> None:
+        for a, b in (self, other), (other, self):
+            if not any(b is known for known in a.aliases()):
+                a.remember(a.memory._replace(sharers=(*a.memory.sharers, (b, on_clash))))
 
     def tensor_as(self, dtype: DType) -> Tensor:
         return self.tensor.cast(dtype)
@@ -114,8 +152,9 @@ class Array:
             if write is None:
                 self.recording.refuse("this view is read-only", "Copy it.")
             base.assign(write(base.tensor, new))
-            self._seen = base.tensor
-        self._tensor = new
+        for other, on_clash in self.memory.sharers:
+            other.remember(other.memory._replace(spoilt=on_clash))
+        self.remember(self.memory._replace(elements=new, seen=self._lens and self._lens.base.elements))
 
     def _require_view(self, lens: Lens) -> None:
         if lens.is_view and not lens.is_view():
@@ -162,6 +201,9 @@ class Array:
     @property
     def size(self) -> Any:
         return Array.of_size(self.recording, product(self._tensor.shape))
+
+    def item(self) -> Any:
+        return PROTOCOLS["item"](self)
 
     T = property(np.transpose)
     mT = property(np.matrix_transpose)
@@ -212,9 +254,19 @@ class Array:
     # Its value, which a trace has only if it is constant or can be built in
 
     def known(self) -> Any:
-        if (value := self.recording.builder.constant_value(self.tensor.node)) is None:
-            self.recording.build_in_sources(self.tensor)
+        value = self.recording.builder.constant_value(self.elements.node)
+        if value is None and (sources := self.recording.outside_sources(self.elements)):
+            self.recording.build_in(*sources)
         return value
+
+    def can_be_known(self) -> bool:
+        recording = self.recording
+        sources = recording.outside_sources(self.elements)
+        is_constant = recording.builder.constant_value(self.elements.node) is not None
+        return is_constant or bool(sources and recording.drawn.isdisjoint(sources))
+
+    def truth(self) -> Tensor:
+        return self.tensor.cast(DType.BOOL).reshape([])
 
     def _value(self, use: str, fix: str) -> Any:
         if (value := self.known()) is None:
@@ -222,7 +274,12 @@ class Array:
         return value
 
     def __bool__(self) -> bool:
-        fix = "Write np.where(condition, a, b) for a branch, and & or | for `and` or `or`."
+        recording = self.recording
+        if recording.builder.constant_value(self.elements.node) is None:
+            may_build_in = not (recording.has_loop or recording.unrolling) and self.can_be_known()
+            if not may_build_in and (way := recording.decide(self.truth())) is not None:
+                return way
+        fix = f"Write np.where(condition, a, b) for a branch, and & or | for `and` or `or`. {_LOOPS}"
         return bool(self._value("a branch", fix))
 
     def __index__(self) -> int:
@@ -235,7 +292,9 @@ class Array:
         return float(self._value("a Python float", f"Use NumPy's function, or .astype(float). {_STATIC}"))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        array = np.array(self._value("this call", "Write it with NumPy's functions, or .astype() for a type."), dtype)
+        if (value := self.known()) is None:
+            self.recording.leave_to_numpy(f"{library_call() or 'an untraced call'} needs an array's values")
+        array = np.array(value, dtype)
         if not copy and not self.is_scalar:
             array.flags.writeable, self.root.is_lent = False, True
         return array
@@ -266,8 +325,11 @@ class Array:
             self.recording.refuse(
                 f"a size or a bound must be an integer, not {self.dtype} of rank {self.ndim}", "Write .astype(int)."
             )
-        builder, bounded = self.recording.builder, self.tensor.cast(DType.I64).at_least(-LARGEST).at_most(LARGEST)
-        return builder.measure(builder.once((Array, self.tensor.node), lambda: bounded.node), "", -LARGEST)
+        recording, bounded = self.recording, self.tensor.cast(DType.I64).at_least(-LARGEST).at_most(LARGEST)
+        known = recording.measured.get(key := self.elements.node)
+        if known is None or known[0] not in recording.builders():
+            known = recording.measured[key] = recording.builder, recording.builder.measure(bounded.node, "", -LARGEST)
+        return recording.builder.resolve(known[1])
 
 
 def as_size(value: Any) -> Size:

@@ -25,11 +25,15 @@ from ...ir.dtypes import DType
 from ..compose.tensor import Tensor
 from . import purity
 from .array import Array, List
+from .foreign import intercepted
+from .loops import Loops
 from .numbers import PYTHON_NUMBERS, HostNumber, host_number
-from .proxies import DataMember, Globals, HostCall, LazyAttributes, Member, Untraceable
+from .proxies import DataMember, Globals, HostCall, LazyAttributes, Member, Untraceable, cell_entries
 from .purity import VALUES, can_copy, compares_identity, is_constant, is_immutable, is_library_function
-from .recording import Recording
+from .recording import Recording, Unfit
 from .replacements import CONVERSIONS, replacements
+from .rewriting import LOOPS, with_visible_loops
+from .state import entries_of
 from .wrapper import are_equal
 
 _MOST_ITEMS = 64  # numbers in a container that may become inputs one by one
@@ -55,10 +59,10 @@ class Store(NamedTuple):
 
 
 class _Entries(NamedTuple):
-    """The names or keys of an outside object, as its copy has them now and as they were read."""
+    """The copy of an outside object, and its names or keys as they were read."""
 
     variable: str
-    now: Callable[[], dict[Any, Any]]
+    copy: Any
     read: dict[Any, Any]
     store: Callable[[Any, Any, Any], None] | None
 
@@ -68,9 +72,11 @@ class Captures:
         self._recording, self._wrapper = recording, recording.wrapper
         self._replaced = replacements(recording, self._type_of)
         self._replaced |= {id(builtins.__import__): self._import, id(np.prod): self._product}
+        self._loops = Loops(recording)
+        self._replaced |= self._loops.replacements
         self._copies: dict[int, tuple[str, Any]] = {}  # by the identity of the original, with its variable
         self._by_variable: dict[str, Any] = {}
-        self.originals: dict[int, str] = {}  # the variable, by the identity of the copy
+        self.originals = recording.originals
         self.inputs: list[tuple[Array, Tensor]] = []  # the stand-ins for outside arrays, and their first elements
         self.built_in: list[str] = []  # the other outside arrays
         self._passed = set(self._wrapper.parameters)  # the arguments, and their items at any depth
@@ -120,7 +126,7 @@ class Captures:
         if kind is frozenset and is_immutable(value):
             return wrapper.require_equal(variable)
         if is_constant(value):
-            return wrapper.require_same(variable)
+            return intercepted(recording, wrapper.require_same(variable))
         if kind in (np.ndarray, np.memmap) and not value.dtype.hasobject:
             wrapper.require_type(variable)
             if not is_static and DType.of(value.dtype) and not recording.is_built_in(variable):
@@ -148,11 +154,12 @@ class Captures:
         if kind is list and not is_static and not self._recording.is_built_in(variable):
             self._recording.has_outside_inputs = True
             self._lists.append(stand_in := List(self._recording, variable))
+            self._recording.holders.append((stand_in.appended, {}))
             return stand_in
         if kind is list:
             copy = self._keep(variable, [])
             copy += self._items(variable, is_static)
-            self._watch(variable, lambda: dict(enumerate(copy)), _put)
+            self._watch(variable, copy, _put)
             return copy
         if kind is tuple:
             return tuple(self._items(variable, is_static))
@@ -167,7 +174,7 @@ class Captures:
         if kind is set and all(map(is_immutable, value)):
             wrapper.require(wrapper.apply(are_equal, f"tuple({variable})", wrapper.constant(tuple(value))))
             copy = value.copy()
-            self._watch(variable, lambda: dict.fromkeys(copy), None)
+            self._watch(variable, copy, None)
             return copy
         if kind is FunctionType and not is_library_function(value):
             return self._function(variable, value)
@@ -181,6 +188,8 @@ class Captures:
             return self._module(variable, value)
         if kind in purity.GENERATORS:
             return LazyAttributes(kind, partial(self._draw_from, variable))
+        if purity.is_distribution(value):
+            return LazyAttributes(kind, partial(self._of_distribution, wrapper.require_same(variable)))
         if purity.is_clock(value) or any(value is each for each in purity.SEEDED):
             wrapper.require_same(variable)
             return HostCall(value, partial(self._draw, variable, None, purity.is_clock(value)))
@@ -229,7 +238,7 @@ class Captures:
         free = bool(name) or variable in self._passed or self._changes(variable, value.shape, "shape")
         array = Array(recording, recording.input(code, name, free, None if name else variable), variable)
         if not is_scalar:
-            self.inputs.append((array.boxed(), array.tensor))
+            self.inputs.append((array.boxed(), array.elements))
         return array
 
     def _built_in_array(self, variable: str, value: Any) -> Any:
@@ -247,8 +256,9 @@ class Captures:
 
     # Containers
 
-    def _watch(self, variable: str, now: Callable[[], dict[Any, Any]], store: Any, read: Any = None) -> None:
-        self._entries.append(_Entries(variable, now, dict(now()) if read is None else read, store))
+    def _watch(self, variable: str, copy: Any, store: Any, read: Any = None) -> None:
+        self._entries.append(entries := _Entries(variable, copy, entries_of(copy) if read is None else read, store))
+        self._recording.holders.append((copy, entries.read))
 
     def _items(self, variable: str, is_static: bool) -> list[Any]:
         wrapper = self._wrapper
@@ -272,7 +282,7 @@ class Captures:
             wrapper.require(wrapper.apply(are_equal, f"tuple({variable})", wrapper.constant(keys)))
         for key, value in items:
             copy[key] = value if is_table else self.of(f"{variable}[{wrapper.constant(key)}]", is_static)
-        self._watch(variable, lambda: copy, setitem)
+        self._watch(variable, copy, setitem)
         return copy
 
     # Functions and modules
@@ -290,11 +300,13 @@ class Captures:
             else:
                 new[cell] = self._keep(cell, CellType())
         cells = tuple(self._copies[id(cell)][1] for cell in original.__closure__ or ())
-        copy: FunctionType = self._keep(variable, FunctionType(original.__code__, names, None, None, cells))
+        copy: FunctionType = self._keep(
+            variable, FunctionType(with_visible_loops(original.__code__), names, None, None, cells)
+        )
         for cell, twin in new.items():
-            if wrapper.test(wrapper.apply(_contents, cell)):
+            if wrapper.test(wrapper.apply(cell_entries, cell)):
                 twin.cell_contents = self.of(f"{cell}.cell_contents")
-            self._watch(cell, partial(_contents, twin), setattr)
+            self._watch(cell, twin, setattr)
         copy.__defaults__ = self.of(f"{variable}.__defaults__")
         if original.__code__.co_kwonlyargcount:
             copy.__kwdefaults__ = self.of(f"{variable}.__kwdefaults__")
@@ -310,6 +322,7 @@ class Captures:
         self._dicts[variable] = None
         read = {"__name__": original.get("__name__"), "__package__": original.get("__package__")}
         read["__builtins__"] = vars(builtins) | {"__import__": self._import}
+        read[LOOPS] = self._loops
 
         def load(name: str, is_called: bool) -> Any:
             if name in original:
@@ -322,7 +335,7 @@ class Captures:
 
         names = Globals(read, load)
         self._copies[key] = variable, names
-        self._watch(variable, lambda: names, setitem, read)
+        self._watch(variable, names, setitem, read)
         return names
 
     def _module(self, variable: str, module: ModuleType) -> Any:
@@ -344,7 +357,7 @@ class Captures:
             is_own = not purity.is_library(getattr(value, "__module__", type(value).__module__))
             if is_own or isinstance(value, ModuleType) or not purity.is_pure(module.__name__, name):
                 return self.of(code)
-            return self._replaced.get(id(value), wrapper.require_same(code))
+            return self._replaced.get(id(value), intercepted(self._recording, wrapper.require_same(code)))
 
         if purity.is_library(module.__name__):
             return LazyAttributes(ModuleType, of_library)
@@ -364,7 +377,7 @@ class Captures:
         if isinstance(value, List) and not value.appended:
             return value.variable
         if isinstance(value, Array):
-            if not value.variable or not (value.is_scalar or any(value.tensor is first for _, first in self.inputs)):
+            if not value.variable or not (value.is_scalar or any(value.elements is first for _, first in self.inputs)):
                 if (known := value.known()) is None:
                     self._recording.leave_to_numpy("a random draw depends on an array that the function has computed")
                 return wrapper.constant(known[()] if value.is_scalar else known)
@@ -394,6 +407,15 @@ class Captures:
         """A function under `lru_cache` gives the same again, so a trace may call it."""
         return HostCall(_Cached, lambda *arguments, **keywords: self.of(self._call(variable, arguments, keywords)))
 
+    def _of_distribution(self, distribution: Any, name: str) -> Any:
+        def function(*arguments: Any, **keywords: Any) -> Any:
+            return getattr(distribution, name)(*arguments, **keywords)
+
+        function.__module__, function.__name__ = f"scipy.stats.{distribution.name}", name
+        if name not in purity.OF_DISTRIBUTIONS:
+            self._recording.leave_to_numpy(f"it uses {function.__module__}.{name}")
+        return intercepted(self._recording, function)
+
     def _draw_from(self, generator: str, name: str) -> Any:
         if name.startswith("_") or name in ("shuffle", "spawn", "bit_generator", "choices", "sample"):
             self._recording.leave_to_numpy(f"it uses a random generator's {name}")
@@ -405,9 +427,11 @@ class Captures:
         recording = self._recording
         if "out" in keywords or any(isinstance(each, np.ndarray) for each in arguments[2:]):
             recording.leave_to_numpy("a random draw may write to an array")
+        if recording.builder.parent:
+            recording.end(Unfit("it draws random numbers or reads a clock. Draw them all beforehand"))
         if generator and generator not in recording.seeded:
             self._wrapper.save(purity.state_of, generator)
-        variable = self._call(function, arguments, keywords)
+        variable = recording.once(lambda: self._call(function, arguments, keywords))
         value = self._wrapper.value(variable)
         if type(value) in purity.GENERATORS:
             seeds = [*arguments, *keywords.values()]
@@ -442,7 +466,7 @@ class Captures:
         if isinstance(original, ABCMeta):  # which knows the classes that are registered with it
             names["__subclasshook__"] = staticmethod(lambda other: issubclass(self._original(other), original))
         twin: type = type(original)(original.__name__, bases, names)
-        self._watch(variable, lambda: {k: v for k, v in vars(twin).items() if k != "__slotnames__"}, setattr)
+        self._watch(variable, twin, setattr)
         return twin
 
     def _original(self, kind: type) -> Any:
@@ -477,7 +501,7 @@ class Captures:
             twin = self._keep(variable, dict.__new__(kind))
             items = self._fill(wrapper.let(wrapper.apply(_plain, variable)), {}, is_static)
             dict.update(twin, items)
-            self._watch(variable, partial(_plain, twin), dict.__setitem__)
+            self._watch(variable, twin, dict.__setitem__)
             if wrapper.test(f"getattr({variable}, '__dict__', None) is {variable}"):
                 object.__setattr__(twin, "__dict__", twin)
                 return twin
@@ -505,7 +529,7 @@ class Captures:
                     wrapper.require(f"{key} not in {names}")
 
         self._instances[id(twin)] = load
-        self._watch(variable, lambda: own, object.__setattr__, read)
+        self._watch(variable, own, object.__setattr__, read)
         return twin
 
     def _type_of(self, value: Any) -> type:
@@ -523,12 +547,10 @@ class Captures:
         return stores
 
     def _stores(self) -> Iterator[Store]:
-        for variable, now, read, store in list(self._entries):
-            entries, original = now(), self._wrapper.value(variable)
+        for variable, copy, read, store in list(self._entries):
+            entries, original = entries_of(copy), self._wrapper.value(variable)
             changed = {key: value for key, value in entries.items() if read.get(key, _ABSENT) is not value}
-            is_moved = (
-                isinstance(original, dict) and not isinstance(entries, Globals) and [*entries][: len(read)] != [*read]
-            )
+            is_moved = isinstance(original, dict) and type(copy) is not Globals and [*entries][: len(read)] != [*read]
             if read.keys() - entries.keys() or is_moved or (changed and not store):
                 self._recording.leave_to_numpy(f"it changes which items a {type(original).__name__} has")
             yield from (Store(store, variable, key, value) for key, value in changed.items() if store)
@@ -565,10 +587,3 @@ def _slot(slot: Any, owner: Any) -> Any:
         return slot.__get__(owner)
     except AttributeError:
         return _ABSENT
-
-
-def _contents(cell: CellType) -> dict[str, Any]:
-    try:
-        return {"cell_contents": cell.cell_contents}
-    except ValueError:
-        return {}

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ...ir import ops
 from ...ir.dtypes import DType
 from ...ir.sizes import LARGEST, Size, maximum, minimum
 from ..compose import masks, movement
@@ -14,8 +16,17 @@ from ..compose.indexing import Entry, Range, fitted, read, scattered, write
 from ..compose.tensor import Tensor
 from .array import FUNCTIONS, PROTOCOLS, Array, as_array, as_size
 from .functions import translates
+from .numbers import HostNumber, Number
 from .recording import Recording
 from .ufuncs import converted
+
+_COMBINED: dict[Any, ops.Reduction] = {
+    np.add: ops.SUM,
+    np.subtract: ops.SUM,
+    np.multiply: ops.PRODUCT,
+    np.maximum: ops.MAXIMUM,
+    np.minimum: ops.MINIMUM,
+}
 
 
 def _range(bounds: slice, extent: Size) -> Range:
@@ -42,6 +53,12 @@ def _range(bounds: slice, extent: Size) -> Range:
     return Range(start, (maximum(span, 0) + abs(step) - 1) // abs(step), step)
 
 
+def _changes_each_turn(index: Array) -> bool:
+    """As a size, such an index would have the kernels of a loop's body planned again in every turn."""
+    is_size = isinstance(index, HostNumber) or (isinstance(index, Number) and index.symbolic is not None)
+    return bool(index.recording.builder.parent) and not is_size and index.tensor.uniform_value() is None
+
+
 def _parse(x: Array, key: Any) -> tuple[list[Entry], bool]:
     """The entries, and whether the arrays among them stood side by side."""
     recording, shape = x.recording, x.tensor.shape
@@ -57,7 +74,7 @@ def _parse(x: Array, key: Any) -> tuple[list[Entry], bool]:
     )
     if used > len(shape) or sum(item is ... for item in items) > 1:
         recording.builder.fail(f"there are too many indices for an array of rank {len(shape)}. Remove some.")
-    advanced = any(isinstance(item, Array) and item.ndim for item in items)
+    advanced = any(isinstance(item, Array) and (item.ndim or _changes_each_turn(item)) for item in items)
     places = [n for n, item in enumerate(items) if item is not None and item is not ... and not isinstance(item, slice)]
     entries: list[Entry] = []
     for item in items if any(item is ... for item in items) else [*items, ...]:
@@ -85,9 +102,13 @@ def _parse(x: Array, key: Any) -> tuple[list[Entry], bool]:
 def _get(x: Array, key: Any) -> Array:
     x.recording.step("index")
     entries, adjacent = _parse(x, key)
-    if any(isinstance(entry, Tensor) for entry in entries):
+    if any(isinstance(entry, Tensor) and entry.rank for entry in entries):
         return x.like(read(x.tensor, entries, adjacent))
-    view = x.viewed(lambda base: read(base, entries, True), lambda base, new: write(base, entries, new))
+
+    def here() -> list[Entry]:
+        return [x.recording.here(entry) if isinstance(entry, Tensor) else entry for entry in entries]
+
+    view = x.viewed(lambda base: read(base, here()), lambda base, new: _written(base, here(), True, new))
     items = key if isinstance(key, tuple) else (key,)
     if not view.ndim and not any(item is ... for item in items):
         return x.like(view.tensor)
@@ -103,9 +124,27 @@ def _set(x: Array, key: Any, value: Any) -> None:
         mask.require_shape(old.shape[: mask.rank])
         return x.assign(mask.unsqueeze(range(mask.rank, old.rank)).select(new, old))
     entries, adjacent = _parse(x, key)
-    if not any(isinstance(entry, Tensor) for entry in entries):
-        return x.assign(write(old, entries, fitted(new, read(old, entries, True).shape)))
-    return x.assign(scattered(old, entries, adjacent, new))
+    return x.assign(_written(old, entries, adjacent, new))
+
+
+def _written(old: Tensor, entries: list[Entry], adjacent: bool, new: Tensor) -> Tensor:
+    if any(isinstance(entry, Tensor) for entry in entries):
+        return scattered(old, entries, adjacent, new)
+    return write(old, entries, fitted(new, read(old, entries).shape))
+
+
+def _at(ufunc: np.ufunc, r: Recording, a: Any, key: Any, b: Any) -> None:
+    """`np.add.at` and its like."""
+    x, values = _writable(r, a), as_array(r, b).copy()
+    kinds = x.dtype.kind + values.dtype.kind
+    if ufunc.resolve_dtypes((x.dtype, values.dtype, None))[2] != x.dtype and kinds not in ("ff", "fi", "ii", "uu"):
+        r.leave_to_numpy(f"np.{ufunc.__name__}.at computes in another type than its array's")
+    if ufunc in (np.maximum, np.minimum) and np.result_type(x.dtype, values.dtype) != x.dtype and kinds[0] != "f":
+        r.leave_to_numpy(f"np.{ufunc.__name__}.at compares in another type than its array's")
+    new = values.tensor_as(x.tensor.dtype)
+    new = (-new.widened()).cast(new.dtype) if ufunc is np.subtract else new
+    entries, adjacent = _parse(x, key)
+    x.assign(scattered(x.tensor, entries, adjacent, new, _COMBINED[ufunc]))
 
 
 @translates("copyto")
@@ -147,3 +186,4 @@ def _writable(r: Recording, target: Any) -> Array:
 
 
 PROTOCOLS.update({"get": _get, "set": _set})
+FUNCTIONS.update({f"{ufunc.__name__}.at": partial(_at, ufunc) for ufunc in _COMBINED})

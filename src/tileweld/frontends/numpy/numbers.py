@@ -72,12 +72,13 @@ class Number(Array):
             rough, self.rough = self.rough, None
             problem = "a Python integer that depends on an array's elements has passed 64 bits. Use floats."
             self.recording.forbid(~(abs(rough) < 2.0**63), problem)
-        return self._tensor
+        return self.recording.here(self._tensor)
 
     def tensor_as(self, dtype: DType) -> Tensor:
         """A Python integer has to fit."""
         if self.rough is not None and dtype.is_float:
-            return (abs(self.rough) < float(_SAFE)).select(self._tensor.cast(DType.F64), self.rough).cast(dtype)
+            wide = (abs(self.rough) < float(_SAFE)).select(self._tensor.cast(DType.F64), self.rough)
+            return self.recording.here(wide).cast(dtype)
         tensor = self.tensor
         if tensor.dtype.is_integer and dtype.is_integer and tensor.dtype is not dtype:
             low, high = max(dtype.lowest, tensor.dtype.lowest), min(dtype.highest, tensor.dtype.highest)
@@ -86,11 +87,13 @@ class Number(Array):
             )
         return tensor.cast(dtype)
 
-    def __divmod__(self: Any, other: Any) -> Any:
-        return self // other, self % other
-
-    def __rdivmod__(self: Any, other: Any) -> Any:
-        return other // self, other % self
+    def known(self) -> Any:
+        """The size of what NumPy gives in mid-run is taken to be as it was for made-up arguments."""
+        recording, size = self.recording, self.symbolic
+        if isinstance(size, Symbol) and size in recording.guesses:
+            problem = "a result of NumPy's has the size {left}, and Python has used it as {right}."
+            return np.array(recording.builder.require_equal(size, recording.guesses[size], problem))
+        return super().known()
 
     def as_size(self) -> Size:
         return super().as_size() if self.symbolic is None else self.symbolic
@@ -107,6 +110,7 @@ class HostNumber(Number):
     def __init__(self, recording: Recording, code: str, size: Size | None = None) -> None:
         self.recording, self.code, self.symbolic = recording, recording.wrapper.let(code), size
         self.variable = self.rough = self._lens = None
+        self.born = 0
         self.is_scalar, self.is_ordered, self.is_lent = True, False, False
 
     @property
@@ -118,7 +122,11 @@ class HostNumber(Number):
         return 0
 
     @property
-    def _tensor(self) -> Tensor:  # type: ignore[override]
+    def elements(self) -> Tensor:
+        return self._tensor
+
+    @property
+    def _tensor(self) -> Tensor:
         recording = self.recording
         if self.symbolic is not None and _is_safe(self.symbolic):
             return Tensor(recording.builder, recording.builder.scalar(self.symbolic))
@@ -132,7 +140,8 @@ class HostNumber(Number):
             if dtype.is_float:
                 return on_numbers(float, self).tensor.cast(dtype)  # type: ignore[no-any-return]
             if dtype is DType.U64 and wrapper.test(f"0 <= {self.code} < {2**64}"):
-                return recording.number(f"asarray({self.code}, {wrapper.constant(np.uint64)})", self.code)
+                code = f"asarray({self.code}, {wrapper.constant(np.uint64)})"
+                return recording.here(recording.number(code, self.code))
         return super().tensor_as(dtype)
 
     def as_size(self) -> Size:
@@ -155,6 +164,9 @@ class HostNumber(Number):
         if self._is_passed():
             self.recording.leave_to_numpy("Python needs the value of an argument that is not static")
         return np.array(self.pinned())
+
+    def can_be_known(self) -> bool:
+        return not self._is_passed() and (self.code not in self.recording.drawn or self.dtype == bool)
 
     def _is_passed(self) -> bool:
         return self.code in self.recording.passed and self.dtype != bool
@@ -216,7 +228,41 @@ def _of_constant(recording: Recording, value: Any) -> Number:
     return Number(recording, recording.constant(value))
 
 
-PROTOCOLS.update({"size": _of_size, "number": _of_constant})
+def _item(x: Array) -> Any:
+    """As a Python number."""
+    if (known := x.tensor.uniform_value()) is not None:
+        return known
+    if x.dtype == bool and x.recording.assumptions.compares_identity:
+        x.recording.leave_to_numpy("it may ask whether a value that depends on an array's elements is True")
+    scalar, dtype = x.tensor.reshape([]), {"b": DType.BOOL, "i": DType.I64, "u": DType.I64}.get(x.dtype.kind, DType.F64)
+    return Number(x.recording, scalar.cast(dtype), rough=scalar.cast(DType.F64) if x.dtype == np.uint64 else None)
+
+
+def whole(rounding: np.ufunc, x: Any) -> Any:
+    """A Python integer of a scalar in the graph."""
+    if x.dtype.kind != "f":
+        return _item(x.astype(np.int64) if x.dtype == bool else x)
+    rounded = rounding(x.astype(float)).tensor
+    if (known := rounded.uniform_value()) is not None:
+        return int(known)
+    x.recording.may_fail = True  # NumPy has to raise for NaN, or to go beyond 64 bits
+    x.recording.forbid(~(abs(rounded) < 2.0**63), "a float is no integer of 64 bits.")
+    return Number(x.recording, rounded.cast(DType.I64))
+
+
+def _rounded(function: Any, rounding: np.ufunc, x: Any, *digits: Any) -> Any:
+    """Python's `round`, `floor` and their like."""
+    digits = tuple(each for each in digits if each is not None)
+    if isinstance(x, HostNumber) or (x.weak and digits and x.can_be_known()):
+        return on_numbers(function, x, *digits)
+    if not x.is_scalar or (x.dtype == bool and not x.weak):
+        raise TypeError(f"{function.__name__} takes no {x.__class__.__name__}")
+    if digits:
+        return PROTOCOLS["untraceable"](x.recording, round, (x, *digits), {}) if x.weak else np.round(x, *digits)
+    return whole(rounding, x)
+
+
+PROTOCOLS.update({"size": _of_size, "number": _of_constant, "item": _item})
 
 
 def _codes(recording: Recording, operands: tuple[Any, ...]) -> list[str] | None:
@@ -375,5 +421,7 @@ _add_operators("neg", np.negative, "-{}", reflects=False)
 _add_operators("pos", np.positive, "+{}", reflects=False)
 _add_operators("invert", np.invert, "~{}", reflects=False)
 _add_operators("abs", np.absolute, "abs({})", reflects=False)
-for _function in round, math.floor, math.ceil, math.trunc:
-    setattr(Number, f"__{_function.__name__}__", lambda self, *more, f=_function: on_numbers(f, self, *more))
+for _function, _rounding in (round, np.rint), (math.floor, np.floor), (math.ceil, np.ceil), (math.trunc, np.trunc):
+    setattr(Array, f"__{_function.__name__}__", lambda *given, f=_function, r=_rounding: _rounded(f, r, *given))
+for _name, _order in ("__divmod__", 1), ("__rdivmod__", -1):
+    setattr(Array, _name, lambda *pair, order=_order: (operator.floordiv(*pair[::order]), operator.mod(*pair[::order])))

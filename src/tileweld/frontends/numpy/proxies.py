@@ -5,7 +5,15 @@ from __future__ import annotations
 import dis
 import sys
 from collections.abc import Callable
+from types import CellType
 from typing import Any, NoReturn
+
+
+def cell_entries(cell: CellType) -> dict[str, Any]:
+    try:
+        return {"cell_contents": cell.cell_contents}
+    except ValueError:
+        return {}
 
 
 class Globals(dict[str, Any]):
@@ -77,6 +85,10 @@ class Untraceable:
 
 for _name in (
     "getattribute setattr delattr call bool len iter next contains getitem setitem delitem enter exit repr format hash "  # noqa: SIM905
-    "eq ne lt le gt ge index int float get instancecheck subclasscheck array_ufunc add radd sub rsub mul rmul".split()
+    "eq ne lt le gt ge index int float get instancecheck subclasscheck array_ufunc array_function neg pos abs invert "
+    "round floor ceil trunc reversed".split()
 ):
     setattr(Untraceable, f"__{_name}__", Untraceable._use)
+for _name in "add sub mul truediv floordiv mod divmod pow matmul and or xor lshift rshift".split():  # noqa: SIM905
+    setattr(Untraceable, f"__{_name}__", Untraceable._use)
+    setattr(Untraceable, f"__r{_name}__", Untraceable._use)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import enum
+import inspect
 import random
 import sys
 import time
@@ -33,6 +34,7 @@ _IMPURE = frozenset(
 _CLOCKS = [
     getattr(time, name + unit) for name in ("time", "perf_counter", "monotonic", "process_time") for unit in ("", "_ns")
 ]
+OF_DISTRIBUTIONS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf")
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, random.SystemRandom)
 SEEDED = (np.random.default_rng, np.random.RandomState, random.Random)
 VALUES = (str, bytes, complex, range, Fraction, Decimal, np.dtype, np.number, np.bool_, np.character, bool, int, float)
@@ -50,6 +52,22 @@ def is_pure(module: object, name: object) -> bool:
     """Whether a library's function or class depends only on its arguments, and changes nothing else."""
     parts = str(module).lstrip("_").split(".")
     return name not in _IMPURE and "random" not in parts and (parts[0] in _PURE or ".".join(parts[:2]) in _PURE)
+
+
+def is_pure_call(function: Any) -> bool:
+    """Some of SciPy's modules have objects with state, and functions that draw, beside their pure functions."""
+    owner = getattr(function, "__self__", function)
+    if isinstance(owner, np.ufunc):
+        return is_constant(owner)
+    if str(function.__module__).startswith(("scipy.stats.", "scipy.spatial.distance")):
+        return inspect.signature(function).parameters.keys().isdisjoint(("rng", "random_state", "seed"))
+    return is_pure(function.__module__, function.__name__)
+
+
+def is_distribution(value: Any) -> bool:
+    """Whether it is one of those that SciPy has made, such as `scipy.stats.norm`."""
+    is_scipys = type(value).__module__.startswith("scipy.stats.")
+    return is_scipys and vars(sys.modules["scipy.stats"]).get(getattr(value, "name", "")) is value
 
 
 def is_clock(value: Any) -> bool:
@@ -102,7 +120,7 @@ def is_constant(value: Any) -> bool:
             )
         return is_generator or (is_library_class(value) and is_pure(value.__module__, value.__name__))
     if kind is FunctionType:
-        return is_library_function(value) and is_pure(value.__module__, value.__name__)
+        return is_library_function(value) and is_pure_call(value)
     if kind is type(np.sum) or (kind is type(len) and isinstance(value.__self__, ModuleType | None)):
         return is_pure(value.__module__, value.__name__)
     return (kind.__module__ == "typing" and is_library_class(kind)) or kind in (

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import linecache
 import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
 from ...errors import UnsupportedError
 from ...ir.build.builder import Builder
 from ...ir.dtypes import DType
-from ...ir.graph import Input, Origin
+from ...ir.graph import Input, Node, Origin, producers_first
 from ...ir.sizes import LARGEST, Size, Symbol, Var, leaves, text
 from ..compose.tensor import Tensor
 from .wrapper import Wrapper
 
-_OURS = ("tileweld", "numpy", "functools", "contextlib")
+_OURS = ("tileweld", "numpy", "scipy", "functools", "contextlib")
+_T = TypeVar("_T")
+Site: TypeAlias = tuple[str, int, int]  # of a loop: its file, its line, and its place in the line
 
 
 class Retrace(BaseException):
@@ -29,6 +33,34 @@ class Retrace(BaseException):
 
 class NeedsNumpy(BaseException):
     """The function does what a build cannot repeat, so NumPy has to run it. The argument says what and where."""
+
+
+class Unfit(BaseException):
+    """A loop or a branch does what a child graph cannot. The argument says what."""
+
+
+class Fork(BaseException):
+    """The code branches on a flag, which is the argument, so each way has to be replayed."""
+
+
+@dataclass
+class Replay:
+    """One run of a piece of code that may branch on arrays' values."""
+
+    decisions: list[tuple[bool, Builder]]  # those that are left, each with the child graph that it leads into
+    made: dict[Any, Any]  # what the runs of the piece share
+    counts: Counter[Builder] = field(default_factory=Counter)
+
+
+@dataclass
+class LoopForm:
+    """What earlier traces have found out about one loop."""
+
+    is_wanted: bool = False  # as a native loop, whatever its count
+    level: int = 0
+    reason: str = ""  # why it has left level 0
+    needed: set[str] = field(default_factory=set)  # the variables that are read before a turn assigns them, or later
+    failure: BaseException | None = None  # why it is not native
 
 
 @dataclass
@@ -42,6 +74,10 @@ class Assumptions:
     all_built_in: bool = False
     ones_fixed: bool = False  # every size that is 1
     compares_identity: bool = False  # the code uses `is`, which no stand-in can answer
+    loops: defaultdict[Site, LoopForm] = field(default_factory=lambda: defaultdict(LoopForm))
+    branches: bool = False  # on arrays' values, outside the loops
+    first_refusal: UnsupportedError | None = None  # that came after a native loop, so that none is native now
+    probes: dict[Any, Any] = field(default_factory=dict)  # what NumPy's functions have given for made-up arguments
 
 
 def package_of(frame: FrameType) -> str:
@@ -53,6 +89,21 @@ def user_frame() -> FrameType:
     while frame.f_back and package_of(frame) in _OURS:
         frame = frame.f_back
     return frame
+
+
+def library_call() -> str | None:
+    """The function of NumPy or SciPy that the user's code has called, if it is written in Python."""
+    frame, name = sys._getframe(), None
+    while frame.f_back and (package := package_of(frame)) in _OURS:
+        if package in ("numpy", "scipy"):
+            name = public_name(frame.f_globals["__name__"], frame.f_code.co_qualname.partition(".__")[0])
+        frame = frame.f_back
+    return name
+
+
+def public_name(module: str, name: str) -> str:
+    parts = takewhile(lambda part: not part.startswith("_"), module.split("."))
+    return ".".join(["np" if part == "numpy" else part for part in parts] + [name])
 
 
 class _Builder(Builder):
@@ -70,7 +121,8 @@ class _Builder(Builder):
 
 class Recording:
     def __init__(self, arguments: Sequence[Any], assumptions: Assumptions) -> None:
-        self.builder: Builder = _Builder(assumptions.general, self._note_size)
+        self.builder: Builder = _Builder(assumptions.general, self._note_size)  # of the graph at hand
+        self._root = self.builder
         self.wrapper, self.assumptions = Wrapper(arguments), assumptions
         self.feeds: dict[str, str] = {}  # the wrapper's expression for each input, by name
         self.paths: list[int] = []  # of each input
@@ -83,7 +135,25 @@ class Recording:
         self.is_over = False
         self._outside: dict[int, str] = {}  # the variables of inputs that could be built in instead, by position
         self._numbers: dict[str, Tensor] = {}
-        self._position = 0
+        self._position = self._time = 0
+        self.holders: list[tuple[Any, dict[Any, Any]]] = []  # the copies of outside containers, and what they have read
+        self.originals: dict[int, str] = {}  # the wrapper's variable, by the identity of a copy
+        self.carried_containers: dict[int, Any] = {}  # those that loops have made, by their identity
+        self.log: dict[int, Any] | None = None  # the arrays that have changed since a checkpoint, as they were
+        self.replay: Replay | None = None
+        self.unrolling: Site | None = None  # the innermost loop that Python runs, and that could be native
+        self.has_loop = self.is_in_failed_loop = False
+        self.may_fail = False  # where NumPy would not, or with another error, so that NumPy has to run that call again
+        self.checks = 0  # how many results have been kept for the failures on their way
+        self.calls: list[Callable[..., Any]] = []  # what the graph asks of NumPy in mid-run
+        self.called: dict[str, str] = {}  # by the name of each, that name and its first place
+        self.intercepted: dict[Any, Any] = {}  # what stands for each of a library's functions
+        self.guesses: dict[Var, int] = {}  # of the sizes of those calls' results
+        self.measured: dict[Node, tuple[Builder, Size]] = {}
+
+    def tick(self) -> int:
+        self._time += 1
+        return self._time
 
     def step(self, op: str) -> None:
         """What is built from here on comes from this op, at the line that the user's code has reached."""
@@ -93,9 +163,61 @@ class Recording:
         self._position += 1
         self.builder.origin = Origin(self._position, op, f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}")
 
+    # Child graphs
+
+    def builders(self, builder: Builder | None = None) -> list[Builder]:
+        """It, and those around it."""
+        builder = builder or self.builder
+        return [builder, *(self.builders(builder.parent) if builder.parent else ())]
+
+    def here(self, x: Tensor, builder: Builder | None = None) -> Tensor:
+        """A tensor of a graph around this one, as one of this one."""
+        if x.builder is (builder := builder or self.builder):
+            return x
+        if builder.parent is None:
+            self.leave_to_numpy("an array leaves a loop in a way that jit does not follow")
+        return Tensor(builder, builder.capture(self.here(x, builder.parent).node))
+
+    def decide(self, flag: Tensor) -> bool | None:
+        """The way that this trace takes at a branch on an array's value. None if it can take none."""
+        if self.unrolling:
+            self.want_native(self.unrolling)
+        if self.is_in_failed_loop:
+            return None
+        if self.replay is None and self.has_loop:
+            self.assumptions.branches = True
+            self.end(Retrace())
+        if self.replay is None:
+            return None
+        if not self.replay.decisions:
+            self.end(Fork(flag))
+        way, self.builder = self.replay.decisions.pop(0)
+        return way
+
+    def want_native(self, site: Site) -> NoReturn:
+        self.assumptions.loops[site].is_wanted = True
+        self.end(Retrace())
+
+    def once(self, make: Callable[[], _T]) -> _T:
+        """What an earlier replay has made at this point, if there was one. No pass would merge the two."""
+        if (replay := self.replay) is None:
+            return make()
+        replay.counts[self.builder] += 1
+        if (key := (self.builder, replay.counts[self.builder])) not in replay.made:
+            replay.made[key] = make()
+        return replay.made[key]  # type: ignore[no-any-return]
+
+    def keep(self, false: Tensor) -> None:
+        """Has every run compute a result of a branch or a loop, which may fail."""
+        self.checks += 1
+        self.forbid(false, "it has failed.")
+
+    def note_carried(self, container: Any) -> None:
+        self.carried_containers[id(container)] = container
+
     # Ways to end a trace
 
-    def _end(self, stop: BaseException) -> NoReturn:
+    def end(self, stop: BaseException) -> NoReturn:
         self.stop = self.stop or stop
         raise stop
 
@@ -103,34 +225,34 @@ class Recording:
         frame = user_frame()
         path, number = frame.f_code.co_filename, frame.f_lineno
         line = linecache.getline(path, number).strip()
-        self._end(UnsupportedError(f"{path}:{number}: {cause}. {fix}" + f"\n    {line}" * bool(line)))
+        self.end(UnsupportedError(f"{path}:{number}: {cause}. {fix}" + f"\n    {line}" * bool(line)))
 
     def leave_to_numpy(self, cause: str, lasting: bool = True) -> NoReturn:
         """Unless it is `lasting`, the cause lies in values that the wrapper does not check."""
         frame = user_frame()
         place = "" if self.is_over else f" ({frame.f_code.co_filename}:{frame.f_lineno})"
-        self._end(NeedsNumpy(cause + place, lasting))
+        self.end(NeedsNumpy(cause + place, lasting))
 
     def build_in(self, *variables: str) -> NoReturn:
         if self.drawn.intersection(variables):
             self.leave_to_numpy("Python needs the value of something that is new in every call")
         self.assumptions.built_in.update(map(self.wrapper.path, variables))
-        self._end(Retrace())
+        self.end(Retrace())
 
-    def build_in_sources(self, tensor: Tensor) -> None:
-        """Starts over if that gives the tensor a value."""
-        seen, pending = {tensor.node}, [tensor.node]
-        while pending:
-            pending += (new := set(pending.pop().inputs) - seen)
-            seen |= new
-        positions = {node.position for node in seen if isinstance(node, Input)}
-        if positions and positions <= self._outside.keys():
-            self.build_in(*(self._outside[position] for position in positions))
+    def outside_sources(self, tensor: Tensor) -> list[str]:
+        """The variables that would give the tensor a value if they were built in."""
+        nodes: set[Any] = {tensor.node}
+        for builder in self.builders(tensor.builder):
+            inputs = [node for node in producers_first(nodes) if isinstance(node, Input)]
+            if builder.parent and None in (nodes := set(map(builder.outer, inputs))):
+                return []
+        positions = sorted(node.position for node in inputs)
+        return [self._outside[position] for position in positions] if {*positions} <= self._outside.keys() else []
 
     def note_identity_test(self) -> None:
         if not self.assumptions.compares_identity:
             self.assumptions.compares_identity = True
-            self._end(Retrace())
+            self.end(Retrace())
 
     # Inputs and constants
 
@@ -150,13 +272,13 @@ class Recording:
                 wrapper.require(f"{variable}.shape[{axis}] == {size}")
                 dims.append(size)
             else:
-                dims.append(symbol := self.builder.symbol(f"{name}_{axis}"))
+                dims.append(symbol := self._root.symbol(f"{name}_{axis}"))
                 self.sizes[symbol] = f"{variable}.shape[{axis}]"
         if outside:
             self._outside[len(self.feeds)], self.has_outside_inputs = outside, True
         self.feeds[name] = variable
         self.paths.append(path)
-        return Tensor(self.builder, self.builder.input(name, dtype, dims))
+        return Tensor(self._root, self._root.input(name, dtype, dims))
 
     def number(self, code: str, variable: str) -> Tensor:
         """An input for one of Python's numbers, which is made from the variable."""
@@ -183,4 +305,5 @@ class Recording:
 
     def forbid(self, flags: Tensor, problem: str) -> None:
         """Fails the runs in which any of them is true."""
-        self.builder.measure(flags.cast(DType.I32).max(range(flags.rank)).at_least(0).node, problem, high=0)
+        if not (self.replay and self.replay.decisions):  # an earlier replay has
+            flags.builder.measure(flags.cast(DType.I32).max(range(flags.rank)).at_least(0).node, problem, high=0)

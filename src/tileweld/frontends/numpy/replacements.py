@@ -12,7 +12,7 @@ import numpy as np
 
 from .array import Array, List
 from .functions import call
-from .numbers import HostNumber, Number, on_numbers
+from .numbers import HostNumber, Number, on_numbers, whole
 from .recording import Recording
 
 _MAKERS = ("zeros", "ones", "empty", "full", "arange", "linspace", "eye", "identity", "array", "asarray", "asanyarray")
@@ -91,6 +91,8 @@ def _conversion(kind: type) -> Callable[..., Any]:
         if kind is float and isinstance(x, Array) and not x.ndim:
             tensor = x.astype(float).tensor
             return float(x) if tensor.uniform_value() is not None else Number(x.recording, tensor)
+        if kind is int and isinstance(x, Array) and not x.ndim and not x.can_be_known():
+            return whole(np.trunc, x)
         return kind(*arguments, **keywords)
 
     return convert

@@ -71,12 +71,12 @@ def _as_array(r: Recording, a: Any, dtype: Any = None) -> Any:
 
 
 @translates("arange")
-def _arange(r: Recording, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
+def _arange(r: Recording, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     start, stop = (0, start) if stop is None else (start, stop)
     if not any(isinstance(x, Array) for x in (start, stop, step)):
         return Array(r, r.constant(np.arange(start, stop, step, dtype=dtype)))
     if any(as_array(r, x).dtype.kind == "f" for x in (start, stop, step)):
-        r.refuse("the length of this range of floats depends on rounding", "Write np.linspace, or step * np.arange(n).")
+        return NotImplemented  # its length depends on rounding
     first, last, step = as_size(start), as_size(stop), operator.index(step)
     count = ceil_div(maximum(last - first if step > 0 else first - last, 0), abs(step))
     return Array(r, Tensor(r.builder, r.builder.iota([count], lambda i: first + i * step, r.dtype(dtype or np.int64))))
@@ -176,6 +176,8 @@ def _diagonal(r: Recording, a: Array, offset: int = 0, axis1: int = 0, axis2: in
 FUNCTIONS.update(
     {
         "identity": lambda r, n, dtype=None: _eye(r, n, dtype=dtype or float),
+        "iscomplexobj": lambda r, x: False,
+        "isrealobj": lambda r, x: True,
         "ravel": lambda r, a: a.reshape(a.size),
         "matrix_transpose": lambda r, x: _swap(r, x, -2, -1),
         "flipud": lambda r, m: m[::-1],
@@ -245,7 +247,9 @@ def _tile(r: Recording, A: Any, reps: Any) -> Array:
 
 
 @translates("repeat")
-def _repeat(r: Recording, a: Any, repeats: Any, axis: int | None = None) -> Array:
+def _repeat(r: Recording, a: Any, repeats: Any, axis: int | None = None) -> Any:
+    if as_array(r, repeats).ndim:
+        return NotImplemented
     x = as_array(r, a).tensor
     x = x.reshape([product(x.shape)]) if axis is None else x
     (axis,), count = axes_of(axis or 0, x.rank), as_size(repeats)
@@ -265,11 +269,11 @@ def _roll(r: Recording, a: Array, shift: Any, axis: Any = None) -> Array:
 
 
 @translates("pad")
-def _pad(r: Recording, array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
+def _pad(r: Recording, array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     x, widths = array.tensor, np.broadcast_to(np.asarray(pad_width), (array.ndim, 2)).tolist()
     fill = converted(as_array(r, constant_values), array.dtype)
     if mode not in ("constant", "edge", "reflect", "wrap") or fill.rank or min(map(min, widths), default=0) < 0:
-        r.refuse("jit cannot pad in this way", "Use one constant, 'edge', 'reflect' or 'wrap', or np.concatenate.")
+        return NotImplemented
     if mode == "constant":
         return array.like(movement.pad(x, [pair[0] for pair in widths], [pair[1] for pair in widths], fill))
     for axis, (before, after) in enumerate(widths):

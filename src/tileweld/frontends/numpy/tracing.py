@@ -11,17 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import Contradiction, TileweldError, passes_through
+from ...errors import Contradiction, TileweldError, UnsupportedError, passes_through
 from ...ir.graph import Graph, Node
-from . import arithmetic, indexing
+from . import analysis, arithmetic, indexing
 from .array import Array
 from .captures import Captures
 from .numbers import HostNumber
-from .purity import is_immutable
-from .recording import Assumptions, NeedsNumpy, Recording, Retrace, package_of
+from .paths import Clash, Join
+from .purity import is_immutable, is_library_class
+from .recording import Assumptions, NeedsNumpy, Recording, Retrace, Unfit, package_of
+from .state import Place
 from .wrapper import Wrapper, take_back
 
-_TRANSLATIONS = arithmetic, indexing  # importing them fills the tables
+_TRANSLATIONS = analysis, arithmetic, indexing  # importing them fills the tables
 _OVERLAP_WORK: Any = 1000  # steps that NumPy may take to tell two interleaved arrays apart
 
 
@@ -31,6 +33,9 @@ class Traced(NamedTuple):
     feeds: Mapping[str, str]  # the wrapper's variable for each input
     paths: Sequence[int]  # of each input
     ending: Sequence[str]  # the lines that store and return results, which they find in `outputs`
+    calls: Sequence[Callable[..., Any]]  # what the graph asks of NumPy in mid-run
+    may_fail: bool  # where NumPy would not, or with another error, so that NumPy has to run that call again
+    warnings: Sequence[str]
 
 
 class Untraced(NamedTuple):
@@ -55,6 +60,8 @@ def trace(
             pass
         except NeedsNumpy as stop:
             return Untraced(stop.args[0], recording.wrapper if stop.args[1] else None)
+        except Unfit as stop:
+            return Untraced(f"it branches on an array's value, and {stop}", recording.wrapper)
         except Exception as error:
             if passes_through(error) and not _is_raised_by_user(error):
                 raise
@@ -65,8 +72,10 @@ def trace(
                 assumptions.general = True
             elif recording.has_outside_inputs and not assumptions.all_built_in:
                 assumptions.all_built_in = True  # real values serve where a stand-in may not
+            elif isinstance(error, UnsupportedError) and recording.has_loop and not assumptions.first_refusal:
+                assumptions.first_refusal = error  # Python may need a value that an unrolled loop would give it
             elif is_ours:
-                raise
+                raise assumptions.first_refusal or error from None
             else:
                 # If the fault is the function's, NumPy's run raises it too, with real values and real side effects.
                 return Untraced(_failure(error), recording.wrapper)
@@ -95,7 +104,8 @@ def _attempt(
     try:
         copy = captures.of(wrapper.constant(function))
         bound = _bind(captures, wrapper, function, count, keywords, static)
-        result = copy(*bound.args, **bound.kwargs)
+        call = partial(copy, *bound.args, **bound.kwargs)
+        result = _on_every_path(recording, call) if recording.assumptions.branches else call()
     finally:
         if recording.stop:  # the function may have caught it
             raise recording.stop
@@ -111,7 +121,19 @@ def _attempt(
         captures.require_distinct()
     _update_inputs(recording, captures)
     graph = recording.builder.finish([(f"result{number}", node) for number, node in enumerate(exporter.outputs)])
-    return Traced(graph, wrapper, recording.feeds, recording.paths, [*exporter.lines, *lines, f"return {returned}"])
+    ending, warnings = [*exporter.lines, *lines, f"return {returned}"], list(recording.called.values())
+    return Traced(
+        graph, wrapper, recording.feeds, recording.paths, ending, recording.calls, recording.may_fail, warnings
+    )
+
+
+def _on_every_path(recording: Recording, call: Callable[[], Any]) -> Any:
+    box: dict[str, Any] = {}
+    join = Join(recording, [box, call], recording.leave_to_numpy)
+    places = join.run(lambda: box.update(result=call()), result=Place(box, "result", id(box)))
+    if any(type(place.get()) is Clash for place in places):
+        recording.leave_to_numpy("the type of what it returns or stores depends on its data")
+    return box["result"]
 
 
 def _bind(
@@ -212,6 +234,10 @@ class _Exporter:
             return self._array(value, is_stored)
         if kind in (list, tuple):
             return ("[{}]" if kind is list else "({})").format("".join(codes(value)))
+        if (
+            issubclass(kind, tuple) and hasattr(kind, "_make") and is_library_class(kind)
+        ):  # such as what np.linalg.eigh gives
+            return f"{wrapper.constant(kind)}({''.join(codes(value))})"
         if kind is dict:
             return f"dict(zip([{''.join(codes(value))}], [{''.join(codes(value.values()))}]))"
         if id(kind) in self._captures.originals and not isinstance(value, dict):
@@ -228,6 +254,9 @@ class _Exporter:
             recording.leave_to_numpy("it stores a view of an array that others can change")
         if is_stored:
             self._stored[id(root)] = value
+        for other, on_clash in root.memory.sharers if is_traced else ():
+            if (is_stored and other.variable) or id(other) in self._stored:
+                on_clash()
         self.outputs.append((value.tensor if is_traced else recording.constant(value)).node)
         output = f"outputs[{len(self.outputs) - 1}]"
         return output if not is_traced or not value.is_scalar else f"{output}.item()" if value.weak else f"{output}[()]"

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...ir import ops
 from ...ir.dtypes import DType
-from ..compose import binary, elementwise
+from ..compose import binary, elementwise, special
 from ..compose.tensor import Tensor
 from .array import FUNCTIONS, PROTOCOLS, Array, as_array
 from .functions import stored
@@ -62,12 +62,14 @@ _UFUNCS: dict[str, Callable[..., Tensor]] = {
     "clip": elementwise.clip,
     "copysign": binary.copy_sign,
     "divide": operator.truediv,
+    "erfc": special.erfc,
     "exp2": lambda x: x.constant(2).apply(ops.POW, x),
     "expit": elementwise.sigmoid,
     "floor_divide": binary.floor_divide,
     "fmax": partial(binary.ignoring_nan, ops.MAX),
     "fmin": partial(binary.ignoring_nan, ops.MIN),
     "fmod": _primitive(ops.REM),
+    "gammaln": lambda x: x.equals(-math.inf).select(x, special.log_gamma(x)),
     "heaviside": lambda x, at_zero: x.equals(0).select(at_zero, elementwise.sign(x).at_least(0)),
     "hypot": binary.hypot,
     "invert": operator.invert,
@@ -86,6 +88,7 @@ _UFUNCS: dict[str, Callable[..., Tensor]] = {
     "maximum": Tensor.at_least,
     "minimum": Tensor.at_most,
     "multiply": operator.mul,
+    "ndtr": special.normal_cdf,
     "negative": operator.neg,
     "reciprocal": lambda x: 1 / x,
     "remainder": elementwise.floor_mod,
@@ -96,6 +99,7 @@ _UFUNCS: dict[str, Callable[..., Tensor]] = {
     "subtract": operator.sub,
     "vecdot": lambda a, b: (product := a * b).sum([product.rank - 1]).squeeze([product.rank - 1]),
 }
+_SCIPY = ("erf", "erfc", "expit", "gammaln", "ndtr", "cbrt", "exp2", "expm1", "log1p")
 _ON_BITS = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
 _REDUCERS = {
     "add": "sum",
@@ -152,12 +156,15 @@ def _apply(recording: Recording, ufunc: np.ufunc, method: str, inputs: Sequence[
     if method == "accumulate" and name in ("add", "multiply", "maximum", "minimum"):
         (out,) = keywords.pop("out", (None,))
         return stored(recording, FUNCTIONS["accumulate"](recording, _REDUCERS[name], inputs[0], **keywords), out)
-    (out,), mask, dtype = keywords.pop("out", (None,))[:1], keywords.pop("where", True), keywords.pop("dtype", None)
-    if name not in _UFUNCS or method not in ("__call__", "outer") or keywords:
-        called = name if method == "__call__" else f"{name}.{method}"
-        return PROTOCOLS["untraceable"](
-            recording, called, getattr(ufunc, method), inputs, keywords, out is None and mask is True and dtype is None
-        )
+    if method == "at" and f"{name}.at" in FUNCTIONS:
+        return FUNCTIONS[f"{name}.at"](recording, *inputs)
+    if ufunc is np.divmod and method == "__call__" and not keywords:
+        return np.floor_divide(*inputs), np.remainder(*inputs)
+    is_ours = name in _UFUNCS and (ufunc is getattr(np, name, None) or name in _SCIPY)
+    if not is_ours or method not in ("__call__", "outer") or keywords.keys() - {"out", "where", "dtype"}:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return PROTOCOLS["untraceable"](recording, function, inputs, keywords)
+    (out,), mask, dtype = keywords.get("out", (None,)), keywords.get("where", True), keywords.get("dtype")
     if out is not None and not isinstance(out, Array):
         recording.leave_to_numpy("it writes a traced value to an array that is not traced")
     if mask is not True and out is None:

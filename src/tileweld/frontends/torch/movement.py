@@ -218,13 +218,7 @@ def _index_put(c: Context, x: Tensor, indices: Sequence[Tensor | None], new: Ten
             expanded += (masks.nonzero(index).slice(0, row, 1).squeeze([0]) for row in range(index.rank))
         else:
             expanded.append(index)
-    entries, adjacent = _entries(c, x, expanded)
-    if None in expanded:
-        return indexing.scattered(x, entries, adjacent, new, reduction)
-    leading = [index.cast(DType.I64) for index in expanded if index]
-    common = c.builder.broadcast_shapes(*(index.shape for index in leading))
-    places = concat([index.broadcast(common).unsqueeze([len(common)]) for index in leading], len(common))
-    return scatter.scatter_slices(x, places, indexing.fitted(new, [*common, *x.shape[len(leading) :]]), reduction)
+    return indexing.scattered(x, *_entries(c, x, expanded), new, reduction)
 
 
 @translates("scatter")

@@ -48,6 +48,13 @@ def branch(b: Builder, condition: Node, then: Branch, otherwise: Branch) -> list
         except genuine(TileweldError) as error:
             built.append(error)
     b.origin = origin
+    return join(b, condition, children, built)
+
+
+def join(
+    b: Builder, condition: Node, children: Sequence[Builder], built: Sequence[Sequence[Node] | TileweldError]
+) -> list[Node]:
+    """`branch`, for two children that have been built: to their results, or to the error of the runs that take one."""
     valid = [
         (child, nodes) for child, nodes in zip(children, built, strict=True) if not isinstance(nodes, TileweldError)
     ]
@@ -64,7 +71,7 @@ def branch(b: Builder, condition: Node, then: Branch, otherwise: Branch) -> list
         results.append((nodes[0].dtype, _outer_shape(b, shapes, binds)))
     graphs = [_finish(child, nodes, valid[0][1]) for child, nodes in zip(children, built, strict=True)]
     inputs = (condition, *children[0].captured, *children[1].captured)
-    return b.results_of(If(DType.BOOL, (), inputs, origin, tuple(results), tuple(binds), graphs[0], graphs[1]))
+    return b.results_of(If(DType.BOOL, (), inputs, b.origin, tuple(results), tuple(binds), graphs[0], graphs[1]))
 
 
 def loop(

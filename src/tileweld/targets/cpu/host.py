@@ -12,6 +12,7 @@ from ...ir.program import Fault
 from ...ir.signature import range_guards
 from ...ir.sizes import Symbol
 from ...ir.values import Buffer
+from ...schedule.updates import overwritten
 from ..c_text import Writer, comment
 from .c_text import array
 from .invocations import print_invocation
@@ -76,6 +77,12 @@ class _Function:
         self.pointers = {buffer: f"(void *)inputs[{position}]" for buffer, position in lowered.inputs.items()}
         self.pointers |= {buffer: f"(char *)weights[{number}]" for buffer, number in weights.items()}
         self.pointers |= {buffer: f"(void *)inputs[{lowered.updates[buffer]}]" for buffer in plan.in_place}
+        self.overwritten = overwritten(plan, host.carried[plan]) if plan in host.carried else {}
+
+    def reusing(self, buffer: Buffer, own: str) -> str:
+        """In a loop's first turn, a carried tensor's memory is not the loop's."""
+        position = self.overwritten.get(buffer)
+        return own if position is None else f"(*(const int64_t *)inputs[0] ? (void *)inputs[{position}] : {own})"
 
     def print(self, segments: list[SegmentPlan]) -> None:
         out, lowered = self.out, self.plan.lowered
@@ -101,7 +108,8 @@ class _Function:
         out = self.out
         self.host.declare(out, (symbol for symbol in segment.symbols if symbol not in self.declared))
         self.declared.update(segment.symbols)
-        self.pointers |= segment.print_entry(out, self.allocate_outputs)
+        placed = segment.print_entry(out, self.allocate_outputs)
+        self.pointers |= {buffer: self.reusing(buffer, address) for buffer, address in placed.items()}
         for step in segment.steps:
             with out.block(f"if ({runs})") if (runs := segment.runs(step)) else nullcontext():
                 self.step(step, segment)
@@ -116,7 +124,8 @@ class _Function:
                 shape = array("const int64_t", map(self.host.integer, node.shape))
                 out(f"void *const output{number} = call->output(call, {number}, {shape}, {size}); {comment(name)}")
             else:
-                out(f"void *const output{number} = outputs[{number}] = call->block(call, block + {number}, {size}, 0);")
+                address = self.reusing(buffer, f"call->block(call, block + {number}, {size}, 0)")
+                out(f"void *const output{number} = outputs[{number}] = {address};")
                 start = sum(x.rank for _, x in results[:number])
                 out(*(f"shapes[{start + axis}] = {self.host.integer(size)};" for axis, size in enumerate(node.shape)))
             out(f"if (!output{number}) return tw_fail(call, TW_NO_MEMORY, {size}, 0);")

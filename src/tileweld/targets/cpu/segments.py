@@ -51,6 +51,8 @@ class Host:
         self._dims = {size: position for position, size in reversed(list(enumerate(dims)))}
         self.names: dict[Named, str] = {}  # those that the function being printed has declared so far
         self.uninterrupted = _while_updating(root)
+        loops = ((plan, node) for plan in self._graphs for node in plan.graph.nodes if isinstance(node, Loop))
+        self.carried = {plan.children[node.body]: node.carried for plan, node in loops}  # how many, for each body
 
     def segment(self, plan: Plan, segment: Segment) -> SegmentPlan:
         self.segment_count += 1

@@ -3,7 +3,7 @@
  * If the grid's first axis has a step, runs at different positions on it must not meet.
  * sizes: elements of data, how to combine, length of a run, indices for each run, rank of the grid, whether negative
  *        indices count from the end, then an extent and a step for each index, and for each axis of the grid
- * buffers: the data, the indices, the updates, the result
+ * buffers: the data, the indices, the updates, the result (which may be the data)
  * fault: an index is out of range. */
 #include "routine.h"
 
@@ -82,7 +82,7 @@ int64_t TW_ROUTINE(tw_call *call, const int64_t *sizes, void *const *buffers) {
     int failed = 0;
     const job j = {sizes[0], sizes[1], sizes[2], sizes[3], rank, sizes[5], indexed, grid, tw_floor_div(rows, items),
                    buffers[0], buffers[2], buffers[1], buffers[3], &failed};
-    share(call, copy_task, &j, (j.elements + COPIED_AT_ONCE - 1) / COPIED_AT_ONCE, j.elements / 4);
+    if (j.result != j.data) share(call, copy_task, &j, (j.elements + COPIED_AT_ONCE - 1) / COPIED_AT_ONCE, j.elements / 4);
     share(call, scatter_task, &j, items, rows * width * j.run);
     if (!failed) return TW_OK;
     const int64_t *const bad = scatter_rows(&j, 0, rows); /* the first one, whichever a thread met */
