@@ -7,8 +7,9 @@ import re
 from .graph import Graph, Guard
 from .program import Fault, TensorInfo
 from .sizes import LARGEST, Size, Symbol, is_measured, symbols
-from .tile import Contract
+from .tile import Contract, Sweep
 from .tiling import ScheduledKernel
+from .values import Fold
 
 
 def inputs_of(graph: Graph) -> tuple[TensorInfo, ...]:
@@ -55,8 +56,9 @@ def fault_of(guard: Guard, graph: Graph) -> Fault:
 def kind_of(kernel: ScheduledKernel) -> str:
     """A word for its name, safe in code and in file names."""
     body = [statement for launch in kernel.schedules[0].launches for statement in launch.tiled.phase.body]
-    if products := sum(isinstance(statement, Contract) for statement in body):
+    folds = {x for statement in body if isinstance(statement, Sweep) for x in statement.values if isinstance(x, Fold)}
+    if products := sum(isinstance(statement, Contract) for statement in body) + sum(bool(x.row) for x in folds):
         return "matmul" if products == 1 else f"matmuls{products}"
-    if any(not isinstance(statement, Contract) and statement.reduced for statement in body):
+    if folds or any(not isinstance(statement, Contract) and statement.reduced for statement in body):
         return "reduce"
     return re.sub(r"[^a-z0-9]", "", kernel.origins[-1].op.lower())[:24] if kernel.origins else "copy"

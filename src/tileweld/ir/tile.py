@@ -3,6 +3,7 @@
 In a statement, every value stands for a tile of elements: one for each index of the axes that it depends on, whose
 extents are the valid extents of the current tile. A machine with a local memory keeps each value in a buffer and
 prints one instruction for it. A CPU runs the statement as one loop nest and keeps the values in registers.
+A GPU keeps whole tiles in registers, so its phases have no scratch: their reductions and products are `Fold` values.
 """
 
 from __future__ import annotations
@@ -171,6 +172,7 @@ class Phase:
     scratch_bytes: Size
     body: tuple[Statement, ...]
     partials: tuple[Partial, ...]
+    held: frozenset[Axis] = frozenset()  # of its sweeps and folds: a loop over one of these would repeat a fold
 
     def __str__(self) -> str:
         loops = ", ".join(f"{loop.number} over {loop.extent} by {loop.size}" for loop in self.loops)

@@ -18,6 +18,7 @@ from . import ops
 from .dtypes import HALVES, DType
 from .evaluation import apply, convert
 from .interning import interned
+from .matrix import MatrixOp
 from .order import needs_first
 from .records import lazy, record
 from .sizes import LONGEST_INDEX, Axis, Size, index_length, leaves, proves, substitute, substitute_all
@@ -165,6 +166,24 @@ class Map(Value):
         return self.op.cost * (3 if widest == 8 else 1) * (4 if slow else 1)
 
 
+@record
+class Fold(Value):
+    """Its term, combined over some axes in an accumulator that stays on chip while a loop takes them tile by tile.
+
+    The term is its one input, or with a `row` the product of two. If it is `running`, the first input is a score, and
+    stands for exp(score - peak), rounded to what the row reads. The peak is the greatest score, or 0 if that is -inf.
+    It need not be known ahead: the loop scales its sum down whenever the peak so far rises.
+    """
+
+    reduction: ops.Reduction
+    over: tuple[Axis, ...]  # they are its own, even where a value around it has an axis of the same name
+    row: MatrixOp | None
+    running: bool
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "axes", _NO_AXES.union(*(x.axes for x in self.inputs)).difference(self.over))
+
+
 _NO_AXES: frozenset[Axis] = frozenset()
 _INPUTS = attrgetter("inputs")
 
@@ -212,6 +231,12 @@ def checked(value: Value, extent: Size, where: Iterable[Size], fault: int) -> Va
     if (remaining := _open(*where)) is None:
         return literal(value.dtype, 0)
     return interned(Checked, value.dtype, (value,), extent, remaining, fault)
+
+
+def fold(
+    reduction: ops.Reduction, over: Iterable[Axis], *inputs: Value, row: MatrixOp | None = None, running: bool = False
+) -> Fold:
+    return interned(Fold, row.sum if row else inputs[0].dtype, inputs, reduction, tuple(over), row, running)
 
 
 def compute(op: ops.Op, *inputs: Value) -> Value:
@@ -317,6 +342,8 @@ def remake(value: Value, **changes: Any) -> Value:
             return holds(new["conditions"])
         case Checked():
             return checked(inputs[0], new["extent"], new["where"], new["fault"])
+        case Fold():
+            return fold(new["reduction"], new["over"], *inputs, row=new["row"], running=new["running"])
     return value
 
 
@@ -394,6 +421,8 @@ def show(roots: Iterable[Value], names: dict[Value, str]) -> list[str]:
             words = [names[x] for x in value.inputs]
             if isinstance(value, Load):
                 words = [f"{value.buffer}[{value.offset}]", *words, *(f"if {c} >= 0" for c in value.where)]
+            elif isinstance(value, Fold):
+                words.append(f"{'running ' * value.running}{value.row or value.reduction} over {list(value.over)}")
             else:
                 words += map(str, value.indices)
             names[value] = f"%{len(names)}"

@@ -215,6 +215,8 @@ class Clustering:
         common = [buffer for buffer in a.reads | a.writes if buffer in b.reads or buffer in b.writes]
         if not passed and bool(self.contractions(a)) != bool(self.contractions(b)):
             return "they only read the same tensor, and one is bound by arithmetic"
+        if not passed and self.contractions(a) and self.target.register_elements:
+            return "they only read the same tensor, and their sums would crowd each other out of the registers"
         saving = {
             x: min(max([_footprint(offset) for _, offset in side.accesses(x)]) for side in (a, b)) for x in common
         }
@@ -299,6 +301,12 @@ class Clustering:
         for number in self.contractions(side):
             nest = self.nests[number]
             whole = set(nest.axes) - {shared[number] for shared in side.outer if shared not in lost}
+            if self.target.register_elements:  # a short depth can be held while a loop takes the columns
+                least_side = min(interval(volume(axes))[1] for axes in (nest.columns, nest.reduced))
+                if whole != set(nest.columns) or (least_side > self.target.widest_tile and not gain.expands):
+                    return "registers would not hold whole rows of the matmul's result, or of its first operand"
+                if gain.expands:
+                    continue
             if is_stack(nest, whole) and len(self.contractions(side)) == 1:
                 return _why_not_stack(nest, whole)
             fits = 4 * interval(volume(whole))[1] <= self.target.fast_memory_bytes

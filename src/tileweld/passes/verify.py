@@ -15,7 +15,7 @@ from ..ir.conversions import Formatted
 from ..ir.nests import Lowered
 from ..ir.sizes import Axis, Size, Var, bounded, leaves, total
 from ..ir.tile import Contract, Phase, Statement, Sweep
-from ..ir.values import Buffer, Checked, Holds, Index, Literal, Load, Map, Role, Value
+from ..ir.values import Buffer, Checked, Fold, Holds, Index, Literal, Load, Map, Role, Value
 
 
 def verify(ir: nodes.Graph | Lowered | Phase, blame: str, verified: Iterable[nodes.Node] = ()) -> None:
@@ -144,6 +144,7 @@ def _problem_in_statement(statement: Statement, phase: Phase, bound: set[Var]) -
     indices = (*offsets, *(axis.extent for axis in statement.axes), *(i for value in values for i in value.indices))
     free = {var for index in indices for var in leaves(index)} - bound
     free.difference_update(statement.axes, *(load.via for load in statement.loads))
+    free.difference_update(*(value.over for value in values if isinstance(value, Fold)))
     return f"nothing defines {sorted(map(str, free))}" if free else problem
 
 
@@ -177,6 +178,8 @@ def _well_typed(value: Value) -> bool:
             return value.dtype is value.buffer.dtype and len(value.via) == len(value.inputs)
         case Checked():
             return len(value.inputs) == 1 and value.dtype.is_integer
+        case Fold():
+            return len(value.inputs) == (2 if value.row else 1)
         case Literal() | Index() | Holds():
             return not value.inputs
     raise _unknown(value)

@@ -18,6 +18,12 @@ _LONG_ROWS, _CACHED_WEIGHTS = 24, 1 << 15
 
 def merge_axes(draft: Draft, runs: Sequence[int] | None = None) -> tuple[Draft, dict[Axis, tuple[Axis, ...]]]:
     """Also returns the original axes behind each tiled one. `runs` dictates how many go into each, in order."""
+    draft, parents = merge_tiled_axes(draft, runs)
+    draft = _untile_short_axes(draft) if runs is None else draft
+    return replace(draft, nests=tuple(_merge_inner(draft, nest) for nest in draft.nests)), parents
+
+
+def merge_tiled_axes(draft: Draft, runs: Sequence[int] | None = None) -> tuple[Draft, dict[Axis, tuple[Axis, ...]]]:
     parents: dict[Axis, tuple[Axis, ...]] = {axis: (axis,) for axis in draft.outer}
     ends = set(accumulate(runs or ()))
     dictated = iter([n for n in range(1, len(draft.outer)) if n not in ends])
@@ -29,20 +35,19 @@ def merge_axes(draft: Draft, runs: Sequence[int] | None = None) -> tuple[Draft, 
         return (now.outer[low - 1], now.outer[low]) if low < len(now.outer) else None
 
     while pair := next_pair(draft):
-        merged, mapping = _merged(*pair)
+        merged, mapping = as_one(*pair)
         parents[merged] = parents[pair[0]] + parents[pair[1]]
         outer = tuple(merged if axis == pair[1] else axis for axis in draft.outer if axis != pair[0])
         draft = Draft(tuple(nest.substitute(mapping) for nest in draft.nests), outer)
-    draft = _untile_short_axes(draft) if runs is None else draft
-    return replace(draft, nests=tuple(_merge_inner(draft, nest) for nest in draft.nests)), parents
+    return draft, parents
 
 
-def _merged(high: Axis, low: Axis) -> tuple[Axis, dict[Axis, Size]]:
+def as_one(high: Axis, low: Axis) -> tuple[Axis, dict[Axis, Size]]:
     merged = Axis(low.name, high.extent * low.extent)
     return merged, {high: merged // low.extent, low: merged % low.extent}
 
 
-def _adjacent(indices: Iterable[Size], high: Axis, low: Axis) -> bool:
+def adjacent(indices: Iterable[Size], high: Axis, low: Axis) -> bool:
     return all((step := stride(i, low)) is not None and stride(i, high) == step * low.extent for i in indices)
 
 
@@ -58,13 +63,13 @@ def _pair(draft: Draft, merges: Callable[[Draft, Axis, Axis], bool]) -> tuple[Ax
 
 
 def _merges_cleanly(draft: Draft, high: Axis, low: Axis) -> bool:
-    return all(_adjacent(nest.indices, high, low) for nest in draft.nests)
+    return all(adjacent(nest.indices, high, low) for nest in draft.nests)
 
 
 def _merges_in_matmuls(draft: Draft, high: Axis, low: Axis) -> bool:
     """A matmul's rows, and its columns, merge even if that leaves a division in its prologue or epilogue."""
     operands = [load for nest in draft.contractions for load in nest.operands]
-    if not (any(low not in load.axes for load in operands) and _adjacent((x.offset for x in operands), high, low)):
+    if not (any(low not in load.axes for load in operands) and adjacent((x.offset for x in operands), high, low)):
         return False
     if low in draft.contractions[0].columns:
         return True
@@ -77,17 +82,17 @@ def _merges_in_matmuls(draft: Draft, high: Axis, low: Axis) -> bool:
     if any(low in load.axes for load in operands):
         return True
     # Operands in scratch do not show the tiled axes yet. Any order would be right; that of the results is best.
-    return _adjacent((nest.offset for nest in draft.nests), high, low)
+    return adjacent((nest.offset for nest in draft.nests), high, low)
 
 
 def _merge_inner(draft: Draft, nest: Nest) -> Nest:
     """Also names the inner axes by position, so that nests over the same elements have the same axes."""
 
     def mergeable(high: Axis, low: Axis) -> bool:
-        return _alike(nest, high, low) and _adjacent(nest.indices, high, low)
+        return _alike(nest, high, low) and adjacent(nest.indices, high, low)
 
     while pair := next((pair for pair in permutations(draft.inner(nest), 2) if mergeable(*pair)), None):
-        nest = nest.substitute(_merged(*pair)[1])
+        nest = nest.substitute(as_one(*pair)[1])
     inner = sorted(draft.inner(nest), key=lambda axis: axis.name)
     return nest.substitute({axis: Axis(f"j{position}", axis.extent) for position, axis in enumerate(inner)})
 

@@ -31,7 +31,7 @@ def plan_graph(
         graph, lowered, groups = run_passes(original, target, trace, fuse=fuse, is_child=original is not root)
         with trace.stage("schedule"):
             tiled = [group for group in groups if not group.nests[0].invocation]
-            kernels: Iterator[ScheduledKernel] = map(Scheduler(target).kernel, tiled)
+            kernels: Iterator[ScheduledKernel] = map(_scheduler(target).kernel, tiled)
             if graph.tilings:
                 from .given import schedule_as_given  # few models need it
 
@@ -46,6 +46,14 @@ def plan_graph(
         children = {child: plans[child] for child in _children(graph)}
         plans[original] = Plan(graph, lowered, tuple(steps), children, updated)
     return plans[root]
+
+
+def _scheduler(target: Target) -> Scheduler:
+    if not target.register_elements:
+        return Scheduler(target)
+    from .registers import RegisterScheduler  # the CPU needs none of it
+
+    return RegisterScheduler(target)
 
 
 def _children(graph: Graph) -> list[Graph]:

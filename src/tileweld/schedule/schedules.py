@@ -55,7 +55,7 @@ def schedule(groups: Sequence[Group], target: Target) -> tuple[ScheduledKernel, 
     return tuple(scheduler.kernel(group) for group in groups)
 
 
-def _tiled_axes(clustering: Clustering, cluster: Cluster, split: bool) -> list[Shared]:
+def tiled_axes(clustering: Clustering, cluster: Cluster, split: bool) -> list[Shared]:
     """Tiling an axis that something reduces takes a second phase, so "fused" does so only if it has no other."""
     kept = [shared for shared in cluster.outer if not clustering.reducers(shared)]
     reduced = [shared for shared in cluster.outer if shared not in kept]
@@ -63,7 +63,7 @@ def _tiled_axes(clustering: Clustering, cluster: Cluster, split: bool) -> list[S
     return kept + alike if (split or not kept) and is_long(alike) else kept
 
 
-def _needs_split(clustering: Clustering, cluster: Cluster, outer: list[Shared]) -> bool:
+def needs_split(clustering: Clustering, cluster: Cluster, outer: list[Shared]) -> bool:
     """Whether the tiled axes may be too few for the cores, or cut across the rows of memory."""
     if contractions := clustering.contractions(cluster):
         packed = [n for n in contractions if clustering.nests[n].operands[1].buffer.role is Role.PANELS]
@@ -122,26 +122,30 @@ class Scheduler:
 
     def alternatives(self, group: Group) -> list[Schedule]:
         fused = Clustering(group.nests, self.target)
-        plans = [[(cluster, _tiled_axes(fused, cluster, False)) for cluster in fused.clusters]]
+        plans = [[(cluster, tiled_axes(fused, cluster, False)) for cluster in fused.clusters]]
         schedules = [self.schedule("fused", group, plans[0], 0)]
-        if any(_needs_split(fused, *pair) for pair in plans[0]) or not self.always_fits(schedules[0]):
+        if any(needs_split(fused, *pair) for pair in plans[0]) or not self.always_fits(schedules[0]):
             split = Clustering(group.nests, self.target, keep_long_axes=True) if fused.weighed_long_axes else fused
-            plans.append([(cluster, _tiled_axes(split, cluster, True)) for cluster in split.clusters])
-            outlines = [[(cluster.members, len(outer)) for cluster, outer in plan] for plan in plans]
-            if outlines[0] != outlines[1] and len(plans[1]) <= _MOST_SPLIT_PHASES:
+            plans.append([(cluster, tiled_axes(split, cluster, True)) for cluster in split.clusters])
+            if self.is_worth_adding(plans[1], plans[0]):
                 work = max((volume(nest.axes + nest.reduced) for nest in group.nests), key=typical)
                 schedules.append(self.schedule("split", group, plans[1], maximum(minimum(work - LONG, 0), -1)))
         if not any(map(self.always_fits, schedules)):
             apart = Clustering(group.nests, self.target, merge=False)
-            plan = [(cluster, _tiled_axes(apart, cluster, False)) for cluster in apart.clusters]
+            plan = [(cluster, tiled_axes(apart, cluster, False)) for cluster in apart.clusters]
             schedules.append(self.schedule("staged", group, plan, -2))
         if self.target.whole_graph and (count := _reduced_in_a_nest(schedules)) is not None:  # a chip's are numbered
             rest = _without_elements(group, count)
             if rest.nests:
                 left = Clustering(rest.nests, self.target)
-                plan = [(cluster, _tiled_axes(left, cluster, False)) for cluster in left.clusters]
+                plan = [(cluster, tiled_axes(left, cluster, False)) for cluster in left.clusters]
                 schedules.append(replace(self.schedule("empty", rest, plan, 0), if_zero=count))
         return schedules
+
+    @staticmethod
+    def is_worth_adding(split: list[tuple[Cluster, list[Shared]]], fused: list[tuple[Cluster, list[Shared]]]) -> bool:
+        outlines = [[(cluster.members, len(outer)) for cluster, outer in plan] for plan in (split, fused)]
+        return outlines[0] != outlines[1] and len(split) <= _MOST_SPLIT_PHASES
 
     def always_fits(self, schedule: Schedule) -> bool:
         """Whether its smallest tiles fit at every size. All but their scratch can be taken in chunks."""
