@@ -36,8 +36,8 @@ def compile(
     Args:
         source: The path of an ONNX file, its bytes, or a `ModelProto`. A path that ends in .twm is loaded, and keeps
             the keywords that it was saved with, except those that are given.
-        target: "cpu", or an Ascend chip: a name such as "Ascend910B1", a `tileweld.ascend.Chip`, or a chip's
-            `target`. A model for a chip runs on a simulator.
+        target: "cpu"; "cuda" for the GPU at hand, or one by name, such as "cuda:sm_90"; or an Ascend chip: a name
+            such as "Ascend910B1", a `tileweld.ascend.Chip`, or a chip's `target`. A chip is simulated.
         threads: The most that a run may use. By default, the cores that this process is allowed.
         precision: "exact" keeps every type as the model has it. "bf16" rounds the constant weights of matmuls and
             convolutions to bfloat16, and their other operand too where the CPU has bf16 dot instructions. "int8"

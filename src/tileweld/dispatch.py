@@ -135,7 +135,7 @@ class Dispatcher:
             else:
                 if self.options.state and isinstance(feeds, Mapping) and not state.suits(feeds, build.inputs):
                     feeds = state.buffered(prepare(state.unbuffered(feeds), _declared(build)), build.inputs)
-                feeds = arrays = prepare(feeds, build.inputs)
+                feeds = arrays = prepare(feeds, build.inputs, take=getattr(build, "take", None))
                 outcome = invoke(build, arrays)
                 if outcome is None:
                     raise TileweldError("an input changed its shape or dtype during the call")

@@ -19,7 +19,9 @@ def model_arguments(*, many_isas: bool = False) -> argparse.ArgumentParser:
         "--input", metavar="NAME=FILE.npy", type=InputArgument, action="extend", nargs="+", default=[], help=about
     )
     keywords = model.add_argument_group("compile options")
-    keywords.add_argument("--target", default=CPU, help="cpu, or a chip such as Ascend910B1 (default: cpu)")
+    keywords.add_argument(
+        "--target", default=CPU, help="cpu, cuda, cuda:sm_90, or a chip such as Ascend910B1 (default: cpu)"
+    )
     if many_isas:
         about = "one or more, such as avx512 avx2 portable (default: all of this architecture's)"
         keywords.add_argument("--isa", dest="isas", metavar="ISA", action="extend", nargs="+", help=about)

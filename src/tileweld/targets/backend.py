@@ -76,7 +76,7 @@ class Platform(NamedTuple):
 
 
 class Executable(Protocol):
-    """One build, ready to run."""
+    """One build, ready to run. One whose device holds arrays also has `take`, in the place of `feeds.prepare_one`."""
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
@@ -146,6 +146,10 @@ def backend_for(options: Options) -> Backend:
         from .cpu.backend import CpuBackend
 
         return CpuBackend(options)
+    if isinstance(options.target, str) and options.target.startswith("cuda"):
+        from .gpu.backend import GpuBackend
+
+        return GpuBackend(options)
     from .ascend.backend import AscendBackend
 
     return AscendBackend(options)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import struct
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,11 +55,15 @@ def check_state(pairs: Mapping[str, str], inputs: Sequence[TensorInfo], outputs:
 
 
 def prepare(
-    feeds: object, inputs: Sequence[TensorInfo], only: Collection[str] | None = None
+    feeds: object,
+    inputs: Sequence[TensorInfo],
+    only: Collection[str] | None = None,
+    take: Callable[..., Any] | None = None,
 ) -> dict[str, NDArray[Any]]:
     """A dict that the native call accepts. With `only`, every name is checked, but just those arrays."""
     feeds = check_names(feeds, [info.name for info in inputs])
-    return {info.name: prepare_one(feeds[info.name], info) for info in inputs if only is None or info.name in only}
+    take = take or prepare_one
+    return {info.name: take(feeds[info.name], info) for info in inputs if only is None or info.name in only}
 
 
 def check_names(feeds: object, names: Sequence[str]) -> Mapping[str, object]:
@@ -94,16 +98,7 @@ def prepare_one(value: object, info: TensorInfo) -> NDArray[Any]:
             f"convert it with .astype({info.dtype.name!r})"
         )
 
-    if array.ndim != len(info.shape):
-        raise TileweldError(
-            f"input {info.name!r} has rank {array.ndim} instead of {len(info.shape)}: {_both(array, info)}"
-        )
-    for axis, (size, wanted) in enumerate(zip(array.shape, info.shape, strict=True)):
-        if isinstance(wanted, int) and size != wanted:
-            raise TileweldError(
-                f"input {info.name!r} has size {size} instead of {wanted} on axis {axis}: {_both(array, info)}"
-            )
-
+    check_shape(array.shape, info)
     ready = array.dtype == info.dtype and array.flags.c_contiguous and array.flags.aligned
     if info.updated and not (ready and array.flags.writeable and isinstance(value, np.ndarray)):
         raise TileweldError(f"the model writes to input {info.name!r}; pass a writeable, C-contiguous NumPy array")
@@ -115,8 +110,20 @@ def prepare_one(value: object, info: TensorInfo) -> NDArray[Any]:
         raise TileweldError(f"not enough memory for a contiguous copy of input {info.name!r}") from None
 
 
-def _both(array: NDArray[Any], info: TensorInfo) -> str:
-    return f"its shape is {shape_text(array.shape)}, and the model takes {shape_text(info.shape)}"
+def check_shape(shape: Sequence[int], info: TensorInfo) -> None:
+    if len(shape) != len(info.shape):
+        raise TileweldError(
+            f"input {info.name!r} has rank {len(shape)} instead of {len(info.shape)}: {_both(shape, info)}"
+        )
+    for axis, (size, wanted) in enumerate(zip(shape, info.shape, strict=True)):
+        if isinstance(wanted, int) and size != wanted:
+            raise TileweldError(
+                f"input {info.name!r} has size {size} instead of {wanted} on axis {axis}: {_both(shape, info)}"
+            )
+
+
+def _both(shape: Sequence[int], info: TensorInfo) -> str:
+    return f"its shape is {shape_text(shape)}, and the model takes {shape_text(info.shape)}"
 
 
 def _packed(value: list[Any], info: TensorInfo) -> NDArray[Any] | None:
