@@ -25,6 +25,9 @@ _KEYS = ("ADInplaceOrView", "AutogradCPU", "AutocastCPU", "Negative", "Conjugate
 _DENSE_ON_CPU = reduce(
     DispatchKeySet.add, (getattr(DispatchKey, key) for key in _KEYS), DispatchKeySet(DispatchKey.CPU)
 )
+_DENSE = reduce(
+    DispatchKeySet.add, (DispatchKey.CUDA, DispatchKey.AutogradCUDA, DispatchKey.AutocastCUDA), _DENSE_ON_CPU
+)
 _GETTERS = ("dim", "sizes", "strides", "storage_offset", "storage_size", "data_ptr")  # in the order of tensors.c
 _MOST_OVERLAP_WORK = 10_000  # after which NumPy says that two arrays may overlap
 
@@ -49,8 +52,10 @@ class Arguments:
     with the ones it is given.
     """
 
-    def __init__(self, kinds: Mapping[int, tuple[torch.dtype, int]], written: Collection[int], converts: bool) -> None:
-        self._kinds, self._written, self._converts = kinds, written, converts
+    def __init__(
+        self, kinds: Mapping[int, tuple[torch.dtype, int]], written: Collection[int], converts: bool, on_cpu: bool
+    ) -> None:
+        self._kinds, self._written, self._converts, self._on_cpu = kinds, written, converts, on_cpu
         self.have_usual_kinds: Callable[..., bool] = lambda *_: False  # it is learnt from a call that is checked
 
     def check_kinds(self, arguments: list[Any]) -> None:
@@ -58,6 +63,8 @@ class Arguments:
         given = [arguments[number] for number in self._kinds]
         for number, (dtype, rank) in self._kinds.items():
             x = readable(arguments[number])
+            if self._on_cpu and not x.is_cpu:
+                raise NeedsEager(f"it is given a tensor on {x.device} where it was traced on the CPU")
             if x.dim() != rank:
                 raise self._misfit(f"a tensor of rank {x.dim()} where it was traced with rank {rank}")
             if x.dtype is not dtype and not self._converts:
@@ -113,9 +120,9 @@ class Arguments:
 def readable(x: Any) -> torch.Tensor:
     """The tensor, with its values in its memory. PyTorch keeps zeros, negation and conjugation as flags."""
     if not _is_dense(x):
-        raise NeedsEager(f"it is given a {type(x).__name__} that is no plain, dense tensor on the CPU")
+        raise NeedsEager(f"it is given a {type(x).__name__} that is no plain, dense tensor on the CPU or a GPU")
     if x._is_zerotensor():
-        return torch.zeros(x.shape, dtype=x.dtype, device="cpu")
+        return torch.zeros(x.shape, dtype=x.dtype, device=x.device)
     _require_storage(x)
     return cast(torch.Tensor, x.resolve_conj().resolve_neg() if x.is_conj() or x.is_neg() else x)
 
@@ -135,7 +142,7 @@ def with_strides(x: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
         size == 1 or own == step for size, own, step in zip(x.shape, x.stride(), strides, strict=True)
     ):
         return x
-    new = torch.empty_strided(x.shape, strides, dtype=x.dtype, device="cpu")
+    new = torch.empty_strided(x.shape, strides, dtype=x.dtype, device=x.device)
     once = tuple(slice(None) if step else slice(1) for step in strides)
     new[once] = x.detach()[once]
     if torch._debug_has_internal_overlap(new) and not ((new == x) | (new.isnan() & x.isnan())).all():
@@ -145,14 +152,19 @@ def with_strides(x: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
 
 def _is_dense(x: Any) -> bool:
     """No sparse, nested, batched or quantised tensor is, nor a subclass that dispatches for itself."""
-    if not (isinstance(x, torch.Tensor) and x.is_cpu):
+    if not (isinstance(x, torch.Tensor) and (x.is_cpu or x.is_cuda)):
         return False
-    return bool((torch._C._dispatch_keys(x) - _DENSE_ON_CPU).highestPriorityTypeId() == DispatchKey.Undefined)
+    return bool((torch._C._dispatch_keys(x) - _DENSE).highestPriorityTypeId() == DispatchKey.Undefined)
 
 
 def _span(x: torch.Tensor) -> int:
     """The bytes from its first element to the end of its last."""
     return int(1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))) * int(x.itemsize)
+
+
+def memory_of(x: torch.Tensor) -> torch.Tensor:
+    """All of that span, as a flat tensor whose writes autograd does not count."""
+    return x.data.as_strided([_span(x) // x.itemsize if x.numel() else 0], [1])
 
 
 def _require_storage(x: torch.Tensor) -> None:

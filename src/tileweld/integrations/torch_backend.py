@@ -12,6 +12,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.fx import GraphModule
 from torch.fx.passes.split_module import split_module
+from torch.utils._pytree import tree_leaves
 
 from ..errors import TileweldError, UnsupportedError
 from ..frontends.torch import Refusals
@@ -23,14 +24,14 @@ from .torch_calls import Boxed, checked_call, native_call
 from .torch_graphs import AtenGraph
 from .torch_traces import traced
 
-_KEYWORDS = ("strict", "precision", "fuse", "isa")
+_KEYWORDS = ("target", "strict", "precision", "fuse", "isa")
 _MOST_FROZEN_SETS = 8  # of parameters for one graph, each with its packed weights
 
 
 def backend(
     module: GraphModule, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Any:
-    """`options` may have `freeze`, and `strict`, `precision`, `fuse` and `isa` as for `tileweld.compile`.
+    """`options` may have `freeze`, and `target`, `strict`, `precision`, `fuse` and `isa` as for `tileweld.compile`.
 
     A `mode` chooses among Inductor's ways of tuning, and has no effect here.
     """
@@ -38,7 +39,11 @@ def backend(
     freeze = given.pop("freeze", None)
     if unknown := given.keys() - set(_KEYWORDS):
         raise TileweldError(f"tileweld has no option {min(unknown)!r}; its options are freeze, {', '.join(_KEYWORDS)}")
-    settings = Options.checked(**given)
+    values = (*examples, *(node.meta.get("example_value") for node in module.graph.nodes))
+    gpus = {str(x.device) for x in tree_leaves(values) if isinstance(x, torch.Tensor) and x.is_cuda}
+    settings = Options.checked(**{"target": min(gpus, default="cpu")} | given)
+    if not str(settings.target).startswith("cuda") and (gpus or settings.target != "cpu"):
+        raise TileweldError(f"the target {settings.target!r} cannot run this graph's tensors; leave the option out")
     if freeze is None:
         from torch._inductor import config
 
@@ -141,7 +146,9 @@ def _build(
     warnings.warn(
         f"tileweld runs {', '.join(names)} in eager PyTorch; options={{'strict': True}} says why", stacklevel=2
     )
-    return checked_call(_in_parts(graph.module, reasons, options).forward, signature, written, converts)
+    return checked_call(
+        _in_parts(graph.module, reasons, options).forward, signature, written, converts, options.target == "cpu"
+    )
 
 
 def _in_parts(module: GraphModule, refused: Collection[torch.fx.Node], options: Options) -> GraphModule:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from types import SimpleNamespace
 from typing import Any, NoReturn, cast
 
 import torch
@@ -22,6 +23,7 @@ from .torch_arguments import (
     NeedsEager,
     OutOfRange,
     RunError,
+    memory_of,
     native_addresses,
     torch_functions,
     with_strides,
@@ -34,10 +36,22 @@ def native_call(
     imported: Imported, source: OneGraph, options: Options, written: Collection[int], converts: bool
 ) -> Boxed:
     """The last two are as for `Arguments`. The call may raise `NeedsEager`."""
-    build, runtime = cast(Build, Dispatcher(source, options).first), shim.loaded()
-    assert runtime
-    openmp = torch_functions("GOMP_parallel", "omp_get_thread_num", "omp_get_max_threads")
-    runtime.by_address(build.call, *openmp or (0, 0, 0))
+    build, on_cpu = cast(Build, Dispatcher(source, options).first), options.target == "cpu"
+    names: dict[str, Any] = {"call": build.call, "build": build, "with_strides": with_strides}
+    if on_cpu:
+        runtime = shim.loaded()
+        assert runtime
+        openmp = torch_functions("GOMP_parallel", "omp_get_thread_num", "omp_get_max_threads")
+        runtime.by_address(build.call, *openmp or (0, 0, 0))
+        names |= {"threads": torch.get_num_threads, "from_numpy": torch.from_numpy}
+        call = [
+            f"if (count := threads()) > {MAX_THREADS}: count = {MAX_THREADS}",
+            f"outcome = call((count, {', '.join(imported.addresses + imported.sizes)}))",
+        ]
+    else:
+        names |= {"memory": memory_of, "Shaped": SimpleNamespace, "inputs": [info.name for info in build.inputs]}
+        feeds = "".join(f"memory({tensor}), " for tensor in imported.tensors)
+        call = [f"outcome = call(dict(zip(inputs, [{feeds}Shaped(shape=[{', '.join(imported.sizes)}])])))"]
 
     def fail(outcome: tuple[int, int, int] | None) -> NoReturn:
         if outcome is None:
@@ -52,26 +66,30 @@ def native_call(
     if imported.keys:
         lines.append(f"keys = torch.empty({imported.keys}, dtype=torch.int64, device='cpu').random_()")
     lines += [
-        f"if (count := threads()) > {MAX_THREADS}: count = {MAX_THREADS}",
-        f"outcome = call((count, {', '.join(imported.addresses + imported.sizes)}))",
+        *call,
         "if type(outcome) is not list: fail(outcome)",
         f"[{', '.join(f'o{number}' for number in range(len(imported.outputs)))}] = outcome",
-        *(f"o{number} = {text}" for number, text in enumerate(imported.outputs)),
+        *(f"o{number} = {text}" for number, text in enumerate(imported.outputs if on_cpu else imported.placed)),
         "arguments.clear()",
         f"return [{', '.join(imported.results)}]",
     ]
-    names: dict[str, Any] = {"call": build.call, "fail": fail, "build": build, "threads": torch.get_num_threads}
-    names |= {"from_numpy": torch.from_numpy, "with_strides": with_strides}
-    return _after_checks(imported.signature, written, converts, lines, names)
+    return _after_checks(imported.signature, written, converts, on_cpu, lines, names | {"fail": fail})
 
 
-def checked_call(function: Callable[..., Any], signature: Signature, written: Collection[int], converts: bool) -> Boxed:
+def checked_call(
+    function: Callable[..., Any], signature: Signature, written: Collection[int], converts: bool, on_cpu: bool
+) -> Boxed:
     """The same checks, before a graph that runs in parts."""
-    return _after_checks(signature, written, converts, ["return function(*arguments)"], {"function": function})
+    return _after_checks(signature, written, converts, on_cpu, ["return function(*arguments)"], {"function": function})
 
 
 def _after_checks(
-    signature: Signature, written: Collection[int], converts: bool, body: Sequence[str], names: dict[str, Any]
+    signature: Signature,
+    written: Collection[int],
+    converts: bool,
+    on_cpu: bool,
+    body: Sequence[str],
+    names: dict[str, Any],
 ) -> Boxed:
     """The body finds the arguments in a0, a1 and so on, and the addresses of those that are tensors in p0, p1."""
     written = {*written, *signature.written}
@@ -93,7 +111,12 @@ def _after_checks(
         *(["checks.check_overlaps(arguments)"] if written and signature.has_other_tensors else []),
         *body,
     ]
-    checks = Arguments(kinds, written, converts)
-    names = names | {"torch": torch, "math": math, "checks": checks, "addresses": native_addresses()}
+    checks = Arguments(kinds, written, converts, on_cpu)
+    names = names | {
+        "torch": torch,
+        "math": math,
+        "checks": checks,
+        "addresses": native_addresses() if on_cpu else lambda *_: None,
+    }
     exec("def run(arguments):\n    " + "\n    ".join(lines), names)  # it holds only numbers, and names of ours
     return cast(Boxed, names["run"])

@@ -84,7 +84,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(x, SYMBOLIC):
             return "number", type(x), x.node.expr, x.node.pytype
         if isinstance(x, FakeTensor):
-            if not is_plain(x):
+            if not (is_plain(x) and x.device.type == "cpu"):
                 raise Uncacheable("its trace holds a tensor that is not real, dense and on the CPU")
             return "tensor", x.dtype, tuple(x.shape), x.stride(), x.storage_offset()
         return None

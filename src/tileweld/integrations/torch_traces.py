@@ -19,8 +19,8 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.eval_frame import innermost_fn
 from torch._dynamo.exc import TensorifyScalarRestartAnalysis
 from torch._dynamo.symbolic_convert import TensorifyState
+from torch._functorch._aot_autograd import graph_compile
 from torch._functorch._aot_autograd import runtime_wrappers as wrappers
-from torch._functorch._aot_autograd.graph_compile import _compute_indices_of_inps_to_detach
 from torch._functorch.aot_autograd import prepare_aot_module_simplified
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
@@ -168,6 +168,8 @@ class _Slot:
     def __init__(self, module: GraphModule, examples: Sequence[Any]) -> None:
         if not all(isinstance(x, torch.Tensor | torch.SymInt) for x in examples):
             raise Uncacheable("an argument is no plain tensor or size")
+        if torch.__version__ < "2.13" or any(isinstance(x, torch.Tensor) and x.is_cuda for x in examples):
+            raise Uncacheable("only traces on the CPU are kept, from PyTorch 2.13 on")
         prepared = prepare_aot_module_simplified(module, examples, None, None, True, False, flatten=False)
         self.fakes, self.config, self.sizes = prepared[4], prepared[6], prepared[8]
         self.key = trace_key(module, examples, self.fakes, self.config.static_input_indices)
@@ -211,7 +213,9 @@ class _Slot:
         guards = self.sizes.produce_guards_expression(self.numbers, guards=added) if self.numbers else None
         trace = _Trace([pickled(graph.module, f"{self.key} {guards}") for graph in graphs], metadata)
         if graphs[1:]:
-            trace.detached = _compute_indices_of_inps_to_detach(graphs[1].module, None, metadata, metadata)
+            trace.detached = graph_compile._compute_indices_of_inps_to_detach(
+                graphs[1].module, None, metadata, metadata
+            )
         self.keep(trace, guards)
         for graph, data in zip(graphs, trace.graphs, strict=True):
             graph.pickled = data

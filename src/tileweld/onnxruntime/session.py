@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 
 from ..dispatch import Dispatcher
-from ..errors import TileweldError, genuine, suppress
+from ..errors import TileweldError, UnsupportedError, genuine, suppress
 from ..ir.trace import Trace
-from ..options import Options
+from ..options import CPU, Options
 from ..store.saved import SavedSource, is_saved, source_of
 from ..store.sources import FileSource, ModelSource
 from ..system.machine import usable_cores
+from ..targets.backend import backend_for
 from ..targets.feeds import names_text, unknown_name
 from .arguments import ModelMetadata, NodeArg, adapted, input_arg, is_scalar, output_arg, overrides
 from .binding import IOBinding
@@ -31,7 +32,8 @@ from .profile import Profile
 from .staging import changes_weights, staged, write_optimised
 from .values import OrtValue, unwrapped
 
-PROVIDER = "CPUExecutionProvider"
+PROVIDER, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_ON_CPU = f"tileweld runs the model on the CPU, and not on {_CUDA}: {{}}"
 
 Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
 Feeds = Mapping[str, Any]
@@ -40,6 +42,7 @@ Feeds = Mapping[str, Any]
 class InferenceSession:
     """ONNX Runtime's class of that name, which compiles its model with tileweld. It can be pickled."""
 
+    _target: str
     _profile: Profile | None = None  # while it records
     _unstaged: Path | bytes | None = None  # the model as it was given, if options have changed it
 
@@ -94,7 +97,10 @@ class InferenceSession:
             self._shapes, self._named_sizes = overrides(self._declared["inputs"], self._sess_options)
             threads = min(max(self._sess_options.intra_op_num_threads, 0), usable_cores())
             given = Options.checked(
-                threads=threads or None, shapes=self._shapes, precision=precision_of(self._sess_options)
+                target=self._target,
+                threads=threads or None,
+                shapes=self._shapes,
+                precision=precision_of(self._sess_options),
             )
             self._options = self._source.settled(given)
             unranked = (x["name"] for x in self._declared["inputs"] if x["shape"] is None)
@@ -104,6 +110,10 @@ class InferenceSession:
             if self._unranked or self._scalars:
                 self._source.hold()
         except genuine(TileweldError) as error:
+            if isinstance(error, UnsupportedError) and self._target != CPU:
+                warnings.warn(_ON_CPU.format(error), stacklevel=4)
+                self._target = CPU
+                return self._open(source)
             absent = self._model_path is not None and not os.path.exists(self._model_path)
             raise translated(error, NoSuchFile if absent else BadModel) from error.__cause__
         self._by_shapes: dict[object, Dispatcher] = {}  # where inputs declare no shape, or are scalars
@@ -198,21 +208,36 @@ class InferenceSession:
         return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return [PROVIDER]
+        return [PROVIDER] if self._target == CPU else [_CUDA, PROVIDER]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {PROVIDER: {}}
+        return {name: {} for name in self.get_providers()}
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: Sequence[Mapping[Any, Any]] | None = None
     ) -> None:
-        """Every session runs on the CPU. Asking for another provider gives a warning, as in ONNX Runtime."""
-        for provider in [providers] if isinstance(providers, str) else providers or ():
+        """It runs on a GPU if CUDA comes before the CPU. A missing provider gives a warning, as in ONNX Runtime."""
+        targets: list[str] = []
+        for number, provider in enumerate([providers] if isinstance(providers, str) else providers or ()):
             name = provider[0] if isinstance(provider, tuple | list) and provider else provider
             if not isinstance(name, str):
                 raise BadValue(f"a provider is a name or a pair (name, options), not {provider!r}")
-            if name != PROVIDER:
-                warnings.warn(f"tileweld has no provider {name!r}, and runs the model on the CPU", stacklevel=3)
+            if name == PROVIDER:
+                targets.append(CPU)
+            elif name != _CUDA:
+                warnings.warn(f"tileweld has no provider {name!r}, and runs the model without it", stacklevel=3)
+            elif not targets:
+                settings = [*(() if provider is name else provider[1:]), *(provider_options or ())[number:], {}][0]
+                if not isinstance(settings, Mapping):
+                    raise BadValue(f"a provider's options are a dict, not {settings!r}")
+                target = f"cuda:{settings.get('device_id', 0)}"
+                try:
+                    targets.append(backend_for(Options.checked(target=target)).name)
+                except genuine(TileweldError) as error:
+                    warnings.warn(_ON_CPU.format(error), stacklevel=3)
+        old, self._target = getattr(self, "_target", None), [*targets, CPU][0]
+        if old not in (None, self._target):
+            self._open(self._source)
 
     def disable_fallback(self) -> None:
         """There is no second provider to fall back on."""
@@ -236,10 +261,12 @@ class InferenceSession:
             if folder := entry_of(self._sess_options, DATA_FOLDER):
                 options.add_session_config_entry(DATA_FOLDER, folder)
         content, identity = self._unstaged or self._source.portable(), self._source.recall()
-        return {"model": content, "identity": identity, "path": self._model_path, "options": options}
+        state = {"model": content, "identity": identity, "path": self._model_path, "options": options}
+        return state if self._target == CPU else state | {"target": self._target}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         self._model_path, self._sess_options, content = state["path"], state["options"], state["model"]
+        self._target = state.get("target", CPU)
         self._stage(SavedSource(content) if isinstance(content, np.ndarray) else ModelSource(content))
         if isinstance(content, os.PathLike) and state["identity"] != self._source.recall():
             raise BadModel(f"{content} has changed since the session was pickled; open it again")

@@ -24,13 +24,13 @@ from ...ir.dtypes import DType
 from ...ir.graph import Graph, Origin
 from ...ir.sizes import Size, is_measured, maximum, minimum, product, total
 from ..compose.tensor import Tensor
-from . import movement, pointwise, reductions, windows
+from . import cuda_attention, movement, pointwise, reductions, windows
 from .checks import CONVERTS_NUMBERS, overflows, wholly_computed
 from .context import DTYPES, TRANSLATORS, Context, name_of
 from .sizes import SYMBOLIC, Sizes
 
 __all__ = ["TRANSLATORS", "Imported", "Refusals", "Signature", "name_of", "to_graph"]
-_FAMILIES = movement, pointwise, reductions, windows  # importing them fills the table
+_FAMILIES = cuda_attention, movement, pointwise, reductions, windows  # importing them fills the table
 _CHECKS = ("_assert_tensor_metadata",)  # Dynamo's guards have made them
 _WRITE = "copy_"
 
@@ -61,9 +61,11 @@ class Imported:
     signature: Signature
     assignments: list[str] = field(default_factory=list)  # of further variables that the other texts use
     addresses: list[str] = field(default_factory=list)  # of the graph's inputs
+    tensors: list[str] = field(default_factory=list)  # that have those addresses, but for the last, which is empty
     sizes: list[str] = field(default_factory=list)
     keys: int = 0  # how many random keys it needs, in the variable `keys`
     outputs: list[str] = field(default_factory=list)  # each makes a tensor of an output
+    placed: list[str] = field(default_factory=list)  # the same, for outputs that are tensors on a device already
     results: list[str] = field(default_factory=list)
     doubtful: list[str] = field(default_factory=list)  # the messages of the faults that eager PyTorch has to judge
 
@@ -76,7 +78,7 @@ def to_graph(module: GraphModule, frozen: Mapping[int, torch.Tensor]) -> tuple[G
 def is_plain(example: Any) -> bool:
     if not isinstance(example, torch.Tensor):
         return example is None or isinstance(example, (*SYMBOLIC, int, float))
-    native = example.device.type == "cpu" and example.layout is torch.strided and example.dtype in DTYPES
+    native = example.device.type in ("cpu", "cuda") and example.layout is torch.strided and example.dtype in DTYPES
     return native and not (example.is_nested or example.is_neg() or example.is_conj())
 
 
@@ -170,7 +172,7 @@ class _Importer:
         return self.values[node]
 
     def constant(self, tensor: torch.Tensor) -> Tensor:
-        plain = tensor.detach()
+        plain = tensor.detach().cpu()
         # `numpy()` would forbid resizing its storage from then on.
         array = np.from_dlpack(plain.view(torch.uint16) if plain.dtype is torch.bfloat16 else plain)
         return Tensor(self.builder, self.builder.constant(array.view(DTYPES[plain.dtype].numpy)))
@@ -183,10 +185,12 @@ class _Importer:
     def random_key(self) -> Tensor:
         self.made.keys += 1
         self.made.addresses.append(f"keys.data_ptr() + {8 * (self.made.keys - 1)}")
+        self.made.tensors.append(f"keys[{self.made.keys - 1}]")
         return Tensor(self.builder, self.builder.unchecked_input(f"key{self.made.keys}", DType.U32, (2,)))
 
     def passed(self, name: str, address: str, dtype: DType, shape: Sequence[Size]) -> Tensor:
         self.made.addresses.append(address)
+        self.made.tensors.append(name)
         return Tensor(self.builder, self.builder.unchecked_input(name, dtype, shape))
 
     def argument(self, node: FxNode, example: torch.Tensor) -> Tensor:
@@ -250,7 +254,9 @@ class _Importer:
         try:
             operands = [] if node.target is operator.getitem else [x.meta.get("val") for x in node.all_input_nodes]
             if not all(map(is_plain, examples + operands)):
-                raise UnsupportedError(f"{self.builder.origin}: tileweld takes only real, dense tensors on the CPU.")
+                raise UnsupportedError(
+                    f"{self.builder.origin}: tileweld takes only real, dense tensors on the CPU or a GPU."
+                )
             self.values[node] = self.translate(node, name, examples)
         except genuine(TileweldError) as error:  # if it is no limit of ours, eager PyTorch will raise its own
             self.refused[node] = str(error)
@@ -279,7 +285,7 @@ class _Importer:
             context.unsupported(f"a number that overflows {context.dtype}")
         made = TRANSLATORS[name](context, *values)
         results = [
-            None if example is None else x.cast(DTYPES[example.dtype]).broadcast(context.shape_of(example))
+            None if example is None or x is None else x.cast(DTYPES[example.dtype]).broadcast(context.shape_of(example))
             for x, example in zip([made] if isinstance(made, Tensor) else made, examples, strict=True)
         ]
         return results[0] if isinstance(made, Tensor) else results
@@ -315,7 +321,7 @@ class _Importer:
             text = f"{name}.view('u2')" if is_bfloat16 else name
             text += f".transpose({np.argsort(order).tolist()})" if order and order != sorted(order) else ""
             text = f"from_numpy({text})" + ".view(torch.bfloat16)" * is_bfloat16
-            if order is None:
-                text = f"with_strides({text}, {self.listed(example.stride())})"
-            self.made.outputs.append(text)
+            placed = f"{name}.permute({np.argsort(order or range(example.dim())).tolist()}).to('{example.device}')"
+            for texts, made in (self.made.outputs, text), (self.made.placed, placed):
+                texts.append(made if order is not None else f"with_strides({made}, {self.listed(example.stride())})")
         return f"o{list(self.outputs).index(node)}"

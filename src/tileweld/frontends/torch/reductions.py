@@ -159,10 +159,18 @@ def _scores(c: Context, q: Tensor, k: Tensor, causal: bool, mask: Tensor | None,
 
 
 @translates("_scaled_dot_product_flash_attention_for_cpu")
-def _attention(
-    c: Context, q: Tensor, k: Tensor, v: Tensor, dropout: float, causal: bool, mask: Tensor | None, scale: Any
+def attention(
+    c: Context,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout: float,
+    causal: bool,
+    mask: Tensor | None,
+    scale: Any,
+    rounds_weights: bool = False,
 ) -> list[Tensor]:
-    """A row that is wholly masked gives zeros."""
+    """A row that is wholly masked gives zeros. Weights that are rounded to a half type suit the matrix unit."""
     if dropout:
         c.unsupported("dropout inside it")
     scores, _ = _scores(c, q, k, causal, mask, scale)
@@ -171,7 +179,8 @@ def _attention(
     weights = (scores - peak).apply(ops.EXP_NONPOSITIVE if scores.dtype is DType.F32 else ops.EXP)
     total = weights.sum([3])
     total = total.equals(0).select(1, total)
-    return [(weights * (1 / total)) @ _per_query_head(v, q), (elementwise.log(total) + peak).squeeze([3])]
+    weights = (weights * (1 / total)).cast(v.dtype if rounds_weights else weights.dtype).widened()
+    return [weights @ _per_query_head(v, q), (elementwise.log(total) + peak).squeeze([3])]
 
 
 @translates("_scaled_dot_product_flash_attention_for_cpu_backward")
