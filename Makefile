@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # A machine with no C compiler gets the one in the ziglang wheel.
 COMPILER := $(if $(shell command -v cc || command -v gcc || command -v clang),,[ziglang])
 
-.PHONY: demo test conformance clients lint format clean
+.PHONY: demo test conformance gpu clients lint format clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,11 @@ conformance: $(VENV)/.installed-test
 	$(BIN)/python conformance/node_tests.py --symbolic --min-share 0.9558
 	$(BIN)/python conformance/node_tests.py conformance/cases
 	$(BIN)/python conformance/stress.py
+
+# It downloads nothing: $(PYTHON) needs our dependencies, the gpu extra, transformers, pytest, hypothesis and onnxruntime.
+gpu:
+	PYTHONPATH=src $(PYTHON) -m pytest tests/targets/gpu -k "not random_graph and not compiles and not stand_in" $(ARGS); tested=$$?; \
+	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py && exit $$tested
 
 clients: $(VENV)/.installed-clients
 	$(BIN)/python benchmarks/clients.py $(ARGS)

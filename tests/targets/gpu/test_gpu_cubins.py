@@ -1,0 +1,30 @@
+"""The cases that the tests' feeds launch compile well. `sweep_gpu.py` compiles all the others."""
+
+import pytest
+from cubins import check_cubin, launched
+from gpu_models import MODELS
+from onnx_sketch import Sketch, normal
+
+import tileweld
+
+
+@pytest.mark.parametrize("chip", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("name", MODELS)
+def test_compiles(name, chip):
+    source, (feeds, *_) = MODELS[name]()
+    model = tileweld.compile(source, target=f"cuda:{chip}")
+    for code in launched(model, feeds):
+        check_cubin(code, model._dispatcher.backend.gpu)
+        assert ("dot(" in code.text) == code.name.startswith(("matmul", "attention"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision", "kind"), [("f4", "exact", "tf32"), ("f4", "bf16", "bf16"), ("f2", "exact", "f16")]
+)
+def test_a_product_compiles_to_tensor_cores_with_float32_sums(dtype, precision, kind):
+    s = Sketch()
+    s.output("MatMul", s.input(normal(4096, 256).astype(dtype)), normal(256, 1024).astype(dtype))
+    model = tileweld.compile(s.model(), target="cuda:sm_90", precision=precision)
+    (kernel,) = (check_cubin(x, model._dispatcher.backend.gpu) for x in launched(model, s.feeds) if "dot(" in x.text)
+    assert f".f32.{kind}.{kind}" in kernel.asm["ptx"] and "wgmma" in kernel.asm["ptx"]
+    assert kernel.asm["ttgir"].count("warp_group_dot ") % (3 if kind == "tf32" else 1) == 0
