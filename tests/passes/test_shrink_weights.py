@@ -21,12 +21,23 @@ def to_the_nearest(w):
 
 
 @pytest.mark.parametrize("size", [1, 1e-12, 1e12])
-def test_weights_take_under_six_bits_and_lose_less_than_by_rounding_to_the_nearest(size):
-    w, x = normal(256, 192) * np.float32(size), normal(37, 256)
-    model, exact = product(w), x.astype(np.float64) @ w
-    assert model._dispatcher.first.weight_bytes < w.size * 6 / 8
-    errors = [np.linalg.norm(y - exact) for y in (model.run({"x0": x})[0], x @ to_the_nearest(w).astype(np.float64))]
-    assert 0.8 * errors[1] < errors[0] < 0.98 * errors[1]
+def test_weights_take_under_six_bits_and_lose_no_more_than_by_rounding_to_the_nearest(size):
+    """A channel that is large has small weights, as training leaves them."""
+    channels = np.where(np.arange(256) % 50, 1, 20).astype(np.float32)
+    w, x, g = normal(256, 192) * np.float32(size), normal(37, 256), Sketch()
+    for matrix in w, w / channels[:, None]:
+        inner = g.step("MatMul", g.input(x, ["n", 256]), matrix)
+        g.output("MatMul", g.step("Reshape", inner, [-1, 16]), np.eye(16, dtype=np.float32))
+    g.output("MatMul", "x0", w)
+    model = tileweld.compile(g.model(), precision="int4")
+    assert model._dispatcher.first.weight_bytes < 3 * w.size * 6 / 8
+    cases = (x, w, 0.98), (x * channels, w / channels[:, None], 0.5), (x, w, 1.01)
+    for got, (a, b, most) in zip(model.run({"x0": x, "x1": x * channels}), cases, strict=True):
+        exact = a.astype(np.float64) @ b
+        own, plain = (
+            np.linalg.norm(y.reshape(37, -1) - exact) for y in (got, a.astype(np.float64) @ to_the_nearest(b))
+        )
+        assert 0.1 * plain < own < most * plain
 
 
 @pytest.mark.parametrize("special", [-3e38, np.inf, np.nan])

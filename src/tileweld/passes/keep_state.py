@@ -144,8 +144,9 @@ def _appended(b: Builder, node: _Grown, cache: Cache, clears: bool) -> Node:
     sizes: Shape = product(first), product(outer), rows.shape[axis], product(inner), cache.room, cache.block
     sizes += node.shape[axis] * clears, int(bool(span)), old.shape[axis], node.limit if isinstance(node, Splice) else 0
     results = [(buffer.dtype, buffer.shape)]
-    # It is not pure: two states that gain the same rows each need them.
-    return routine(b, "append", buffer.dtype, operands, results, sizes, [_MISFIT] * bool(span), pure=False)[0].node
+    assert isinstance(buffer, Input)
+    sizes += (buffer.position,)  # so that two states which gain the same rows are not merged
+    return routine(b, "append", buffer.dtype, operands, results, sizes, [_MISFIT] * bool(span))[0].node
 
 
 def _composed(b: Builder, node: Splice) -> Node:

@@ -71,7 +71,8 @@ def _learn_measured(sizes: KnownSizes, executable: Executable, plan: Plan, run: 
     outputs = executable.observe(plan, run, lambda step, seen, *_: sizes.update(seen))
     if executable.ports is None or executable.ports.are_plain:
         for (_, node), output in zip(plan.graph.results, outputs, strict=True):
-            sizes.update({x.key: n for x, n in zip(node.shape, output.shape, strict=True) if isinstance(x, Measured)})
+            dims = zip(node.shape, output.shape, strict=False)  # state that stays in place has one more
+            sizes.update({x.key: n for x, n in dims if isinstance(x, Measured)})
 
 
 def _add_kernel(step: StepFacts, report: KernelReport, outline: Outline) -> None:
