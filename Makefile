@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # A machine with no C compiler gets the one in the ziglang wheel.
 COMPILER := $(if $(shell command -v cc || command -v gcc || command -v clang),,[ziglang])
 
-.PHONY: demo test conformance gpu clients lint format clean
+.PHONY: demo test conformance gpu clients decoders lint format clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -28,6 +28,9 @@ gpu:
 
 clients: $(VENV)/.installed-clients
 	$(BIN)/python benchmarks/clients.py $(ARGS)
+
+decoders: $(VENV)/.installed-test
+	TILEWELD_EVERY_DECODER=1 $(BIN)/python -m pytest -n auto tests/generation/test_exports.py $(ARGS)
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

@@ -34,7 +34,7 @@ class Options:
     tiling_algorithm: object = None
     state: Mapping[str, str] = field(default_factory=dict)  # for an input, the output that replaces it
     lends_state: bool = False  # the caller's own arrays are updated, as far as that can be done in place
-    last_row: str | None = None  # an output of which only the last position is wanted, as of a decoder's logits
+    logits: str | None = None  # only `Decoder` sets it, to the name of that output
 
     @staticmethod
     def checked(
@@ -48,7 +48,7 @@ class Options:
         isa: object = None,
         tiling_algorithm: object = None,
         state: object = None,
-        last_row: object = None,
+        logits: object = None,
     ) -> Options:
         if not isinstance(precision, str) or precision not in ("exact", "bf16", "int8", "int4"):
             raise TileweldError(f"precision must be 'exact', 'bf16', 'int8' or 'int4', not {precision!r}")
@@ -58,10 +58,10 @@ class Options:
         if isa is not None and not isinstance(isa, str):
             raise TileweldError(f"isa must be a name such as 'avx2', or None for this CPU's, not {isa!r}")
         strict, fuse = _flag("strict", strict), _flag("fuse", fuse)
-        if last_row is not None and not isinstance(last_row, str):
-            raise TileweldError(f"last_row must be the name of an output, not {last_row!r}")
+        if logits is not None and not isinstance(logits, str):
+            raise TileweldError(f"logits must be the name of an output, not {logits!r}")
         shapes, state = _shapes(shapes), _state(state)
-        return Options(target, count, precision, strict, shapes, fuse, isa, tiling_algorithm, state, last_row=last_row)
+        return Options(target, count, precision, strict, shapes, fuse, isa, tiling_algorithm, state, logits=logits)
 
     def key(self) -> str:
         """All that a build depends on. Threads are chosen at launch, and the caller resolves the instruction set."""

@@ -37,10 +37,11 @@ def test_prompts_single_tokens_and_later_chunks(kind, tmp_path):
     name = "onnx/decoder_model_merged.onnx" if kind == "merged" else "any.onnx"
     decoder = Decoder(tiny.write(tmp_path, kind, name), strict=True)
     check_steps(decoder.start(), [5, 9, 200, 7], [3], np.int32([4]), (8, 8, 1))
-    check_steps(decoder.start(), [6], range(40))
+    check_steps(decoder.start(), [6], range(40), [1, 2, 3])
 
 
 def test_a_long_prompt_goes_in_pieces(decoder, monkeypatch):
+    monkeypatch.setattr(decoder, "_at_first", 8)
     monkeypatch.setattr(decoder, "_at_once", 8)
     check_steps(decoder.start(), range(21), range(9))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections import abc
 from collections.abc import Callable, Iterator, Mapping
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from ..frontends.onnx.source import Body
 
 _MOST_AT_ONCE = 2048  # tokens; an exported mask grows with the square of that
+_PROMPT_GAIN = 8  # about so many tokens of a prompt cost as much as one by itself
 
 
 class Decoder:
@@ -43,7 +45,7 @@ class Decoder:
         source: A folder, an ONNX or .twm file, or a name on the Hugging Face hub. The tokenizer and the settings are
             read from beside the ONNX file, or from the folder above. Safetensors weights are exported, once.
         context: The most tokens in a sequence. By default what the model's settings say.
-        progress: It is called with the name of each stage of downloading, exporting and compiling.
+        progress: It is called with the name of each stage. By default, downloads and exports print to stderr.
         keywords: Those of `compile`. `state` and `shapes` add to what the decoder finds by itself.
 
     Raises:
@@ -58,7 +60,7 @@ class Decoder:
         progress: Callable[[str], None] | None = None,
         **keywords: Any,
     ) -> None:
-        options, report = Options.checked(**keywords), progress or (lambda stage: None)
+        options, report = Options.checked(**keywords), progress or _print_slow_stages
         limit = None if context is None else whole_number("context", context)
         path, files = locate(source, report)
         origin = source_of(path)
@@ -74,7 +76,7 @@ class Decoder:
         options = origin.settled(options)
         wiring = find_wiring(origin.interface, options.state, partial(_body, origin))
         shapes = dict(sorted({**wiring.shapes, **options.shapes}.items()))
-        options = replace(options, state=dict(sorted(wiring.state.items())), shapes=shapes, last_row=wiring.logits)
+        options = replace(options, state=dict(sorted(wiring.state.items())), shapes=shapes, logits=wiring.logits)
         self._model = Model(Dispatcher(origin, options, lambda stage: report(f"compiling, {stage}")))
 
         inputs, outputs = ({x.name: x for x in side} for side in (self._model.inputs, self._model.outputs))
@@ -89,7 +91,8 @@ class Decoder:
         self._vocabulary = width if isinstance(width, int) else int(np.iinfo(self._tokens.dtype).max)
         # The later graph of a merged decoder may have been traced with one token, and so without its causal mask.
         self._is_merged = Role.BRANCH in wiring.roles.values()
-        self._at_once = 1 if self._tokens.shape[-1] == 1 else _MOST_AT_ONCE
+        self._at_once = 1 if self._is_merged or self._tokens.shape[-1] == 1 else _MOST_AT_ONCE
+        self._at_first = None if self._is_merged or not wiring.state else self._at_once
 
     @cached_property
     def _text(self) -> Text:
@@ -153,12 +156,12 @@ class Sequence:
             raise TileweldError(f"the token {wrong} is outside the model's vocabulary of {decoder._vocabulary}")
         with self._lock:
             self._require_room(len(self._tokens) + len(new))
-            if not self._is_sound:
+            if not self._is_sound or (decoder._is_merged and 0 < len(self._tokens) < _PROMPT_GAIN * (len(new) - 1)):
                 self._restart(decoder._empty)
                 new, self._tokens = self._tokens + new, []
             while new:
                 seen = len(self._tokens)
-                size = len(new) if self._stream is None else 1 if seen and decoder._is_merged else decoder._at_once
+                size = decoder._at_once if seen and self._stream else decoder._at_first or len(new)
                 logits, new = self._run(new[:size], seen), new[size:]
             return logits
 
@@ -247,6 +250,11 @@ class Sequence:
                 new = [token]
 
         return decoder._text.pieces(chosen(), [] if is_reply else tokens)
+
+
+def _print_slow_stages(stage: str) -> None:
+    if stage.startswith(("downloading", "exporting")):
+        print(f"tileweld: {stage}", file=sys.stderr)
 
 
 def _body(source: FileSource) -> Body:

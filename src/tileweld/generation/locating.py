@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from ..errors import TileweldError, genuine
 from ..store.saved import is_saved
+from ..system.text import megabytes_text
 from ..targets.feeds import names_text
 from .exporting import exported
 from .extras import library
@@ -18,6 +22,7 @@ from .settings import NAMES, Files, read_files, table
 _PREFERRED = "model", "decoder_model_merged", "decoder_with_past_model", "decoder_model"
 _VARIANTS = "", "_fp32", "_fp16", "_q4", "_q4f16", "_int8", "_quantized"
 _FOR_EXPORT = r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|vocab\.(json|txt)|merges\.txt|.*\.model"
+_LARGE_BYTES = 32 << 20
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)((?:/\w[^/]*)*)", re.ASCII)  # a repository, and a path in it
 
 
@@ -67,17 +72,34 @@ def _choose(names: Sequence[str], files: Files, where: str) -> str | None:
     )
 
 
+def _bar(report: Callable[[str], None]) -> Any:
+    """The hub's kind of progress bar, which draws nothing, and reports each tenth of a large download."""
+    tenths = -1
+
+    class Bar(import_module("huggingface_hub.utils").tqdm):  # type: ignore[misc]
+        def __init__(self, *arguments: Any, **keywords: Any) -> None:
+            super().__init__(*arguments, **keywords | {"file": io.StringIO(), "disable": False})
+
+        def display(self, *arguments: Any, **keywords: Any) -> None:
+            nonlocal tenths
+            if (self.total or 0) >= _LARGE_BYTES and (now := int(10 * self.n / self.total)) > tenths:
+                tenths = now
+                report(f"downloading, {10 * tenths}% of {megabytes_text(self.total)}")
+
+    return Bar
+
+
 def _download(repository: str, inside: str, report: Callable[[str], None]) -> Path:
     """Only data, and only what is needed: no code, no pickles and no saved models."""
     hub = library("huggingface_hub", f"{repository!r} is no file or folder, and downloading it")
-    report("downloading")
-    wanted = PurePosixPath(inside)
+    report("asking the hub")
+    wanted, bar = PurePosixPath(inside), _bar(report)
     folder = wanted.parent if inside.endswith(".onnx") else wanted
     prefix = f"{folder}/" if folder.name else ""
 
     def fetch(names: Sequence[str], revision: str | None = None) -> Path:
         exact = [re.sub(r"([*?[])", r"[\1]", name) for name in names]
-        return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=exact))
+        return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=exact, tqdm_class=bar))
 
     try:
         root = fetch([str(at / name) for at in {folder, folder.parent} for name in NAMES])

@@ -5,9 +5,12 @@ It prints lines that start with "stage: ", and one with "error: " if it fails.
 
 from __future__ import annotations
 
+import inspect
 import sys
 from pathlib import Path
 from typing import Any
+
+_OTHER_STATE = "its state is not a cache of keys and values"
 
 
 def stage(name: str) -> None:
@@ -23,6 +26,9 @@ def export(weights: Path, out: Path) -> None:
         config = AutoConfig.from_pretrained(weights, trust_remote_code=False)
     except ValueError as error:
         raise ValueError("transformers lacks its architecture, and a repository's own code is never run") from error
+    kinds = set(getattr(config.get_text_config(), "layer_types", None) or ())
+    if kinds - {"full_attention", "sliding_attention", "chunked_attention"}:
+        raise ValueError(_OTHER_STATE)
     keywords = {"dtype": torch.float32, "trust_remote_code": False, "use_safetensors": True}
     # Said outright, since a configuration could name a kernel to load.
     keywords |= {"attn_implementation": "eager", "experts_implementation": "batched_mm"}
@@ -33,13 +39,15 @@ def export(weights: Path, out: Path) -> None:
         tokenizer = AutoTokenizer.from_pretrained(weights, trust_remote_code=False)
         tokenizer.backend_tokenizer.save(str(out / "tokenizer.json"))
 
+    cache_keyword = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+
     def step(tokens: Any, positions: Any, *past: Any) -> tuple[Any, ...]:
         """Every layer keeps all its keys, and the mask applies any window."""
         cache = DynamicCache()
         for layer in range(len(past) // 2):
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
         mask = torch.ones(1, tokens.shape[1] + (past[0].shape[2] if past else 0), dtype=torch.int64)
-        given = {"attention_mask": mask, "position_ids": positions, "past_key_values": cache, "use_cache": True}
+        given = {"attention_mask": mask, "position_ids": positions, cache_keyword: cache, "use_cache": True}
         return model(tokens, **given).logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
 
     class Step(torch.nn.Module):  # type: ignore[misc]
@@ -54,7 +62,7 @@ def export(weights: Path, out: Path) -> None:
     with torch.no_grad():  # the exporter would take a size of 0 or 1 to be fixed
         _, *past = step(torch.arange(5)[None], torch.arange(5)[None])
     if not past or any(x is None or x.ndim != 4 or x.shape[2] != 5 for x in past):
-        raise ValueError("its state is not a cache of keys and values")
+        raise ValueError(_OTHER_STATE)
     layers = [f"{number // 2}.{('key', 'value')[number % 2]}" for number in range(len(past))]
     program = torch.onnx.export(
         Step().eval(),

@@ -22,7 +22,7 @@ class Role(Enum):
 
     BRANCH = "use_(cache|past).*"  # of a merged decoder, which has one graph for the first step and one for the rest
     KEEP = ".*logits_to_keep"
-    MASK = ".*mask"
+    MASK = "(?!.*(encoder|cross|pixel|image|head)).*mask"
     SEEN = "(past|cache)_(seq(uence)?_?)?len(gth)?s?|n_past|start_pos|offset"
     TOTAL = "total_(seq(uence)?_?)?len(gth)?"
     LAST = "seqlens_k"
@@ -140,7 +140,7 @@ def _by_name(olds: Sequence[Port], news: Sequence[Port]) -> dict[str, str]:
 
     def stem(port: Port) -> tuple[str, ...]:
         words = re.findall(r"[a-z]+|\d+", re.sub("key_values", "", port.name.lower()))
-        return tuple(sorted(word for word in words if word not in _TENSES))
+        return tuple(sorted((word for word in words if word not in _TENSES), key=str.isdigit))
 
     def tells(old: Port, new: Port) -> bool:
         """input_3 and output_3 are only numbered."""

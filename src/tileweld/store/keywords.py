@@ -14,13 +14,13 @@ def dump_options(options: Options, backend: Backend) -> dict[str, Any]:
     """Threads and the instruction set are for the machine that loads the file to choose."""
     row: dict[str, Any] = {"precision": options.precision, "strict": options.strict, "fuse": options.fuse}
     row |= {"state": dict(options.state)} if options.state else {}
-    row |= {"last_row": options.last_row} if options.last_row else {}
+    row |= {"logits": options.logits} if options.logits else {}
     return row | {"shapes": dict(options.shapes)} | backend.saved_keywords()
 
 
 def load_options(row: Mapping[str, Any]) -> Options:
     names = "precision", "strict", "fuse", "shapes", "tiling_algorithm"
-    keywords = {name: row[name] for name in names} | {name: row.get(name) for name in ("state", "last_row")}
+    keywords = {name: row[name] for name in names} | {name: row.get(name) for name in ("state", "logits")}
     return Options.checked(target=row["chip"] or "cpu", **keywords)
 
 
@@ -35,6 +35,6 @@ def overridden(saved: Options, given: Options) -> Options:
         strict=saved.strict or given.strict,
         fuse=saved.fuse and given.fuse,
         state=given.state or saved.state,
-        last_row=given.last_row or saved.last_row,
+        logits=given.logits or saved.logits,
         shapes=dict(sorted({**saved.shapes, **given.shapes}.items())),
     )

@@ -93,7 +93,7 @@ class FileSource(ABC):
             if parsed.is_onnx:
                 strict = options.strict
                 keywords |= {"given": variant.given, "decisions": variant.decisions, "named": named, "strict": strict}
-                keywords |= {"last_row": options.last_row}
+                keywords |= {"logits": options.logits}
             graph = parsed.to_graph(parsed.source, general=variant.general, **keywords)
             state = tuple(options.state.items())
             return replace(graph, state=state, lends_state=options.lends_state) if state else graph

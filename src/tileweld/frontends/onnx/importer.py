@@ -17,6 +17,7 @@ from ...ir.ops import Array
 from ...ir.program import Form, Ports, carriers
 from ..compose.tensor import Tensor
 from ..signature import Shapes, declare_inputs
+from .decoders import decoder_body
 from .expansions import expansion, has_expansion
 from .extent import require_addressable, require_all_addressable, require_few_nodes, require_shallow
 from .fallback import fall_back, node_of, type_of
@@ -40,13 +41,13 @@ def to_graph(
     decisions: Collection[int] = (),
     strict: bool = True,
     named: bool = False,
-    last_row: str | None = None,
+    logits: str | None = None,
 ) -> Graph:
     """`shapes` is the user's keyword. `fixed` pins sizes, by input position and axis. `values` pins whole inputs.
 
     `given` names the inputs that are fed although they have an initializer. `general` and `decisions` are the
     builder's. Unless it is `strict`, an op with no translation becomes a foreign one. `named` fills in the graph's
-    field of that name. The output that `last_row` names keeps only the end of its last axis but one.
+    field of that name. `logits` names that output of a model that runs under `Decoder`.
     Raises ValuesNeeded if a shape depends on small inputs that are not in `values`.
     """
     require_supported(source, strict)
@@ -61,14 +62,10 @@ def to_graph(
     }
     importer = _Importer(source, ShapeTensors(builder, [info.name for info in infos]), strict)
     scope = _Scope(builder, inputs, None, source.opsets, {}, 0)
-    results = importer.run(source.body, scope)
+    results = importer.run(decoder_body(source, logits) if logits else source.body, scope)
     outputs, output_ports = [], []
     for declared, value in zip(ports.outputs, results, strict=True):
         assert value is not None
-        if declared.info.name == last_row and isinstance(value, Node) and value.rank > 1:
-            rows = builder.shape(value)[-2]
-            builder.require_at_most(1, rows, f"The output {last_row!r} has no last position. Feed at least one.")
-            value = builder.slice(value, value.rank - 2, rows - 1, 1)
         port, name = port_of(declared.info.name, value), declared.info.name
         if np.dtype(object) not in (declared.info.dtype, port.info.dtype) and declared.info.dtype != port.info.dtype:
             raise TileweldError(
