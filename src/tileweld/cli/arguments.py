@@ -18,7 +18,12 @@ def model_arguments(*, many_isas: bool = False) -> argparse.ArgumentParser:
     model.add_argument(
         "--input", metavar="NAME=FILE.npy", type=InputArgument, action="extend", nargs="+", default=[], help=about
     )
-    keywords = model.add_argument_group("compile options")
+    add_compile_options(model, many_isas=many_isas)
+    return model
+
+
+def add_compile_options(parser: argparse.ArgumentParser, *, many_isas: bool = False) -> None:
+    keywords = parser.add_argument_group("compile options")
     keywords.add_argument(
         "--target", default=CPU, help="cpu, cuda, cuda:sm_90, or a chip such as Ascend910B1 (default: cpu)"
     )
@@ -31,7 +36,6 @@ def model_arguments(*, many_isas: bool = False) -> argparse.ArgumentParser:
     keywords.add_argument("--precision", default=EXACT, help="exact, bf16, int8 or int4 (default: exact)")
     keywords.add_argument("--strict", action="store_true", help="refuse any op without a generated kernel")
     keywords.add_argument("--no-fuse", dest="fuse", action="store_false", help="turn fusion off")
-    return model
 
 
 def chip_arguments() -> argparse.ArgumentParser:

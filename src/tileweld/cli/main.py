@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import CompilerBug, TileweldError
-from . import bench, cache, check, compile, explain, export, run
+from . import bench, cache, check, compile, explain, export, generate, run
 from .destinations import check_destinations
 from .terminal import printable
 
@@ -22,7 +22,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"tileweld {__version__}")
     parser.add_argument("--traceback", action="store_true", help="show where an error came from")
     choices = parser.add_subparsers(title="commands", dest="verb", metavar="COMMAND", required=True)
-    for module in (run, compile, bench, check, explain, export, cache):
+    for module in (run, generate, compile, bench, check, explain, export, cache):
         module.register(choices)
     return parser
 
