@@ -76,6 +76,13 @@ def test_spaces_survive_a_decoder_that_strips_the_first():
     assert list(text.pieces([1], [0])) == [" two"]
 
 
+def test_files_that_a_windows_editor_saved(tmp_path):
+    tiny.write_text_files(tmp_path)
+    files = {**read_files(tmp_path), "chat_template.jinja": TEMPLATE.encode()}
+    edited = {name: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n") for name, data in files.items()}
+    assert Text(edited).encode(MESSAGES, raw=False) == Text(files).encode(MESSAGES, raw=False)
+
+
 def test_missing_and_damaged_files():
     good = {"tokenizer.json": tiny.tokenizer().to_str().encode()}
     for files, words in [

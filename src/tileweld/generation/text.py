@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -23,7 +24,7 @@ class Text:
             )
         tokenizers = library("tokenizers", "text")
         try:
-            self._tokenizer = tokenizers.Tokenizer.from_buffer(files["tokenizer.json"])
+            self._tokenizer = tokenizers.Tokenizer.from_buffer(files["tokenizer.json"].removeprefix(BOM_UTF8))
         except genuine(Exception) as error:  # the library has no type of its own
             raise TileweldError(f"the model's tokenizer.json is damaged ({error}); download it again") from None
         self._tokenizer.no_truncation()
@@ -89,7 +90,7 @@ def _is_conversation(prompt: object) -> bool:
 
 def _template(files: Files, config: Mapping[str, Any]) -> str | None:
     if "chat_template.jinja" in files:
-        return files["chat_template.jinja"].decode(errors="replace")
+        return files["chat_template.jinja"].decode("utf-8-sig", errors="replace")
     found = config.get("chat_template") or table(files, "chat_template.json").get("chat_template")
     if isinstance(found, list):  # by name
         found = next((x.get("template") for x in found if isinstance(x, dict) and x.get("name") == "default"), None)
