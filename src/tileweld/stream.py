@@ -34,6 +34,7 @@ class Stream:
         self._returned = [position for position in range(len(names)) if position not in self._sources.values()]
         self._state = {name: np.array(prepare_one(value, self._infos[name])) for name, value in feeds.items()}
         self._buffers: dict[str, NDArray[Any]] = {}  # those among the state
+        self._device: Any = getattr(dispatcher.backend, "device", None)  # gives one that has memory of its own
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -49,7 +50,7 @@ class Stream:
     def state(self) -> dict[str, NDArray[Any]]:
         """A copy of the state, by input name. `model.stream(stream.state)` goes on from here."""
         with self._lock:
-            return {name: np.array(value) for name, value in unbuffered(self._state).items()}
+            return {name: np.array(self._on_host(value)) for name, value in unbuffered(self._state).items()}
 
     def run(self, feeds: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
         """Computes `outputs` from `inputs`, and moves the state on. A run that fails leaves the state as it was."""
@@ -62,11 +63,18 @@ class Stream:
             state = self._state if len(self._state) >= len(self._pairs) else self._zeros(feeds) | self._state
             outputs, buffers = self._dispatcher.run_directly(given := {**feeds, **state}), self._buffers
             if type(outputs) is not list:
+                if self._device:  # results stay there if any feed is there
+                    given |= {name: self._device().upload(x) for name, x in state.items() if isinstance(x, np.ndarray)}
                 outputs, _, arrays = self._dispatcher.run_on_buffers(given)
+                if self._device and all(isinstance(arrays[name], np.ndarray) for name in feeds):
+                    outputs = [self._on_host(x) if n in self._returned else x for n, x in enumerate(outputs)]
                 buffers = {name: arrays[name] for name in buffers_in(arrays)}
             state = buffers | {name: outputs[position] for name, position in self._sources.items()}
             self._state, self._buffers = state, buffers
         return [outputs[position] for position in self._returned]
+
+    def _on_host(self, value: Any) -> Any:
+        return value if isinstance(value, np.ndarray) else self._device().download(value)
 
     def _zeros(self, feeds: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
         """An axis that grows starts empty. Any other free one has its namesake's size, or else the batch's."""

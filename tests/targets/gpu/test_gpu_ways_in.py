@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+import tiny_decoders as tiny
 import torch
 from onnx_sketch import Sketch, assert_same, by_onnxruntime, normal
 from torch.nn import functional
@@ -59,6 +60,17 @@ def test_a_stream(target):
     stream = tileweld.compile(s.model(), target=target, state={"before": s.outputs[0]}).stream()
     results = [stream.run({"x": np.ones(2, np.float32)})[0].tolist() for _ in range(2)]
     assert results == [[-1, -1], [-2, -2]] and stream.state["before"].tolist() == [2, 2]
+
+
+def test_a_decoder_keeps_its_cache_on_the_device(target, tmp_path):
+    tileweld.Decoder(tiny.write(tmp_path), target=target).save(tmp_path / "decoder.twm")
+    sequence = tileweld.Decoder(tmp_path / "decoder.twm").start()
+    for new in [5, 9, 200], [3], [8, 1]:
+        np.testing.assert_allclose(sequence.step(new), tiny.answer(sequence.tokens), atol=1e-4)
+    assert all(isinstance(x, torch.Tensor) for x in sequence._stream._state.values())
+    prompt = [5, 9, *tiny.tokenizer().encode("Hi").ids]
+    text = "".join(sequence.generate(tiny.tokenizer().decode(prompt), 3, raw=True))
+    assert text == tiny.tokenizer().decode(tiny.greedy(prompt, 3))
 
 
 def test_a_session_with_the_cuda_provider(s, target):
