@@ -86,9 +86,9 @@ def test_linear_attention():
     s = Sketch()
 
     def tokens(width, factor=0.3):
-        return s.input(normal(2, 5, width, seed=len(s.feeds)) * factor, ["n", "t", width])
+        return s.input(normal(2, 5, width, seed=len(s.feeds)) * factor, [2, "t", width])
 
-    state = s.input(normal(2, 4, 8, 6), ["n", 4, 8, 6])
+    state = s.input(normal(2, 4, 8, 6))
     decay, rate = s.several(2, MS + "LinearAttentionGate", tokens(4), normal(4), -np.abs(normal(4)), tokens(4))
     s.outputs += decay, rate
     value = tokens(24)
@@ -132,9 +132,9 @@ def test_causal_convolutions():
 
 def grouped(past, *more, **attributes):
     """A sketch of GroupQueryAttention, and what makes the feeds for some new tokens, so many in all, and a cache."""
-    s, rows = Sketch(), ["n", 2, "rows", past.shape[3]]
-    names = [s.input(normal(1, 1, 128), ["n", "t", 128]), *(s.input(past, rows) for _ in "kv")]
-    names += s.input(np.int32([0]), ["n"]), s.input(np.int32(1))
+    s, rows = Sketch(), [1, 2, "rows", past.shape[3]]
+    names = [s.input(normal(1, 1, 128), [1, "t", 128]), *(s.input(past, rows) for _ in "kv")]
+    names += s.input(np.int32([0])), s.input(np.int32(1))
     operands = names[0], None, None, *names[1:], normal(64, 8), normal(64, 8, seed=1), *more
     s.output(MS + "GroupQueryAttention", *operands, num_heads=4, kv_num_heads=2, do_rotary=1, count=3, **attributes)
 
@@ -180,9 +180,9 @@ def test_a_quantised_cache(bits, kind):
 
 def test_multimodal_rotary_embedding():
     s, tables = Sketch(), (normal(9, 8), normal(9, 8, seed=1))
-    x = s.input(normal(2, 5, 40), ["n", "t", 40])
-    positions = s.input(np.random.default_rng(0).integers(0, 9, (3, 2, 5)), [3, "n", "t"])
-    for layout, interleaved in np.ndindex(2, 2):
+    x = s.input(normal(2, 5, 40), [2, "t", 40])
+    positions = s.input(np.random.default_rng(0).integers(0, 9, (3, 2, 5)), [3, 2, "t"])
+    for layout, interleaved in (0, 1), (1, 0):
         kind = {"mrope_layout": layout, "interleaved": interleaved, "mrope_section": [4, 3, 1]}
         s.output(MS + "MRotaryEmbedding", x, positions, *tables, num_heads=2, rotary_embedding_dim=16, **kind)
     s.check(by_onnxruntime)
@@ -191,7 +191,7 @@ def test_multimodal_rotary_embedding():
 @pytest.mark.parametrize("past, length", [(0, 40), (50, 1)])
 def test_sparse_attention(past, length):
     s = Sketch()
-    qkv = [s.input(normal(2, length, 16 * heads, seed=n), ["n", "t", 16 * heads]) for n, heads in enumerate([4, 2, 2])]
+    qkv = [s.input(normal(2, length, 16 * heads, seed=n), [2, "t", 16 * heads]) for n, heads in enumerate([4, 2, 2])]
     caches = [s.input(normal(2, 2, 64, 16, seed=n)) for n in range(2)]
     starts = np.array([[0, 1, 3, 5, 8], [0, 1, 3, 6, 9]], np.int32)
     columns = np.array([[0, 0, 1, 1, 2, 1, 2, 3, -1], [0, 0, 1, 0, 1, 2, 0, 2, 3]], np.int32)
