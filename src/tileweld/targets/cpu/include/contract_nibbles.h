@@ -19,7 +19,7 @@ typedef struct __attribute__((may_alias)) header {
 
 enum { WORD_ROWS = TW_CODED / 8, ROW_BYTES = 4 * TILE_COLUMNS, CODE_BYTES = WORD_ROWS * ROW_BYTES };
 enum { HEIGHT = 4 };         /* of a tile. On Zen 5 six rows are 7% slower, with VNNI or without. */
-enum { AHEAD_BYTES = 2048 }; /* a single tile prefetches this far ahead of itself */
+enum { AHEAD_BYTES = 4096 }; /* for a single tile. With L1 as the goal, that reads 15% faster than 2048 into L2. */
 
 #define UNROLLED _Pragma("GCC unroll 8")
 #define EACH_VECTOR(v) UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
@@ -99,19 +99,20 @@ TW_INLINE uintptr_t tile(const int rows, sweep *s, const int8_t *a, uintptr_t ah
     const int64_t a_row = s->a_row, skipped = parameter_bytes(h) << h.has_excess;
     const uint64_t ahead_step = (uint64_t)s->ahead_step;
     const uint8_t *b = s->panel, *parameters = b;
+#define PREFETCH(at) (rows < HEIGHT ? __builtin_prefetch((const void *)at) : prefetch(at))
 #define BLOCK(i) ((const tw_coded_block *)(a + i * a_row))
     EACH_ROW(i) EACH_VECTOR(v) s->totals[i][v] = (vf32){0};
     for (int64_t left = s->blocks, parts = 0; left; left--, parts--, a += sizeof(tw_coded_block)) {
         if (!parts) {
             parameters = b, b += skipped, parts = h.parts;
             for (int64_t line = 0; line < skipped; line += LINE_BYTES)
-                prefetch(ahead), ahead += least(skipped, LINE_BYTES) * ahead_step / LINE_BYTES;
+                PREFETCH(ahead), ahead += least(skipped, LINE_BYTES) * ahead_step / LINE_BYTES;
         }
         vu32 sums[HEIGHT][TILE_VECTORS];
         EACH_ROW(i) EACH_VECTOR(v) sums[i][v] = first_sum(BLOCK(i)->offset);
         EACH_WORD for (int word = 0; word < WORD_ROWS; word++, b += ROW_BYTES) {
             UNROLLED for (int line = 0; line < ROW_BYTES; line += LINE_BYTES)
-                prefetch(ahead), ahead += least(ROW_BYTES, LINE_BYTES) * ahead_step / LINE_BYTES;
+                PREFETCH(ahead), ahead += least(ROW_BYTES, LINE_BYTES) * ahead_step / LINE_BYTES;
             UNROLLED for (int step = 0; step < STEPS; step++) {
                 vu32 codes[TILE_VECTORS];
                 EACH_VECTOR(v) codes[v] = codes_of(tw_load_u32((const uint32_t *)b + v * TW_LANES), step);

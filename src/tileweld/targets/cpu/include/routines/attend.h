@@ -62,7 +62,7 @@ TW_INLINE void multiply(const int rows, const product *p, const float *a, float 
     for (const float *end = a + p->k; a < end; a++, b += b_k, ahead += ahead_step) {
         vf32 y[VECTORS];
         UNROLLED for (unsigned line = 0; line < COLUMNS * sizeof(element); line += LINE)
-            __builtin_prefetch((const void *)(ahead + line), 0, 2);
+            __builtin_prefetch((const void *)(ahead + line));
         UNROLLED for (int v = 0; v < VECTORS; v++) y[v] = load(b + v * b_vector);
         UNROLLED for (int i = 0; i < rows; i++)
             UNROLLED for (int v = 0; v < VECTORS; v++) sums[i][v] = tw_fma(y[v], a[i * a_row], sums[i][v]);
