@@ -193,7 +193,7 @@ def _comparisons(masks: tuple[_Mask, ...], column: Size) -> list[tuple[Read, Rea
     return None if pending else found
 
 
-def attend(b: Builder, found: Attention, new: dict[Node, Node], keys: Cache, values: Cache) -> Node:
+def attend(b: Builder, found: Attention, new: dict[Node, Node], keys: Cache, values: Cache, may_round: bool) -> Node:
     """The last product, in float32. `new` has what the operands have become."""
     shape, axes = found.scores.shape, axes_of(found.scores.shape)
     (batch, heads, length, count), (_, cached, _, depth), width = shape, found.keys.shape, found.values.shape[3]
@@ -228,7 +228,7 @@ def attend(b: Builder, found: Attention, new: dict[Node, Node], keys: Cache, val
     results = [(DType.F32, (batch, length, heads, width)), (DType.F32, (parts,))]
     steps = (0 if size == 1 else step for size, step in zip(rows, strides_of(rows), strict=True))
     sizes = batch, cached, length, group, depth, width, count, keys.room, values.room, keys.block, *steps
-    y = routine(b, "attend", keys.buffer.dtype, operands, results, (*sizes, int(found.clears)))[0].transpose(
-        (0, 2, 1, 3)
-    )
+    y = routine(b, "attend", keys.buffer.dtype, operands, results, (*sizes, int(found.clears), int(may_round)))[
+        0
+    ].transpose((0, 2, 1, 3))
     return (at(found.blank, (*shape[:3], 1)).select(0, y) if found.blank else y).node

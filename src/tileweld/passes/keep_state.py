@@ -38,6 +38,8 @@ def keep_state(graph: Graph, target: Target) -> Graph:
     keys, values = ({getattr(each, side) for each in found.values()} for side in ("keys", "values"))
     private = set() if graph.lends_state else {x for x in keys | values if read.isdisjoint([x, x.inputs[0]])}
     narrows = private == keys | values and target.precision != "exact"
+    has_pairs = any(op.a is DType.BF16 and not op.fallback for op in target.matrix_ops)  # where those are faster
+    may_round = has_pairs and target.precision != "exact"
 
     b, buffers, new = Builder(), _Buffers(graph), dict[Node, Node]()
     kept: dict[Node, Cache] = {}
@@ -55,7 +57,7 @@ def keep_state(graph: Graph, target: Target) -> Graph:
             kept[old] = kept[old]._replace(buffer=written)
             node = _rows(b, kept[old], old, node.axis)
         elif each := found.get(old):
-            node = b.cast(attend(b, each, new, kept[each.keys], kept[each.values]), old.dtype)
+            node = b.cast(attend(b, each, new, kept[each.keys], kept[each.values], may_round), old.dtype)
         elif isinstance(node, Splice):
             node = _composed(b, node)
         new[old] = node

@@ -1,7 +1,8 @@
 /* Attention over caches of TW_TYPE, with a running maximum and sum. It reads only the keys that some row can see, and
  * each head of the caches once for all the queries of its group.
  * sizes: batch, cached heads, queries, group, the keys' width, the values' width, keys; each cache's room in rows; the
- *   keys' block, 1 or KEY_BLOCK; the steps of the spans along batch, head and query; whether NaN weights are 0
+ *   keys' block, 1 or KEY_BLOCK; the steps of the spans along batch, head and query; whether NaN weights are 0;
+ *   whether queries and weights may be rounded to bf16
  * buffers: scaled queries [batch, cached heads, queries, group, width], keys and values as `append.h` keeps them, spans
  *   as `visible.h` gives them, the bias of their rows, the scores' cap or 0; the result [batch, queries, heads, width],
  *   and scratch for the parts of few queries
@@ -26,11 +27,22 @@ enum {
 #define load TW_JOIN(tw_load_, TW_TYPE)
 #define store TW_JOIN(tw_store_, TW_TYPE)
 #define load_columns TW_JOIN(tw_load_columns4_, TW_TYPE)
+
+/* Many rows take bf16 dot instructions, whose operands are pairs of neighbours that pass as the bits of a float. */
+#ifdef TW_HAS_AVX512_BF16
+enum { IS_f32, IS_f16 = 0, IS_bf16, HAS_PAIRS = TW_JOIN(IS_, TW_TYPE) };
+#define add_pairs(sum, x, y) ({ __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y)); })
+#define store_pairs(to, x) (TW_AT(tw_half, to) = TW_ASM1(tw_half, "vcvtneps2bf16", x))
+#else
+enum { HAS_PAIRS };
+#define add_pairs(sum, x, y) (void)(x)
+#define store_pairs(to, x) (void)(to)
+#endif
 #define HIDDEN tw_splat_f32(-__builtin_inff())
 
 typedef struct {
     int64_t batch, heads, queries, group, depth, width, keys, key_room, value_room, key_block, span_steps[3], clears;
-    int64_t blocks, parts, part_keys;
+    int64_t may_round, blocks, parts, part_keys;
     const float *q;
     const element *k, *v;
     const int64_t *spans;
@@ -40,6 +52,10 @@ typedef struct {
 
 typedef struct {
     int64_t first, end;
+} span;
+
+typedef struct {
+    span seen;
     const float *bias;
     float peak;
     vf32 sum;
@@ -52,7 +68,7 @@ typedef struct {
     uintptr_t ahead, ahead_step; /* it prefetches as many lines as it reads */
 } product;
 
-TW_INLINE void multiply(const int rows, const product *p, const float *a, float *c) {
+TW_INLINE void multiply(const int rows, const int pairs, const product *p, const float *a, float *c) {
     const int64_t a_row = p->a_row, b_k = p->b_k, b_vector = TW_LANES == KEY_BLOCK ? p->b_vector : TW_LANES;
     const element *b = p->b;
     const uintptr_t ahead_step = p->ahead_step;
@@ -61,11 +77,17 @@ TW_INLINE void multiply(const int rows, const product *p, const float *a, float 
     UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int v = 0; v < VECTORS; v++) sums[i][v] = (vf32){0};
     for (const float *end = a + p->k; a < end; a++, b += b_k, ahead += ahead_step) {
         vf32 y[VECTORS];
-        UNROLLED for (unsigned line = 0; line < COLUMNS * sizeof(element); line += LINE)
+        UNROLLED for (unsigned line = 0; line < COLUMNS * sizeof(element) * (1u + pairs); line += LINE)
             __builtin_prefetch((const void *)(ahead + line));
-        UNROLLED for (int v = 0; v < VECTORS; v++) y[v] = load(b + v * b_vector);
-        UNROLLED for (int i = 0; i < rows; i++)
-            UNROLLED for (int v = 0; v < VECTORS; v++) sums[i][v] = tw_fma(y[v], a[i * a_row], sums[i][v]);
+        UNROLLED for (int v = 0; v < VECTORS; v++)
+            y[v] = pairs ? (vf32)tw_read32(b + v * b_vector) : load(b + v * b_vector);
+        UNROLLED for (int i = 0; i < rows; i++) {
+            const vf32 x = tw_load_one_f32(a + i * a_row);
+            UNROLLED for (int v = 0; v < VECTORS; v++) {
+                if (pairs) add_pairs(sums[i][v], x, y[v]);
+                else sums[i][v] = tw_fma(x, y[v], sums[i][v]);
+            }
+        }
     }
     const int64_t c_row = p->c_row, adds = p->adds;
     UNROLLED for (int i = 0; i < rows; i++, c += c_row) {
@@ -74,15 +96,31 @@ TW_INLINE void multiply(const int rows, const product *p, const float *a, float 
     }
 }
 
-#define DEFINE_TILE(rows) \
-    static void tile##rows(const product *p, const float *a, float *c) { multiply(rows, p, a, c); }
-DEFINE_TILE(1)
-DEFINE_TILE(2)
-DEFINE_TILE(3)
-DEFINE_TILE(4)
-DEFINE_TILE(5)
-DEFINE_TILE(6)
-static __typeof__(tile1) *const tiles[ROWS] = {tile1, tile2, tile3, tile4, tile5, tile6};
+#define DEFINE_TILES(rows)                                                                              \
+    static void tile##rows(const product *p, const float *a, float *c) { multiply(rows, 0, p, a, c); } \
+    static void pairs##rows(const product *p, const float *a, float *c) {                               \
+        if (HAS_PAIRS) multiply(rows, 1, p, a, c);                                                      \
+    }
+DEFINE_TILES(1)
+DEFINE_TILES(2)
+DEFINE_TILES(3)
+DEFINE_TILES(4)
+DEFINE_TILES(5)
+DEFINE_TILES(6)
+static __typeof__(tile1) *const tiles[2][ROWS] = {{tile1, tile2, tile3, tile4, tile5, tile6},
+                                                  {pairs1, pairs2, pairs3, pairs4, pairs5, pairs6}};
+
+/* Gives a product a copy of so many rows of its B, in which each two are interleaved. */
+TW_INLINE void pair_rows(product *p, int64_t count, element *to) {
+    const element *from = p->b;
+    const int64_t b_k = p->b_k, b_vector = p->b_vector;
+    p->b = to, p->b_k = 2 * COLUMNS, p->b_vector = 2 * TW_LANES;
+    for (; HAS_PAIRS && count > 0; count -= 2, from += 2 * b_k)
+        UNROLLED for (int v = 0; v < VECTORS; v++, to += 2 * TW_LANES) {
+            const vu32 second = count > 1 ? tw_read16(from + b_k + v * b_vector) << 16 : (vu32){0};
+            tw_write32(to, tw_read16(from + v * b_vector) | second);
+        }
+}
 
 /* Up to COLUMNS keys that lie as rows, in the blocks of a cache that has those. */
 TW_OUTLINE void block_keys(const element *from, int64_t count, int64_t depth, element *to) {
@@ -103,17 +141,17 @@ TW_OUTLINE void adjust(const row *r, float cap, float *scores, int64_t from, int
     for (int64_t key = from; key < to; key += TW_LANES, scores += TW_LANES) {
         vf32 x = tw_load_f32(scores);
         if (cap) x = tw_tanh_f32(x) * cap;
-        if (r->bias && key < r->end) {
-            const vf32 bias = tw_load_part_f32(r->bias + key, tw_clamp_count(r->end - key));
+        if (r->bias && key < r->seen.end) {
+            const vf32 bias = tw_load_part_f32(r->bias + key, tw_clamp_count(r->seen.end - key));
             x = tw_select_f32(tw_eq_f32(bias, HIDDEN), HIDDEN, x + bias);
         }
-        const vbool is_seen = tw_lanes_below(r->end - key) & ~tw_lanes_below(r->first - key);
+        const vbool is_seen = tw_lanes_below(r->seen.end - key) & ~tw_lanes_below(r->seen.first - key);
         tw_store_f32(scores, tw_select_f32(is_seen, x, HIDDEN));
     }
 }
 
 /* Turns scores into weights under the row's new maximum, and scales its sums so far to that. A NaN ends up in `sum`. */
-TW_INLINE void weigh(row *r, float *scores, int64_t count, float *totals, int64_t width) {
+TW_INLINE void weigh(row *r, float *scores, int64_t count, float *totals, int64_t width, int64_t in_pairs) {
     vf32 peak = tw_splat_f32(r->peak), sum = r->sum;
     for (int64_t i = 0; i < count; i += TW_LANES) peak = tw_above_f32(tw_load_f32(scores + i), peak);
     if (tw_any(tw_lt_f32(tw_splat_f32(r->peak), peak))) {
@@ -124,7 +162,9 @@ TW_INLINE void weigh(row *r, float *scores, int64_t count, float *totals, int64_
     }
     for (int64_t i = 0; i < count; i += TW_LANES) {
         const vf32 weights = tw_exp_nonpositive_f32(tw_load_f32(scores + i) - peak);
-        tw_store_f32(scores + i, weights), sum += weights;
+        if (HAS_PAIRS && in_pairs) store_pairs((tw_bf16 *)scores + i, weights);
+        else tw_store_f32(scores + i, weights);
+        sum += weights;
     }
     r->sum = sum;
 }
@@ -149,89 +189,123 @@ static void finish(const job *j, int64_t head, int64_t number, const float *tota
     }
 }
 
-static void attend(const job *j, int64_t head, int64_t block, int64_t part) {
+/* Rows of one head that go through its keys together, as register tiles of `height`. */
+typedef struct {
     _Alignas(LINE) float scores[TALL * KEYS], totals[TALL * MOST_WIDTH];
-    _Alignas(LINE) element copied[COLUMNS * MOST_WIDTH];
+    _Alignas(LINE) element copied[COLUMNS * MOST_WIDTH], rounded[HAS_PAIRS ? TALL * MOST_WIDTH : 1];
     row rows[TALL];
-    struct { int64_t first, end; } seen[TALL / ROWS]; /* by the rows of each register tile */
-    const int64_t all = j->queries * j->group, top = block * TALL, count = tw_least(TALL, all - top);
-    const int64_t depth = j->depth, width = j->width, padded = whole(width, COLUMNS);
-    const int64_t stacked = (count + ROWS - 1) / ROWS, height = (count + stacked - 1) / stacked;
-    const int64_t part_start = part * j->part_keys, part_end = tw_least(part_start + j->part_keys, j->keys);
-    int64_t first = part_end, end = part_start;
-    for (int64_t i = 0, query = top / j->group, member = top % j->group; i < count; i++) {
-        const int64_t *steps = j->span_steps, own_head = head % j->heads * j->group + member;
+    span seen[TALL / ROWS], all; /* by the rows of each tile, and by any */
+    int64_t head, count, height, padded, in_pairs;
+    const float *q;
+    const element *k, *v;
+} stack;
+
+/* For each tile that sees any of those keys: its first row i, and the keys [low, high) that it sees. */
+#define EACH_TILE(s, from, to)                                                           \
+    for (int64_t t = 0, i = 0, low, high; i < s->count; t++, i += s->height)             \
+        if ((low = tw_most(s->seen[t].first, from)) < (high = tw_least(s->seen[t].end, to)))
+
+/* Only the first tile of a product prefetches, and it does so for the other product. */
+static inline void run_tile(const stack *s, int64_t i, product *p, const float *a, float *c) {
+    tiles[s->in_pairs][tw_least(s->height, s->count - i) - 1](p, a, c);
+    p->ahead_step = 0;
+}
+
+static inline void widen(span *s, span other) {
+    if (other.first < other.end) s->first = tw_least(s->first, other.first), s->end = tw_most(s->end, other.end);
+}
+
+static void set_up(stack *s, const job *j, int64_t top, span part) {
+    const int64_t head = s->head, *steps = j->span_steps, stacked = (s->count + ROWS - 1) / ROWS;
+    s->height = (s->count + stacked - 1) / stacked, s->padded = whole(j->width, COLUMNS);
+    s->q = j->q + (head * j->queries * j->group + top) * j->depth;
+    s->k = j->k + head * j->key_room * j->depth, s->v = j->v + head * j->value_room * j->width;
+    s->all = (span){part.end, part.first};
+    for (int64_t t = 0; t < TALL / ROWS; t++) s->seen[t] = s->all;
+    for (int64_t i = 0, query = top / j->group, member = top % j->group; i < s->count; i++) {
+        const int64_t own_head = head % j->heads * j->group + member;
         const int64_t at = head / j->heads * steps[0] + own_head * steps[1] + query * steps[2];
-        const int64_t *span = j->spans + 3 * at;
-        rows[i] = (row){tw_most(span[0], part_start), tw_least(span[1], part_end), 0, -__FLT_MAX__, {0}};
-        if (span[2]) rows[i].bias = j->bias + at * j->keys;
+        const span seen = {tw_most(j->spans[3 * at], part.first), tw_least(j->spans[3 * at + 1], part.end)};
+        s->rows[i] = (row){seen, j->spans[3 * at + 2] ? j->bias + at * j->keys : 0, -__FLT_MAX__, {0}};
+        widen(s->seen + i / s->height, seen), widen(&s->all, seen);
+        for (int64_t d = 0; d < s->padded; d += TW_LANES) tw_store_f32(s->totals + i * s->padded + d, (vf32){0});
         if (++member == j->group) member = 0, query++;
-        for (int64_t d = 0; d < padded; d += TW_LANES) tw_store_f32(totals + i * padded + d, (vf32){0});
     }
-    for (int64_t t = 0; t * height < count; t++) {
-        seen[t].first = part_end, seen[t].end = part_start;
-        for (const row *r = rows + t * height; r < rows + tw_least((t + 1) * height, count); r++)
-            if (r->first < r->end)
-                seen[t].first = tw_least(seen[t].first, r->first), seen[t].end = tw_most(seen[t].end, r->end);
-        first = tw_least(first, seen[t].first), end = tw_most(end, seen[t].end);
+    s->in_pairs = HAS_PAIRS && j->may_round && s->count > 2 * ROWS && j->key_block > 1 && j->depth % TW_LANES == 0;
+    for (int64_t i = 0; s->in_pairs && i < s->count * j->depth; i += TW_LANES)
+        store_pairs(s->rounded + i, tw_load_f32(s->q + i));
+}
+
+static void score(stack *s, const job *j, int64_t start, int64_t stop) {
+    const int64_t depth = j->depth, k = depth >> s->in_pairs;
+    const float *const q = s->in_pairs ? (const float *)s->rounded : s->q;
+    for (int64_t key = tw_most(start, s->all.first - s->all.first % COLUMNS); key < stop; key += COLUMNS) {
+        product p = {k, k, KEY_BLOCK, KEY_BLOCK * depth, KEYS, 0, s->k + key * depth, 0, 0};
+        p.ahead = (uintptr_t)(s->v + key * j->width), p.ahead_step = COLUMNS * j->width * sizeof(element) / k;
+        if (j->key_block == 1) block_keys(p.b, stop - key, depth, s->copied), p.b = s->copied;
+        if (s->in_pairs) pair_rows(&p, depth, s->copied);
+        EACH_TILE(s, key, key + COLUMNS) run_tile(s, i, &p, q + i * k, s->scores + i * KEYS + key - start);
     }
-    const float *const q = j->q + (head * all + top) * depth;
-    const element *const k = j->k + head * j->key_room * depth, *const v = j->v + head * j->value_room * width;
-#define EACH_TILE(from, to)                                                                     \
-    for (int64_t t = 0, i = 0, low, high; i < count; t++, i += height)                          \
-        if ((low = tw_most(seen[t].first, from)) < (high = tw_least(seen[t].end, to)))
-    /* The first tile of each product prefetches for the other product. */
-#define TILE(a, c) tiles[tw_least(height, count - i) - 1](&p, a, c), p.ahead_step = 0
-    for (int64_t start = first - first % KEYS; start < end; start += KEYS) {
-        const int64_t stop = tw_least(start + KEYS, end);
-        for (int64_t key = tw_most(start, first - first % COLUMNS); key < stop; key += COLUMNS) {
-            product p = {depth, depth, KEY_BLOCK, KEY_BLOCK * depth, KEYS, 0, k + key * depth, 0, 0};
-            p.ahead = (uintptr_t)(v + key * width), p.ahead_step = COLUMNS * width * sizeof(element) / depth;
-            if (j->key_block == 1) block_keys(p.b, stop - key, depth, copied), p.b = copied;
-            EACH_TILE(key, key + COLUMNS) TILE(q + i * depth, scores + i * KEYS + key - start);
-        }
-        EACH_TILE(start, stop) {
-            low -= low % TW_LANES, high = whole(high, TW_LANES);
-            for (int64_t n = i; n < tw_least(i + height, count); n++) {
-                float *const own = scores + n * KEYS + low - start;
-                if (j->cap || rows[n].bias || rows[n].first > low || rows[n].end < high)
-                    adjust(rows + n, j->cap, own, low, high);
-                weigh(rows + n, own, high - low, totals + n * padded, width);
-            }
-        }
-        for (int64_t column = 0; column < width; column += COLUMNS) {
-            const element *b = v + start * width + column;
-            product p = {0, KEYS, width, TW_LANES, padded, 1, 0, 0, COLUMNS * depth * sizeof(element) / padded};
-            p.ahead = (uintptr_t)k + ((start + KEYS) * depth + column * KEYS * depth / padded) * sizeof(element);
-            /* Columns past the width read into the next row, for nothing. At the end of the cache there is none. */
-            if (column + COLUMNS > ((j->batch * j->heads - head) * j->value_room - stop + 1) * width) {
-                __builtin_memset(copied, 0, (size_t)(stop - start) * COLUMNS * sizeof(element));
-                for (int64_t key = 0; key < stop - start; key++)
-                    tw_copy(copied + key * COLUMNS, b + key * width, (width - column) * (int64_t)sizeof(element));
-                b = copied, p.b_k = COLUMNS;
-            }
-            EACH_TILE(start, stop) {
-                p.k = high - low, p.b = b + (low - start) * p.b_k;
-                TILE(scores + i * KEYS + low - start, totals + i * padded + column);
-            }
+    EACH_TILE(s, start, stop) {
+        low -= low % TW_LANES, high = whole(high, TW_LANES);
+        for (int64_t n = i; n < tw_least(i + s->height, s->count); n++) {
+            row *const r = s->rows + n;
+            float *const own = s->scores + n * KEYS + low - start;
+            if (j->cap || r->bias || r->seen.first > low || r->seen.end < high) adjust(r, j->cap, own, low, high);
+            weigh(r, own, high - low, s->totals + n * s->padded, j->width, s->in_pairs);
         }
     }
-    for (int64_t i = 0; i < count; i++) {
-        const float sum = tw_fold_add_f32(rows[i].sum)[0], *const own = totals + i * padded;
+}
+
+static void add_values(stack *s, const job *j, int64_t start, int64_t stop) {
+    const int64_t width = j->width, next_keys = KEYS * j->depth * (int64_t)sizeof(element);
+    for (int64_t column = 0; column < width; column += COLUMNS) {
+        product p = {0, KEYS, width, TW_LANES, s->padded, 1, s->v + start * width + column, 0, 0};
+        p.ahead = (uintptr_t)(s->k + start * j->depth) + next_keys + next_keys * column / s->padded;
+        p.ahead_step = next_keys * COLUMNS / s->padded / (KEYS >> s->in_pairs);
+        /* Columns past the width read into the next row, for nothing. At the end of the cache there is none. */
+        if (column + COLUMNS > ((j->batch * j->heads - s->head) * j->value_room - stop + 1) * width) {
+            element *const to = s->copied + KEYS * COLUMNS;
+            __builtin_memset(to, 0, (size_t)(stop - start) * COLUMNS * sizeof(element));
+            for (int64_t key = 0; key < stop - start; key++)
+                tw_copy(to + key * COLUMNS, p.b + key * width, tw_least(width - column, COLUMNS) * sizeof(element));
+            p.b = to, p.b_k = COLUMNS;
+        }
+        if (s->in_pairs) pair_rows(&p, stop - start, s->copied);
+        const element *const b = p.b;
+        EACH_TILE(s, start, stop) {
+            low -= low % TW_LANES * s->in_pairs; /* where its rounded weights begin */
+            p.k = (high - low + s->in_pairs) >> s->in_pairs, p.b = b + ((low - start) >> s->in_pairs) * p.b_k;
+            run_tile(s, i, &p, s->scores + i * KEYS + low - start, s->totals + i * s->padded + column);
+        }
+    }
+}
+
+static void attend(const job *j, int64_t head, int64_t top, int64_t part) {
+    stack own, *const s = &own;
+    s->head = head, s->count = tw_least(TALL, j->queries * j->group - top);
+    set_up(s, j, top, (span){part * j->part_keys, tw_least((part + 1) * j->part_keys, j->keys)});
+    for (int64_t start = s->all.first - s->all.first % KEYS; start < s->all.end; start += KEYS) {
+        score(s, j, start, tw_least(start + KEYS, s->all.end));
+        add_values(s, j, start, tw_least(start + KEYS, s->all.end));
+    }
+    for (int64_t i = 0; i < s->count; i++) {
+        const float sum = tw_fold_add_f32(s->rows[i].sum)[0], *const totals = s->totals + i * s->padded;
         if (j->parts == 1) {
-            finish(j, head, top + i, own, sum);
+            finish(j, head, top + i, totals, sum);
             continue;
         }
         float *const kept = part_of(j, head, top + i, part);
-        kept[0] = rows[i].peak, kept[1] = sum;
-        for (int64_t d = 0; d < width; d += TW_LANES) tw_store_f32(kept + KEY_BLOCK + d, tw_load_f32(own + d));
+        kept[0] = s->rows[i].peak, kept[1] = sum;
+        for (int64_t d = 0; d < j->width; d += TW_LANES) tw_store_f32(kept + KEY_BLOCK + d, tw_load_f32(totals + d));
     }
 }
 
 static void attend_items(const void *argument, int64_t item, int64_t last, int64_t worker) {
     const job *j = argument;
     (void)worker;
-    for (; item < last; item++) attend(j, item / j->parts / j->blocks, item / j->parts % j->blocks, item % j->parts);
+    for (; item < last; item++)
+        attend(j, item / j->parts / j->blocks, item / j->parts % j->blocks * TALL, item % j->parts);
 }
 
 static void join_parts(const void *argument, int64_t item, int64_t last, int64_t worker) {
