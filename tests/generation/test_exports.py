@@ -1,6 +1,7 @@
 """Real exporters' files of small random models, against transformers. `make decoders` takes many more."""
 
 import os
+import pickle
 import subprocess
 import sys
 
@@ -59,7 +60,8 @@ def check(decoder, model):
         assert_allclose(sequence.step(new), wanted, atol=5e-4)
     prompt = torch.tensor([tiny.tokenizer().encode("<s>uWhy?</s><s>a").ids])
     made = model.generate(prompt, max_new_tokens=20, do_sample=False, repetition_penalty=1.3)[0, prompt.shape[1] :]
-    assert "".join(decoder.generate("Why?", 20, repetition_penalty=1.3)) == tiny.tokenizer().decode(made.tolist())
+    for _ in range(2):  # the second time, it goes back in its cache
+        assert "".join(sequence.generate("Why?", 20, repetition_penalty=1.3)) == tiny.tokenizer().decode(made.tolist())
 
 
 def built(weights, precision, monkeypatch):
@@ -110,7 +112,8 @@ def test_weights_are_exported_once_and_no_code_beside_them_runs(tmp_path, monkey
     check(Decoder(".", strict=True, progress=stages.append), model)
     assert "exporting to ONNX, once: tracing" in stages and not (tmp_path / "ran").exists()
     monkeypatch.setattr(sys, "executable", "no-python")
-    assert Decoder(tmp_path, strict=True).context == 64
+    again = pickle.loads(pickle.dumps(Decoder(".", strict=True)))
+    assert again.context == 64 and again.chats
 
 
 def test_what_cannot_be_exported_is_refused(tmp_path, monkeypatch):

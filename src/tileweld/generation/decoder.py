@@ -44,7 +44,7 @@ class Decoder:
     Args:
         source: A folder, an ONNX or .twm file, or a name on the Hugging Face hub. The tokenizer and the settings are
             read from beside the ONNX file, or from the folder above. Safetensors weights are exported, once.
-        context: The most tokens in a sequence. By default what the model's settings say.
+        context: The most tokens in a sequence. It is never more than the model's settings say.
         progress: It is called with the name of each stage. By default, downloads and exports print to stderr.
         keywords: Those of `compile`. `state` and `shapes` add to what the decoder finds by itself.
 
@@ -66,7 +66,8 @@ class Decoder:
         origin = source_of(path)
         if not is_saved(path):
             origin.attached = files
-        self._again = partial(Decoder, context=context, **keywords), path if os.path.exists(source) else source
+        self._name = os.path.abspath(source) if os.path.exists(source) else os.fspath(source)
+        self._keywords: dict[str, Any] = keywords | {"context": context}
         self._files = origin.attached
         self.context = min((n for n in (limit, context_of(self._files)) if n is not None), default=None)
         if origin.recall() is None:
@@ -119,10 +120,10 @@ class Decoder:
 
     def __reduce__(self) -> tuple[Callable[..., Decoder], tuple[Any]]:
         """By its path or name, which the other side has to be able to open."""
-        return self._again[0], (os.fspath(self._again[1]),)
+        return partial(Decoder, **self._keywords), (self._name,)
 
     def __repr__(self) -> str:
-        return f"<tileweld.Decoder {os.fspath(self._again[1])!r}, context {self.context}>"
+        return f"<tileweld.Decoder {self._name!r}, context {self.context}>"
 
 
 Decoder.__module__ = "tileweld"  # pickles name it
