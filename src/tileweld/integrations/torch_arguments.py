@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from itertools import islice
 from typing import Any, cast
 
@@ -29,6 +29,7 @@ _DENSE = reduce(
     DispatchKeySet.add, (DispatchKey.CUDA, DispatchKey.AutogradCUDA, DispatchKey.AutocastCUDA), _DENSE_ON_CPU
 )
 _GETTERS = ("dim", "sizes", "strides", "storage_offset", "storage_size", "data_ptr")  # in the order of tensors.c
+_MOST_LAYOUTS = 8
 _MOST_OVERLAP_WORK = 10_000  # after which NumPy says that two arrays may overlap
 
 
@@ -57,6 +58,7 @@ class Arguments:
     ) -> None:
         self._kinds, self._written, self._converts, self._on_cpu = kinds, written, converts, on_cpu
         self.have_usual_kinds: Callable[..., bool] = lambda *_: False  # it is learnt from a call that is checked
+        self._layouts = lru_cache(_MOST_LAYOUTS)(self._parse)
 
     def check_kinds(self, arguments: list[Any]) -> None:
         """Everything but the sizes, the strides and the memory."""
@@ -74,11 +76,21 @@ class Arguments:
             free: Any = [[None] * x.dim() for x in given]
             self.have_usual_kinds = TensorGuards(*given, dynamic_dims_sizes=free, dynamic_dims_strides=free).check
 
-    def check_layouts(self, arguments: list[Any], wanted: Sequence[int]) -> list[int]:
-        """What `addresses` of tensors.c does."""
-        numbers = iter(wanted)
+    def _parse(self, wanted: tuple[int, ...]) -> list[tuple[int, tuple[int, ...], tuple[int, ...], int]]:
+        """Each tensor's position, shape and strides, and the elements that it spans."""
+        numbers, found = iter(wanted), []
         for number, (_, rank) in self._kinds.items():
-            x, shape, strides = arguments[number], tuple(islice(numbers, 2, 2 + rank)), tuple(islice(numbers, rank))
+            shape, strides = tuple(islice(numbers, 2, 2 + rank)), tuple(islice(numbers, rank))
+            found.append((number, shape, strides, _extent(shape, strides)))
+        return found
+
+    def check_layouts(self, arguments: list[Any], wanted: tuple[int, ...]) -> list[int]:
+        """What `addresses` of tensors.c does. On a GPU it serves every call."""
+        for number, shape, strides, extent in self._layouts(wanted):
+            x = arguments[number]
+            is_stored = x.untyped_storage().nbytes() >= (x.storage_offset() + extent) * x.itemsize and x.data_ptr()
+            if is_stored and x.shape == shape and x.stride() == strides:
+                continue
             if x.shape != shape:
                 raise self._misfit(f"a tensor of shape {list(x.shape)} where it needs {list(shape)}")
             _require_storage(x)
@@ -157,14 +169,18 @@ def _is_dense(x: Any) -> bool:
     return bool((torch._C._dispatch_keys(x) - _DENSE).highestPriorityTypeId() == DispatchKey.Undefined)
 
 
+def _extent(shape: Sequence[int], strides: Sequence[int]) -> int:
+    return int(1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True)))
+
+
 def _span(x: torch.Tensor) -> int:
     """The bytes from its first element to the end of its last."""
-    return int(1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))) * int(x.itemsize)
+    return _extent(x.shape, x.stride()) * int(x.itemsize)
 
 
 def memory_of(x: torch.Tensor) -> torch.Tensor:
-    """All of that span, as a flat tensor whose writes autograd does not count."""
-    return x.data.as_strided([_span(x) // x.itemsize if x.numel() else 0], [1])
+    """All of that span, as a contiguous tensor."""
+    return x if x.is_contiguous() else x.detach().as_strided([_extent(x.shape, x.stride())], [1])
 
 
 def _require_storage(x: torch.Tensor) -> None:

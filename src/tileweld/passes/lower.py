@@ -146,7 +146,7 @@ class _Lowering:
                     or term.size > _MOST_VALUES
                     or (node in shared and (node in self.narrow or not self.may_recompute(term.value, shared[node])))
                 ):
-                    self.store(node)
+                    self.store(node, self.rounded_type(term.value))
             if node in shared and not shared[node].in_one_nest and (load := _plain_load(self.terms[node].value)):
                 self.kept.add(load.buffer)
         nests, results, faults = tuple(self.live_nests()), tuple(self.results), tuple(self.faults)
@@ -206,15 +206,20 @@ class _Lowering:
         load = _stored_load(self.terms[node].value)
         return load if load and load.dtype is self.stored_type(node) else None
 
-    def store(self, node: Node) -> Value:
-        """From here on the node is read from memory. Axes that it merely repeats along take none."""
-        return self.terms[node].value if self.load_of(node) else self.copy(node)
+    def rounded_type(self, value: Value) -> DType | None:
+        """The half type that holds the value exactly, where converting it is free beside the traffic that it saves."""
+        is_cast = self.target.register_elements and isinstance(value, Map) and value.op is ops.CAST
+        return value.inputs[0].dtype if is_cast and value is values.widened(value.inputs[0]) else None
 
-    def copy(self, node: Node) -> Value:
+    def store(self, node: Node, dtype: DType | None = None) -> Value:
+        """From here on the node is read from memory. Axes that it merely repeats along take none."""
+        return self.terms[node].value if self.load_of(node) else self.copy(node, dtype)
+
+    def copy(self, node: Node, dtype: DType | None = None) -> Value:
         """As `store`, even if it is a load already."""
         term = self.terms[node]
         axes = tuple(a for a in _loops(node.shape) if a in term.value.axes)
-        load = self.nest(node, term, _storage_order(term.value, axes))
+        load = self.nest(node, term, _storage_order(term.value, axes), dtype)
         self.terms[node] = _Term(load)
         return load
 
@@ -263,8 +268,8 @@ class _Lowering:
         self.nests.append(Nest(nowhere, 0, nothing, (), origins=frozenset(invocation.origins), invocation=invocation))
         return _Term(nothing if isinstance(node, Call) else self.whole(results[0], node.shape))
 
-    def nest(self, node: Node, term: _Term, axes: tuple[Axis, ...]) -> Value:
-        buffer = self.buffer(node, self.stored_type(node), volume(axes))
+    def nest(self, node: Node, term: _Term, axes: tuple[Axis, ...], dtype: DType | None = None) -> Value:
+        buffer = self.buffer(node, dtype or self.stored_type(node), volume(axes))
         offset = flat_index(axes, [a.extent for a in axes])
         self.nests.append(Nest(buffer, offset, term.value, axes, origins=term.origins))
         self.orders[buffer] = axes

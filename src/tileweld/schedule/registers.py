@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations, permutations
@@ -21,7 +21,7 @@ from ..ir.sizes import Axis, Size, Symbol, interval, stride, substitute
 from ..ir.target import Target
 from ..ir.tile import Partial, Phase, Store, Sweep, TileLoop
 from ..ir.tiling import Schedule, TiledPhase
-from ..ir.values import Buffer, Fold, Load, Value
+from ..ir.values import Buffer, Fold, Holds, Load, Map, Value
 from ..passes.clusters import Clustering
 from ..passes.fuse import Group
 from .draft import Draft
@@ -59,9 +59,9 @@ class RegisterScheduler(Scheduler):
     def phase(self, key: Draft, sizes: tuple[Symbol, ...], buffers: tuple[Buffer, ...]) -> TiledPhase:
         draft, parents = merge_tiled_axes(key)
         nests = _aligned(_merged(without_scratch(draft), draft.outer), draft.outer)
+        nests = _rewritten(nests, _without_idle_select)
         if any(x.row or interval(volume(x.over))[0] > self.target.register_elements for x in _folds(nests)):
-            new = values.rewrite((nest.value for nest in nests), with_running_peak)
-            nests = [replace(nest, value=value) for nest, value in zip(nests, new, strict=True)]
+            nests = _rewritten(nests, with_running_peak)
         folds = _folds(nests)
         # An axis that every store and every fold has, as the columns of a convolution, can go to the cores too.
         free = [a for a in nests[0].axes if a not in draft.outer and all(a in nest.axes for nest in nests)]
@@ -97,6 +97,21 @@ class RegisterScheduler(Scheduler):
 
 def _folds(nests: Iterable[Nest]) -> list[Fold]:
     return [value for value in values.walk(nest.value for nest in nests) if isinstance(value, Fold)]
+
+
+def _rewritten(nests: list[Nest], rule: Callable[[Value], Value]) -> list[Nest]:
+    new = values.rewrite((nest.value for nest in nests), rule)
+    return [replace(nest, value=value) for nest, value in zip(nests, new, strict=True)]
+
+
+def _without_idle_select(value: Value) -> Value:
+    """A load pads with zeros by itself, and only a bare one can go straight to the matrix unit's memory."""
+    match value:
+        case Map(op=ops.SELECT, inputs=(Holds(conditions=conditions), x, zero)) if zero is values.literal(x.dtype, 0):
+            load = x.inputs[0] if isinstance(x, Map) and x.op is ops.CAST else x
+            if isinstance(load, Load) and set(conditions).issubset(load.where):
+                return x
+    return value
 
 
 def _in_memory_order(nest: Nest) -> tuple[Axis, ...]:

@@ -82,6 +82,27 @@ def decoder():
     return s.model(), [first, feeds(36, 5)]
 
 
+def at_the_edges(dtype):
+    """Pointwise ops on every pair of some awkward numbers."""
+    if is_float := dtype[0] == "f":
+        edges = np.array([0, -0.0, 1, -1, 0.5, 2.5, -3.5, 1e-4, 9, np.inf, -np.inf, np.nan], dtype)
+    else:
+        edges = np.array([0, 1, 2, 3, 7, 70, -1, -2, np.iinfo(dtype).min, np.iinfo(dtype).max]).astype(dtype)
+    s = Sketch()
+    a, b = s.input(np.repeat(edges, len(edges))), s.input(np.tile(edges, len(edges)))
+    for op in "Add", "Sub", "Mul", "Max", "Min", "Equal", "Less", "LessOrEqual":
+        s.output(op, a, b)
+    floats = "Neg", "Sqrt", "Exp", "Log", "Tanh", "Erf", "Sin", "Cos", "Atan", "Floor", "Ceil", "Round", "IsNaN"
+    for op in "Abs", *(floats if is_float else ["BitwiseNot"]):
+        s.output(op, a)
+    for op in ("Div", "Pow") if is_float else ("Div", "BitwiseAnd", "BitwiseXor", *["Pow"] * (dtype == "i8")):
+        s.output(op, a, b)
+    s.output("Mod", a, b, fmod=1)
+    for direction in ("LEFT", "RIGHT") if dtype[0] == "u" else ():
+        s.output("BitShift", a, b, direction=direction)
+    return s
+
+
 _LENGTHS = {"capped_softmax": (5, 20), "adam": (3000,), "standardise_columns": (3, 300), "box_iou": (70,)}
 _LENGTHS |= {"preprocess": (1,), "distill_loss": (1,)}
 MODELS = {name: lambda name=name: fusion(name, *_LENGTHS.get(name, (2,))) for name in FUSION}

@@ -18,6 +18,14 @@ def test_compiles(name, chip):
         assert ("dot(" in code.text) == code.name.startswith(("matmul", "attention"))
 
 
+def test_a_padded_convolution_compiles_to_loads_that_overlap_its_products():
+    s = Sketch()
+    s.output("Conv", s.input(normal(8, 64, 28, 28).astype("f2")), normal(64, 64, 3, 3).astype("f2"), pads=[1] * 4)
+    model = tileweld.compile(s.model(), target="cuda:sm_90")
+    (code,) = (x for x in launched(model, s.feeds) if "dot(" in x.text)
+    assert " tt.load " not in check_cubin(code, model._dispatcher.backend.gpu).asm["ttgir"]
+
+
 @pytest.mark.parametrize(
     ("dtype", "precision", "kind"), [("f4", "exact", "tf32"), ("f4", "bf16", "bf16"), ("f2", "exact", "f16")]
 )

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import random_graphs
 import torch
-from gpu_models import MODELS
+from gpu_models import MODELS, at_the_edges
 from onnx_sketch import Sketch, assert_same, by_onnxruntime, by_reference, normal
 
 import tileweld
@@ -48,6 +48,13 @@ def test_model_at_bf16(name, target):
 def test_random_graph(seed, target):
     graph = random_graphs.RandomGraph(seed)
     graph.check(graph.outputs, *graph.some_sizes(1)[:3], tolerance=2e-4, target=target, fuse=seed % 10 > 0)
+
+
+def test_a_row_is_loaded_once_for_all_of_its_reductions(target):
+    s = Sketch()
+    s.output("LayerNormalization", s.input(normal(5, 300), ["rows", 300]), np.ones(300, F32))
+    (kernel,) = check(s, target).kernels
+    assert all(case.count("tl.load((in0") == 1 for case in kernel.source.split("def ")[1:])
 
 
 def test_a_long_reduction_is_split_and_repeats_its_bits(target):
@@ -98,24 +105,17 @@ def test_attention_skips_the_blocks_that_a_causal_mask_hides(target):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "f2", "i1", "i8", "u2"])
 def test_pointwise_ops_at_the_edges(dtype, target):
-    if is_float := dtype[0] == "f":
-        edges = np.array([0, -0.0, 1, -1, 0.5, 2.5, -3.5, 1e-4, 9, np.inf, -np.inf, np.nan], dtype)
-    else:
-        edges = np.array([0, 1, 2, 3, 7, 70, -1, -2, np.iinfo(dtype).min, np.iinfo(dtype).max]).astype(dtype)
-    s = Sketch()
-    a, b = s.input(np.repeat(edges, len(edges))), s.input(np.tile(edges, len(edges)))
-    for op in "Add", "Sub", "Mul", "Max", "Min", "Equal", "Less", "LessOrEqual":
-        s.output(op, a, b)
-    floats = "Neg", "Sqrt", "Exp", "Log", "Tanh", "Erf", "Sin", "Cos", "Atan", "Floor", "Ceil", "Round", "IsNaN"
-    for op in "Abs", *(floats if is_float else ["BitwiseNot"]):
-        s.output(op, a)
-    for op in ("Div", "Pow") if is_float else ("Div", "BitwiseAnd", "BitwiseXor", *["Pow"] * (dtype == "i8")):
-        s.output(op, a, b)
-    s.output("Mod", a, b, fmod=1)
-    for direction in ("LEFT", "RIGHT") if dtype[0] == "u" else ():
-        s.output("BitShift", a, b, direction=direction)
+    s = at_the_edges(dtype)
     # ONNX leaves most of these cases open, and the CPU's answers to them are tested on their own.
     check(s, target, lambda model, feeds: tileweld.compile(model).run(feeds), tolerance=2e-3 if dtype == "f2" else 1e-6)
+
+
+def test_consecutive_negative_numbers_are_divided_one_by_one(target):
+    s = Sketch()
+    counted = s.step("Range", np.array(-128), s.input(np.array(128), [], "end"), np.array(1))
+    s.output("Div", counted, np.array(64))
+    s.output("Mod", counted, np.array(64), fmod=1)
+    check(s, target)
 
 
 def test_scans(target):

@@ -112,7 +112,7 @@ def test_torch_compile_trains(target, place):
         torch.tensor([1, 4, 4, 8, 0], device=place),
     )
     for module in fast, twin:
-        functional.cross_entropy(module(tokens), tokens).backward()
+        functional.cross_entropy(module(tokens).mul_(2), tokens).backward()
     torch.testing.assert_close(net.state_dict(), twin.state_dict())
     torch.testing.assert_close([x.grad for x in net.parameters()], [x.grad for x in twin.parameters()])
     with pytest.raises((IndexError, RuntimeError), match="out of range"):

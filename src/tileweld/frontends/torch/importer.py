@@ -321,7 +321,7 @@ class _Importer:
             text = f"{name}.view('u2')" if is_bfloat16 else name
             text += f".transpose({np.argsort(order).tolist()})" if order and order != sorted(order) else ""
             text = f"from_numpy({text})" + ".view(torch.bfloat16)" * is_bfloat16
-            placed = f"{name}.permute({np.argsort(order or range(example.dim())).tolist()}).to('{example.device}')"
+            placed = f"{name}.permute({np.argsort(order or range(example.dim())).tolist()}).to('{example.device}').data"
             for texts, made in (self.made.outputs, text), (self.made.placed, placed):
                 texts.append(made if order is not None else f"with_strides({made}, {self.listed(example.stride())})")
         return f"o{list(self.outputs).index(node)}"

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -67,8 +67,9 @@ def _range(*bounds: Any) -> Iterator[Any]:
 
 
 _OPS = {op.name: op for op in vars(ops).values() if isinstance(op, ops.Op)} | {"fmod": ops.REM}
-_NAMES: dict[str, Any] = {
-    **{name: getattr(helper, "fn", None) for name, helper in HELPERS.items()},
+_NAMES: dict[str, Any] = {"tl": tl}  # the helpers find one another here
+_NAMES |= {
+    **{name: FunctionType(x.fn.__code__, _NAMES) for name, x in HELPERS.items() if hasattr(x, "fn")},
     "libdevice": SimpleNamespace(**{name: partial(_library, op) for name, op in _OPS.items()}),
     **{"convert": _convert, "dot": _dot, "range": _range},
     **{"fold": partial(_along, "reduce"), "scan": partial(_along, "accumulate")},

@@ -67,6 +67,7 @@ def apply(op: ops.Op, dtype: DType, *operands: str) -> str:
             return shifted if op is ops.SHR and dtype.is_signed else f"tl.where({inside}, {shifted}, {zero})"
         case ops.DIV | ops.REM if dtype.is_integer:  # the lowest number over -1 is undefined too
             divisor = f"tl.where(({b} == 0){f' | ({b} == -1)' * dtype.is_signed}, {one}, {b})"
+            a = f"dividend({a})" if dtype.is_signed else a
             if op is ops.REM:
                 return f"{a} % {divisor}"
             return f"tl.where(({b} == 0){f' | ({b} == -1)' * dtype.is_signed}, {a} * {b}, {a} // {divisor})"

@@ -51,8 +51,16 @@ def convert(x, dtype: tl.constexpr):
 
 
 @jit
+def dividend(a):
+    """Hides that numbers are consecutive, or Triton would share quotients among them as if none were negative."""
+    zero = tl.full([], 0, a.dtype)
+    return tl.minimum(a, zero) + tl.maximum(a, zero)
+
+
+@jit
 def floor_div(a, b):
     """Triton's own division rounds towards zero."""
+    a = dividend(a)
     return a // b - ((a % b != 0) & ((a < 0) != (b < 0))).to(tl.int32)
 
 

@@ -40,7 +40,7 @@ class Runner:
         self.program, self.device = program, device
         device.prepare([code for named in program for code in program.codes(named)])
         self.constants = {plan: self._constants(plan) for plan in program.steps}
-        self.parts = cache(lambda plan, apart: [list(x) for x in _parts(program, device, plan, apart)])
+        self.parts = cache(lambda plan, apart: [list(x) for x in _parts(self, plan, apart)])
         routines = (x.step.node for x in program if isinstance(x.step, Invocation) and not x.is_on_device)
         self.routines = {node: HostRoutine(node, builds) for node in routines if isinstance(node, Routine)}
 
@@ -79,7 +79,7 @@ class Runner:
                     if isinstance(old := feeds[position], np.ndarray):
                         old[...] = device.download(new).reshape(old.shape)
                     else:
-                        old.copy_(new.view(old.shape))
+                        old.data.copy_(new.view(old.shape))  # its caller tells autograd
                 stays = not all(isinstance(x, np.ndarray) for x in feeds)
                 return results if stays else list(map(device.download, results))
         except Failed as failed:
@@ -91,13 +91,14 @@ class Runner:
         """Kernels count on an alignment of 16 bytes."""
         if isinstance(x, np.ndarray):
             return self.device.upload(x)
-        x = x.to(self.device.place).resolve_neg().contiguous()
+        if x.device != self.device.place or not x.is_contiguous() or x.is_neg():
+            x = x.to(self.device.place).resolve_neg().contiguous()
         return x.clone() if x.data_ptr() % 16 else x
 
 
-def _parts(program: GpuProgram, device: Device, plan: Plan, apart: bool) -> Iterator[Iterator[Stretch | NamedStep]]:
+def _parts(runner: Runner, plan: Plan, apart: bool) -> Iterator[Iterator[Stretch | NamedStep]]:
     """For each segment, its stretches and the steps that the host runs. With `apart`, each step is a stretch."""
-    steps = iter(program.steps[plan])
+    program, steps = runner.program, iter(runner.program.steps[plan])
     segments = [list(islice(steps, len(segment.steps))) for segment in plan.segments]
     runs = [
         [list(run) for _, run in groupby(x, lambda named: (named.is_on_device and not apart) or named)]
@@ -109,7 +110,10 @@ def _parts(program: GpuProgram, device: Device, plan: Plan, apart: bool) -> Iter
             users[buffer].add(id(run))
     outside = {x for x, found in users.items() if apart or len(found) > 1 or x.role is not Role.TEMPORARY}
     for segment in runs:
-        yield (Stretch(program, device, run, outside) if run[0].is_on_device else run[0] for run in segment)
+        yield (
+            Stretch(program, runner.device, run, runner.constants[plan], outside) if run[0].is_on_device else run[0]
+            for run in segment
+        )
 
 
 class _Walk(Host[torch.Tensor]):
@@ -137,7 +141,7 @@ class _Walk(Host[torch.Tensor]):
             self.check(segment.guards, sizes)
             for part in parts:
                 if isinstance(part, Stretch):
-                    part.run(list(map(stored, part.operands)), constants, sizes)
+                    part.run(list(map(stored, part.operands)), sizes)
                 else:
                     step = part.step
                     assert isinstance(step, Invocation)
