@@ -18,6 +18,18 @@ def test_compiles(name, chip):
         assert ("dot(" in code.text) == code.name.startswith(("matmul", "attention"))
 
 
+def test_a_fold_of_folds_compiles_in_its_order():
+    """One of Triton's passes would find each thread's greatest sum, and add those up."""
+    s = Sketch()
+    sums = s.step("ReduceSum", s.input(normal(200, 512, 64)), [2], keepdims=0)
+    s.output("ReduceMax", sums, [1])
+    model = tileweld.compile(s.model(), target="cuda:sm_90")
+    (code,) = launched(model, s.feeds)
+    assert (
+        "for " in code.text and "efficient_layout" not in check_cubin(code, model._dispatcher.backend.gpu).asm["ttgir"]
+    )
+
+
 def test_a_padded_convolution_compiles_to_loads_that_overlap_its_products():
     s = Sketch()
     s.output("Conv", s.input(normal(8, 64, 28, 28).astype("f2")), normal(64, 64, 3, 3).astype("f2"), pads=[1] * 4)

@@ -247,6 +247,9 @@ class _Printer(Scope):
                 return self.product(fold, sides, a, b, total)
             wide = (Tile(cast(x.operand(), fold.row.a, fold.dtype), x.dims) for x in (a, b))
             first = self.format("{} * {}", *wide)
+        if isinstance(fold.inputs[0], Fold) and fold.dtype.is_float and total:
+            # Triton would move the inner fold out of the loop, as if the two were always of one kind.
+            first = self.format("{} + 0.0", first)
         identity = fold.reduction.identity(fold.dtype)
         term = self.padded(self.broadcast(first, term_axes(fold)), fold.over, identity, fold.dtype)
         term = self.reduced(term, fold.over, ops.SUM) if fold.running else term

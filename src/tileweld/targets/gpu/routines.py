@@ -78,7 +78,8 @@ def _scan(node: Routine, step: Invocation) -> list[Pass]:
         f"    running = {combine}(carry[:, None], scan(wide, 1, {combine}))",
         f"    at = start + {place.format('i')}{' * inner' * (inner != 1)}",
         f"    tl.store(results + at, {cast('running', wide, node.dtype)}, inside)",
-        f"    carry = {combine}(carry, fold(wide, 1, {combine}))",
+        f"    last = tl.where(i == first + {block - 1}, running, {filled([], identity, wide)})",
+        f"    carry = fold(last, 1, {combine})",
     ]
     buffers = {"values": step.operands[0], "results": step.results[0]}
     numbers = {"lines": outer * inner, "length": length, "inner": inner}

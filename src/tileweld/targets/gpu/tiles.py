@@ -209,4 +209,6 @@ def _for_matrices(layout: Layout, products: list[Fold], tile: tuple[int, int, in
         if not crowded:
             break
         blocks[max(crowded, key=lambda a: (a in rows, blocks[a]))] //= 2
-    return layout.case(blocks, (), 8 if any(row and blocks[row] > 64 for row in rows) else 4, 2 if nested else 3)
+    # Float32 also keeps the pieces of its operands in registers.
+    is_heavy = any(row and blocks[row] > 64 for row in rows) or (nested and width == 4 and max(blocks.values()) > 64)
+    return layout.case(blocks, (), 8 if is_heavy else 4, 2 if nested else 3)
