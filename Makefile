@@ -21,9 +21,9 @@ conformance: $(VENV)/.installed-test
 	$(BIN)/python conformance/node_tests.py conformance/cases
 	$(BIN)/python conformance/stress.py
 
-# It downloads nothing: $(PYTHON) needs our dependencies, the gpu extra, transformers, pytest, hypothesis and onnxruntime.
+# It downloads nothing: $(PYTHON) needs our dependencies, the gpu extra, transformers, pytest-xdist, hypothesis and onnxruntime.
 gpu:
-	PYTHONPATH=src $(PYTHON) -m pytest tests/targets/gpu -k "not random_graph and not compiles and not stand_in" $(ARGS); tested=$$?; \
+	PYTHONPATH=src $(PYTHON) -m pytest -n 4 tests/targets/gpu -k "not random_graph and not compiles and not stand_in" $(ARGS); tested=$$?; \
 	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py && exit $$tested
 
 clients: $(VENV)/.installed-clients

@@ -39,6 +39,7 @@ ENGINES = {
     "inductor": torch.compile,
     "reduce-overhead": partial(torch.compile, mode="reduce-overhead"),
 }
+_LATE = "no time left; name it"
 Case = tuple[Callable[..., Any], list[torch.Tensor], int]  # the last is the bytes of its weights
 
 
@@ -85,13 +86,16 @@ def seconds(run: Callable[[], object], device: str) -> float:
     return statistics.median(times[1:])
 
 
-def race(case: Case, engines: dict[str, Any], device: str, rate: float) -> Iterator[str]:
+def race(case: Case, engines: dict[str, Any], device: str, rate: float, deadline: float) -> Iterator[str]:
     function, inputs, weights = case
     inputs = [x.to(device) for x in inputs]
     want = tree_leaves(tree_map(torch.Tensor.double, function(*inputs)))
     moved = weights + sum(x.nbytes for x in (*inputs, *tree_leaves(function(*inputs))))
     yield f"{1e6 * moved / rate:,.0f}"
     for compile in engines.values():
+        if time.monotonic() > deadline:
+            yield _LATE
+            continue
         torch.compiler.reset()
         try:
             start, run = time.perf_counter(), partial(compile(function), *inputs)
@@ -137,7 +141,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="cases, such as swiglu or bert-bfloat16; default: all")
     parser.add_argument("--floors", action="store_true")
     parser.add_argument("--layers", type=int, default=4, help="of BERT and of the decoder")
-    parser.add_argument("--seconds", type=float, default=330, help="after which no further case starts")
+    parser.add_argument("--seconds", type=float, default=330, help="after which no further compile starts")
     parser.add_argument("--rehearse", action="store_true", help="tiny subgraphs on the interpreter, to try this script")
     args = parser.parse_args()
     device, engines = "cpu" if args.rehearse or args.floors else "cuda", dict(ENGINES)
@@ -160,9 +164,12 @@ def main() -> None:
     print_head("case", "floor", *engines)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         os.environ.update({f"{x}_CACHE_DIR": f"{folder}/{x}" for x in ("TRITON", "TORCHINDUCTOR", "TILEWELD")})
+        for compile in engines.values():  # so that no case is charged for an engine's imports
+            compile(lambda x: x + 1)(block[:8])
+            torch.compiler.reset()
         for name in args.names or (LENGTHS if args.rehearse else cases):
             has_time = time.monotonic() < deadline
-            print_row(name, *(race(cases[name](), engines, device, rate) if has_time else ["no time left; name it"]))
+            print_row(name, *(race(cases[name](), engines, device, rate, deadline) if has_time else [_LATE]))
 
 
 if __name__ == "__main__":

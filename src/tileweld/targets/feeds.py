@@ -81,10 +81,15 @@ def check_names(feeds: object, names: Sequence[str]) -> Mapping[str, object]:
     return feeds
 
 
+def _on_host(value: Any) -> Any:
+    """A GPU's tensor is copied where the host has to read it, as when sizes depend on its values."""
+    return value.cpu() if getattr(value, "is_cuda", None) is True else value
+
+
 def prepare_one(value: object, info: TensorInfo) -> NDArray[Any]:
     try:
         packed = _packed(value, info) if type(value) is list and info.dtype.kind in "iu" else None
-        array = np.asarray(value) if packed is None else packed
+        array = np.asarray(_on_host(value)) if packed is None else packed
     except genuine(ValueError, TypeError, RuntimeError) as error:
         raise TileweldError(f"input {info.name!r} cannot be read as an array: {error}") from error
     if type(value) in (list, tuple, bool, int, float):

@@ -4,6 +4,8 @@ import json
 import pickle
 import subprocess
 import sys
+import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -43,6 +45,16 @@ def test_tensors_on_the_device_stay_there(s, target, place):
     for bad, message in (x.double(), "has dtype torch.float64"), (x[:, 1:], "size 19 instead of 20"):
         with pytest.raises(tileweld.TileweldError, match=message):
             model.run({"x": bad})
+
+
+def test_a_size_may_come_from_a_tensor_on_the_gpu(target, place):
+    s = Sketch()
+    s.output("ReduceSum", s.input(normal(3, 4), name="x"), s.input(np.array([1]), name="axes"))
+    axes = torch.tensor([1], device=place)
+    axes = axes if axes.is_cuda else SimpleNamespace(is_cuda=True, cpu=lambda: torch.tensor([1]))
+    with warnings.catch_warnings(action="ignore"):
+        (got,) = tileweld.compile(s.model(), target=target).run(s.feeds | {"axes": axes})
+    check(s, [torch.as_tensor(got).cpu().numpy()])
 
 
 def test_a_model_is_saved_and_pickled_with_its_target(s, target, tmp_path):
