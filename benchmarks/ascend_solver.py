@@ -3,7 +3,7 @@
 The exhaustive search costs every aligned tile size that fits the unified buffer, on every number of cores, in every
 schedule whatever its score. Cases only order a solver's steps, so it covers them all. It takes the phases of a split
 reduction together, and tries every way to cut independent phases into waves and to share the cores in each.
-A figure is the modelled cycles of all of a workload's vector kernels.
+A figure is the modelled cycles of all of a workload's kernels.
 """
 
 from __future__ import annotations
@@ -68,6 +68,8 @@ class Exhaustive:
     def _costed(self, model: Model, sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For every tile that fits, the counts along its loops and its least cost; the least cost on 1, 2... cores."""
         problem, limits = Problem(model, sizes, self.tiler.solver.capacity), np.arange(1.0, self.cores + 1)
+        if model.teams:  # each has a cube core and its vector cores
+            limits = np.minimum(limits, min(model.teams, self.cores // max(model.helpers, 1)))
         if problem.empty:
             return np.array([problem.whole]), np.zeros(1), np.zeros(self.cores)
         points = fitting(problem)

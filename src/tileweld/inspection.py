@@ -66,7 +66,7 @@ def explain(model: Dispatcher, feeds: object) -> str:
 def _kernel(report: KernelReport) -> Iterator[str]:
     yield f"{report.kernel.name}: {report.cost}"
     ops = ", ".join(op.replace(" ", "\N{NO-BREAK SPACE}") for op in report.kernel.ops)
-    for label, text in {"ops": ops or "a copy" * (not report.library), **report.details}.items():
+    for label, text in {"ops": ops or "a copy", **report.details}.items():
         lines = textwrap.wrap(text, _WIDTH, initial_indent=f"  {label}: ", subsequent_indent=" " * (len(label) + 4))
         yield from (line.replace("\N{NO-BREAK SPACE}", " ") for line in lines)
     yield from (f"  apart from {border}" for border in report.borders)

@@ -308,7 +308,7 @@ def test_a_chip_gets_its_cycles_and_no_times(bench, folder):
     assert report["target"].startswith(CHIP) and "median_seconds" not in report
     assert report["cycles"] == sum(kernel["cycles"] for kernel in kernels) > 0
     assert all(kernel["cores"] <= 2 for kernel in kernels) and any("Sub 'centred'" in k["ops"] for k in kernels)
-    assert report["library_calls"] >= 1 and all(note in text for note in report["notes"])
+    assert any("MatMul" in op for k in kernels for op in k["ops"]) and all(note in text for note in report["notes"])
     assert f"run: {report['cycles']:,} cycles" in text
     assert "device code" in {stage["name"] for stage in tracks_of("trace.json")["compile"]}
     check_documented(report)

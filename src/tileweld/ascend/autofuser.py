@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import UnsupportedError
+from ..errors import UnsupportedError, genuine
 from ..frontends.ascir.fused import Fused
 from ..frontends.ascir.importer import SIZES, to_graph
 from ..frontends.ascir.operators import OPERATORS, Kind
@@ -19,6 +19,7 @@ from ..ir.explicit_tiling import ExplicitTiling
 from ..ir.sizes import Symbol
 from ..ir.tiling import ScheduledKernel
 from ..ir.values import Buffer, Role
+from ..system.folder import write
 from ..targets.ascend.ascendc.kernels import EMULATION, SUPPORT_HEADERS, Entry, print_kernel
 from ..targets.ascend.backend import compile_for_chip
 from ..targets.ascend.program import ChipProgram
@@ -37,6 +38,7 @@ class AutofuserOptions(Settings):
     """`tiling_algorithm` is "AxesReorder" or "HighPerf". The last three are taken, as in Huawei's API, and unused."""
 
     tiling_algorithm: str = AXES_REORDER
+    dump_debug_info: str = ""  # a folder, in which `codegen` writes model_info.json
     tiling_lib_path: str = ""
     tiling_lib_codegen_symbol: str = ""
     graph_type: int = 0
@@ -74,11 +76,6 @@ class FusedScheduledResult:
     def _kernel(self) -> ScheduledKernel:
         """Its host function takes every size var, in the graph's order."""
         plan = self._program.plan
-        if self._cubes:
-            raise UnsupportedError(
-                f"{self._cubes[0]}: the device code of a matmul is left to Huawei's library. "
-                "`tileweld export` writes the plan and the vector kernels around it."
-            )
         if len(plan.steps) != 1 or not plan.kernels:
             raise UnsupportedError(f"The graph {self.get_name()!r} writes no element, so it has no kernel.")
         kernel, last = plan.kernels[0], plan.graph.parameters[-1:]
@@ -98,7 +95,8 @@ class FusedScheduledResult:
             for position, parameter in enumerate(plan.graph.parameters[: self.get_input_num()])
         )
         entry = replace(Entry.of(kernel), inputs=inputs, outputs=plan.lowered.outputs)
-        return print_kernel(_identifier(self.get_name()), kernel, self._program.functions.__getitem__, entry)
+        struct = self._program.tiler.settings.tiling_data_type_name
+        return print_kernel(_identifier(self.get_name()), kernel, self._program.functions.__getitem__, entry, struct)
 
 
 def _identifier(name: str) -> str:
@@ -129,6 +127,11 @@ class Autofuser:
     def codegen(self, result: FusedScheduledResult) -> tuple[str, str, str]:
         """The tiling data's header, the host tiling function and the kernel."""
         tiler, kernel = _checked(result)._program.tiler, result._kernel()
+        if folder := self._options.dump_debug_info:
+            try:
+                write(Path(folder, "model_info.json"), result.model_info())
+            except genuine(OSError, TypeError, ValueError) as error:
+                raise BadText(f"dump_debug_info must name a folder that can be written: {error}") from None
         return tiling_header(tiler, kernel), tiling_source(tiler, kernel), result._device_code()
 
     def autofuse_backend(self, graph: HintGraph | HintComputeGraph | Sequence[HintGraph]) -> tuple[str, str, str]:

@@ -5,15 +5,17 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 
 from ..errors import TileweldError, UnsupportedError
 from ..ir.program import TensorInfo
 from ..store.cache import Cache
 from ..store.saved import source_of
 from ..targets.backend import backend_for
+from ..targets.feeds import prepare
 from .arguments import Commands, add_fix, chip_arguments, sized_arguments
 from .files import read_inputs
-from .samples import Sizes, fitted_shapes
+from .samples import Sizes, fitted_shapes, values_to_try
 from .shared import options_of, print_defaults
 from .terminal import printable, progress
 
@@ -32,7 +34,7 @@ def register(commands: Commands) -> None:
 
 
 def export(args: Namespace) -> None:
-    from ..targets.report import Export  # the other commands need nothing that it imports
+    from ..targets.report import Export, Samples  # the other commands need nothing that it imports
 
     is_c, read = args.target.lower() == "c", partial(read_inputs, args.input)
     if args.target == "cpu":
@@ -52,5 +54,13 @@ def export(args: Namespace) -> None:
             print_defaults(sizes)
         return sizes.shapes
 
-    job = Export(source, Cache(), args.model, args.output, args.name, read, shapes, progress)
+    def samples(inputs: Sequence[TensorInfo]) -> Samples:
+        given = prepare(given := read(inputs), [info for info in inputs if info.name in given])
+        missing = [info for info in inputs if info.name not in given]
+        for dims in {}, dict(args.dim):
+            sizes = Sizes(inputs, dims, given)
+            for each in chain([sizes.shapes], fitted_shapes(source, backend.options, sizes.shapes, sizes.free)):
+                yield each, (given | values for values in values_to_try(missing, each))
+
+    job = Export(source, Cache(), args.model, args.output, args.name, read, shapes, samples, progress)
     print(*map(printable, backend.export(job)), sep="\n")

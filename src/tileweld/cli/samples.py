@@ -133,7 +133,7 @@ def make_up(model: Dispatcher, shapes: Shapes, given: Feeds, free: Free | None =
     for each in chain([shapes], fitted_shapes(model.source, model.backend.options, shapes, free or {})):
         if all(each != earlier for earlier, _ in errors):
             failures = []
-            for values in _values(missing, each):
+            for values in values_to_try(missing, each):
                 try:
                     model.run(feeds := given | values)
                     return feeds
@@ -143,7 +143,7 @@ def make_up(model: Dispatcher, shapes: Shapes, given: Feeds, free: Free | None =
     raise TileweldError(f"{errors[0][1]}\nThese inputs were made up; choose others with --dim or --input.")
 
 
-def _values(inputs: Sequence[TensorInfo], shapes: Shapes) -> Iterator[Feeds]:
+def values_to_try(inputs: Sequence[TensorInfo], shapes: Shapes) -> Iterator[Feeds]:
     """Those to try, the most varied first."""
 
     def sampled(bounds: tuple[int, int]) -> Feeds:

@@ -1,4 +1,4 @@
-"""Nodes that work on blocked layouts. No kernel is generated for them: the target's library runs them.
+"""Nodes that work on blocked layouts.
 
 Their `shape` is that of storage, like any node's. A `Form` says which tensor that storage holds.
 """
@@ -12,7 +12,7 @@ from .dtypes import DType
 from .graph import Conv, MatMul, Node, Pointwise, Pool, Shape, View, axes_of
 from .layouts import AnyLayout, Arrangement, Layout
 from .ops import CAST, Array
-from .sizes import Size
+from .sizes import Size, proves
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,14 @@ class Formatted(Node):
 class TransData(Formatted):
     """The same tensor in another layout. It reads no padding, and fills its own with zeros."""
 
+    def as_view(self) -> View:
+        """The result's layout is separable."""
+        (source,), after = self.operands, self.result.arrangement
+        element = after.element(axes_of(self.shape))
+        inside = (size - 1 - i for i, size in zip(element, source.shape, strict=True))
+        where = tuple(condition for condition in inside if not proves(condition))
+        return View(self.dtype, self.shape, self.inputs, self.origin, source.arrangement.place(element), where)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BlockedOp(Formatted):
@@ -55,10 +63,6 @@ class BlockedOp(Formatted):
 
     op: MatMul | Conv | Pool  # for its kind and its attributes; it has no inputs
     transposed: tuple[bool, ...]  # for each operand, whether a matmul swaps its last two axes
-
-
-def is_formatted(node: Node) -> bool:
-    return isinstance(node, Formatted)
 
 
 def cast(x: Node, dtype: DType) -> Node:

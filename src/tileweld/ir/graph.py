@@ -14,7 +14,7 @@ from typing import Any, Self, TypeAlias
 from .dtypes import DType
 from .explicit_tiling import ExplicitTiling
 from .layouts import Layout
-from .matrix import MatrixOp
+from .matrix import MatrixOp, Windows
 from .ops import Array, Op, Reduction
 from .order import needs_first
 from .program import Guess, Ports
@@ -181,6 +181,13 @@ class MatMul(Node):
     row: MatrixOp | None = None
     may_round: bool = True  # as far as `precision` allows
     may_code: bool = False  # the model itself lets the first operand be rounded to bytes, block by block
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class WindowedMatMul(MatMul):
+    """Its first operand is a view of an image, which the matrix unit unfolds itself. The second is a constant."""
+
+    windows: Windows
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -54,6 +54,14 @@ class Overheads(NamedTuple):
     packing: int = 0  # beside `b`, for one that is not packed
 
 
+class Windows(NamedTuple):
+    """A first operand whose rows are the windows of an image with its channels last, and whose depth is their taps."""
+
+    taps: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+
+
 _NO_OVERHEADS = Overheads()
 
 
@@ -91,6 +99,14 @@ class MatrixOp:
     @property
     def instruction_cycles(self) -> float:
         return self.m * self.n * self.k / self.per_cycle
+
+    @property
+    def unfolds(self) -> bool:
+        return False
+
+    def with_windows(self, windows: Windows) -> MatrixOp:
+        """The row that also unfolds these, for a target that `takes_windows`."""
+        raise NotImplementedError
 
     def takes(self, operands: Operands, precision: str) -> bool:
         """Whether it can multiply them with no more rounding than the precision allows."""

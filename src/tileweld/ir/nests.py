@@ -35,11 +35,11 @@ def _volume(*axes: Axis) -> Size:
 
 @dataclass(frozen=True, eq=False)
 class Invocation:
-    """A node that no fused kernel computes: a `Call`, or an op of the target's library. Its tensors are row-major."""
+    """A `Call`, which no fused kernel computes. Its tensors are row-major."""
 
     node: Node
     operands: tuple[Buffer, ...]  # for each of the node's inputs
-    results: tuple[Buffer, ...]  # for each of a call's results; else one
+    results: tuple[Buffer, ...]  # for each of its results
 
     @property
     def reads(self) -> tuple[Buffer, ...]:

@@ -113,3 +113,5 @@ MAXIMUM = Reduction("maximum", MAX, lambda dtype: dtype.lowest, np.maximum)
 MINIMUM = Reduction("minimum", MIN, lambda dtype: dtype.highest, np.minimum)
 ANY = Reduction("any", OR, lambda _: False, np.logical_or)
 EVERY = Reduction("all", AND, lambda _: True, np.logical_and)
+# By these numbers, routines are told how to combine; None replaces.
+COMBINATIONS: dict[Reduction | None, int] = {None: 0, SUM: 1, PRODUCT: 2, MAXIMUM: 3, MINIMUM: 4}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from .dtypes import DType
-from .graph import Node
+from .graph import Conv
 from .layouts import AnyLayout
 from .matrix import MatrixOp
 
@@ -32,7 +32,8 @@ class Target:
     precision: str = "exact"  # which decides the rows that a contraction may take
     supports: Mapping[type, Support] = field(default_factory=dict)  # by kind of node; the others accept any layout
     conversions: frozenset[tuple[AnyLayout, AnyLayout]] = frozenset()
-    library: Callable[[Node], bool] = lambda node: False  # whether it has its own code for a node, so needs no kernel
+    matrix_cores: bool = False  # contractions run on cores of their own, which copy rows of any pitch from memory
+    takes_windows: Callable[[Conv], bool] = lambda node: False  # whether those unfold a convolution's windows too
     whole_graph: bool = True  # it takes a graph as one program, and not kernel by kernel
     hard_capacity: bool = False  # a tile that overflows fast memory cannot run at all
     line_bytes: int = 64  # rows of scratch, and tiles along the lanes, start on a multiple of it where they can

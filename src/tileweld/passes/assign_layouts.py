@@ -3,7 +3,7 @@
 Afterwards each node's shape is that of its storage. A conversion is a node. Ops that work in any layout take that of
 their operands, so a conversion and its inverse never stand around them; and each tensor is converted to each layout
 once, however many branches want it. A change of order is a view, which `simplify` folds into a constant or lets ride
-in the loops of its neighbours. A change of blocks is folded here, or left to the target's library.
+in the loops of its neighbours. A change of blocks is folded here, or stays a `TransData`.
 
 Padding may hold anything. Whatever would add it up first replaces it, unless a conversion has just zeroed it.
 """
@@ -112,7 +112,7 @@ class _Assignment:
         self.forms[node] = {first: cast(new, node.dtype)}
 
     def place_blocked(self, node: MatMul | Conv | Pool, support: Support, inherited: AnyLayout) -> bool:
-        """As a library op, if the target has blocked layouts that suit it."""
+        """In blocks, if the target has blocked layouts that suit it."""
         dtype = _operand_type(node, support)
         if dtype is None or any(0 in x.shape for x in (node, *node.inputs)) or _is_tiny(node):
             return False
@@ -138,7 +138,7 @@ class _Assignment:
         return True
 
     def matrices(self, x: Node) -> tuple[Node, bool]:
-        """A matmul's operand without what the library does by itself: broadcasting it, and transposing it."""
+        """A matmul's operand without what a `BlockedOp` does by itself: broadcasting it, and transposing it."""
         if not isinstance(x, View):
             return x, False
         swapped = propagate_layouts.runs_down_columns(x) and self.folder.value(x.inputs[0]) is None

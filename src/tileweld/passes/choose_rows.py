@@ -14,12 +14,26 @@ from functools import cache, partial
 from ..ir import ops
 from ..ir.blockwise import Blockwise
 from ..ir.dtypes import HALVES, DType
-from ..ir.graph import Concat, Constant, Copy, Graph, Input, MatMul, Node, Pointwise, Result, Routine, View, axes_of
+from ..ir.graph import (
+    Concat,
+    Constant,
+    Copy,
+    Graph,
+    Input,
+    MatMul,
+    Node,
+    Pointwise,
+    Result,
+    Routine,
+    View,
+    WindowedMatMul,
+    axes_of,
+)
 from ..ir.matrix import CODED_BLOCK, CODED_BYTES, MatrixOp, Operands, pick
 from ..ir.nests import typical
 from ..ir.sizes import ceil_div, product
 from ..ir.target import Target
-from .constants import Matrices, storage_of
+from .constants import Matrices, narrowest_storage, storage_of
 
 _LARGEST_BF16 = (2 - 2**-7) * 2.0**127
 _TINY_MATRIX = 8  # products with no side above this are unrolled like any other small reduction
@@ -34,20 +48,21 @@ def choose_rows(graph: Graph, target: Target) -> Graph:
     new: dict[Node, Node] = {}
     for old in graph.nodes:
         node = old.rewired(new)
-        if isinstance(node, MatMul) and not target.library(node):
+        if isinstance(node, MatMul):
             (a, b), packed = node.inputs, Matrices.of(node.inputs[1])
             # Rounding a second operand that others read in full, as a KV cache, would take a pass of its own.
             rounds = node.may_round and (packed is not None or old.inputs[1] in free)
             rounds = rounds and target.precision != "exact" and not (packed and _overflows(packed.source))
-            if row := _row(node, packed, target.matrix_ops, target.precision if rounds else "exact"):
+            if row := _row(node, packed, target, target.precision if rounds else "exact"):
+                row = row.with_windows(node.windows) if isinstance(node, WindowedMatMul) else row
                 a = coded(a) if row.panels.blockwise and row.a is DType.I8 else convert(a, row.a)
                 node = replace(node, row=row, inputs=(a, b if packed else convert(b, row.b)))
         new[old] = node
     return graph.rewritten(new)
 
 
-def _row(node: MatMul, packed: Matrices | None, table: tuple[MatrixOp, ...], precision: str) -> MatrixOp | None:
-    a, b = node.inputs
+def _row(node: MatMul, packed: Matrices | None, target: Target, precision: str) -> MatrixOp | None:
+    (a, b), table = node.inputs, target.matrix_ops
     m, n, k = sides = *node.shape[-2:], a.shape[-1]
     if all(isinstance(side, int) and side <= _TINY_MATRIX for side in sides) or k in (0, 1) or n in (0, 1):
         return None
@@ -55,7 +70,9 @@ def _row(node: MatMul, packed: Matrices | None, table: tuple[MatrixOp, ...], pre
         _own_type(a), _own_type(b), DType.F32 if node.dtype in HALVES else node.dtype, packed is not None
     )
     if packed and isinstance(packed.source, Constant):
-        operands = operands._replace(b=storage_of(packed.source, table))
+        is_half = target.matrix_cores and operands.a in HALVES  # then even small weights are worth narrowing
+        storage = narrowest_storage(packed.source.value, [operands.a]) if is_half else storage_of(packed.source, table)
+        operands = operands._replace(b=storage)
     elif packed:
         operands = operands._replace(b=DType.F32, blockwise=True)
     # The matrices of `a` that share their weights, as an image's rows do, run as one.

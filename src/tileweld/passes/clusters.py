@@ -307,6 +307,8 @@ class Clustering:
                     return "registers would not hold whole rows of the matmul's result, or of its first operand"
                 if gain.expands:
                     continue
+            if self.target.matrix_cores and whole != set(nest.columns):
+                return "the matmul's tiles would have to span more than whole rows of its result"
             if is_stack(nest, whole) and len(self.contractions(side)) == 1:
                 return _why_not_stack(nest, whole)
             fits = 4 * interval(volume(whole))[1] <= self.target.fast_memory_bytes

@@ -13,8 +13,9 @@ from ..ir import ops
 from ..ir.arrays import contiguous, reshaped
 from ..ir.build.builder import Builder
 from ..ir.dtypes import DType
-from ..ir.graph import Conv, Conversion, Graph, Node, Pool, Shape, Windowed, axes_of
+from ..ir.graph import Conv, Conversion, Graph, Node, Pool, Shape, View, Windowed, WindowedMatMul, axes_of, strides_of
 from ..ir.layouts import Layout
+from ..ir.matrix import Windows
 from ..ir.sizes import Size
 from ..ir.target import Target
 from . import winograd
@@ -75,6 +76,8 @@ def _conv(b: Builder, node: Conv, target: Target) -> Node:
         return _over_taps(b, ops.SUM, b.apply(times, b.cast(repeated, node.dtype), factors), node)
     if weights is not None and (cuts := winograd.best_cuts(node, target)) and winograd.can_transform(weights):
         return winograd.convolve(b, copy(x) if isinstance(x, Conversion) else x, weights, node, cuts)
+    if weights is not None and groups == 1 and (taps > 1 or x.shape[:-1] != space) and target.takes_windows(node):
+        return _unfolded(b, copy(x) if isinstance(x, View) else x, b.constant(reshaped(weights, (-1, outputs))), node)
     if taps > 1 and inputs * groups < _FEW_CHANNELS:
         x, node = _with_padding(x, node)
     elif taps > 1 and isinstance(x, Conversion):
@@ -102,6 +105,18 @@ def _conv(b: Builder, node: Conv, target: Target) -> Node:
     )
     rows = x if in_place else b.reshape(copy(rows), (*space, taps * inputs))
     return b.matmul(rows, matrix)
+
+
+def _unfolded(b: Builder, x: Node, matrix: Node, node: Conv) -> Node:
+    """The windows stay a view, which the matrix unit reads."""
+    shape, sides = (*node.shape[:-1], matrix.shape[0]), (*node.window, x.shape[-1])
+    image, *outs, k = axes_of(shape)
+    *taps, channel = (k // step % side for step, side in zip(strides_of(sides), sides, strict=True))
+    geometry = zip(outs, taps, node.strides, node.dilations, node.before, strict=True)
+    space = [out * stride + tap * dilation - before for out, tap, stride, dilation, before in geometry]
+    operands = padded_view(x, shape, (image, *space, channel), node), b.broadcast(matrix, (*shape[:-2], *matrix.shape))
+    unfolded = Windows(node.window, node.strides, node.dilations)
+    return WindowedMatMul(node.dtype, node.shape, operands, node.origin, windows=unfolded)
 
 
 def _with_padding(x: Node, node: Conv) -> tuple[Node, Conv]:

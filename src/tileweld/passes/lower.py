@@ -9,6 +9,7 @@ from ..ir import ops, values
 from ..ir.blockwise import Blockwise
 from ..ir.build.folding import Folder, compact
 from ..ir.build.quantised import BYTES
+from ..ir.conversions import TransData
 from ..ir.dtypes import HALVES, DType
 from ..ir.graph import (
     Call,
@@ -29,12 +30,13 @@ from ..ir.graph import (
     Shape,
     Update,
     View,
+    WindowedMatMul,
     axes_of,
     flat_index,
 )
 from ..ir.matrix import MatrixOp
 from ..ir.nests import Invocation, Lowered, Nest, typical, volume
-from ..ir.sizes import LONGEST_INDEX, Axis, Expr, Named, Size, axis, index_length, product, stride
+from ..ir.sizes import LONGEST_INDEX, Axis, Expr, Named, Size, axis, index_length, product, proves, stride
 from ..ir.target import Target
 from ..ir.values import Buffer, Literal, Load, Map, Role, Value
 from . import recompute
@@ -113,7 +115,7 @@ class _Lowering:
         self.orders: dict[Buffer, tuple[Axis, ...]] = {}
         self.results = [self.output(node) for _, node in graph.results]
         self.updates = {self.output(x.inputs[0]): x.position for _, x in graph.outputs if isinstance(x, Update)}
-        self.invoked = {node for node in graph.nodes if isinstance(node, Call) or target.library(node)}
+        self.invoked = {node for node in graph.nodes if isinstance(node, Call)}
         self.dense: dict[Node, Buffer] = {}  # row-major and in the node's own type, as invocations take and give them
         self.invocations: dict[Node, Invocation] = {}
         self.taken = {(node.inputs[0], node.position): node for node in graph.nodes if isinstance(node, Result)}
@@ -255,18 +257,12 @@ class _Lowering:
             return self.outputs[node][0]
         return self.buffer(node or call, dtype, product(node.shape if node else shape))
 
-    def invoke(self, node: Node) -> _Term:
-        if isinstance(node, Call):
-            results = tuple(self.result(node, position) for position in range(len(node.results)))
-        else:
-            results = (
-                self.outputs[node][0] if node in self.outputs else self.buffer(node, node.dtype, product(node.shape)),
-            )
-            self.dense[node] = results[0]
+    def invoke(self, node: Call) -> _Term:
+        results = tuple(self.result(node, position) for position in range(len(node.results)))
         self.invocations[node] = invocation = Invocation(node, tuple(self.dense[x] for x in node.inputs), results)
         nothing, nowhere = values.literal(DType.BOOL, False), self.buffer(node, DType.BOOL, 0)
         self.nests.append(Nest(nowhere, 0, nothing, (), origins=frozenset(invocation.origins), invocation=invocation))
-        return _Term(nothing if isinstance(node, Call) else self.whole(results[0], node.shape))
+        return _Term(nothing)
 
     def nest(self, node: Node, term: _Term, axes: tuple[Axis, ...], dtype: DType | None = None) -> Value:
         buffer = self.buffer(node, dtype or self.stored_type(node), volume(axes))
@@ -279,7 +275,7 @@ class _Lowering:
         dtype = _computed(node.dtype)
         if 0 in node.shape:
             return _Term(values.literal(dtype, 0))
-        if node in self.invoked:
+        if isinstance(node, Call):
             return self.invoke(node)
         match node:
             case Result():
@@ -296,6 +292,8 @@ class _Lowering:
                 return _Term(self.whole(buffer, node.shape))
             case Blockwise():
                 return _Term(self.whole(self.constants.blockwise(node.weights), node.shape))
+            case TransData():
+                return _Term(self.nest(node, self.view(node.as_view()), _loops(node.shape)))
             case Copy():
                 term = self.inlined(node, self.terms[node.inputs[0]].value)
                 return _Term(self.nest(node, term, _loops(node.shape)))
@@ -451,14 +449,28 @@ class _Lowering:
         if not (
             panels := matrices and _at(self.constants.panels(matrices, op.panels), right.shape, (*batch, k, column))
         ):
-            self.prepare(right, lambda load: all(stride(load.offset, a) is not None for a in _loops(right.shape)[-2:]))
-        self.prepare(left, lambda load: stride(load.offset, _loops(left.shape)[-1]) == 1)
-        for operand in () if panels else (left, right):
+            self.prepare(right, lambda load: self.is_even(load, right))
+        if isinstance(node, WindowedMatMul) and isinstance(left, View):
+            self.make_dense(image := left.inputs[0])
+            self.terms[image] = _Term(self.whole(self.dense[image], image.shape))
+            self.terms[left] = self.view(left)
+        else:
+            may_transpose = self.target.matrix_cores and left.dtype.is_float
+            last = _loops(left.shape)[-1]
+            self.prepare(left, lambda x: stride(x.offset, last) == 1 or (may_transpose and self.is_even(x, left)))
+        for operand in () if panels or self.target.matrix_cores else (left, right):
             self.compact(operand)
         a, b = operands()
         result = self.reduce(node, ops.SUM, self.inlined(node, product_of(a, panels or b)), (k,), (column,), op)
         self.products.add(self.nests[-1].buffer)
         return result
+
+    def is_even(self, load: Load, operand: Node) -> bool:
+        """Whether it takes even steps along both axes of the operand's matrices. Copies need whole rows too."""
+        steps = [stride(load.offset, a) for a in axes_of(operand.shape)[-2:] if isinstance(a, Axis)]
+        if None in steps or not self.target.matrix_cores:
+            return None not in steps
+        return 1 in steps and all(step is not None and proves(step) for step in steps)
 
     def prepare(self, operand: Node, suits: Callable[[Load], bool]) -> None:
         """Makes an operand of a matrix op a load that it can read, in the operand's own type."""

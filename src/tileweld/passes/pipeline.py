@@ -16,6 +16,8 @@ from . import fuse as fusion
 from .assign_layouts import assign_layouts
 from .choose_rows import choose_rows
 from .drop_conversions import drop_conversions
+from .expand_blocks import expand_blocks
+from .expand_routines import expand_routines
 from .expand_windows import expand_windows
 from .fold_scales import fold_scales
 from .fusible_products import fusible_products
@@ -29,6 +31,7 @@ from .reciprocals import reciprocals
 from .requantise import requantise
 from .shape_arithmetic import shape_arithmetic
 from .shrink_weights import shrink_weights
+from .signed_products import signed_products
 from .simplify import simplify
 from .sink_crops import sink_crops
 from .split_axes import split_axes
@@ -46,7 +49,10 @@ GRAPH_PASSES: tuple[Callable[..., Graph], ...] = (
     look_up_rows,
     assign_layouts,  # before the windows are expanded, which fixes the order of their loops
     drop_conversions,
+    expand_blocks,
+    expand_routines,
     expand_windows,
+    signed_products,
     reciprocals,
     simplify,  # folds the conversions of constants, and composes the others with their neighbours
     sink_crops,  # after that, since it looks for broadcasts
@@ -77,8 +83,8 @@ def run_passes(
         lowered = split_axes(lowered, target)
         verify(lowered, blame="split_axes")
     with trace.stage("fuse"):
-        # A single op is one kernel already, and so is a graph that comes scheduled. Matmuls are still kept apart.
+        # A single op is one kernel already, unless it has a matmul. A graph that comes scheduled has to be one.
         is_one = bool(graph.tilings) or (fuse and is_single_op)
-        if is_one and not any(nest.invocation or nest.is_contraction for nest in lowered.nests):
+        if is_one and not any(nest.invocation or (nest.is_contraction and not graph.tilings) for nest in lowered.nests):
             return graph, lowered, fusion.as_one_group(lowered)
         return graph, lowered, fusion.fuse(lowered, target, enabled=fuse)

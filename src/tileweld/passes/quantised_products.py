@@ -50,7 +50,8 @@ def quantised_products(graph: Graph, target: Target) -> Graph:
         node = replace(old, inputs=tuple(new[x] for x in old.inputs))
         rewriter.b.origin = node.origin
         if isinstance(node, MatMul):
-            node = rewriter.integer_matmul(node) or rewriter.blockwise_matmul(node) or node
+            in_blocks = any(op.panels.blockwise for op in target.matrix_ops)
+            node = rewriter.integer_matmul(node) or (rewriter.blockwise_matmul(node) if in_blocks else None) or node
         elif isinstance(node, Conv) and node.layout is Layout.PLAIN:
             node = rewriter.integer_conv(node) or node
         new[old] = node

@@ -59,6 +59,8 @@ def best_cuts(node: Conv, target: Target) -> tuple[Cut, ...] | None:
     """For each axis, what the model expects to be fastest for one image; None for the direct method."""
     if node.groups != 1 or node.dtype is not DType.F32 or len(node.window) > MOST_AXES or target.register_elements:
         return None
+    if target.matrix_cores:  # the transforms would take the other cores longer than the products that they save
+        return None
     inputs, outputs = map(typical, node.inputs[1].shape[-2:])
     space = [typical(size) for size in node.shape[1:-1]]
     if sum(size > 1 for size in space) == 1 and not isinstance(product(node.shape[1:-1]), int):

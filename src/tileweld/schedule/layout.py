@@ -77,6 +77,8 @@ def _tile_loop(position: int, axis: Axis, body: list[DraftStatement], lanes: Lan
         stacks = [s.operands[1].buffer for s in contractions if is_stack(s, set(s.axes) - set(lanes.outer))]
         large = any(typical(w.size) * w.dtype.bytes > lanes.target.fast_memory_bytes for w in stacks)
         align = max(heights) * math.ceil(_ROWS_FOR_LARGE_WEIGHTS / max(heights) if large else 1)
+    elif lanes.target.matrix_cores and any(axis in nest.operands[1].axes for nest in contractions):
+        return TileLoop(position, axis.extent, single=True)  # the matrices of a batch share nothing
     return TileLoop(position, axis.extent, align, divides, any(axis in sweep.reduced for sweep in sweeps))
 
 

@@ -71,6 +71,9 @@ def _merges_in_matmuls(draft: Draft, high: Axis, low: Axis) -> bool:
     operands = [load for nest in draft.contractions for load in nest.operands]
     if not (any(low not in load.axes for load in operands) and adjacent((x.offset for x in operands), high, low)):
         return False
+    windowed = (x for nest in draft.contractions if nest.row and nest.row.unfolds for x in nest.operands)
+    if not all(adjacent(x.indices, high, low) for x in windowed):  # padding lies between an image's rows
+        return False
     if low in draft.contractions[0].columns:
         return True
     if any(is_stack(nest, set(nest.axes) - set(draft.outer)) for nest in draft.contractions):

@@ -19,6 +19,7 @@ from .backend import BuildCache, Executable, Request, Source
 from .feeds import prepare, require_values
 
 _Build = TypeVar("_Build", bound=Executable)
+Samples = Iterable[tuple[Mapping[str, tuple[int, ...]], Iterable[Mapping[str, Array]]]]  # shapes, and feeds of those
 
 # Is told of each step as it ends: its number, the sizes that it saw by their keys, the buffers that it can show, and
 # how to copy so many elements of one. Steps are numbered through all of a plan's graphs, the main one first.
@@ -65,7 +66,7 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiling:
-    """Of one phase, or of one level of a library op."""
+    """Of one phase."""
 
     title: str
     tiles: tuple[Tile, ...]
@@ -98,8 +99,7 @@ class KernelReport:
     cost: str  # as the text's first line gives it
     borders: Sequence[str] = ()  # why it is not fused with each neighbour
     schedules: list[Schedule] = field(default_factory=list)
-    tilings: list[Tiling] = field(default_factory=list)  # of the chosen schedule, or the library's
-    library: str = ""  # the call, if a library runs it
+    tilings: list[Tiling] = field(default_factory=list)  # of the chosen schedule
     details: dict[str, str] = field(default_factory=dict)  # further lines of the text, by label
     listings: list[tuple[str, str]] = field(default_factory=list)  # a language and the code
     spent: Spent | None = None
@@ -162,6 +162,7 @@ class Export:
     name: str | None  # of a library
     read_inputs: Callable[[Sequence[TensorInfo]], Mapping[str, Array]]  # those of them that the user gave
     shapes: Callable[[Sequence[TensorInfo]], Mapping[str, tuple[int, ...]]]  # an example's, for all of them
+    samples: Callable[[Sequence[TensorInfo]], Samples]  # the smallest first
     progress: Callable[[str], AbstractContextManager[Callable[[str], None]]]
 
     def built(

@@ -33,8 +33,8 @@ def bishengir_opt(text, options=LOWER):
 @functools.cache
 def has_routine(name):
     """The string table of a bitcode file has the names one after the other. These all end in a type or a rank."""
-    library = (package() / "lib" / "meta_op.aiv.c220.bc").read_bytes()
-    return f"_mlir_ciface_{name}".encode() in library
+    libraries = ((package() / "lib" / f"meta_op.{core}.c220.bc").read_bytes() for core in ("aiv", "aic"))
+    return any(f"_mlir_ciface_{name}".encode() in library for library in libraries)
 
 
 def complaints(text):
@@ -52,11 +52,18 @@ def complaints(text):
         "set_mask_norm",
         "get_block_idx",
         "get_block_num",
+        "get_sub_block_idx",
+        "sync_block_set",
+        "sync_block_wait",
     }
     found += [f"{op} is left" for op in set(re.findall(r"hivm\.hir\.(\w+)", result.stdout)) - lowered]
     routines = re.findall(r"func\.func private @(\w+)", result.stdout)
     found += [f"the library lacks {name}" for name in routines if not has_routine(name)]
-    return found if any(name.startswith("store_ubuf_to_gm") for name in routines) else [*found, "nothing is stored"]
+    return (
+        found
+        if any(name.startswith(("store_ubuf_to_gm", "fixpipe")) for name in routines)
+        else [*found, "nothing is stored"]
+    )
 
 
 def compiled(model):

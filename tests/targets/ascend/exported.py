@@ -47,36 +47,6 @@ def check(guards, sizes):
             raise Refused(guard["message"].replace("{left}", str(left)).replace("{right}", str(right)))
 
 
-def from_fractals(array, tensor, sizes):
-    """A tensor in ND or FRACTAL_NZ, in its origin's shape."""
-    array = array.reshape([number(size, sizes) for size in tensor["shape"]])
-    shape = [number(size, sizes) for size in tensor["origin_shape"]]
-    if tensor["format"].startswith("FRACTAL_NZ"):
-        *batch, n1, m1, m0, n0 = array.shape
-        array = np.moveaxis(array, -4, -2).reshape(*batch, m1 * m0, n1 * n0)[..., : shape[-2], : shape[-1]]
-    return array.reshape(shape)
-
-
-def to_fractals(array, tensor, sizes):
-    shape = [number(size, sizes) for size in tensor["shape"]]
-    if tensor["format"].startswith("FRACTAL_NZ"):
-        *batch, n1, m1, m0, n0 = shape
-        padded = np.zeros((*batch, m1 * m0, n1 * n0), array.dtype)
-        padded[..., : array.shape[-2], : array.shape[-1]] = array
-        array = np.moveaxis(padded.reshape(*batch, m1, m0, n1, n0), -2, -4)
-    return array.reshape(shape)
-
-
-def library_op(op, operands, sizes):
-    """The matrix products, and the conversions to and from their layout."""
-    plain = [from_fractals(array, tensor, sizes) for array, tensor in zip(operands, op["inputs"], strict=True)]
-    if op["type"] != "TransData":
-        flag = {"MatMulV2": "transpose", "BatchMatMulV2": "adj"}[op["type"]]
-        a, b = (x.swapaxes(-1, -2) if op["attributes"][f"{flag}_x{n}"] else x for n, x in enumerate(plain, 1))
-        plain = [a @ b]
-    return to_fractals(plain[0], op["outputs"][0], sizes)
-
-
 class Exported:
     def __init__(self, folder):
         self.folder = Path(folder)
@@ -127,8 +97,6 @@ class Exported:
             operands = [tensor(name) for name in step["inputs"]]
             if step["kind"] == "kernel":
                 self._launch(step, [*operands, *map(tensor, step["outputs"])], sizes)
-            elif step["kind"] == "library":
-                memory[step["outputs"][0]] = np.ascontiguousarray(library_op(step["op"], operands, sizes))
             else:
                 results = getattr(self, f"_{step['kind']}")(step, operands, sizes)
                 for name, shape, array in zip(step["outputs"], step["shapes"], results, strict=True):

@@ -21,6 +21,7 @@ from tileweld.ascend import (
     CodeGen,
     Schedule,
     ascir,
+    ascir_api,
     deserialize,
     duration_record,
     include_dirs,
@@ -218,14 +219,17 @@ def test_the_platform_sets_the_cores_and_the_buffer():
         AutofuserOptions(tiling_algorithm="Golden")
 
 
-def test_a_matmul_is_scheduled_and_its_code_is_left_to_the_library():
+def test_a_matmul_and_its_epilogue_are_one_kernel(tmp_path):
     g = Sketch(32, 48, 64)
     m, n, k = g.axes
-    g.out(g.MatMul(g.load(axis=[m, k]), g.load(axis=[n, k]), axis=[m, n], transpose_x2=1), axis=[m, n])
+    product = g.MatMul(g.load(axis=[m, k]), g.load(axis=[n, k]), axis=[m, n], transpose_x2=1)
+    g.out(g.Abs(product, axis=[m, n]), axis=[m, n])
+    set_platform("2201", 48, 32768)
     result = Autofuser().schedule(g.graph)
     assert result.is_cube_type() and result.get_cube_attributes()["transpose_x2"] == 1
-    with pytest.raises(tileweld.UnsupportedError, match=r"MatMul 'matmul_0'.*library"):
-        Autofuser().codegen(result)
+    a, b = (np.random.default_rng(rows).standard_normal((rows, 64), np.float32) for rows in (32, 48))
+    launcher(tmp_path, Autofuser().codegen(result))([], a, b, y := np.empty((32, 48), np.float32))
+    np.testing.assert_allclose(y, abs(a @ b.T), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["int", "main", "static_cast", "a */ b", "", "图"])
@@ -267,3 +271,20 @@ def test_durations_are_reported_once(caplog):
         report_durations()
     place = f"pid={os.getpid()},tid={threading.get_native_id()}"
     assert caplog.messages == [f"{place},start=1700000000000000000,duration=25ns,msg=Schedule,graph"]
+
+
+def test_options_name_the_struct_and_a_folder_for_the_model(tmp_path):
+    graph = ascir.HintGraph("row_copy")
+    loops = [graph.create_axis("z0", graph.create_size("rows"))]
+    x = ascir_api.Load(graph, ascir_api.Data(graph, dtype=ascir.dtypes.float32), axis=loops)
+    ascir_api.Output(graph, ascir_api.Store(graph, x, axis=loops))
+    options = AutofuserOptions(tiling_data_type_name="RowTiles", dump_debug_info=str(tmp_path / "dump"))
+    header, *sources = Autofuser(options).autofuse_backend(graph)
+    assert "struct RowTiles" in header and json.loads((tmp_path / "dump/model_info.json").read_text())["model_info"]
+    (tmp_path / "autofuse_tiling_data.h").write_text(header)
+    for name, source in zip(("host", "device"), sources, strict=True):
+        build(tmp_path, name, source)
+    with pytest.raises(tileweld.TileweldError, match="C\\+\\+ name"):
+        AutofuserOptions(tiling_data_type_name="A; int b")
+    with pytest.raises(tileweld.TileweldError, match="folder"):
+        Autofuser(AutofuserOptions(dump_debug_info=str(tmp_path / "host.cpp"))).autofuse_backend(graph)

@@ -1,6 +1,5 @@
 """Which conversions a plan has, how GE would describe them, and which of them the passes remove."""
 
-import json
 from dataclasses import replace
 from itertools import product
 
@@ -13,22 +12,25 @@ from tileweld.ir.build import windows
 from tileweld.ir.build.builder import Builder
 from tileweld.ir.conversions import BlockedOp, Form, TransData, is_cast, trans_data
 from tileweld.ir.dtypes import DType
-from tileweld.ir.graph import Constant, Input, Pointwise
+from tileweld.ir.graph import Constant, Input, MatMul, Pointwise
 from tileweld.ir.layouts import Layout
-from tileweld.ir.nests import Invocation
+from tileweld.ir.tile import Contract
 from tileweld.ir.trace import Trace
 from tileweld.ir.values import Role
+from tileweld.passes.assign_layouts import assign_layouts
 from tileweld.passes.drop_conversions import drop_conversions, holds_exactly
+from tileweld.passes.simplify import simplify
+from tileweld.passes.unify import unify
 from tileweld.schedule.pipeline import plan_graph
 from tileweld.targets.ascend.chips import CHIPS
-from tileweld.targets.ascend.cube.describe import conversions, describe
 from tileweld.targets.ascend.formats import operators
 from tileweld.targets.ascend.formats.blocked import BlockedFormat
+from tileweld.targets.ascend.formats.conversions import conversions
 from tileweld.targets.ascend.formats.numbers import DataType, Format, Primary
 from tileweld.targets.ascend.formats.operators import Description
 from tileweld.targets.ascend.formats.support import converts
 
-CHIP = CHIPS["Ascend910B1"]
+CHIP = CHIPS["Ascend310P3"]  # it keeps activations in blocked formats
 F16, BF16, F32 = DType.F16, DType.BF16, DType.F32
 
 
@@ -55,17 +57,27 @@ class Model(Builder):
         graph = self.finish([(f"y{number}", y) for number, y in enumerate(outputs)])
         return plan_graph(graph, chip.target_at(precision), fuse=True, trace=Trace())
 
+    def laid_out(self, *outputs):
+        """The graph while it still has its blocked ops."""
+        graph = self.finish([(f"y{number}", y) for number, y in enumerate(outputs)])
+        for each in unify, simplify, assign_layouts, drop_conversions, simplify:
+            graph = each(graph, CHIP.target)
+        return graph
 
-def library(plan, chip=CHIP):
-    return [describe(step.node, chip) for step in plan.steps if isinstance(step, Invocation)]
+
+def lines(graph):
+    described = dict(conversions(graph))
+    return [
+        str(described[node])
+        if isinstance(node, TransData)
+        else f"{type(node.op).__name__} {', '.join(str(x.layout) for x in node.operands)} -> {node.result.layout}"
+        for node in graph.nodes
+        if isinstance(node, TransData | BlockedOp)
+    ]
 
 
-def lines(plan):
-    return [str(op) for op in library(plan)]
-
-
-def kinds(plan):
-    return [op.type for _, op in conversions(plan.graph, CHIP)]
+def kinds(graph):
+    return [op.type for _, op in conversions(graph)]
 
 
 def resnet50(b):
@@ -89,79 +101,58 @@ def resnet50(b):
 def test_resnet50_converts_activations_only_at_its_borders_and_weights_when_it_is_compiled():
     b = Model()
     features = resnet50(b)
-    plan = b.plan(features, b.apply(ops.DIV, b.reduce(ops.SUM, features, [2, 3]), 49))
-    invocations = [step for step in plan.steps if isinstance(step, Invocation)]
-    first, last = (step for step in invocations if isinstance(step.node, TransData))
-    assert (first.operands[0].role, last.results[0].role) == (Role.INPUT, Role.OUTPUT)
-    assert set(lines(plan)) == {
-        "TransData NCHW -> NC1HWC0",
-        "Conv2D NC1HWC0, FRACTAL_Z -> NC1HWC0",
-        "MaxPoolV3 NC1HWC0 -> NC1HWC0",
-        "TransData NC1HWC0 -> NCHW",
-    }
-    assert [step.operands[1].role for step in invocations if len(step.operands) == 2] == [Role.CONSTANT] * 53
-    assert "TransposeD" not in kinds(plan)
+    graph = b.laid_out(features, b.apply(ops.DIV, b.reduce(ops.SUM, features, [2, 3]), 49))
+    assert [line for line in lines(graph) if line != CONV] == [IN, "Pool NC1HWC0 -> NC1HWC0", OUT]
+    filters = [node.inputs[1] for node in graph.nodes if isinstance(node, BlockedOp) and len(node.inputs) == 2]
+    assert [type(node) for node in filters] == [Constant] * 53
+    assert "TransposeD" not in kinds(graph)
 
 
-def test_each_op_gets_its_formats_and_attributes():
+def test_on_a_910b_only_resnet50s_weights_are_in_blocks_and_the_cube_unfolds_its_windows():
+    b = Model()
+    plan = b.plan(resnet50(b), chip=CHIPS["Ascend910B1"])
+    assert "TransData" not in kinds(plan.graph) and len(plan.steps) == len(plan.kernels) <= 53
+    phases = [launch.tiled.phase for kernel in plan.kernels for launch in kernel.schedules[0].launches]
+    products = [x for phase in phases for x in phase.body if isinstance(x, Contract)]
+    assert [x.b.buffer.role for x in products] == [Role.PANELS] * 53
+    assert [x.a.buffer.role for x in products if x.op.windows.taps != (1, 1)] == [Role.INPUT] * 17
+
+
+def test_each_op_gets_its_formats():
     b = Model()
     grouped = b.conv(b.x(1, 6, 8, 8), 10, 3, 2, groups=2, filters=b.x(10, 3, 3, 3))
-    plan = b.plan(grouped, b.conv(b.x(1, 3, 20), 4), b.conv(b.x(1, 3, 2, 4, 4), 4), b.matmul(b.x(2, 9, 5), b.w(5, 3)))
-    found = {str(op): op for op in library(plan)}
+    others = b.conv(b.x(1, 3, 20), 4), b.conv(b.x(1, 3, 2, 4, 4), 4), b.matmul(b.x(2, 9, 5), b.w(5, 3))
+    graph = b.laid_out(grouped, *others)
+    found = {str(op): op for _, op in conversions(graph)}
     assert found["TransData NCHW -> FRACTAL_Z:2"].attributes == {
         "src_format": "NCHW",
         "dst_format": "FRACTAL_Z",
         "dst_subformat": 2,
         "groups": 2,
     }
-    assert found["Conv2D NC1HWC0, FRACTAL_Z:2 -> NC1HWC0"].attributes == {
-        "strides": [1, 1, 2, 2],
-        "pads": [1, 0, 1, 0],
-        "dilations": [1, 1, 1, 1],
-        "data_format": "NCHW",
-        "groups": 2,
-    }
-    line = found["Conv2D NC1HWC0, FRACTAL_Z -> NC1HWC0"].inputs[0]
+    line = found["TransData NCHW -> NC1HWC0"].outputs[0]
     assert (line.origin_shape, line.shape) == ((1, 3, 1, 20), (1, 1, 1, 20, 16))
-    assert {"TransData NCDHW -> NDC1HWC0", "Conv3D NDC1HWC0, FRACTAL_Z_3D -> NDC1HWC0"} < set(found)
-    product = found["BatchMatMulV2 FRACTAL_NZ, FRACTAL_NZ -> FRACTAL_NZ"]
-    assert [tensor.origin_shape for tensor in product.inputs] == [(2, 9, 5), (5, 3)]
-
-
-def test_a_description_is_json_with_the_users_names_and_the_tiles_of_a_launch():
-    b = Model()
-    plan = b.plan(b.matmul(b.x(None, 20), b.w(20, 40)))
-    (node,) = (node for node in plan.graph.nodes if isinstance(node, BlockedOp))
-    op = describe(node, CHIP, lambda size: size if isinstance(size, int) else 16)
-    found = json.loads(json.dumps(op.as_json(plan.graph.label)))
-    assert found["outputs"][0]["shape"] == [3, "(n + 15) // 16", 16, 16]
-    assert (found["tiles"]["l0"], found["tiles"]["cores"]) == ({"m": 16, "k": 32, "n": 16}, 3)
+    assert set(lines(graph)) > {
+        "Conv NC1HWC0, FRACTAL_Z:2 -> NC1HWC0",
+        "Conv NDC1HWC0, FRACTAL_Z_3D -> NDC1HWC0",
+        "MatMul FRACTAL_NZ, FRACTAL_NZ -> FRACTAL_NZ",
+    }
 
 
 @pytest.mark.parametrize(("precision", "dtype", "casts"), [("exact", F32, 0), ("bf16", BF16, 2)])
 def test_float32_is_narrowed_only_on_request_and_weights_at_compile_time(precision, dtype, casts):
     b = Model()
-    plan = b.plan(b.conv(b.conv(b.x(1, 3, 4, 4), 16), 16), precision=precision)
-    convs = [node for node in plan.graph.nodes if isinstance(node, BlockedOp)]
-    assert [(node.dtype, *(x.dtype for x in node.inputs)) for node in convs] == [(F32, dtype, dtype)] * 2
-    assert all(isinstance(node.inputs[1], Constant) for node in convs)
-    assert kinds(plan).count("Cast") == casts
-
-
-def test_the_950_blocks_float32_by_8_and_marks_any_other_block_in_the_format():
-    chip = CHIPS["Ascend950PR_9599"]
-    for precision, c0, code in ("exact", 8, None), ("bf16", 16, 16):
-        b = Model()
-        y = windows.pool(b, ops.MAXIMUM, b.conv(b.x(1, 3, 4, 4), 5), [windows.Slide(2)] * 2)
-        found = library(b.plan(y, chip=chip, precision=precision), chip)
-        assert [op.type for op in found] == ["TransData", "Conv2D", "MaxPoolV3", "TransData"]
-        assert (found[2].outputs[0].shape[-1], found[2].outputs[0].format.c0) == (c0, code)
+    plan = b.plan(b.conv(b.conv(b.x(1, 3, 4, 4), 16), 16), chip=CHIPS["Ascend910B1"], precision=precision)
+    assert [node.row.a for node in plan.graph.nodes if isinstance(node, MatMul)] == [dtype] * 2
+    assert [(x.role, x.dtype) for x in plan.lowered.constants if x.role is Role.PANELS] == [(Role.PANELS, dtype)] * 2
+    assert kinds(plan.graph).count("Cast") == casts
 
 
 def test_what_the_cube_cannot_take_goes_to_the_vector_unit_or_is_refused():
     b = Model()
     integers, small = b.x(20, 20, dtype=DType.I32), b.x(None, 3, 3)
-    assert not library(b.plan(b.matmul(integers, integers), b.matmul(small, small), b.conv(b.x(1, 2, 3, 3, 3, 3), 2)))
+    plan = b.plan(b.matmul(integers, integers), b.matmul(small, small))
+    assert not any(nest.is_contraction for nest in plan.lowered.nests)
     with pytest.raises(UnsupportedError, match="does not support it on f64"):
         b.plan(b.conv(b.x(1, 3, 4, 4, dtype=DType.F64), 4))
 
@@ -169,8 +160,8 @@ def test_what_the_cube_cannot_take_goes_to_the_vector_unit_or_is_refused():
 def test_padding_is_rewritten_only_where_it_would_be_summed():
     def selects(channels):
         b = Model()
-        plan = b.plan(b.apply(ops.EXP, b.conv(b.apply(ops.EXP, b.conv(b.x(1, 3, 4, 4), channels)), 5)))
-        return sum(isinstance(node, Pointwise) and node.op is ops.SELECT for node in plan.graph.nodes)
+        graph = b.laid_out(b.apply(ops.EXP, b.conv(b.apply(ops.EXP, b.conv(b.x(1, 3, 4, 4), channels)), 5)))
+        return sum(isinstance(node, Pointwise) and node.op is ops.SELECT for node in graph.nodes)
 
     assert (selects(32), selects(33)) == (0, 1)
 
@@ -209,7 +200,7 @@ def test_a_plan_lists_the_conversions_inside_its_kernels():
     b = Model()
     x, y = b.x(2, 3, 4, 5), b.x(4, 1, 30)
     views = b.transpose(x, (0, 2, 3, 1)), b.transpose(y, (2, 1, 0)), b.reshape(x, (6, 20)), b.reshape(y, (6, 20))
-    found = [op for _, op in conversions(b.plan(*views, b.cast(x, F16)).graph, CHIP)]
+    found = [op for _, op in conversions(b.laid_out(*views, b.cast(x, F16)))]
     assert [(str(op), op.attributes) for op in found] == [
         ("TransposeD NCHW -> NHWC", {"perm": [0, 2, 3, 1]}),
         ("TransposeD ND -> ND", {"perm": [2, 1, 0]}),
@@ -226,7 +217,7 @@ def test_the_support_check_pairs_each_blocked_format_with_plain_ones():
 
 # Eliminations, under the names of GE's passes -----------------------------------------------------------------------
 
-IN, CONV, OUT = "TransData NCHW -> NC1HWC0", "Conv2D NC1HWC0, FRACTAL_Z -> NC1HWC0", "TransData NC1HWC0 -> NCHW"
+IN, CONV, OUT = "TransData NCHW -> NC1HWC0", "Conv NC1HWC0, FRACTAL_Z -> NC1HWC0", "TransData NC1HWC0 -> NCHW"
 BLOCKS = BlockedFormat(Format(Primary.NC1HWC0, 0, 16), CHIP.arch)
 
 
@@ -234,15 +225,15 @@ def test_no_use_reshapes_and_unchanged_transposes_go():
     b = Model()
     x = b.x(1, 3, 1, 5)
     same = b.view(x, x.shape, lambda *i: i), b.transpose(x, range(4)), b.transpose(x, (2, 1, 0, 3))
-    assert b.plan(*same, b.reshape(b.reshape(x, (15,)), x.shape)).graph.nodes[1:] == ()
+    assert b.laid_out(*same, b.reshape(b.reshape(x, (15,)), x.shape)).nodes[1:] == ()
 
 
 def test_permutes_and_transposes_fold_into_trans_data():
     b = Model()
     x, filters = b.transpose(b.x(2, 5, 6, 3), (0, 3, 1, 2)), b.transpose(b.x(3, 3, 3, 4), (3, 2, 0, 1))
-    plan = b.plan(b.transpose(b.conv(x, 4, 3, filters=filters), (0, 2, 3, 1)))
-    assert not plan.kernels
-    assert lines(plan) == [
+    graph = b.laid_out(b.transpose(b.conv(x, 4, 3, filters=filters), (0, 2, 3, 1)))
+    assert "TransposeD" not in kinds(graph)
+    assert lines(graph) == [
         "TransData NHWC -> NC1HWC0",
         "TransData HWCN -> FRACTAL_Z",
         CONV,
@@ -253,9 +244,9 @@ def test_permutes_and_transposes_fold_into_trans_data():
 def test_branches_share_one_trans_data_even_across_casts():
     b = Model()
     x = b.x(1, 3, 4, 4)
-    plan = b.plan(b.conv(x, 4), b.conv(x, 5), b.conv(b.cast(x, F16), 4), b.conv(b.cast(b.cast(x, F16), BF16), 4))
-    (shared,) = (node for node in plan.graph.nodes if isinstance(node, TransData) and node.result.layout == BLOCKS)
-    assert isinstance(shared.inputs[0], Input) and kinds(plan).count("Cast") == 2
+    graph = b.laid_out(b.conv(x, 4), b.conv(x, 5), b.conv(b.cast(x, F16), 4), b.conv(b.cast(b.cast(x, F16), BF16), 4))
+    (shared,) = (node for node in graph.nodes if isinstance(node, TransData) and node.result.layout == BLOCKS)
+    assert isinstance(shared.inputs[0], Input) and kinds(graph).count("Cast") == 2
 
 
 def converted(shape, *layouts, target=CHIP.target):
@@ -297,13 +288,13 @@ def test_only_casts_that_lose_nothing_go(dtypes, left):
     x = b.x(4, 6, dtype=dtypes[0])
     for dtype in dtypes[1:]:
         x = b.reshape(b.cast(x, dtype), x.shape[::-1])
-    assert [node.dtype for node in b.plan(x).graph.nodes if is_cast(node)] == left
+    assert [node.dtype for node in b.laid_out(x).nodes if is_cast(node)] == left
 
 
 def test_casts_cancel_across_trans_data():
-    b = Model()
-    plan = b.plan(b.conv(b.cast(b.x(1, 3, 4, 4, dtype=BF16), F32), 4), precision="bf16")
-    assert (lines(plan), plan.kernels) == ([IN, CONV, OUT], ())
+    b, form = Model(), Form((1, 3, 4, 4), Layout.PLAIN)
+    y = b.cast(trans_data(b.cast(b.x(*form.shape, dtype=BF16), F32), form, BLOCKS), BF16)
+    assert kinds(drop_conversions(b.finish([("y", y)]), CHIP.target)) == ["TransData"]
 
 
 def test_a_cast_counts_as_exact_only_if_every_value_survives():
@@ -326,17 +317,17 @@ def test_a_cast_counts_as_exact_only_if_every_value_survives():
 
 def test_reshapes_and_transposes_that_keep_memory_order_cost_no_launch():
     b = Model()
-    plan = b.plan(b.conv(b.transpose(b.reshape(b.x(3, 20), (3, 1, 4, 5)), (1, 0, 2, 3)), 4))
-    assert (lines(plan), plan.kernels) == ([IN, CONV, OUT], ())
-    assert kinds(b.plan(b.transpose(b.x(3, 1, 4), (1, 0, 2)))) == ["Reshape"]
-    assert lines(b.plan(b.conv(b.x(None, 32, 1, 1), 48))) == [CONV]
+    graph = b.laid_out(b.conv(b.transpose(b.reshape(b.x(3, 20), (3, 1, 4, 5)), (1, 0, 2, 3)), 4))
+    assert lines(graph) == [IN, CONV, OUT]
+    assert kinds(b.laid_out(b.transpose(b.x(3, 1, 4), (1, 0, 2)))) == ["Reshape"]
+    assert lines(b.laid_out(b.conv(b.x(None, 32, 1, 1), 48))) == [CONV]
 
 
 def test_both_ends_of_every_edge_agree_on_the_shape():
     b = Model()
     pooled = b.reduce(ops.SUM, b.conv(b.reshape(b.x(None, 60), (None, 3, 4, 5)), 32), [2, 3])
-    plan = b.plan(b.matmul(b.reshape(b.conv(pooled, 16), (None, 16)), b.w(16, 7)))
-    for step in plan.steps:
-        if isinstance(step, Invocation):
-            assert [x.shape for x in step.node.inputs] == [form.arrangement.storage for form in step.node.operands]
-    assert lines(plan).count(CONV) == 2
+    graph = b.laid_out(b.matmul(b.reshape(b.conv(pooled, 16), (None, 16)), b.w(16, 7)))
+    for node in graph.nodes:
+        if isinstance(node, TransData | BlockedOp):
+            assert [x.shape for x in node.inputs] == [form.arrangement.storage for form in node.operands]
+    assert lines(graph).count(CONV) == 2

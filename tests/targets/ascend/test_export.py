@@ -51,23 +51,21 @@ def contents(root="."):
 
 def test_the_plan_lists_launches_layouts_and_constants(command):
     save("(float[rows, 40] x) => (float[rows, 24] y) { p = MatMul(x, w) y = Relu(p) }", w=WEIGHTS)
-    assert "1 fused kernel (1 distinct), 3 library ops" in command(f"{EXPORT} --dim rows=100").out
+    assert "1 fused kernel (1 distinct) and" in command(f"{EXPORT} --dim rows=100").out
     found = plan()
     (rows,) = found["inputs"][0]["shape"][:1]
     assert found["sizes"] == {rows: {"label": "rows", "example": 100}}
     (product,) = (step for step in found["steps"] if "matmul" in step["name"])
-    assert product["op"]["type"] == "MatMulV2"
-    assert product["op"]["tiles"]["product"]["m"] >= 100
-    assert product["op"]["tiles"]["bytes"]["l0a"] <= found["chip"]["l0a_bytes"]
+    (phase,) = product["example"]["phases"]
+    assert phase["helpers"] == 0 and 0 < phase["bytes"]["L0A"] <= found["chip"]["l0a_bytes"]
     weights = found["tensors"][product["inputs"][1]]
     assert weights["layout"].startswith("FRACTAL_NZ")
     stored = np.fromfile("out/constants.bin", weights["dtype"], weights["elements"], offset=weights["offset"])
-    n1, m1, m0, n0 = weights["shape"]
-    plain = stored.reshape(n1, m1 * m0, n0).transpose(1, 0, 2).reshape(m1 * m0, n1 * n0)
+    plain = stored.reshape(4, 48, 8).transpose(1, 0, 2).reshape(48, 32)
     np.testing.assert_array_equal(plain[:40, :24], WEIGHTS)
 
     (files,) = found["kernels"].values()
-    assert "hivm.hir.load" in Path("out", files["hivm"][0]).read_text()
+    assert "hivm.hir.mmadL1" in Path("out", files["hivm"][0]).read_text()
     assert json.loads(Path("out", files["model_info"]).read_text())["model_info"]
     for step in found["steps"]:
         assert json.loads(Path("out", step["tbe"]).read_text())["op_list"]
@@ -192,10 +190,10 @@ def test_a_failure_while_files_move_keeps_the_earlier_export(command, monkeypatc
     assert contents() == before
 
 
-def test_the_example_in_the_docs(command):
+def test_a_kernel_can_be_launched_by_hand(command):
     save("(float[n] x) => (float[n] y) { y = Abs(x) }")
     command(EXPORT)
-    page = (Path(__file__).parents[3] / "docs/ascend-export.md").read_text()
-    source, line = re.findall(r"```cpp\n(.*?)```\n```sh\n(.*?)```", page, re.DOTALL)[0]
-    Path("main.cpp").write_text(source)
+    Path("main.cpp").write_text(Path(__file__).with_name("launch_by_hand.cpp").read_text())
+    line = "g++ -std=c++17 -Iout/include -Iout/emulation -Iout/kernels/k0_abs main.cpp out/kernels/k0_abs/host/*.cpp"
+    line += " && ./a.out"
     subprocess.run(line, shell=True, check=True)

@@ -35,7 +35,6 @@ def test_the_fusion_suite(subgraph):
     sizes = [{"n": small}, {"n": max(large // 8, small) + 1}]
     few, many = agreeing_reports(model.SerializeToString(), workload, sizes)
     assert len(many.kernels) == 1
-    assert not many.library
     assert many.kernels[0].cores > 1
     assert many.cycles > few.cycles > 0
 
@@ -44,5 +43,6 @@ def test_minilm(workloads):
     workload = workloads["minilm"]
     sizes = [{"batch": 1, "seq": 16}, {"batch": 3, "seq": 45}]
     for report in agreeing_reports(hf_hub_download(*workload.published), workload, sizes):
-        assert sum("matmul" in name for name in report.library) >= 6 * 6
-        assert len(report.kernels) >= 6 * 4
+        assert len(report.kernels) <= 60
+        assert sum(bool(kernel.share_of_peak) for kernel in report.kernels) >= 6 * 5
+        assert sum(kernel.name.endswith("matmuls2") for kernel in report.kernels) == 6  # attention

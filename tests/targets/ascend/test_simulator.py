@@ -152,18 +152,16 @@ def test_the_cycles_that_ran_are_those_that_the_solver_counted(build, algorithm)
     assert all(run.report.pipes.values())
 
 
-def test_the_report_and_explain_show_kernels_and_library_ops():
+def test_the_report_and_explain_show_each_pipe_and_the_share_of_the_peak():
     model, feeds = tileweld.compile(PRODUCT, target=CHIP), {"a": numbers(70, 24), "b": numbers(24, 33)}
     report, text = simulate(model, feeds), explain(dispatcher_of(model), feeds)
-    assert [name.partition("_")[2] for name in report.library].count("matmulv2") == 1
-    assert f"leave out {len(report.library)} calls of Huawei's library" in str(report)
-    for kernel in report.kernels:
-        assert f"{kernel.name}: {kernel.cycles:,} cycles (AIV_MTE2" in text
-        assert f"{kernel.ub_bytes:,} bytes of UB" in text
+    (kernel,) = report.kernels
+    assert kernel.share_of_peak == pytest.approx(70 * 24 * 33 / (1024 * 24 * kernel.cycles), rel=0.01)
+    assert f"{kernel.name}: {kernel.cycles:,} cycles (AIC_MTE1" in text and "of peak" in str(report)
     for words in (
-        "FRACTAL_NZ",
-        "f32[70, 24] -> f32[",
-        "TransData",
+        f"{kernel.ub_bytes:,} bytes of UB",
+        "of the Cube's peak",
+        "of L0C",
         "Softmax",
         "phase 0",
         f"In all: {report.cycles:,} cycles",

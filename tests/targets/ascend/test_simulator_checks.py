@@ -20,7 +20,7 @@ from tileweld.targets.ascend.simulator.refusals import SimulationError
 from tileweld.targets.ascend.tiling.solution import KernelTiling, PhaseTiling
 
 CHIP = Chip.named("Ascend910B1", cores=3, ub_bytes=16 * 1024)
-MTE2, V, MTE3, S = Pipe
+MTE2, V, MTE3, S, *_ = Pipe
 F32, I32 = DType.F32, DType.I32
 COUNT, TILE, TILES_PER_CORE = 187, 16, 4  # three cores, and a tail of 11
 N = Symbol("n")

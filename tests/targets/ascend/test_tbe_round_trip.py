@@ -12,11 +12,9 @@ from onnx import parser as onnx_parser
 from sketch import Sketch
 
 import tileweld
-from tileweld.errors import UnsupportedError
 from tileweld.frontends import onnx, tbe
 from tileweld.ir.build.folding import Folder
 from tileweld.ir.graph import Input
-from tileweld.ir.nests import Invocation
 from tileweld.ir.sizes import evaluate
 from tileweld.ir.trace import Trace
 from tileweld.schedule.pipeline import plan_graph
@@ -33,7 +31,7 @@ def compiled(text, feeds, target="cpu"):
 
 
 def folded(text, feeds):
-    """Needs no C compiler: with every input pinned, the graph is a constant, unless it has a library op."""
+    """Needs no C compiler: with every input pinned, the graph is a constant, unless it has a product."""
     graph = tbe.to_graph(tbe.load(text), values=feeds)
     found = {name: Folder().value(node) for name, node in graph.outputs}
     return compiled(text, feeds, CHIP) if any(value is None for value in found.values()) else found
@@ -59,10 +57,6 @@ class Documents:
             elif buffer in lowered.constants:
                 memory[names[buffer]] = lowered.constants[buffer]().reshape(node.shape)
         for step, text in zip(self.plan.steps, self.texts, strict=True):
-            if isinstance(step, Invocation):  # it may see a buffer in another shape than its writer does
-                for buffer, node in zip(step.operands, step.node.inputs, strict=True):
-                    shape = [evaluate(size, sizes.__getitem__) for size in node.shape]
-                    memory[names[buffer]] = memory[names[buffer]].reshape(shape)
             given = {x.name: np.atleast_1d(memory[x.name]).astype(x.dtype) for x in tbe.load(text).inputs}
             results = self.run_one(text, given)
             assert results.keys() == {names[buffer] for buffer in step.writes}
@@ -133,14 +127,8 @@ def network():
     return model, {"x": rng.standard_normal((2, 6, 7, 9), np.float32)}
 
 
-def test_library_ops_in_their_blocked_formats():
+def test_products_and_windows_of_symbolic_sizes():
     model, feeds = network()
-    documents = Documents(model, folded, shapes={"n": 2})
-    assert {"TransData", "Conv2D", "Pooling", "MatMul"} <= set(documents.types)
+    documents = Documents(model, compiled)
+    assert {"BatchMatMul", "MatMul"} <= set(documents.types)
     agrees_with_onnx_runtime(model, documents, feeds, 1e-5)
-
-
-def test_a_blocked_format_cannot_carry_an_unknown_size():
-    model, feeds = network()
-    with pytest.raises(UnsupportedError, match=r"input_desc\[0\]: FRACTAL_NZ hides a size"):
-        Documents(model, folded).run(feeds)

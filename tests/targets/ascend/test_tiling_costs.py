@@ -15,7 +15,7 @@ from tileweld.ir.dtypes import DType
 from tileweld.ir.sizes import evaluate
 from tileweld.ir.values import Buffer, Role
 from tileweld.targets.ascend import code
-from tileweld.targets.ascend.tiling.costs import MTE2, MTE3, VEC, Meter
+from tileweld.targets.ascend.tiling.costs import MTE2, MTE3, VEC, Meter, overlapped
 from tileweld.targets.ascend.tiling.problem import Problem
 
 B = 8  # cores
@@ -48,7 +48,7 @@ def metered(*instructions):
 def test_loads(rows, length, gap, cycles, start):
     meter = metered(code.Load(near(rows, length), far(rows, length, gap)))
     assert meter.pipes == pytest.approx({MTE2: cycles + start, MTE3: 0, VEC: 0})
-    assert meter.cycles == pytest.approx(cycles + start + 300)
+    assert overlapped(meter.pipes) == pytest.approx(cycles + start + 300)
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,8 @@ def read(text):
     document = json.loads(text)
     assert text == json.dumps(document, sort_keys=True, separators=(",", ":")) and list(document) == ["model_info"]
     for entry in document["model_info"]:
-        assert set(entry) == {"arg_list", "eq_exprs", "hardware_cons", "leq_exprs", "objects", "tiling_case_id"}
+        ours = {"shared_exprs", "cache_line_config"}
+        assert set(entry) == {"arg_list", "eq_exprs", "hardware_cons", "leq_exprs", "objects", "tiling_case_id", *ours}
         earlier = {}
         for axis in entry["arg_list"]:
             size, position = axis["size"], unwrap(axis["axis_pos"])
@@ -62,6 +63,10 @@ def check(entry, known, tiling):
         assert value(split["OUTER"], known) == tiling.cores
     for position, count in enumerate(tiling.counts):
         assert value(axes[f"z{position}T"]["size"]["symbol_expr"], known) == count
+    for name, text in entry["shared_exprs"]:
+        known[unwrap(name)] = value(unwrap(text), known)
+    for copy in entry["cache_line_config"]:
+        assert copy["cache_line_size"] == 512 and value(unwrap(copy["cache_line_expr"]), known) > 0
     hardware = [(unwrap(name), value(unwrap(use), known)) for name, use in entry["hardware_cons"]]
     assert hardware == [("UB", tiling.ub_bytes), ("CORENUM", tiling.cores)]
     pipes = {unwrap(pipe): float(value(unwrap(cycles), known)) for pipe, cycles in entry["objects"]}
@@ -77,7 +82,8 @@ def check(entry, known, tiling):
 def test_the_expressions_give_the_solvers_figures(name):
     built = program(name)
     for made in built.plan.kernels:
-        entries = read(model_info(built.tiler, made))
+        entries = read(text := model_info(built.tiler, made))
+        assert len(text) < 200_000 and entries[0]["cache_line_config"]
         assert len(entries) == sum(len(x.launches) for x in made.schedules)
         for values in sizes(name)[1:]:
             found = built.tiler.solve(made, values)

@@ -163,23 +163,18 @@ def test_a_chips_page_agrees_with_its_export(tmp_path):
     assert main(["export", str(tmp_path / "model.onnx"), *CHIP, "-o", str(tmp_path / "out")]) == 0
     plan = json.loads((tmp_path / "out/plan.json").read_text())
     assert facts["simulated"] and "nothing here has run" in facts["notices"][0]
-    assert {step["kind"] for step in plan["steps"]} == {"kernel", "library"}
+    assert {step["kind"] for step in plan["steps"]} == {"kernel"}
     for step, exported in zip(facts["steps"], plan["steps"], strict=True):
         assert step["name"] == exported["name"]
-        layouts = [facts["tensors"][number]["layout"] for number in step["writes"]]
-        if exported["kind"] == "library":
-            assert layouts == [plan["tensors"][exported["outputs"][0]]["layout"].replace("ND", "row-major")]
-            assert step["spent"] is None
-            continue
         files, code = plan["kernels"][exported["kernel"]], {title: facts["codes"][n] for title, n in step["listings"]}
         assert code["Ascend C"] == (tmp_path / "out" / files["device"]).read_text()
         assert (tmp_path / "out" / files["hivm"][0]).read_text() in code["HIVM"]
         assert step["spent"]["total"] > max(step["spent"]["pipes"].values()) > 0
         counts = [[-(-extent // size) for size, extent, _ in tiling["tiles"]] for tiling in step["tilings"]]
         assert counts == [phase["tiles"] for phase in exported["example"]["phases"]]
-    assert [tiling["title"] for tiling in step_with(facts, "matmul")["tilings"]] == ["In L0", "In L1", "In L2"]
+    assert step_with(facts, "matmul")["spent"]["pipes"]["AIC_MAC"] > 0
     alone = facts_of(write_page(tmp_path, None, *CHIP, name=f"out/{plan['steps'][0]['tbe']}"))
-    assert [step["kind"] for step in alone["steps"]] == ["map"]
+    assert [step["kind"] for step in alone["steps"]][:1] == [facts["steps"][0]["kind"]]
 
 
 @pytest.mark.parametrize(

@@ -217,11 +217,11 @@ def test_a_chips_cycles_are_labelled_as_a_models(reader, tmp_path):
     assert "Nothing here is measured" in reader.visit_views()["roofline"]
     assert "nothing here has run on an Ascend device" in reader.text("#notices")
     assert "not measured" in reader.text("#time h3")
-    assert reader.texts("#time .bars span") == ["in all", "AIV_MTE2", "AIV_MTE3", "AIV_VEC"]
+    assert {"in all", "AIV_MTE2", "AIV_MTE3", "AIV_VEC"} <= set(reader.texts("#time .bars span"))
     reader.find("#code .buttons button:nth-child(2)").click()
     assert "hivm." in reader.text("#code pre")
     reader.open(page, fragment=f"#{name_with(facts_of(page), 'matmul')}")
-    assert "FRACTAL_NZ" in reader.text("#layouts") and "L0C" in reader.text("#tiles")
+    assert "packed in panels" in reader.text("#layouts") and "L0C" in reader.text("#tiles")
 
 
 def test_a_loops_body_opens_and_leads_back(reader, tmp_path):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir import ops
 from ...ir.build.builder import Builder
 from ...ir.dtypes import DType
 from ...ir.graph import Routine
@@ -12,7 +11,6 @@ from ...ir.sizes import Size, minimum, product
 from .tensor import Tensor
 
 # How a routine combines two elements. None keeps the later one.
-COMBINATIONS: dict[ops.Reduction | None, int] = {None: 0, ops.SUM: 1, ops.PRODUCT: 2, ops.MAXIMUM: 3, ops.MINIMUM: 4}
 _MOST_WORKERS = 64
 
 

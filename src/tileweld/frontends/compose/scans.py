@@ -8,7 +8,7 @@ from ...ir import ops
 from ...ir.dtypes import DType
 from ...ir.sizes import product
 from .movement import pad
-from .routines import COMBINATIONS, around, is_at_most, routine
+from .routines import around, is_at_most, routine
 from .tensor import Tensor
 
 # Up to these sizes a scan is a masked reduction, which is quadratic, but fuses, folds, and can describe a shape.
@@ -46,5 +46,5 @@ def _by_routine(
     reduction: ops.Reduction, x: Tensor, factors: Tensor | None, axis: int, exclusive: bool, reverse: bool
 ) -> Tensor:
     operands = [x, x.constant(reduction.identity(x.dtype)), *([factors] if factors else [])]
-    sizes = (*around(x.shape, axis), COMBINATIONS[reduction], int(exclusive), int(reverse), int(bool(factors)))
+    sizes = (*around(x.shape, axis), ops.COMBINATIONS[reduction], int(exclusive), int(reverse), int(bool(factors)))
     return routine(x.builder, "scan", x.dtype, operands, [(x.dtype, x.shape)], sizes)[0]

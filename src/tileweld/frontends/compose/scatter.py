@@ -18,7 +18,7 @@ from ...ir.graph import strides_of
 from ...ir.sizes import Size, product
 from .elementwise import floor_mod
 from .movement import pad
-from .routines import COMBINATIONS, is_at_most, routine
+from .routines import is_at_most, routine
 from .tensor import Tensor, concat
 
 _Dimensions: TypeAlias = Sequence[tuple[Size, Size]]  # extents, and steps in the data
@@ -115,7 +115,7 @@ def _scatter(
         x, updates = x.widened(), updates.widened()
         reduction = _ON_TRUTHS.get(reduction, reduction) if dtype is DType.BOOL else reduction
     dimensions = (size for dimension in (*indexed, *grid) for size in dimension)
-    sizes = (product(x.shape), COMBINATIONS[reduction], run, len(indexed), len(grid), int(wraps), *dimensions)
+    sizes = (product(x.shape), ops.COMBINATIONS[reduction], run, len(indexed), len(grid), int(wraps), *dimensions)
     works_on, operands = x.dtype if reduction else _BITS[dtype.bytes], (x, indices.cast(DType.I64), updates)
     return routine(x.builder, "scatter", works_on, operands, [(x.dtype, x.shape)], sizes, [_OUT_OF_RANGE])[0].cast(
         dtype

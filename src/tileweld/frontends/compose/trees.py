@@ -9,7 +9,7 @@ import numpy as np
 from ...ir import ops
 from ...ir.build.builder import Builder
 from ...ir.ops import Array
-from .routines import COMBINATIONS, routine
+from .routines import routine
 from .tensor import Tensor
 
 
@@ -64,7 +64,7 @@ def score(x: Tensor, forest: Forest, how: ops.Reduction) -> Tensor:
         x.wrap(b.constant(table.view(np.int32)))
         for table in (nodes, depths, votes[: None if forest.targets > 1 else 1])
     )
-    sizes = (rows, features, len(depths), forest.targets, COMBINATIONS[how], int(depths.sum()))
+    sizes = (rows, features, len(depths), forest.targets, ops.COMBINATIONS[how], int(depths.sum()))
     return routine(b, "trees", x.dtype, [x, *tables], [(x.dtype, (rows, forest.targets))], sizes)[0]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import numbers
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -12,12 +13,14 @@ from ...errors import TileweldError, UnsupportedError
 
 if TYPE_CHECKING:
     from ...ir.target import Target
+    from .code import Memory
 
 BLOCK_BYTES = 32  # the unified buffer is addressed in blocks
 COSTED_ARCH = 2201  # the only one whose cost table is published
 
 _KIB, _MIB = 1024, 1024 * 1024
 _MOST_CORES = 4096
+_BIAS_TABLE_BYTES = 1024
 _LEAST_BUFFER, _LARGEST_BUFFER = _KIB, 64 * _MIB
 
 
@@ -77,6 +80,16 @@ class Chip:
         return self.vector_cores or self.cube_cores
 
     @property
+    def helpers(self) -> int:
+        """The vector cores that work with each cube core."""
+        return 2 if self.cores >= 2 * self.cube_cores else 1
+
+    @property
+    def teams(self) -> int:
+        """The cube cores that have their helpers."""
+        return min(self.cube_cores, self.cores)
+
+    @property
     def caveat(self) -> str | None:
         """What has to be said beside any cycles that are given for this chip."""
         if self.arch == COSTED_ARCH:
@@ -91,6 +104,9 @@ class Chip:
     def target_at(self, precision: str) -> Target:
         """Under "bf16", matmuls and convolutions round float32 operands to bfloat16."""
         return self.target if precision == "exact" else _target(self, precision)
+
+    def bytes_of(self, memory: Memory) -> int:
+        return _BIAS_TABLE_BYTES if memory.name == "BTBUF" else int(getattr(self, f"{memory.name.lower()}_bytes"))
 
     def __str__(self) -> str:
         kind = "vector" if self.vector_cores else "AI"
@@ -135,9 +151,9 @@ def _closest(name: object) -> str:
 
 
 def _target(chip: Chip, precision: str) -> Target:
-    from ...ir.conversions import is_formatted
     from ...ir.dtypes import DType
     from ...ir.target import Target
+    from .cube.rows import ROWS, takes_windows
     from .formats.facts import conversions, supports
 
     # The vector unit takes 8 blocks a step, but any length. Tiles are multiples of `lanes`, so those are one block's.
@@ -146,9 +162,12 @@ def _target(chip: Chip, precision: str) -> Target:
         BLOCK_BYTES // 4,
         chip.ub_bytes,
         values_are_tiles=True,
-        supports=supports(chip.arch, precision),
+        matrix_ops=tuple(ROWS.values()),
+        precision=precision,
+        supports=supports(chip.arch),
         conversions=conversions(chip.arch),
-        library=is_formatted,
+        matrix_cores=True,
+        takes_windows=partial(takes_windows, chip.l1_bytes),
         whole_graph=False,
         hard_capacity=True,
         line_bytes=BLOCK_BYTES,

@@ -1,10 +1,10 @@
-"""Device code: what one vector core does for a phase, instruction by instruction.
+"""Device code: what one core does for a phase, instruction by instruction. cube/code.py has the Cube's.
 
-Four pipes run at once, and each takes its own instructions in order. Nothing orders two accesses to the same memory,
-one of them a write, but a flag between their pipes or a barrier within one. The scalar pipe needs no barrier.
+A core's pipes run at once, and each takes its own instructions in order. Nothing orders two accesses to the same
+memory, one of them a write, but a flag between their pipes or a barrier within one. The scalar pipe needs no barrier.
 
-Every `Size` here is an expression in the phase's sizes, its loops' `factor`, `number` and `grains`, `TURN`, and the
-symbols that a `Loop` or a `Bind` defines. The shapes and addresses of tensors use only the sizes and the factors.
+Every `Size` here is an expression in the phase's sizes, its loops' `factor`, `number` and `grains`, `TURN`, `HELPER`,
+and the symbols that a `Loop`, a `Let` or a `Bind` defines. Tensors' shapes and addresses use only sizes and factors.
 """
 
 from __future__ import annotations
@@ -13,17 +13,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from enum import Enum
 from functools import cached_property
+from itertools import accumulate
 from typing import ClassVar, TypeAlias
 
 from ...ir import ops
 from ...ir.dtypes import DType
-from ...ir.sizes import Size, Symbol, product
+from ...ir.sizes import Size, Symbol, product, round_up
 from ...ir.tile import Phase
 from ...ir.values import Buffer
 
 BLOCK = 32  # bytes
 EVENTS = 6  # flags from one pipe to another
 TURN = Symbol("turn")  # how many tiles this core has finished
+HELPER = Symbol("helper", 0, 1)  # which of its cube core's vector cores this is
+SIGNALS = 11  # flags between a cube core and its vector cores; SyncAll has the others
 
 _F16, _F32, _I16, _I32 = DType.F16, DType.F32, DType.I16, DType.I32
 REALS = frozenset({_F16, _F32})
@@ -46,10 +49,24 @@ CASTS = frozenset(pair for a, others in _CONVERTIBLE.items() for b in others for
 
 
 class Pipe(Enum):
-    MTE2 = "MTE2"  # from global memory to the unified buffer
+    MTE2 = "MTE2"  # from global memory to the unified buffer, or to L1
     V = "V"
     MTE3 = "MTE3"  # back
     S = "S"
+    MTE1 = "MTE1"  # from L1 to L0A, L0B and the bias table
+    M = "M"
+    FIX = "FIX"  # from L0C to global memory
+
+
+class Memory(Enum):
+    """In AutoFuse's order, and under its names. All but UB are a cube core's."""
+
+    L1 = "L1"
+    L0A = "L0A"
+    L0B = "L0B"
+    L0C = "L0C"
+    UB = "the unified buffer"
+    BTBUF = "the bias table"
 
 
 def per_block(dtype: DType) -> int:
@@ -62,13 +79,14 @@ def per_block(dtype: DType) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """Memory in the unified buffer. BOOL makes it a mask, one bit an element; a global bool is copied as U8."""
+    """A part of a local memory. BOOL makes it a mask, one bit an element; a global bool is copied as U8."""
 
     name: str
     dtype: DType
     shape: tuple[Size, ...]  # as allocated, row-major; the last is a whole number of blocks
     buffers: int = 1  # 2 is double buffering; the copies lie one after the other
     slot: Size = 0  # the copy that an access means
+    memory: Memory = Memory.UB
 
     @cached_property
     def bytes(self) -> Size:
@@ -366,6 +384,14 @@ class Loop(Instruction):
 
 
 @dataclass(frozen=True)
+class Let(Instruction):
+    """Names a size, for the rest of the body that it stands in."""
+
+    symbol: Symbol
+    value: Size
+
+
+@dataclass(frozen=True)
 class If(Instruction):
     """Runs the body if every condition is >= 0."""
 
@@ -399,6 +425,39 @@ class Barrier(Instruction):
     of: Pipe
 
 
+@dataclass(frozen=True)
+class Signal(Instruction):
+    """Counts the flag up once the pipe has finished its work: on the cube core, or on each of its helpers."""
+
+    after: Pipe
+    flag: int  # below SIGNALS
+
+
+@dataclass(frozen=True)
+class Await(Instruction):
+    """No pipe starts more until the flag can be counted down. A cube core waits for all of its vector cores."""
+
+    flag: int
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """What a phase with contractions has beside its vector code. Each of its cores is a cube core with its helpers."""
+
+    cube: Function
+    team_size: int  # the chip's vector cores for each cube core
+    helpers: int  # those of them that share its tiles: all, or none
+    use: Mapping[Memory, Size]  # bytes
+    exchange: tuple[Buffer, ...]  # global memory, of which each cube core has its own
+    takes_turns: bool  # a tile goes back and forth, so that the two sides do not overlap
+    peak_cycles: Size  # that one cube core would take for the whole phase at its peak
+
+    @cached_property
+    def exchange_offsets(self) -> list[Size]:
+        """In bytes: of each buffer, and then of their end."""
+        return [*accumulate((round_up(x.size * x.dtype.bytes, 512) for x in self.exchange), initial=0)]
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
     """A core that has tiles runs the prologue, the body for each of its tiles, and the epilogue.
@@ -413,6 +472,7 @@ class Function:
     prologue: Body
     body: Body
     epilogue: Body
+    mixed: Mixed | None = None
 
     @cached_property
     def instructions(self) -> list[Instruction]:
@@ -420,9 +480,10 @@ class Function:
 
     def __str__(self) -> str:
         lines = [f"{t}: {t.buffers} x {t.dtype}{list(t.shape)} at {at}" for t, at in self.addresses.items()]
-        return "\n".join(
-            [*lines, *_lines(self.prologue), "for each tile:", *_lines(self.body, 1), *_lines(self.epilogue)]
-        )
+        lines += [*_lines(self.prologue), "for each tile:", *_lines(self.body, 1), *_lines(self.epilogue)]
+        if self.mixed:
+            lines = ["on the cube core:", str(self.mixed.cube), *["on its vector cores:", *lines] * bool(self.body)]
+        return "\n".join(lines)
 
 
 def walk(body: Iterable[Instruction]) -> Iterator[Instruction]:

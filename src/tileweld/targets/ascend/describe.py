@@ -1,4 +1,4 @@
-"""Reports on a chip's program for the tools: its kernels' tiles, code and modelled cycles, and its library ops."""
+"""Reports on a chip's program for the tools: its kernels' tiles, code and modelled cycles."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from ...errors import TileweldError, genuine, suppress
-from ...ir.conversions import Formatted, TransData
+from ...errors import TileweldError, genuine
 from ...ir.graph import Graph
 from ...ir.program import Kernel
 from ...ir.tiling import ScheduledKernel
@@ -16,7 +15,6 @@ from ...options import Options
 from ...schedule.memory import plan_slots
 from ...system.text import bytes_text, counted
 from ..expressions import value, values_of
-from ..feeds import shape_text
 from ..report import (
     Arena,
     KernelReport,
@@ -34,13 +32,13 @@ from ..report import (
 from .ascendc.kernels import print_kernel
 from .backend import compile_for_chip
 from .chips import BLOCK_BYTES, Chip
-from .cube import describe as cube
-from .hivm import print_function
+from .formats.conversions import conversions
+from .hivm import has_ops, print_function
 from .program import ChipProgram, NamedStep, runs_on_host
 from .simulator.global_memory import Stored
 from .simulator.host import Ran, Run, Simulator
 from .simulator.report import NO_DEVICE, summed
-from .tiling.costs import MTE2, MTE3, VEC
+from .tiling.costs import MAC, VEC
 from .tiling.solution import KernelTiling, PhaseTiling
 from .tiling.tiler import arguments
 
@@ -68,27 +66,24 @@ def describe(simulator: Simulator, query: Query) -> Report:
     if runs:
         whole = runs[-1].report
         report.cost, report.notices = _cycles(whole.cycles, whole.pipes), list(whole.notes)
-        report.figures = {"cycles": whole.cycles, "pipe_cycles": whole.pipes, "library_calls": len(whole.library)}
+        report.figures = {"cycles": whole.cycles, "pipe_cycles": whole.pipes}
         launches = [
             {"name": k.name, "ops": ran.step.ops, "cores": k.cores, "cycles": k.cycles, "pipe_cycles": dict(k.pipes)}
+            | ({"share_of_peak": k.share_of_peak} if k.share_of_peak else {})
             for ran in runs[-1].steps
-            if (k := ran.report)
+            for k in [ran.report]
         ]
         report.simulation = Simulation(whole.cycles, str(whole), launches)
     return report
 
 
 def _heading(program: ChipProgram) -> Iterator[str]:
-    library = {named.library for named in program if named.library}
-    launched = sum(isinstance(node, TransData) for node in library)
-    yield (
-        f"{counted(len(program.kernels) - len(library), 'vector kernel')}, "
-        f"{counted(len(library) - launched, 'library op')} and {counted(launched, 'conversion')} for {program.chip}"
-    )
-    found = (pair for plan in program.steps for pair in cube.conversions(plan.graph, program.chip))
-    if inside := Counter(op.type for node, op in found if node not in library):
+    kernels = [x.step for x in program if isinstance(x.step, ScheduledKernel)]
+    cube = sum(any(program.functions[x.tiled].mixed for x in kernel.schedules[0].launches) for kernel in kernels)
+    yield f"{counted(len(kernels) - cube, 'vector kernel')} and {counted(cube, 'Cube kernel')} for {program.chip}"
+    if inside := Counter(op.type for plan in program.steps for _, op in conversions(plan.graph)):
         listed = ", ".join(f"{count} {kind}" for kind, count in sorted(inside.items()))
-        yield f"Other conversions need no launch of their own: {listed}."
+        yield f"Conversions are part of those: {listed}."
     yield f"Tiles are chosen by {program.tiler.settings.tiling_algorithm}."
 
 
@@ -97,25 +92,19 @@ def _kernel(
 ) -> KernelReport:
     """In a Loop it may run many times, and in an If never. A plan's sizes are those of the last turn."""
     step, shown = named.step, times[-1 if query.plan else 0] if times else None
-    cost = _cycles(shown.report.cycles, shown.report.pipes) if shown and shown.report else "in the library"
+    cost = _cycles(shown.report.cycles, shown.report.pipes) if shown else ""
+    if shown and shown.report.share_of_peak:
+        cost += f", {shown.report.share_of_peak:.0%} of the Cube's peak"
     again = f" (the first of {len(times)} runs)" * (len(times) > 1)
     report = KernelReport(kernel, cost + again if shown else "not run on these inputs")
-    if node := named.library:
-        size = shown.size if shown else named.plan.graph.label
-        *operands, result = (f"{x.dtype}{shape_text([*map(size, x.shape)])}" for x in (*node.inputs, node))
-        report.details["as"] = str(cube.describe(node, program.chip, shown.size if shown else None))
-        report.details["storage"] = f"{', '.join(operands)} -> {result}"
-        report.library = str(cube.describe(node, program.chip))
-        report.untimed = "Huawei's library runs it, and the cost model has no cycles for that."
-        with suppress(TileweldError):
-            report.tilings = list(_cube_tilings(node, program.chip, query.sizes))
-        return report
     assert isinstance(step, ScheduledKernel)
     report.borders = [f"{program.steps[named.plan][number].name}: {reason}" for number, reason in step.borders]
     if query.run:
-        launches = [ran.report for ran in times if ran.report]
+        launches = [ran.report for ran in times]
         pipes, cycles = summed(x.pipes for x in launches), sum(x.cycles for x in launches)
-        report.spent = Spent(cycles, max(pipes.values()), pipes[VEC], max(pipes[MTE2], pipes[MTE3]), len(times), pipes)
+        work = max(pipes[VEC], pipes.get(MAC, 0))
+        traffic = max(spent for pipe, spent in pipes.items() if pipe not in (VEC, MAC))
+        report.spent = Spent(cycles, max(pipes.values()), work, traffic, len(times), pipes)
     tiling = shown.tiling if shown else _solved(program, step, query.sizes) if query.plan else None
     if tiling:
         report.schedules = [Schedule(each.name, each is tiling.schedule) for each in step.schedules]
@@ -145,20 +134,14 @@ def _tiling(number: int, tiling: PhaseTiling, chip: Chip) -> Tiling:
     )
     last, share = tiling.first_core + tiling.cores - 1, f"of UB ({tiling.ub_bytes / chip.ub_bytes:.0%})"
     cores = f"core {last}" if tiling.cores == 1 else f"each of cores {tiling.first_core} to {last}"
-    facts = counted(tiling.cores, "core"), f"{counted(tiling.tiles_per_core, 'tile')} a core"
+    facts: tuple[str, ...] = counted(tiling.cores, "core"), f"{counted(tiling.tiles_per_core, 'tile')} a core"
     summary = f"{tiling.tiles_per_core} on {cores}; {tiling.ub_bytes:,} bytes {share}"
+    if tiling.helpers is not None:
+        used = [f"{bytes_text(use)} of {memory.value}" for memory, use in tiling.use.items() if use]
+        team = "cube cores" + f", each with {counted(tiling.helpers, 'vector core')}" * bool(tiling.helpers)
+        facts, summary = (*facts, team, *used), f"{summary}; {team}: {', '.join(used)}"
     title = f"Phase {number}, case {tiling.case.key}{tiling.case.tag}"
     return Tiling(title, tiles, (*facts, f"{bytes_text(tiling.ub_bytes)} {share}"), summary)
-
-
-def _cube_tilings(node: Formatted, chip: Chip, sizes: KnownSizes) -> Iterator[Tiling]:
-    is_known = sizes.knows(*(size for x in (node, *node.inputs) for size in x.shape))
-    if is_known and (tiles := cube.describe(node, chip, sizes.of).tiles):
-        for level in "l0", "l1", "l2":
-            sides = tuple(Tile(size, tiles["product"][axis], axis) for axis, size in tiles[level].items())
-            used = [f"{bytes_text(n)} of {x.upper()}" for x, n in tiles["bytes"].items() if x.startswith(level)]
-            shared = [f"{tiles['count']:,} tiles", f"{tiles['cores']} of the cube cores"] * (level == "l0")
-            yield Tiling(f"In {level.upper()}", sides, (*shared, *used))
 
 
 def _listings(
@@ -171,9 +154,10 @@ def _listings(
     yield "Ascend C", codes[text]
     if tiling:
         if (key := tuple((x.launch.tiled, x.sizes, x.factors) for x in tiling.phases)) not in codes:
-            phases = enumerate(tiling.phases)
+            phases = [(n, x) for n, x in enumerate(tiling.phases) if has_ops(function(x.launch.tiled), x)]
             codes[key] = "\n".join(print_function(f"{name}_phase{n}", function(x.launch.tiled), x) for n, x in phases)
-        yield "HIVM", codes[key]
+        if codes[key]:
+            yield "HIVM", codes[key]
 
 
 def _cycles(cycles: int, pipes: Mapping[str, float]) -> str:

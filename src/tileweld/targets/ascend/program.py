@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...errors import UnsupportedError
-from ...ir.conversions import Formatted
-from ...ir.graph import Call, If, Loop, Measure
+from ...ir.graph import If, Loop, Measure
 from ...ir.plan import Plan, Step
 from ...ir.program import Kernel
 from ...ir.signature import kind_of
 from ...ir.tiling import ScheduledKernel, TiledPhase
 from .chips import Chip
 from .code import Function
-from .cube.describe import describe
 from .lowering import lower_phase
 from .tiling.settings import Settings
 from .tiling.tiler import Tiler
@@ -31,12 +29,6 @@ class NamedStep:
     def ops(self) -> tuple[str, ...]:
         return tuple(map(str, self.step.origins))
 
-    @property
-    def library(self) -> Formatted | None:
-        """Its node, if Huawei's library runs it."""
-        node = None if isinstance(self.step, ScheduledKernel) else self.step.node
-        return node if isinstance(node, Formatted) else None
-
 
 @dataclass(frozen=True, eq=False)
 class ChipProgram:
@@ -51,12 +43,10 @@ class ChipProgram:
 
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:
-        """Fused kernels with their device code, and library ops with their descriptions."""
+        """With their device code."""
         texts = {tiled: str(function) for tiled, function in self.functions.items()}
 
         def source(named: NamedStep) -> str:
-            if named.library:
-                return f"{describe(named.library, self.chip)}\n"
             assert isinstance(named.step, ScheduledKernel)
             return "".join(
                 f"# schedule {schedule.name}, phase {number}\n{texts[launch.tiled]}\n"
@@ -68,8 +58,8 @@ class ChipProgram:
 
 
 def runs_on_host(step: Step) -> bool:
-    """An If, a Loop or the reading of a size: neither a fused kernel nor a library op."""
-    return not isinstance(step, ScheduledKernel) and isinstance(step.node, Call)
+    """An If, a Loop or the reading of a size."""
+    return not isinstance(step, ScheduledKernel)
 
 
 def assemble(plan: Plan, chip: Chip, settings: Settings) -> ChipProgram:
@@ -90,8 +80,6 @@ def assemble(plan: Plan, chip: Chip, settings: Settings) -> ChipProgram:
 def _kind(step: Step, chip: Chip) -> str:
     if isinstance(step, ScheduledKernel):
         return kind_of(step)
-    if isinstance(step.node, Formatted):
-        return describe(step.node, chip).type.lower()
     if isinstance(step.node, If | Loop | Measure):
         return type(step.node).__name__.lower()
     raise UnsupportedError(f"{step.node.origin or 'an op'} has no kernel for {chip.name}; compile it for the CPU")

@@ -14,7 +14,7 @@ from ...ir.values import Buffer, Role
 from .maps import cast, filled, pointer_type
 from .printer import Code
 
-_REDUCTIONS = None, ops.SUM, ops.PRODUCT, ops.MAXIMUM, ops.MINIMUM  # by their numbers
+_REDUCTIONS = tuple(ops.COMBINATIONS)  # by their numbers
 _BLOCK = 1024
 
 

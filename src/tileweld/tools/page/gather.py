@@ -76,7 +76,7 @@ def _learn_measured(sizes: KnownSizes, executable: Executable, plan: Plan, run: 
 
 
 def _add_kernel(step: StepFacts, report: KernelReport, outline: Outline) -> None:
-    step.schedule, step.tilings, step.untimed = report.library, report.tilings, report.untimed
+    step.tilings, step.untimed = report.tilings, report.untimed
     step.listings = [(language, outline.code(text)) for language, text in report.listings]
     for name, is_chosen, verdict, cycles in report.schedules:
         if is_chosen:

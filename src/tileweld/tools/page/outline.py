@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from ...ir import graph as ir
-from ...ir.conversions import Formatted, TransData
 from ...ir.nests import Invocation
 from ...ir.plan import Plan, Step
 from ...ir.tile import Contract
@@ -121,7 +120,7 @@ class Outline:
 
 def _kind(step: Step) -> str:
     if isinstance(step, Invocation):
-        kinds = (TransData, "conversion"), (Formatted, "library"), (ir.Routine, "routine"), (ir.Foreign, "fallback")
+        kinds = (ir.Routine, "routine"), (ir.Foreign, "fallback")
         return next((kind for node_type, kind in kinds if isinstance(step.node, node_type)), "control")
     parts = [part for launch in step.schedules[0].launches for part in launch.tiled.phase.body]
     if any(isinstance(part, Contract) for part in parts):

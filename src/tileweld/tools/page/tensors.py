@@ -79,7 +79,7 @@ def _converts(node: Node) -> bool:
 
 
 def _layouts(graph: Graph) -> dict[Node, AnyLayout]:
-    """Conversions and library ops state their layouts, and a pointwise op shares one with its operands."""
+    """Conversions state their layouts, and a pointwise op shares one with its operands."""
     layouts: dict[Node, AnyLayout] = {}
     for node in (*graph.nodes, *(node for _, node in graph.named)):
         if isinstance(node, Conversion):

@@ -53,22 +53,20 @@ class Calls:
             case code.Iota(result):
                 count = self._out.size(result.shape[0], "count")
                 guard = "" if proves(result.shape[0] - 1) else f"if ({count} > 0) "
-                self._out(f"{guard}CreateVecIndex({self._start(result)}, 0, {count});")
+                self._out(f"{guard}CreateVecIndex({self.start(result)}, 0, {count});")
             case code.Broadcast(result, source, axis, View() as workspace) if axis == len(result.shape) - 1:
                 with self._plane(axis - 1, result, source) as (to, values):
-                    self._rowwise(
-                        "Spread", to, self._pitched(to), self._start(values), self._start(workspace, to.dtype)
-                    )
+                    self._rowwise("Spread", to, self._pitched(to), self.start(values), self.start(workspace, to.dtype))
             case code.Broadcast(result, source):
                 self._elementwise("Move", [result, source], direct=False)
             case code.Reduce(reduction, result, source, axis, workspace):
                 last = axis == len(source.shape) - 1
                 name = f"{_REDUCTIONS[reduction]}Of{'Rows' if last else 'Columns'}"
                 with self._plane(axis - last, source, result) as (start, to):
-                    self._rowwise(name, start, self._start(to), self._pitched(start), self._start(workspace))
+                    self._rowwise(name, start, self.start(to), self._pitched(start), self.start(workspace))
             case code.Gather(result, table, indices):
                 with self._rows(result, indices) as (to, at):
-                    self._rowwise("Gather", to, self._pitched(to), self._start(table), self._pitched(at, DType.U32))
+                    self._rowwise("Gather", to, self._pitched(to), self.start(table), self._pitched(at, DType.U32))
             case _:
                 raise CompilerBug(f"Ascend C has no call for {instruction}")
 
@@ -109,7 +107,7 @@ class Calls:
             for operand in operands:
                 if isinstance(operand, View):
                     is_mask = operand.dtype is DType.BOOL and result.dtype is not DType.BOOL
-                    words.append((self._start if one_row else self._pitched)(next(rest), None if is_mask else dtype))
+                    words.append((self.start if one_row else self._pitched)(next(rest), None if is_mask else dtype))
                 else:
                     words.append(operand)
             if one_row:
@@ -154,14 +152,14 @@ class Calls:
                 for view in views
             ]
 
-    def _start(self, view: View, dtype: DType | None = None) -> str:
+    def start(self, view: View, dtype: DType | None = None) -> str:
         offset = self.offset(view)
         text = self._out.name(view.base) + (f"[{offset}]" if offset != "0" else "")
         return text if dtype in (None, view.dtype) else f"{text}.ReinterpretCast<{element_type(dtype or view.dtype)}>()"
 
     def _pitched(self, view: View, dtype: DType | None = None) -> str:
         pitch = _count_as(view, view.strides[0], dtype) if dtype else _scaled(view, view.strides[0])
-        start = self._start(view, dtype)
+        start = self.start(view, dtype)
         return f"Rows({start})" if view.shape[0] == 1 else f"Rows({start}, {self._out.size(pitch, 'pitch')})"
 
 

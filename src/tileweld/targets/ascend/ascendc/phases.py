@@ -7,25 +7,34 @@ from functools import lru_cache, partial
 
 from ....ir.sizes import Size, Symbol, minimum, product, proves
 from .. import code
-from ..code import BLOCK, EVENTS, TURN, Function, Pipe
+from ..code import BLOCK, EVENTS, HELPER, TURN, Function, Memory, Mixed, Pipe
+from ..cube.code import INSTRUCTIONS
 from .calls import Calls
+from .cube_calls import print_cube
 from .scalars import element_type, formula, scalar_type
 from .scopes import Scopes, listed
 
 _LEFT_FREE = 8192  # of a function's `ub_bytes`, for Compare, Select and Gather
 _READ_PAST = 256  # the most that Compare reads beyond a row; the host holds it back
-_TAKEN = ("tiling", "fault", "pipe", "ub", "core", "first", "last", "tile", "half")
+_TAKEN = ("tiling", "fault", "pipe", "ub", "core", "first", "last", "tile", "half", "exchange")
+_POSITIONS = {Memory.L1: "A1", Memory.L0A: "A2", Memory.L0B: "B2", Memory.L0C: "CO1", Memory.BTBUF: "C2"}
 
 
 @lru_cache(maxsize=256)  # a model repeats its layers
 def print_phase(name: str, function: Function, faults: tuple[int, ...]) -> str:
-    """`faults` has the number to report for each of the phase's own. With any, the last parameter is their record."""
-    return _Printer(function, faults).function(name)
+    """`faults` has the number to report for each of the phase's own. With any, the last parameter is their record.
+
+    A phase with products has the functions NAME_cube and, unless it needs no helpers, NAME. Those take their exchange.
+    """
+    if not (mixed := function.mixed):
+        return _Printer(function, faults, None).function(name)
+    helpers = [_Printer(function, faults, mixed).function(name)] if mixed.helpers else []
+    return "\n".join([_Printer(mixed.cube, faults, mixed).function(f"{name}_cube"), *helpers])
 
 
 class _Printer:
-    def __init__(self, function: Function, faults: tuple[int, ...]) -> None:
-        self._function, self._faults = function, faults
+    def __init__(self, function: Function, faults: tuple[int, ...], mixed: Mixed | None) -> None:
+        self._function, self._faults, self._mixed = function, faults, mixed
         self._operands = {operand for x in function.instructions for operand in _registers_read(x)}
         self._out = Scopes(*_TAKEN)
         self._calls = Calls(self._out)
@@ -35,17 +44,25 @@ class _Printer:
         used = {view.base for x in function.instructions for view in (*x.reads, *x.writes)}
         addresses = {buffer: out.unique(f"{buffer.name}_address") for buffer in phase.buffers if buffer in used}
         parameters = [f"GM_ADDR {addresses.get(buffer, '')}".rstrip() for buffer in phase.buffers]
+        exchange = self._mixed.exchange if self._mixed else ()
+        parameters += ["GM_ADDR exchange"] * bool(exchange)
         if self._faults:
             parameters.append("GM_ADDR" + " fault" * any(isinstance(x, code.Fail) for x in function.instructions))
         *lines, last = listed(f"__aicore__ inline void {name}", ["const AutofusePhaseTiling& tiling", *parameters])
         out(*lines)
         with out.block(last):
-            out("const int64_t core = GetBlockIdx() - int64_t(tiling.first_core);")
+            helpers = function.mixed.helpers if function.mixed else 1
+            out(f"const int64_t core = GetBlockIdx(){' / 2' * (helpers == 2)} - int64_t(tiling.first_core);")
+            out.offer(HELPER, "int64_t", HELPER.name, lambda: f"GetBlockIdx() % {helpers}")
             out("if (core < 0 || core >= int64_t(tiling.cores)) return;")
             for position, size in enumerate(phase.sizes):
                 out.offer(size, "int64_t", size.name, partial("tiling.sizes[{}]".format, position))
             for position, loop in enumerate(phase.loops):
                 out.offer(loop.factor, "int64_t", loop.factor.name, partial("tiling.factors[{}]".format, position))
+            if self._mixed:
+                *starts, end = (partial(out.size, offset, "bytes") for offset in self._mixed.exchange_offsets)
+                places = zip(exchange, starts, strict=True)
+                addresses |= {b: f"exchange + core * ({end()}) + {start()}" for b, start in places if b in used}
             for buffer, address in addresses.items():
                 out.call(buffer, out.unique(buffer.name))
                 out(f"const auto {out.name(buffer)} = tw::Global<{element_type(buffer.dtype)}>({address});")
@@ -61,14 +78,19 @@ class _Printer:
         wants_room = any(isinstance(x, code.Compare | code.Select | code.Gather) for x in function.instructions)
         spare = f" - {_LEFT_FREE} + {_READ_PAST}" if wants_room else ""
         out("", "TPipe pipe;")
-        if function.addresses:
+        memories = dict.fromkeys(tensor.memory for tensor in function.addresses)
+        for memory in (memory for memory in memories if memory is not Memory.UB):
+            name, size = memory.name.lower(), next(t.bytes for t in function.addresses if t.memory is memory)
+            out(f"TBuf<TPosition::{_POSITIONS[memory]}> {name};", f"pipe.InitBuffer({name}, {size});")
+        if Memory.UB in memories:
             out("TBuf<TPosition::VECCALC> ub;", f"pipe.InitBuffer(ub, tw_most(tiling.ub_bytes{spare}, {BLOCK}));")
         for tensor, address in function.addresses.items():
             if tensor in used:
                 start = out.size(address // tensor.dtype.bytes, "start")
                 out.call(tensor, out.unique(tensor.name))
                 at = f"[{start}]" if address != 0 else ""
-                out(f"const auto {out.name(tensor)} = ub.Get<{element_type(tensor.dtype)}>(){at};")
+                held = f"{tensor.memory.name.lower()}.Get<{element_type(tensor.dtype)}>()"
+                out(f"const auto {out.name(tensor)} = {held}{at};")
         counts: dict[tuple[Pipe, Pipe], int] = {}
         for flag in function.instructions:
             if isinstance(flag, code.SetFlag | code.WaitFlag):
@@ -116,6 +138,12 @@ class _Printer:
                 out(f"{type(instruction).__name__}<HardEvent::{_event(source, target)}>({flag});")
             case code.Barrier(pipe):
                 out(f"PipeBarrier<PIPE_{pipe.value}>();")
+            case code.Let(symbol, value):
+                out.offer(symbol, "int64_t", symbol.name, partial(out.expression, value))
+            case code.Signal(pipe, number):
+                out(f"CrossCoreSetFlag<2, PIPE_{pipe.value}>({number});")
+            case code.Await(number):
+                out(f"CrossCoreWaitFlag({number});")
             case code.Read(result, source):
                 self._define(result, f"{out.name(source.base)}.GetValue({calls.offset(source)})")
             case code.Write(result, value):
@@ -128,6 +156,8 @@ class _Printer:
                 out.call(symbol, out.name(value))
             case code.Fail(fault, index, extent):
                 out(f"tw::Report(fault, {self._faults[fault]}, {out.expression(index)}, {out.expression(extent)});")
+            case _ if isinstance(instruction, INSTRUCTIONS):
+                print_cube(out, calls, instruction)
             case _:
                 calls.print(instruction)
 

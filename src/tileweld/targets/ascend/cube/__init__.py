@@ -1,1 +1,1 @@
-"""Library ops: their tiles on the cube unit, their values, and their descriptions."""
+"""The Cube unit: its rows of the matrix table, and its instructions."""

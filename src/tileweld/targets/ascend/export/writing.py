@@ -18,8 +18,8 @@ from ....system.text import counted, megabytes_text
 from ...backend import Request
 from ...report import Export
 from ..ascendc.kernels import EMULATION, SUPPORT_HEADERS, print_kernel
-from ..hivm import print_function
-from ..program import ChipProgram, NamedStep, runs_on_host
+from ..hivm import has_ops, print_function
+from ..program import ChipProgram, NamedStep
 from ..simulator.host import Simulator
 from ..tbe import step_document
 from ..tbe.scope import FusionError
@@ -29,8 +29,9 @@ from ..tiling.solution import KernelTiling
 from ..tiling.tiler import arguments
 from .example import Example
 from .plan import PlanWriter, Written
+from .project import ENTRIES, launcher, store_case, write_project
 
-_ENTRIES = ("plan.json", "constants.bin", "kernels", "tbe", "include", "emulation")
+_ENTRIES = ("plan.json", "constants.bin", "kernels", "tbe", "include", "emulation", *ENTRIES)
 _CONSTANT_ALIGNMENT = 512
 
 
@@ -40,7 +41,11 @@ def export(job: Export, build: Callable[[Request], Simulator | Deferral]) -> lis
         example, chip = Example(made.program.plan.graph, job.shapes(inputs)), made.program.chip
         with job.progress("writing"):
             summary = export_program(made.program, example, values, folder)
+        with job.progress("simulating a case to check"):
+            has_case = store_case(made, job.samples(inputs), folder)
     notes = [f"note: {chip.caveat}, and its Ascend C keeps to a 910B's limits"] if chip.caveat else []
+    if not has_case:
+        notes.append("note: no made-up inputs suit the model and are quick to simulate; put your own case in check/")
     return [f"exported {summary} for {chip}", f"plan: {Path(job.folder, 'plan.json')}", *notes]
 
 
@@ -54,8 +59,6 @@ def export_program(program: ChipProgram, example: Example, assumed: Mapping[str,
         if isinstance(named.step, ScheduledKernel):
             tiling = program.tiler.solve(named.step, {size: example(size) for size in arguments(named.step)})
             written[named] = Written(_document(named, number, program, folder), kernels.add(named, tiling), tiling)
-        elif not runs_on_host(named.step):
-            written[named] = Written(_document(named, number, program, folder))
     with (folder / "constants.bin").open("wb") as file:
         plan = PlanWriter(program, example, written, lambda array: _append(file, array)).document(assumed)
         constant_bytes = file.tell()
@@ -65,11 +68,9 @@ def export_program(program: ChipProgram, example: Example, assumed: Mapping[str,
         write(folder / "include" / header.name, header.read_text())
     for header in sorted(EMULATION.rglob("*.h")):
         write(folder / "emulation" / header.relative_to(EMULATION), header.read_text())
-    launches = sum(bool(step.kernel) for step in written.values())
-    return (
-        f"{counted(launches, 'fused kernel')} ({len(kernels.files)} distinct), "
-        f"{counted(len(written) - launches, 'library op')} and {megabytes_text(constant_bytes)} of constants"
-    )
+    write_project(folder, program.chip, kernels.files)
+    launches = counted(len(written), "fused kernel")
+    return f"{launches} ({len(kernels.files)} distinct) and {megabytes_text(constant_bytes)} of constants"
 
 
 class _Kernels:
@@ -95,15 +96,18 @@ class _Kernels:
                     name, f"device/{name}_op_kernel.cpp", print_kernel(name, kernel, program.functions.__getitem__)
                 ),
                 "host": self._write(name, f"host/{name}_tiling_func.cpp", key[1]),
+                "launch": self._write(name, f"{name}_launch.cpp", launcher(name, kernel)),
                 "tiling_data": self._write(name, host.HEADER_NAME, host.tiling_header(program.tiler, kernel)),
                 "model_info": self._write(name, "model_info.json", model_info(program.tiler, kernel)),
                 "hivm": [self._hivm(name, number, tiling) for number in range(len(tiling.phases))],
             }
         return name
 
-    def _hivm(self, name: str, number: int, tiling: KernelTiling) -> str:
+    def _hivm(self, name: str, number: int, tiling: KernelTiling) -> str | None:
         phase = tiling.phases[number]
         function = self._program.functions[phase.launch.tiled]
+        if not has_ops(function, phase):
+            return None
         text = print_function(f"{name}_phase{number}", function, phase)
         return self._write(name, f"{name}_phase{number}.mlir", text)
 

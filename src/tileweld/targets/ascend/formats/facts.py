@@ -22,17 +22,21 @@ _NAMES = {
     Layout.CHANNELS_LAST: (Primary.NHWC, Primary.NDHWC),
     Layout.OUTPUTS_LAST: (Primary.HWCN, Primary.DHWCN),
 }
+_FIRST_ND_ARCH = 2201
 _CHOSEN = (Primary.NC1HWC0, Primary.NDC1HWC0, Primary.FRACTAL_Z, Primary.FRACTAL_Z_3D, Primary.FRACTAL_NZ)
 
 
-def supports(arch: int, precision: str) -> dict[type, Support]:
-    """Windows that no format holds, of four or more dimensions, are left to the vector unit."""
+def supports(arch: int) -> dict[type, Support]:
+    """From arch 2201 on, activations stay in ND, with their channels last: the copies to L1 cut them into blocks."""
+    sums = frozenset({DType.F32, DType.I32})
+    dense, pools = (Layout.CHANNELS_LAST, Layout.OUTPUTS_LAST), ((Layout.PLAIN,), (Layout.CHANNELS_LAST,))
+    if arch >= _FIRST_ND_ARCH:
+        return {Conv: Support((dense,), sums), Pool: Support(pools, ALL)}
     image, volume, filters, filters_3d, matrix = (BlockedFormat(Format(primary), arch) for primary in _CHOSEN)
-    cube = HALVES if precision == "bf16" else HALVES | {DType.F32}
     return {
-        Conv: Support(((image, filters), (volume, filters_3d), (Layout.CHANNELS_LAST, Layout.OUTPUTS_LAST)), cube),
-        Pool: Support(((image,), (volume,), (Layout.PLAIN,)), ALL),
-        MatMul: Support(((matrix, matrix),), cube),
+        Conv: Support(((image, filters), (volume, filters_3d), dense), HALVES | {DType.F32}),
+        Pool: Support(((image,), (volume,), *pools), ALL),
+        MatMul: Support(((matrix, matrix),), HALVES | {DType.F32}),
     }
 
 
@@ -40,7 +44,7 @@ def supports(arch: int, precision: str) -> dict[type, Support]:
 def conversions(arch: int) -> frozenset[tuple[AnyLayout, AnyLayout]]:
     """Any change of order, which is a view, and each TransData that passes the support check."""
     found: set[tuple[AnyLayout, AnyLayout]] = {(a, b) for a, b in product(Layout, Layout) if a is not b}
-    for order, primary in product(Layout, _CHOSEN):
+    for order, primary in product(Layout, _CHOSEN if arch < _FIRST_ND_ARCH else ()):
         if (primary is not Primary.FRACTAL_NZ or order is Layout.PLAIN) and converts(_name(order, primary), primary):
             family = BlockedFormat(Format(primary), arch)
             found |= {(order, family), (family, order)}

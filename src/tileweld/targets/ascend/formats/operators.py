@@ -63,7 +63,6 @@ class Operator:
     outputs: tuple[Description, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)  # a list may hold sizes
     constant: ShapeConstant | None = None
-    tiles: Mapping[str, Any] | None = None  # of an op on the cube unit, at the sizes of a launch
 
     def as_json(self, show: Callable[[Size], int | str]) -> dict[str, Any]:
         """`show` gives a size as a number, or in the user's names."""
@@ -75,15 +74,11 @@ class Operator:
         }
         if self.constant:
             found["shape_constant"] = {"name": self.constant.name, "value": [*map(show, self.constant.value)]}
-        return found | ({"tiles": dict(self.tiles)} if self.tiles else {})
+        return found
 
     def __str__(self) -> str:
         inputs, outputs = (", ".join(str(tensor.format) for tensor in side) for side in (self.inputs, self.outputs))
-        line = f"{self.type} {inputs} -> {outputs}"
-        if self.tiles:
-            l0, l1 = (" x ".join(map(str, self.tiles[level].values())) for level in ("l0", "l1"))
-            line += f"; tiles (m x k x n) {l0} in L0, {l1} in L1, on {self.tiles['cores']} of the cube cores"
-        return line
+        return f"{self.type} {inputs} -> {outputs}"
 
 
 def trans_data(source: Description, result: Description) -> Operator:

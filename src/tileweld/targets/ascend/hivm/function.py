@@ -11,15 +11,18 @@ from ....ir import ops
 from ....ir.dtypes import DType
 from ....ir.sizes import Size, Symbol, minimum, product
 from .. import code
+from ..cube.code import INSTRUCTIONS, Fetch, Fixpipe
 from ..tiling.solution import PhaseTiling
 from .allocations import declared_elements
-from .bounds import Bounds, operands
-from .operands import Operands, memory_type
+from .bounds import CORE, Bounds, operands
+from .cube import CubePrinter
+from .operands import Operands, listed, memory_type
 from .scalar import Integers, convert
 from .text import Writer
 from .vector import VectorPrinter
 
-_ATTRIBUTES = "{hacc.entry, hacc.function_kind = #hacc.function_kind<DEVICE>}"
+_ATTRIBUTES = "hacc.entry, hacc.function_kind = #hacc.function_kind<DEVICE>"
+_SIGNALS = "%signals: i64 {hacc.arg_type = #hacc.arg_type<ffts_base_address>}"
 _STATUS = "memref<3xi64>"
 _OTHER_SIZES = -1  # a status; fault n is n + 1
 
@@ -29,8 +32,14 @@ def print_function(name: str, function: code.Function, tiling: PhaseTiling) -> s
 
     HIVM's buffers are static, so the tile sizes are the solution's. At sizes that those buffers do not suit, the
     function only sets the status.
+
+    A phase with products has a function for the cube core, and one for its helpers. Those take the address of the flags
+    between cores first, and their exchange after the other buffers.
     """
-    return _Printer(function, Bounds(function, tiling)).function(name)
+    if not (mixed := function.mixed):
+        return _Printer(function, Bounds(function, tiling), None).function(name)
+    sides = {"_mix_aic": mixed.cube, "_mix_aiv": function} if mixed.helpers else {"": mixed.cube}
+    return "".join(_Printer(x, Bounds(function, tiling), mixed).function(name + end) for end, x in sides.items())
 
 
 def _tensors(body: code.Body) -> list[code.Tensor]:
@@ -38,21 +47,37 @@ def _tensors(body: code.Body) -> list[code.Tensor]:
     return [view.base for x in code.walk(body) for view in operands(x) if isinstance(view.base, code.Tensor)]
 
 
+def _has(loop: code.Loop, kind: type) -> bool:
+    return any(isinstance(x, kind) for x in code.walk(loop.body))
+
+
 class _Printer:
-    def __init__(self, function: code.Function, bounds: Bounds) -> None:
+    def __init__(self, function: code.Function, bounds: Bounds, mixed: code.Mixed | None) -> None:
+        self.mixed, self.is_cube = mixed, bool(mixed and function is mixed.cube)
         self.phase, self.code, self.bounds, self.out = function.phase, function, bounds, Writer()
         self.operands = Operands(self.out, bounds)
-        self.declared = declared_elements(function, bounds)
+        self.declared = {} if self.is_cube else declared_elements(function, bounds)
+        self.cube = CubePrinter(self.operands, function)
         self.vector = VectorPrinter(self.operands)
-        self.unplaced = Counter(_tensors((*function.prologue, *function.body, *function.epilogue)))
+        self.unplaced = Counter(
+            () if self.is_cube else _tensors((*function.prologue, *function.body, *function.epilogue))
+        )
 
     def function(self, name: str) -> str:
         out, phase = self.out, self.phase
-        buffers = [f"%{buffer}: {memory_type(buffer)}" for buffer in phase.buffers]
+        buffers = [
+            f"%{buffer}: {memory_type(buffer)}"
+            for buffer in (*phase.buffers, *(self.mixed.exchange if self.mixed else ()))
+        ]
+        attributes = _ATTRIBUTES
+        if self.mixed:
+            attributes += f", hivm.func_core_type = #hivm.func_core_type<{'AIC' if self.is_cube else 'AIV'}>"
+        if self.mixed and self.mixed.helpers:
+            buffers, attributes = [_SIGNALS, *buffers], f"{attributes}, hivm.part_of_mix"
         parameters = ", ".join([*buffers, *(f"%{size}: index" for size in phase.sizes), f"%status: {_STATUS}"])
         for condition in self.bounds.conditions:
             out(f"// Needs {condition} >= 0.")
-        with out.region(f"func.func @{name}({parameters}) attributes {_ATTRIBUTES}"):
+        with out.region(f"func.func @{name}({parameters}) attributes {{{attributes}}}"):
             for symbol in phase.sizes:
                 out.bind(symbol, f"%{symbol}")
             if self.bounds.conditions:
@@ -67,8 +92,12 @@ class _Printer:
 
     def _tiles(self) -> None:
         out, tiled = self.out, self.bounds.tiled
-        core, cores, tile = Symbol("core"), Symbol("cores", 1), Symbol("tile")
-        for symbol, query in (core, "get_block_idx"), (cores, "get_block_num"):
+        core, cores, tile = CORE, Symbol("cores", 1), Symbol("tile")
+        for symbol, query in (
+            (core, "get_block_idx"),
+            (cores, "get_block_num"),
+            *[(code.HELPER, "get_sub_block_idx")] * bool(self.code.mixed),
+        ):
             self._bind(symbol, out.define(f"hivm.hir.{query} -> i64", "block"))
         tiles = tiled(product(loop.count for loop in self.phase.loops))
         each = Symbol("tiles_per_core")
@@ -78,6 +107,8 @@ class _Printer:
             self._body(self.code.prologue)
             with out.loop(tile, first, minimum(first + each, tiles)):
                 self._locate(tile)
+                if self.mixed:
+                    out.bind(code.TURN, out.index(tile - first))
                 self._body(self.code.body)
             self._body(self.code.epilogue)
 
@@ -107,6 +138,20 @@ class _Printer:
     def _instruction(self, x: code.Instruction) -> None:
         out, tiled = self.out, self.bounds.tiled
         match x:
+            case code.Let():
+                self.cube.let(x)
+                out.bind(x.symbol, out.index(self.bounds.let(x.symbol, x.value)))
+            case code.Signal() | code.Await():
+                sent = code.Pipe.MTE2 if not x.flag else code.Pipe.MTE3 if self.is_cube else code.Pipe.FIX
+                op, pipe = ("set", x.after) if isinstance(x, code.Signal) else ("wait", sent)
+                side = "CUBE" if self.is_cube else "VECTOR"
+                out(f"hivm.hir.sync_block_{op}[<{side}>, <PIPE_{pipe.value}>, <PIPE_S>] flag = {x.flag}")
+            case code.Loop() if self.is_cube and not _has(x, Fixpipe):
+                self._along_depth(x)
+            case code.If() if self.is_cube:  # at these sizes nothing is empty
+                self._body(x.body)
+            case _ if isinstance(x, INSTRUCTIONS):
+                self.cube.print(x)
             case code.Loop():
                 with out.loop(x.index, 0, tiled(x.count)):
                     self._body(x.body)
@@ -122,6 +167,19 @@ class _Printer:
                 self._scalar(x)
             case _:
                 self.vector.print(x)
+
+    def _along_depth(self, x: code.Loop) -> None:
+        """Over a product's panels, or over the slices of one, which `mmadL1` takes at once."""
+        if not _has(x, Fetch):
+            self.bounds.let(x.index, 0)
+            self._body(x.body)
+            return
+        first = self.cube.start(x.body)
+        with self.out.carrying(x.index, self.bounds.tiled(x.count), *first) as (result, carried):
+            self.cube.sums = first._replace(name=carried)
+            self._body(x.body)
+            self.out(f"scf.yield {listed([self.cube.sums])}")
+        self.cube.sums = first._replace(name=result)
 
     def _scalar(self, x: code.Instruction) -> None:
         out, registers, scalar = self.out, self.operands.registers, self.operands.scalar

@@ -62,6 +62,11 @@ class Operands:
         }
         return [self._memref(view, [extents[size] for size in view.shape]) for view in views]
 
+    def whole(self, view: code.View) -> Value:
+        """Of global memory, with no bounds on its extents."""
+        view = self.bounds.placed(view)
+        return self._memref(view, [self.out.mixed(size) for size in view.shape])
+
     def _room(self, view: code.View, axis: int) -> float:
         step = view.strides[axis]
         if isinstance(view.base, Buffer) or not isinstance(step, int) or step == 0:
@@ -84,3 +89,7 @@ class Operands:
 
 def _static(entry: str) -> str:
     return "?" if entry.startswith("%") else entry
+
+
+def listed(values: Sequence[Value]) -> str:
+    return f"{', '.join(x.name for x in values)} : {', '.join(x.type for x in values)}"

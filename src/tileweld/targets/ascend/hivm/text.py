@@ -56,6 +56,15 @@ class Writer:
             self.bind(counter, name)
             yield
 
+    @contextmanager
+    def carrying(self, counter: Var, stop: Size, first: str, kind: str) -> Iterator[tuple[str, str]]:
+        """A loop from 0 whose body ends in a yield. Gives the names of its result, and of the value within it."""
+        name, result, carried = (f"%{hint}_{next(self._numbers)}" for hint in (counter, "result", "carried"))
+        bounds = f"{self.index(0)} to {self.index(stop)} step {self.index(1)}"
+        with self.region(f"{result} = scf.for {name} = {bounds} iter_args({carried} = {first}) -> {kind}"):
+            self.bind(counter, name)
+            yield result, carried
+
     def define(self, expression: str, hint: str = "v") -> str:
         name = f"%{hint}_{next(self._numbers)}"
         self(f"{name} = {expression}")

@@ -13,7 +13,7 @@ from ....ir.graph import strides_of
 from ....ir.sizes import Size, Symbol, ceil_div, minimum, proves, total
 from .. import code
 from ..code import View
-from .operands import Operands, Value
+from .operands import Operands, listed
 
 _GATHERED = 1024  # at a time: their positions and the workspace fill the 8 KiB that a Gather has free
 _NAMES = {ops.LOG: "ln"}
@@ -73,7 +73,7 @@ class VectorPrinter:
             op = "copy"
         memrefs = iter(self.operands.memrefs(views))
         given = [next(memrefs) if isinstance(x, View) else self.operands.scalar(x) for x in inputs]
-        self.out(f"hivm.hir.{op} ins({_listed(given)}) outs({_listed(list(memrefs))}) {attributes}".rstrip())
+        self.out(f"hivm.hir.{op} ins({listed(given)}) outs({listed(list(memrefs))}) {attributes}".rstrip())
         for x, value in zip(inputs, given, strict=True):
             # Huawei's compiler would put a small result in a dead operand's buffer, and keep all of that alive.
             if isinstance(x, View) and 0 < self.operands.bounds.bytes(result) < self.operands.bounds.bytes(x):
@@ -82,7 +82,7 @@ class VectorPrinter:
     def _padding(self, result: View) -> str:
         zero = self.operands.scalar(code.Constant(result.dtype, 0))
         left = self.out.index(self.operands.bounds.tiled(result.offset % code.per_block(result.dtype)))
-        return f"pad_mode = <PadValue> pad_value = {_listed([zero])} left_padding_num = {left} : index"
+        return f"pad_mode = <PadValue> pad_value = {listed([zero])} left_padding_num = {left} : index"
 
     @contextmanager
     def _for_each(self, count: int, *views: View) -> Iterator[list[View]]:
@@ -133,7 +133,7 @@ class VectorPrinter:
             self.operands.allocate(tensor := code.Tensor("positions", DType.I32, (most,)), most)
             self._emit("vshr", [in_bytes, shift], positions := View(tensor, 0, shape, (1,)))
             table, indices, chosen = (
-                _listed([y]) for y in self.operands.memrefs([bounds.placed(x.table), positions, result])
+                listed([y]) for y in self.operands.memrefs([bounds.placed(x.table), positions, result])
             )
             out(f"hivm.hir.vgather ins({table}) indices({indices}) outs({chosen})")
 
@@ -146,7 +146,3 @@ def _is_corner(view: View) -> bool:
 
 def _dimensions(view: View, axes: Sequence[int]) -> View:
     return replace(view, shape=tuple(view.shape[a] for a in axes), strides=tuple(view.strides[a] for a in axes))
-
-
-def _listed(values: Sequence[Value]) -> str:
-    return f"{', '.join(x.name for x in values)} : {', '.join(x.type for x in values)}"

@@ -1,4 +1,4 @@
-// Runs Ascend C on a CPU: the calls that tileweld emits, under the limits of an Ascend 910B's vector cores.
+// Runs Ascend C on a CPU: the calls that tileweld emits, under the limits of an Ascend 910B.
 //
 // This is not Huawei's header. It is written from a description of the interface, and has not been compared with a
 // device. A type that a call does not take fails to compile; a broken limit throws emulation::Error from the launch.
@@ -10,6 +10,7 @@
 #pragma once
 
 #include "emulation/copies.h"
+#include "emulation/cube.h"
 #include "emulation/device.h"
 #include "emulation/elementwise.h"
 #include "emulation/numbers.h"

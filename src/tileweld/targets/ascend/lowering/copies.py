@@ -107,7 +107,7 @@ def load(out: Emitter, value: Load, via: Via) -> Operand:
         out(code.Fill(whole(staged.tensor), Constant(dtype, 0)))
     with out.loops(route.loops) as loops:
         point = scalar.with_indices(out, loops, via)
-        first, counts, conditions = _box([substitute(c, point) for c in where], (*route.steps, *route.row))
+        first, counts, conditions = box([substitute(c, point) for c in where], (*route.steps, *route.row))
         shape = (*(counts[axis] for axis in route.steps), route.length(counts.__getitem__))
         source = View(buffer, substitute(offset, {**point, **first}), shape, (*route.steps.values(), 1))
         start = staged.position({**loops, **first, span: total(first[a] * step for a, step in route.row.items())})
@@ -120,7 +120,7 @@ def load(out: Emitter, value: Load, via: Via) -> Operand:
     return arranged(out, staged, axes, {**route.flips, span: within})
 
 
-def _box(where: Sequence[Size], axes: Axes) -> tuple[Point, Point, list[Size]]:
+def box(where: Sequence[Size], axes: Axes) -> tuple[Point, Point, list[Size]]:
     """The first index and the count along each axis for which the conditions hold, and when there are any."""
     first: dict[Axis, Size] = dict.fromkeys(axes, 0)
     end = {axis: axis.extent for axis in axes}

@@ -106,6 +106,13 @@ class Emitter:
     def symbol(self, hint: str, low: int = 0, high: int = 2**48) -> Symbol:
         return Symbol(self._name(hint), low, high)
 
+    def let(self, hint: str, value: Size, low: int = 0, high: int = 2**48) -> Size:
+        """A short name for a size that lies in that range."""
+        if isinstance(value, int | Symbol):
+            return value
+        self(code.Let(symbol := self.symbol(hint, low, high), value))
+        return symbol
+
     def _name(self, hint: str) -> str:
         return f"{hint}_{next(self._numbers)}"
 

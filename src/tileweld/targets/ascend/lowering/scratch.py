@@ -7,6 +7,7 @@ writes it, so that the sweep's own tile can serve.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ....ir import values
@@ -26,9 +27,9 @@ class _Kept:
 
 
 class Scratch:
-    def __init__(self, out: Emitter, phase: Phase) -> None:
+    def __init__(self, out: Emitter, phase: Phase, tiled: Iterable[Axis]) -> None:
         self.out, self.phase = out, phase
-        self.tiled = {loop.axis: loop.axis for loop in phase.loops}
+        self.tiled = {axis: axis for axis in tiled}
         self.writers = Counter(buffer for statement in phase.body for buffer in statement.written)
         self.kept: dict[Buffer, _Kept] = {}
         self.reserved: list[Tensor] = []  # for the buffers that are written in parts

@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 
 from ....ir import values
 from ....ir.dtypes import DType
@@ -25,14 +26,17 @@ _AMPLE_FACTOR = 16  # an axis stays whole if the tiled ones inside it can still 
 
 
 class Sweeps:
-    def __init__(self, out: Emitter, phase: Phase, chunk: int) -> None:
-        """A sweep takes untiled axes in chunks, so that a tile has about `chunk` elements from the first of them in."""
+    def __init__(self, out: Emitter, phase: Phase, chunk: int, tiled: Mapping[Axis, Size]) -> None:
+        """A sweep takes untiled axes in chunks, so that a tile has about `chunk` elements from the first of them in.
+
+        `tiled` has the most that each of the other axes can be.
+        """
         self.out, self.phase, self.chunk = out, phase, chunk
-        self.scratch = Scratch(out, phase)
-        self.tiled = {loop.axis for loop in phase.loops}
+        self.scratch = Scratch(out, phase, tiled)
+        self.tiled = set(tiled)
         self.loaded: dict[tuple[Value, Axes], Operand] = {}  # inputs that later sweeps need not load again
         self.outgoing: list[tuple[Buffer, Size, Operand]] = []  # stores that wait for others to the same buffer
-        out.capacities |= {loop.axis: loop.size for loop in phase.loops}
+        out.capacities |= tiled
 
     def lower(self, sweep: Sweep) -> None:
         out = self.out
@@ -40,7 +44,7 @@ class Sweeps:
         lengths = self._chunk_lengths(sweep)
         outer = {axis: length for axis, length in lengths.items() if axis not in sweep.reduced}
         inner = {axis: length for axis, length in lengths.items() if axis in sweep.reduced}
-        sweep = self.scratch.located(sweep).rewritten(self._narrowed)
+        sweep = self.scratch.located(sweep).rewritten(partial(narrowed, self.phase))
         stores, in_parts = [], set()
         for number, store in enumerate(sweep.stores):
             in_loop = outer or (inner and not store.reduction)
@@ -110,16 +114,6 @@ class Sweeps:
             yield replace(at(sweep, moved), axes=axes, reduced=reduced) if moved else sweep
             out.order = order
 
-    def _narrowed(self, value: Value) -> Value:
-        """An iota that is known to fit I32 is computed in it."""
-        if not (isinstance(value, Index) and value.dtype is not I32):
-            return value
-        everywhere: dict[object, Size] = {loop.number: 0 for loop in self.phase.loops}
-        everywhere |= {loop.axis: Axis(loop.axis.name, loop.extent) for loop in self.phase.loops}
-        low, high = interval(substitute(value.value, everywhere))
-        dtype = I32 if I32.lowest <= low and high <= I32.highest else DType.I64
-        return values.cast(values.index(dtype, value.value), value.dtype)
-
     def _evaluate(self, root: Value, operands: dict[Value, Operand], share: bool) -> Operand:
         for value in values.walk([root]):
             if value not in operands:
@@ -179,3 +173,14 @@ class Sweeps:
             indices.place(out, self.scratch[store.buffer].tensor, store.offset, x)
         else:
             self.scratch.keep(store, x)
+
+
+def narrowed(phase: Phase, value: Value) -> Value:
+    """An iota that is known to fit I32 is computed in it."""
+    if not (isinstance(value, Index) and value.dtype is not I32):
+        return value
+    everywhere: dict[object, Size] = {loop.number: 0 for loop in phase.loops}
+    everywhere |= {loop.axis: Axis(loop.axis.name, loop.extent) for loop in phase.loops}
+    low, high = interval(substitute(value.value, everywhere))
+    dtype = I32 if I32.lowest <= low and high <= I32.highest else DType.I64
+    return values.cast(values.index(dtype, value.value), value.dtype)

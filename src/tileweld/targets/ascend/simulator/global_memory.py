@@ -42,13 +42,17 @@ class Stored:
         if self.writers is None:
             self.writers = np.full(self.array.size, _EARLIER, np.int16)
 
+    def forget(self) -> None:
+        """As new, and open to writes."""
+        self.open, self.writers, self.readers = True, np.zeros(self.array.size, np.int16), None
+
     def end_wave(self) -> None:
         assert self.writers is not None
         self.open, self.readers = False, None
         self.writers = None if self.writers.all() else np.where(self.writers, np.int16(_EARLIER), np.int16(_NOBODY))
 
     def whole(self) -> Array:
-        """For the host, or for a library op."""
+        """For the host."""
         if self.writers is not None and not self.writers.all():
             first = int(np.argmax(self.writers == _NOBODY))
             raise SimulationError(Check.UNWRITTEN, f"no core has written element {first} of {self.name}")

@@ -1,30 +1,27 @@
-"""The host's side of a run: guards, sizes, memory, the solver at each launch, library ops and control flow."""
+"""The host's side of a run: guards, sizes, memory, the solver at each launch, and control flow."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
 from ....errors import TileweldError, genuine
-from ....ir.conversions import Formatted
 from ....ir.graph import Graph
 from ....ir.nests import Invocation
 from ....ir.ops import Array
 from ....ir.plan import Plan
 from ....ir.program import Fault, Kernel, TensorInfo
 from ....ir.signature import inputs_of, outputs_of
-from ....ir.sizes import Size
 from ....ir.tiling import ScheduledKernel
 from ....ir.values import Buffer, Role
 from ....options import Options
 from ... import report as reports
 from ...expressions import Values, evaluator, value, values_of
 from ...host import Failed, Failure, Host
-from ..cube.evaluate import evaluate
 from ..program import ChipProgram, NamedStep
 from ..tiling.solution import KernelTiling
 from ..tiling.tiler import arguments
@@ -36,12 +33,11 @@ from .report import LaunchReport, Report
 
 @dataclass(frozen=True)
 class Ran:
-    """A fused kernel or a library op, as it ran."""
+    """A kernel, as it ran."""
 
     step: NamedStep
-    size: Callable[[Size], int]
-    tiling: KernelTiling | None = None  # these two are a fused kernel's
-    report: LaunchReport | None = None
+    tiling: KernelTiling
+    report: LaunchReport
 
 
 @dataclass(frozen=True)
@@ -104,9 +100,8 @@ class Simulator:
             return failed.failure
         except genuine(MemoryError) as error:
             raise TileweldError(f"not enough memory to simulate the model at these input sizes: {error}") from None
-        kernels = tuple(ran.report for ran in host.ran if ran.report)
-        library = tuple(ran.step.name for ran in host.ran if not ran.report)
-        self.on_run(run := Run(Report(self.program.chip, outputs, kernels, library), tuple(host.ran)))
+        kernels = tuple(ran.report for ran in host.ran)
+        self.on_run(run := Run(Report(self.program.chip, outputs, kernels), tuple(host.ran)))
         return run
 
 
@@ -180,14 +175,11 @@ class _Host(Host[Array]):
             )
         except IndexFault as fault:
             raise Failed(Failure(Fault(named.plan.lowered.faults[fault.fault]), fault.index, fault.extent)) from None
-        self.ran.append(Ran(named, partial(value, values=known), tiling, report))
+        self.ran.append(Ran(named, tiling, report))
 
     def invoke(self, named: NamedStep, step: Invocation, operands: list[Array], sizes: Values) -> list[Array]:
         node = step.node
         operands = [array.reshape(evaluator(*x.shape)(sizes)) for array, x in zip(operands, node.inputs, strict=True)]
-        if isinstance(node, Formatted):
-            self.ran.append(Ran(named, partial(value, values=dict(sizes))))
-            return [evaluate(node, operands, self.ran[-1].size, self.program.chip)]
         return self.control(node, named.plan, operands, sizes)
 
     def from_numpy(self, array: Array) -> Array:

@@ -10,7 +10,7 @@ from ....ir.values import Buffer
 from ..chips import Chip
 from ..code import Function
 from ..tiling.solution import KernelTiling
-from .core import PhaseRun
+from .core import run_phase
 from .global_memory import Stored
 from .refusals import IndexFault, SimulationError
 from .report import LaunchReport, busiest, summed
@@ -31,7 +31,8 @@ def launch(
         written: dict[Stored, None] = {}
         for phase in phases.values():
             function = functions[phase.launch.tiled]
-            stores = {view.base.name for x in function.instructions for view in x.writes}
+            instructions = function.instructions + (function.mixed.cube.instructions if function.mixed else [])
+            stores = {view.base.name for x in instructions for view in x.writes}
             pairs = zip(function.phase.buffers, phase.launch.buffers, strict=True)
             written |= dict.fromkeys(memory(buffer) for parameter, buffer in pairs if parameter.name in stores)
         for stored in written:
@@ -40,7 +41,7 @@ def launch(
         for number, phase in phases.items():
             buffers = list(map(memory, phase.launch.buffers))
             try:
-                cores += PhaseRun(chip, functions[phase.launch.tiled], phase, buffers).run()
+                cores += run_phase(chip, functions[phase.launch.tiled], phase, buffers)
             except SimulationError as error:
                 raise error.within(f"kernel {name}, phase {number}") from None
             except IndexFault as fault:
@@ -50,4 +51,5 @@ def launch(
         pipes.append(busiest(core.pipes for core in cores))
         cycles += max((core.cycles for core in cores), default=0)
     ub_bytes = max((phase.ub_bytes for phase in tiling.phases), default=0)
-    return LaunchReport(name, tiling.cores, ub_bytes, summed(pipes), cycles)
+    peak = sum(phase.peak_cycles for phase in tiling.phases) / chip.cube_cores
+    return LaunchReport(name, tiling.cores, ub_bytes, summed(pipes), cycles, peak / cycles if peak and cycles else None)

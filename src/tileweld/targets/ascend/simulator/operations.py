@@ -15,8 +15,10 @@ from ....ir.ops import Array
 from ....ir.values import Buffer
 from .. import code
 from ..code import Instruction, View
+from ..cube.code import INSTRUCTIONS
+from . import cube
+from .local_memory import Form
 from .refusals import Check, SimulationError
-from .unified_buffer import Form
 
 _LEAST_WORKSPACE = 8 * 1024 // 4  # elements, for a reduction
 
@@ -73,8 +75,12 @@ def may_work_in_place(x: Instruction) -> bool:
     return isinstance(x, code.Unary | code.Binary | code.Cast | code.Select | code.Move)
 
 
-def check_operands(x: Instruction) -> None:
-    """That the chip has the instruction for these types and memories."""
+def check_operands(x: Instruction, on_cube: bool) -> None:
+    """That the core has the instruction for these types and memories."""
+    if x.pipe and isinstance(x, INSTRUCTIONS) != on_cube:
+        raise SimulationError(Check.ILLEGAL, f"a {'cube' if on_cube else 'vector'} core has no such instruction")
+    if isinstance(x, INSTRUCTIONS):
+        return cube.check_operands(x)
     for name, operand in vars(x).items():
         if isinstance(operand, View) and not isinstance(x, code.Read):
             wanted = (type(x), name) in ((code.Load, "source"), (code.Store, "result"))

@@ -6,14 +6,12 @@ import json
 import re
 from collections import Counter
 
-from ....ir.conversions import Formatted
 from ....ir.plan import Plan, Step
 from ....ir.tiling import ScheduledKernel
 from ....ir.values import Buffer
 from ..chips import Chip
 from .document import write_document
 from .fused import fused_scope
-from .library import library_scope
 
 _LIKE_OURS = re.compile(r"(s|const|optional_)\d+|Default/.*|", re.DOTALL)  # sizes, constants, placeholders and ops
 
@@ -29,12 +27,8 @@ def tensor_names(plan: Plan) -> dict[Buffer, str]:
 
 
 def step_document(step: Step, plan: Plan, chip: Chip, scope_id: int) -> str | None:
-    """The text of a fused kernel's or a library op's `.json` file. None for a step that the host runs."""
-    names = tensor_names(plan)
-    if isinstance(step, ScheduledKernel):
-        scope = fused_scope(step.reads, step.writes, plan.lowered.nodes, names)
-    elif isinstance(step.node, Formatted):
-        scope = library_scope(step.node, [names[buffer] for buffer in step.operands], names[step.results[0]])
-    else:
+    """The text of a kernel's `.json` file. None for a step that the host runs."""
+    if not isinstance(step, ScheduledKernel):
         return None
+    scope = fused_scope(step.reads, step.writes, plan.lowered.nodes, tensor_names(plan))
     return json.dumps(write_document(scope, chip.name, scope_id), indent=1, sort_keys=True, allow_nan=False) + "\n"

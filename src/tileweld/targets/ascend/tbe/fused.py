@@ -11,7 +11,7 @@ import numpy as np
 from ....errors import CompilerBug
 from ....frontends.tbe.vocabulary import ON_NUMBERS, ON_TRUTHS, REDUCTIONS
 from ....ir import ops
-from ....ir.conversions import Formatted
+from ....ir.conversions import TransData
 from ....ir.dtypes import DType
 from ....ir.graph import (
     Concat,
@@ -47,8 +47,8 @@ def fused_scope(
 ) -> Scope:
     """Its inputs and outputs have the shapes and types of the nodes that the buffers hold."""
     # The graph may lead to a stored tensor that the kernel does not read, since its result does not depend on it.
-    given: dict[Node, str] = {x: names[held] for held, x in nodes.items() if isinstance(x, Input | Result | Formatted)}
-    given |= {nodes[buffer]: names[buffer] for buffer in reads}
+    given: dict[Node, str] = {x: names[held] for held, x in nodes.items() if isinstance(x, Input | Result | Constant)}
+    given |= {nodes[buffer]: names[buffer] for buffer in reads if buffer in nodes}  # packed weights hold no node
     needed = needs_first([nodes[buffer] for buffer in writes], lambda x: () if x in given or 0 in x.shape else x.inputs)
     out = Emitter()
     ports = {x: out.input(given[x], Description(x.dtype, x.shape or (1,))) for x in needed if x in given}
@@ -99,6 +99,8 @@ def _translate(out: Emitter, node: Node, inputs: Sequence[Op]) -> Op:
             return _cast(out, out.evaluate(node.value, axes_of(node.shape)), node.dtype)
         case Pointwise():
             return _pointwise(out, node, inputs)
+        case TransData():
+            return view(out, node.as_view(), inputs[0])
         case View():
             return view(out, node, inputs[0])
         case Gather():

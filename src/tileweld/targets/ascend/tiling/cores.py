@@ -8,23 +8,32 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ....ir.sizes import Size, Var, leaves
 from .. import code
-from .costs import PIPES, Meter
+from .costs import Meter
 from .formulas import Number, Scope, below, ceil_div, floor_div, least, modulo, most, product
 
 _MOST_TAILS = 3  # loops whose last tile is costed apart; each doubles the formulas
 
 
 def busiest(
-    function: code.Function, scope: Scope, counts: Sequence[Number], tiles_per_core: Number
+    function: code.Function,
+    scope: Scope,
+    counts: Sequence[Number],
+    tiles_per_core: Number,
+    pipes: Sequence[str],
+    copies: int = 1,
 ) -> dict[str, Number]:
-    """Each pipe's most cycles on any of those cores. `scope` knows the phase's sizes and factors."""
+    """Each pipe's most cycles on any of those cores. `scope` knows the phase's sizes and factors.
+
+    So many `copies` of the function run for each share of the tiles.
+    """
     loops, matters = function.phase.loops, _leaves(function.body)
     tiles = product(counts)
     cores = ceil_div(tiles, tiles_per_core)
+    fresh = functools.partial(Meter, cores * copies, pipes)
     scope = scope.with_(_guesses(function))
     tailed = [x for x in loops if not x.divides and {x.grains, x.number} & matters][-_MOST_TAILS:]
     kinds: dict[tuple[bool | None, ...], Meter] = {}
@@ -34,7 +43,7 @@ def busiest(
             size, extent = scope(loop.size // loop.grain), scope(loop.extent // loop.grain)
             tile[loop.number] = count - 1 if last else floor_div(count - 1, 2)  # the first may lie in padding
             tile[loop.grains] = extent - (count - 1) * size if last else least(size, extent)
-        kinds[kind] = _meter(function.body, scope.with_(tile), cores)
+        kinds[kind] = _meter(function.body, scope.with_(tile), fresh)
 
     last_start = (cores - 1) * tiles_per_core
     spans: list[tuple[Number, Number]] = [(0, tiles_per_core), (last_start, tiles)][: 1 + bool(tailed)]
@@ -43,14 +52,14 @@ def busiest(
         spans += [(start, least(start + tiles_per_core, tiles)), (most(last_start - tiles_per_core, 0), last_start)]
     works = []
     for start, end in spans:
-        meter = Meter(cores)
+        meter = fresh()
         for kind, each in kinds.items():
             before_end = _among_all(counts, kind) if end is tiles else _among_first(end, counts, kind)
             meter.repeat(each, before_end - _among_first(start, counts, kind))
         works.append(meter.work)
-    meter = _meter(function.prologue + function.epilogue, scope, cores)
+    meter = _meter(function.prologue + function.epilogue, scope, fresh)
     meter.largest_load = most(meter.largest_load, next(iter(kinds.values())).largest_load)  # no tail has a larger
-    for pipe in PIPES:
+    for pipe in pipes:
         meter.work[pipe] += functools.reduce(most, (work[pipe] for work in works))
     return meter.pipes
 
@@ -60,7 +69,7 @@ def _guesses(function: code.Function) -> dict[Var, Number]:
     instructions = [*code.walk(function.prologue + function.body)]
     turns = {x.count for x in instructions if isinstance(x, code.Loop)}
     guesses: dict[Var, Number] = {x.symbol: int(x.symbol in turns) for x in instructions if isinstance(x, code.Bind)}
-    return {**guesses, code.TURN: 1}
+    return {**guesses, code.TURN: 1, code.HELPER: 0}
 
 
 def _among_all(counts: Sequence[Number], kind: Sequence[bool | None]) -> Number:
@@ -85,16 +94,18 @@ def _among_first(tiles: Number, counts: Sequence[Number], kind: Sequence[bool | 
     return earlier * in_slab + rest_is_earlier * rest
 
 
-def _meter(body: code.Body, scope: Scope, cores: Number) -> Meter:
-    meter = Meter(cores)
+def _meter(body: code.Body, scope: Scope, fresh: Callable[[], Meter]) -> Meter:
+    meter = fresh()
     for instruction in body:
         if isinstance(instruction, code.Loop):
             for index, times in _turns(instruction, most(scope(instruction.count), 0)):
-                meter.repeat(_meter(instruction.body, scope.with_({instruction.index: index}), cores), times)
+                meter.repeat(_meter(instruction.body, scope.with_({instruction.index: index}), fresh), times)
+        elif isinstance(instruction, code.Let):
+            scope = scope.with_({instruction.symbol: scope(instruction.value)})
         elif isinstance(instruction, code.If):
             holds = product(below(-1, scope(condition)) for condition in instruction.conditions)
-            meter.repeat(_meter(instruction.body, scope, cores), holds)
-            meter.repeat(_meter(instruction.otherwise, scope, cores), 1 - holds)
+            meter.repeat(_meter(instruction.body, scope, fresh), holds)
+            meter.repeat(_meter(instruction.otherwise, scope, fresh), 1 - holds)
         else:
             meter.add(instruction, scope)
     return meter
@@ -120,4 +131,7 @@ def _leaves(body: code.Body) -> set[Var]:
             sizes += instruction.conditions
         for view in (*instruction.reads, *instruction.writes):
             sizes += (*view.shape, *view.strides)
-    return {var for size in sizes for var in leaves(size)}
+    found = {var for size in sizes for var in leaves(size)}
+    for let in reversed([x for x in code.walk(body) if isinstance(x, code.Let)]):
+        found |= leaves(let.value) if let.symbol in found else set()
+    return found

@@ -1,4 +1,4 @@
-"""The cycles of each instruction of device code, and of a core's three pipes.
+"""The cycles of each instruction of device code, and of a core's pipes.
 
 The figures are those of AutoFuse's table V1, for arch 2201, except where a comment says that they are ours. They rank
 tilings and do not predict times. Given numbers, this meters the simulator; given formulas, it builds a phase's model.
@@ -6,18 +6,22 @@ tilings and do not predict times. Given numbers, this meters the simulator; give
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
 from typing import TypeAlias
 
 from ....ir import ops
 from ....ir.dtypes import DType
 from ....ir.sizes import Size, interval
 from .. import code
+from ..cube import code as cube
+from ..cube.rows import ROWS
 from .formulas import Number, below, ceil_div, choose, least, modulo, most, product, total
 
 Values: TypeAlias = Callable[[Size], Number]
 
 PIPES = MTE2, MTE3, VEC = "AIV_MTE2", "AIV_MTE3", "AIV_VEC"
+CUBE_PIPES = FEED, FETCH, FIXPIPE, MAC = "AIC_MTE1", "AIC_MTE2", "AIC_FIXPIPE", "AIC_MAC"
 _LAUNCH_CYCLES = 300
 _LARGE_LOAD = 25000  # bytes
 
@@ -59,13 +63,18 @@ _LIKE = {
 # Ours: the table has no scalar pipe. That pipe also issues the vector calls, so its work counts as theirs.
 _SCALAR_CYCLES, _SCALAR_DIVISION_CYCLES, _SCALAR_UB_CYCLES, _SCALAR_GLOBAL_CYCLES = 2, 20, 10, 100
 
+# The Cube's are those of Huawei's PTO, in bytes a cycle at 1.85 GHz. That of L2 is from the 910B's platform file.
+_FETCH_RATE, _L2_RATE, _FIXPIPE_RATE, _MMAD_CYCLES = 135 / 1.85, 110, 70 / 1.85, 6
+_FEED_RATES = {code.Memory.L0A: 256, code.Memory.L0B: 128, code.Memory.BTBUF: 32}
+_LOAD_CYCLES, _STORE_CYCLES = 27.01, 12.09  # of a call; ours is that the Cube's copies take them too
+
 
 class Meter:
     """Adds up what one core does, while `cores` of them share the memory."""
 
-    def __init__(self, cores: Number) -> None:
+    def __init__(self, cores: Number, pipes: Iterable[str] = PIPES) -> None:
         self.cores = cores
-        self.work: dict[str, Number] = dict.fromkeys(PIPES, 0)
+        self.work: dict[str, Number] = dict.fromkeys(pipes, 0)
         self.largest_load: Number = 0
 
     def add(self, instruction: code.Instruction, value: Values) -> None:
@@ -78,13 +87,16 @@ class Meter:
         elif isinstance(instruction, code.Store):
             calls, rows, length, gap = _transfer(instruction.result, instruction.source, value)
             self.work[MTE3] += calls * _store(rows, length, instruction.result.dtype.bytes, gap, self.cores)
+        elif isinstance(instruction, cube.INSTRUCTIONS):
+            for pipe, cycles in _on_cube(instruction, value).items():
+                self.work[pipe] += cycles
         elif instruction.pipe is code.Pipe.V:
             self.work[VEC] += _vector(instruction, value)
         elif instruction.pipe is code.Pipe.S:
             self.work[VEC] += _scalar(instruction)
 
     def repeat(self, other: Meter, times: Number) -> None:
-        for pipe in PIPES:
+        for pipe in self.work:
             self.work[pipe] += times * other.work[pipe]
         if other.largest_load != 0:
             self.largest_load = most(self.largest_load, least(times, 1) * other.largest_load)
@@ -94,31 +106,52 @@ class Meter:
         """With the start of each pipe that has work."""
         small = below(self.largest_load, _LARGE_LOAD)
         loading = choose(small, 15.89 * self.cores + 882.09, 32.72 * self.cores + 1575.03)
-        starts = {MTE2: loading, MTE3: 497.36, VEC: 37.37}
-        return {pipe: work + (work != 0) * starts[pipe] for pipe, work in self.work.items()}
-
-    @property
-    def cycles(self) -> Number:
-        return overlapped(self.pipes)
+        starts = {MTE2: loading, MTE3: 497.36, VEC: 37.37, FETCH: loading, FIXPIPE: 497.36}
+        return {pipe: work + (work != 0) * starts.get(pipe, 0) for pipe, work in self.work.items()}
 
 
-def overlapped(pipes: Mapping[str, Number]) -> Number:
-    """The cycles of a launch whose pipes take these."""
-    return most(most(pipes[MTE2], pipes[MTE3]), pipes[VEC]) + _LAUNCH_CYCLES
+def overlapped(pipes: Mapping[str, Number], tiles: Number = 1) -> Number:
+    """The cycles of a launch whose pipes take these. A cube core and its helpers overlap in all but one tile."""
+    vector, matrix = (reduce(most, (pipes.get(pipe, 0) for pipe in side)) for side in (PIPES, CUBE_PIPES))
+    if matrix == 0 or vector == 0:
+        return matrix + vector + _LAUNCH_CYCLES
+    return most(vector, matrix) + least(vector, matrix) / tiles + _LAUNCH_CYCLES
+
+
+def _on_cube(
+    x: cube.Fetch | cube.Feed | cube.Clear | cube.FeedBias | cube.Mmad | cube.Fixpipe, value: Values
+) -> dict[str, Number]:
+    if isinstance(x, cube.Mmad):
+        op = ROWS[x.a.dtype]
+        return {
+            MAC: ceil_div(value(x.m), op.m) * ceil_div(value(x.n), op.n) * ceil_div(value(x.k), op.k) + _MMAD_CYCLES
+        }
+    size = product(map(value, x.result.shape)) * x.result.dtype.bytes
+    if isinstance(x, cube.Fetch):
+        calls = value(x.result.shape[1])
+        return {
+            FETCH: size * (1 / _L2_RATE + (1 / _FETCH_RATE - 1 / _L2_RATE) / most(value(x.readers), 1))
+            + calls * _LOAD_CYCLES
+        }
+    if isinstance(x, cube.Fixpipe):
+        cycles = size / _FIXPIPE_RATE + value(x.result.shape[0]) * _STORE_CYCLES
+        return {FIXPIPE: cycles, MAC: value(x.stalls) * cycles}
+    assert isinstance(x.result.base, code.Tensor)
+    return {FEED: size / _FEED_RATES[x.result.base.memory]}
 
 
 def _load(rows: Number, row_bytes: Number, gap: Number, cores: Number) -> Number:
     small = below(rows * row_bytes, _LARGE_LOAD)
     rate = choose(small, 7.9052, 9.9074) + choose(small, 7.31, 15.896) / cores
     narrow = below(row_bytes, code.BLOCK) * small
-    return rows * (choose(narrow, 512, row_bytes) / rate + choose(narrow, 0, 0.07 * modulo(gap, 256))) + 27.01
+    return rows * (choose(narrow, 512, row_bytes) / rate + choose(narrow, 0, 0.07 * modulo(gap, 256))) + _LOAD_CYCLES
 
 
 def _store(rows: Number, length: Number, width: int, gap: Number, cores: Number) -> Number:
     row_bytes = length * width
     size, rate = rows * row_bytes, 9.96 + 3.79 / cores
-    aligned = size / rate + 12.09 + 0.02 * rows * modulo(gap, 256)
-    narrow = ((-0.101 * cores - 2.2) * row_bytes + 8.89 * cores + 96.24) * rows + 12.09
+    aligned = size / rate + _STORE_CYCLES + 0.02 * rows * modulo(gap, 256)
+    narrow = ((-0.101 * cores - 2.2) * row_bytes + 8.89 * cores + 96.24) * rows + _STORE_CYCLES
     short = choose(below(row_bytes, code.BLOCK), narrow, size * 0.5 + 1.3)
     unaligned = choose(below(512, length), (size - 512) / rate + 256, short)
     return choose(least(modulo(row_bytes, code.BLOCK), 1), unaligned, aligned)

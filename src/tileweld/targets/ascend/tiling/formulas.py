@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -261,11 +262,21 @@ def spell(node: Formula, operand: Callable[[Number], str]) -> str:
 
 
 def ascir_text(x: Number) -> str:
+    return ascir_texts([x], longest=math.inf)[0][0]
+
+
+def ascir_texts(roots: Sequence[Number], longest: float) -> tuple[list[str], dict[str, str]]:
+    """What they use more than once has a name if its text is longer. Also gives each name's text, in order."""
     texts: dict[Number, str] = {}
+    nodes, shared = walk(roots), dict[str, str]()
+    uses = Counter(x for node in nodes for x in node.operands)
 
     def operand(y: Number) -> str:
         return texts[y] if isinstance(y, Formula) else np.format_float_positional(y, precision=10, trim="-")
 
-    for node in walk([x]):
+    for node in nodes:
         texts[node] = spell(node, operand)
-    return operand(x)
+        if uses[node] > 1 and len(texts[node]) > longest:
+            shared[name := f"shared{len(shared)}"] = texts[node]
+            texts[node] = name
+    return [*map(operand, roots)], shared

@@ -31,7 +31,8 @@ def workspace_bytes(tiling: KernelTiling) -> int:
     """What the host function asks for."""
     sizes = (round_up(buffer.size * buffer.dtype.bytes, _WORKSPACE_ALIGNMENT) for buffer in tiling.schedule.workspace)
     known: dict[Var, int] = dict(tiling.sizes.items())
-    return SYSTEM_WORKSPACE_BYTES + sum(evaluate(size, known.__getitem__) for size in sizes)
+    exchange = max((phase.cores * phase.exchange_bytes for phase in tiling.phases), default=0)
+    return SYSTEM_WORKSPACE_BYTES + exchange + sum(evaluate(size, known.__getitem__) for size in sizes)
 
 
 def _room(kernel: ScheduledKernel) -> dict[str, int]:
@@ -60,9 +61,10 @@ def tiling_header(tiler: Tiler, kernel: ScheduledKernel) -> str:
         out("int64_t tiles, tiles_per_core;", "uint32_t cores, first_core, wave, ub_bytes;")
     out("")
     fields = [*(("uint32_t", name) for name in _FIELDS), *(("int64_t", f"s{n}") for n in range(len(arguments(kernel))))]
-    with out.block("struct AutofuseTilingData", ";"):
+    with out.block(f"struct {tiler.settings.tiling_data_type_name}", ";"):
         out(*(f"{kind} {name};" for kind, name in fields))
         out(f"int64_t workspace_offset[{room['BUFFERS']}];  // in bytes")
+        out("int64_t exchange_offset;  // of what cube cores and their vector cores pass each other")
         out(f"AutofusePhaseTiling phases[{room['GROUPS']}];", "int64_t cycles;  // the model's", "")
         out("#if !defined(__CCE_AICORE__) && !defined(__NPU_ARCH__)  // a registered struct may have no methods")
         for kind, name in fields:
@@ -92,8 +94,9 @@ def tiling_source(tiler: Tiler, kernel: ScheduledKernel) -> str:
     out(f"const Result kResults[] = {_braces(rows)};")
     out(f"const uint32_t kKeys[] = {_braces(tiling_key(kernel, n) for n in range(len(results)))};", "")
     _sizes(out, kernel)
-    out("}  // namespace", "", 'extern "C" size_t GetTilingDataSize() { return sizeof(AutofuseTilingData); }', "")
-    _entry(out, kernel, tiler.settings)
+    struct = tiler.settings.tiling_data_type_name
+    out("}  // namespace", "", f'extern "C" size_t GetTilingDataSize() {{ return sizeof({struct}); }}', "")
+    _entry(out, kernel, tiler.settings, tiler.helpers(kernel))
     return str(out)
 
 
@@ -128,7 +131,10 @@ def _model(out: Writer, name: str, model: Model, settings: Settings) -> None:
         _assign(out, {prefix: model.scope(size) for prefix, size in sizes.items()}, "s", "extents")
     out("")
     with out.block(f"double UbBytes{name}(const double *s, const int64_t *factors)"):
-        _assign(out, {"return": model.formulas.ub_bytes}, "s", "factors")
+        _assign(out, {"return": model.need}, "s", "factors")
+    out("")
+    with out.block(f"double Exchange{name}(const double *s, const int64_t *factors)"):
+        _assign(out, {"return": model.formulas.exchange_bytes}, "s", "factors")
     out("")
     with out.block(f"double Cycles{name}(const double *s, const int64_t *factors, double tiles_per_core)"):
         _assign(out, {"return": model.formulas.cycles}, "s", "factors", "tiles_per_core")
@@ -141,6 +147,7 @@ def _model(out: Writer, name: str, model: Model, settings: Settings) -> None:
         out(_braces(_braces(order) for order in model.orders) + ",")
         out(", ".join(map(str, (_flag(trade_off), *(trade_off or (0, 0))))) + ",")
         out(f"Describe{name}, UbBytes{name}, Cycles{name},")
+        out(f"{model.teams}, {model.helpers}, Exchange{name},")
     out("")
 
 
@@ -176,25 +183,27 @@ def _sizes(out: Writer, kernel: ScheduledKernel) -> None:
     out("")
 
 
-def _entry(out: Writer, kernel: ScheduledKernel, settings: Settings) -> None:
+def _entry(out: Writer, kernel: ScheduledKernel, settings: Settings, helpers: int) -> None:
     names, count = [f"s{n}" for n in range(len(arguments(kernel)))], len(kernel.schedules)
     out("// Returns 0, or -1 if an argument is out of range or no tile fits the unified buffer.")
     sizes = "".join(f"uint32_t {name}, " for name in names)
-    out(f'extern "C" int64_t AutofuseTiling({sizes}AutofuseTilingData *tiling, uint64_t *workspaceSize,')
+    out(f'extern "C" int64_t AutofuseTiling({sizes}{settings.tiling_data_type_name} *tiling, uint64_t *workspaceSize,')
     with out.block(f"{'':34}uint32_t *blockDim, uint32_t aiv_num, uint32_t ub_size)"):
-        out("if (!tiling || !workspaceSize || !blockDim || !aiv_num) return -1;")
+        out(f"if (!tiling || !workspaceSize || !blockDim || aiv_num < {helpers}) return -1;")
         for name, size in zip(names, arguments(kernel), strict=True):
             limits = [f"{name} < {size.low}"] * (size.low > 0) + [f"{name} > {size.high}"] * (size.high < 2**32 - 1)
             out(*[f"if ({' || '.join(limits)}) return -1;"] * bool(limits))
         search, refine = _flag(settings.tiling_algorithm == HIGH_PERF), _flag(settings.att_accuracy_level)
-        out(f"const Solver solver = {{aiv_num, int64_t{{ub_size}} - {HELD_BACK_BYTES}, {search}, {refine}}};")
+        cores = f"aiv_num / {helpers} * {helpers}" if helpers > 1 else "aiv_num"
+        out(f"const Solver solver = {{{cores}, int64_t{{ub_size}} - {HELD_BACK_BYTES}, {search}, {refine}}};")
         out(f"const Slots slots = {{{_braces(f'static_cast<double>({name})' for name in names)}}};")
         out(f"double scores[{count}], bytes[TILEWELD_MOST_BUFFERS] = {{}};", "Scores(slots.of, scores);")
         out("Solved solved = {};", f"const int result = solver.Choose(kResults, scores, {count}, slots, &solved);")
         out("if (result < 0) return -1;", "WorkspaceBytes(result, solved.slots.of, bytes);")
         out("*tiling = {};", *(f"tiling->{name} = {name};" for name in names))
         out("tiling->tiling_key = kKeys[result], tiling->corenum = aiv_num, tiling->ub_size = ub_size;")
-        out("*blockDim = solver.Report(kResults[result], solved, tiling);")
-        placing = f"LayOut(bytes, {_WORKSPACE_ALIGNMENT}, tiling->workspace_offset)"
-        out(f"*workspaceSize = {SYSTEM_WORKSPACE_BYTES} + {placing};")
+        out(f"*blockDim = solver.Report(kResults[result], solved, {helpers}, tiling);")
+        out(f"tiling->exchange_offset = LayOut(bytes, {_WORKSPACE_ALIGNMENT}, tiling->workspace_offset);")
+        out("const int64_t end = tiling->exchange_offset + solver.Exchange(kResults[result], solved);")
+        out(f"*workspaceSize = {SYSTEM_WORKSPACE_BYTES} + static_cast<uint64_t>(end);")
         out("return 0;")

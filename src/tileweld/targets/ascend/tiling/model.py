@@ -13,13 +13,16 @@ from ....ir.tile import Phase, Sweep
 from ....ir.tiling import TiledPhase
 from ....ir.values import Buffer, Role
 from .. import code
+from ..chips import Chip
+from ..lowering.blocks import usable
 from .cores import busiest
-from .costs import overlapped
-from .formulas import Number, Scope, ceil_div, evaluator, product, variable
+from .costs import CUBE_PIPES, PIPES, overlapped
+from .formulas import Number, Scope, ceil_div, evaluator, least, most, product, total, variable
 from .settings import Settings
 
 # Per cent of the unified buffer and of the cores, in trade-off mode.
 _ASKED, _HEAVY, _STRIDED = (20, 40), (10, 40), (10, 80)
+_NO_ROOM = 2**32  # bytes
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Formulas:
     ub_bytes: Number
     pipes: Mapping[str, Number]
     cycles: Number
+    use: Mapping[code.Memory, Number]  # of a cube core's memories, in bytes
+    exchange_bytes: Number  # for each cube core
 
 
 def formulas(function: code.Function, known: Mapping[Var, Number], tiles_per_core: Number) -> Formulas:
@@ -37,23 +42,34 @@ def formulas(function: code.Function, known: Mapping[Var, Number], tiles_per_cor
     counts = [ceil_div(scope(loop.extent), scope(loop.size)) for loop in function.phase.loops]
     tiles = product(counts)
     tiles_per_core = tiles_per_core if counts else 1
-    pipes = busiest(function, scope, counts, tiles_per_core)
-    return Formulas(tiles, ceil_div(tiles, tiles_per_core), scope(function.ub_bytes), pipes, overlapped(pipes))
+    cores, ub_bytes, mixed = ceil_div(tiles, tiles_per_core), scope(function.ub_bytes), function.mixed
+    pipes = busiest(function, scope, counts, tiles_per_core, PIPES, mixed.helpers if mixed else 1)
+    if not mixed:
+        return Formulas(tiles, cores, ub_bytes, pipes, overlapped(pipes), {}, 0)
+    pipes = busiest(mixed.cube, scope, counts, tiles_per_core, CUBE_PIPES) | pipes
+    cycles = overlapped(pipes, 1 if mixed.takes_turns else tiles_per_core)
+    use = {memory: scope(size) for memory, size in mixed.use.items()}
+    return Formulas(tiles, cores, ub_bytes, pipes, cycles, use, scope(mixed.exchange_offsets[-1]))
 
 
 class Model:
     """All that the solvers know of a phase. Its formulas are in `s[n]`, `factors[n]` and `tiles_per_core`."""
 
-    def __init__(self, tiled: TiledPhase, function: code.Function) -> None:
+    def __init__(self, tiled: TiledPhase, function: code.Function, chip: Chip) -> None:
         self.tiled, self.function, self.phase = tiled, function, tiled.phase
         known: dict[Var, Number] = {size: variable(f"s[{n}]") for n, size in enumerate(self.phase.sizes)}
         known |= {loop.factor: variable(f"factors[{n}]") for n, loop in enumerate(self.phase.loops)}
         self.scope = Scope(known)
         self.formulas = formulas(function, known, variable("tiles_per_core"))
+        self.teams = chip.teams if function.mixed else 0  # the cube cores that it may use
+        self.helpers = chip.helpers if function.mixed else 0
+        # The solvers know one capacity. A tile that overflows a cube core's memories counts as overflowing that.
+        excess = total(most(use - usable(chip, memory), 0) for memory, use in self.formulas.use.items())
+        self.need = self.formulas.ub_bytes + least(excess, 1) * _NO_ROOM
 
     @cached_property
     def ub_bytes(self) -> Callable[[Mapping[str, Any]], list[Any]]:
-        return evaluator([self.formulas.ub_bytes])
+        return evaluator([self.need])
 
     @cached_property
     def cycles(self) -> Callable[[Mapping[str, Any]], list[Any]]:
@@ -86,6 +102,8 @@ class Model:
 
     def trade_off(self, settings: Settings) -> tuple[int, int] | None:
         """The least share of the buffer and the target share of the cores, in per cent, or None outside that mode."""
+        if self.teams:
+            return None
         ub, cores = settings.att_ub_threshold, settings.att_corenum_threshold
         if ub is not None or cores is not None:
             return _ASKED[0] if ub is None else ub, _ASKED[1] if cores is None else cores

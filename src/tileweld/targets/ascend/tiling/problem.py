@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....ir.sizes import Var
-from .formulas import Scope
+from ..code import Memory
+from .formulas import Scope, evaluator
 from .model import Model
 
 Factors: TypeAlias = tuple[int, ...]
@@ -87,6 +88,11 @@ class Problem:
 
     def ub_bytes(self, factors: Factors) -> int:
         return int(self.model.ub_bytes(self.variables(factors))[0])
+
+    def use(self, factors: Factors) -> dict[Memory, int]:
+        """Bytes of a cube core's memories."""
+        use = self.model.formulas.use
+        return dict(zip(use, map(int, evaluator([*use.values()])(self.variables(factors))), strict=True))
 
     def fits(self, factors: Factors) -> bool:
         return self.ub_bytes(factors) <= self.capacity

@@ -93,11 +93,12 @@ class Solver:
             return Choice(problem.cases[-1], problem.smallest, 1, 0, 0)
         if not problem.fits(problem.smallest):
             return None
-        start = axes_reorder(problem, self.cores, self.settings, parallel=result.parallel)
+        cores = min(group.model.teams, self.cores // group.model.helpers) if group.model.teams else self.cores
+        start = axes_reorder(problem, cores, self.settings, parallel=result.parallel)
         if not search:
             return start
-        searched = Search(problem, self.cores, start)
-        best = found = searched.best(self.cores)
+        searched = Search(problem, cores, start)
+        best = found = searched.best(cores)
         if not group.exports or searched.parts(found.factors) == 1:
             return best
         # More partial results cost the phases that combine them more, about in proportion.
@@ -108,7 +109,7 @@ class Solver:
             later = self._later(result, number, self._exported(group, slots, found.factors))
             if found.cycles + later < cheapest:
                 best, cheapest = found, found.cycles + later
-            found = searched.best(self.cores, max(later - floor, 0) / max(searched.parts(found.factors) - 1, 1))
+            found = searched.best(cores, max(later - floor, 0) / max(searched.parts(found.factors) - 1, 1))
         return best
 
     def _later(self, result: Result, source: int, slots: tuple[int, ...]) -> float:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ....ir.sizes import Symbol
 from ....ir.tiling import Case, Launch, Schedule
+from ..code import Memory
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class PhaseTiling:
     cycles: int
     wave: int  # phases of one wave run at the same time; waves run in order
     first_core: int
+    helpers: int | None = None  # of each of its cores, if those are cube cores
+    exchange_bytes: int = 0  # of the workspace, for each of those
+    use: Mapping[Memory, int] = field(default_factory=dict)  # bytes of each one's memories
+    peak_cycles: int = 0  # that one would take for all of the phase at its peak
 
 
 @dataclass(frozen=True)
@@ -34,8 +39,10 @@ class KernelTiling:
     phases: tuple[PhaseTiling, ...]  # one for each of its launches
     sizes: Mapping[Symbol, int]  # those that the launches read and export; they give the workspace's size
     cycles: int
+    helpers: int = 1  # vector cores in each block
 
     @property
     def cores(self) -> int:
-        """The block dimension."""
-        return max((phase.first_core + phase.cores for phase in self.phases), default=0)
+        """The block dimension. Where any schedule has a product, a block is a cube core with its helpers."""
+        ends = (x.cores if x.helpers is not None else -(-(x.first_core + x.cores) // self.helpers) for x in self.phases)
+        return max(ends, default=0)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache, lru_cache
 
 from ....errors import UnsupportedError
 from ....ir.sizes import Symbol, evaluate, symbols
 from ....ir.tiling import Launch, Schedule, ScheduledKernel, TiledPhase
 from ....ir.values import Buffer, Role
+from ...expressions import evaluator, values_of
 from .. import code
 from ..chips import Chip
-from .costs import PIPES
+from ..lowering.blocks import usable
 from .model import Model
 from .results import Group, Placed, Result, Solved, Solver
 from .settings import Settings
@@ -43,7 +45,7 @@ class Tiler:
     ) -> None:
         self.chip, self.settings = chip, settings or Settings()
         self.solver = Solver(chip.cores, chip.ub_bytes - HELD_BACK_BYTES, self.settings)
-        self.model: Callable[[TiledPhase], Model] = cache(lambda tiled: Model(tiled, function_of(tiled)))
+        self.model: Callable[[TiledPhase], Model] = cache(lambda tiled: Model(tiled, function_of(tiled), chip))
         self._solved = lru_cache(_MOST_REMEMBERED)(self.solver.solve)
 
     def result(self, kernel: ScheduledKernel, schedule: Schedule) -> Result:
@@ -53,7 +55,11 @@ class Tiler:
             loops = launch.tiled.phase.loops
             exported = tuple((slots.index(size), (*map(loops.index, along),)) for size, along in launch.exports)
             groups.append(Group(self.model(launch.tiled), (*map(slots.index, launch.sizes),), exported))
-        return Result(tuple(groups), _is_parallel(schedule))
+        return Result(tuple(groups), _is_parallel(schedule) and not any(group.model.teams for group in groups))
+
+    def helpers(self, kernel: ScheduledKernel) -> int:
+        """The vector cores in each of its blocks."""
+        return max([1, *(self.model(x.tiled).helpers for schedule in kernel.schedules for x in schedule.launches)])
 
     def solve(self, kernel: ScheduledKernel, sizes: Mapping[Symbol, int]) -> KernelTiling:
         """Raises UnsupportedError if no schedule fits the unified buffer.
@@ -77,12 +83,12 @@ class Tiler:
         parts = zip(schedule.launches, self.result(kernel, schedule).groups, solved.groups, strict=True)
         phases = tuple(self._phase(launch, group, placed, solved.slots) for launch, group, placed in parts)
         sizes = dict(zip((*arguments(kernel), *exports(schedule)), solved.slots, strict=True))
-        return KernelTiling(schedule, number, phases, sizes, int(solved.cycles))
+        return KernelTiling(schedule, number, phases, sizes, int(solved.cycles), self.helpers(kernel))
 
     def _phase(self, launch: Launch, group: Group, placed: Placed, slots: tuple[int, ...]) -> PhaseTiling:
         problem, (case, factors, tiles_per_core, cores, cycles) = self.solver.problem(group, slots), placed.choice
-        pipes = problem.cycles(factors, tiles_per_core)[1:] if cores else [0.0] * len(PIPES)
-        return PhaseTiling(
+        pipes = problem.cycles(factors, tiles_per_core)[1:] if cores else [0.0] * len(group.model.formulas.pipes)
+        tiling = PhaseTiling(
             launch,
             launch.tiled.cases[case],
             tuple(slots[slot] for slot in group.slots),
@@ -91,19 +97,36 @@ class Tiler:
             tiles_per_core,
             cores,
             problem.ub_bytes(factors) if cores else 0,
-            dict(zip(PIPES, pipes, strict=True)),
+            dict(zip(group.model.formulas.pipes, pipes, strict=True)),
             int(cycles),
             placed.wave,
             placed.first_core,
         )
+        if not (mixed := group.model.function.mixed):
+            return tiling
+        phase = launch.tiled.phase
+        known = values_of(
+            zip((*phase.sizes, *(loop.factor for loop in phase.loops)), (*tiling.sizes, *factors), strict=True)
+        )
+        exchange, peak = evaluator(mixed.exchange_offsets[-1], mixed.peak_cycles)(known)
+        return replace(
+            tiling, helpers=mixed.helpers, exchange_bytes=exchange, use=problem.use(factors), peak_cycles=peak
+        )
 
     def _refusal(self, kernel: ScheduledKernel, known: tuple[int, ...]) -> UnsupportedError:
         needs = []
+        nodes = ", ".join(map(str, kernel.origins[:3])) + ", ..." * (len(kernel.origins) > 3)
         for schedule in kernel.schedules:
             slots = (*known, *(1 for _ in exports(schedule)))
             problems = [self.solver.problem(group, slots) for group in self.result(kernel, schedule).groups]
+            for problem in problems:
+                for memory, use in problem.use(problem.smallest).items():
+                    if schedule is kernel.schedules[-1] and use > usable(self.chip, memory):
+                        return UnsupportedError(
+                            f"the smallest tile of {nodes} takes {use} bytes of {memory.value}, and {self.chip.name} "
+                            f"has {usable(self.chip, memory)}. Give the chip a larger {memory.name.lower()}_bytes."
+                        )
             needs += [max(p.ub_bytes(p.smallest) for p in problems if not p.empty)] if problems else []
-        nodes = ", ".join(map(str, kernel.origins[:3])) + ", ..." * (len(kernel.origins) > 3)
         return UnsupportedError(
             f"the kernel for {nodes} does not fit the unified buffer of {self.chip}{' at these sizes' * bool(known)}: "
             f"its smallest tile takes {min(needs)} bytes, and {self.solver.capacity} are free. "

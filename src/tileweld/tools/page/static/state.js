@@ -7,8 +7,6 @@ const KINDS = {
   matmul: "matrix products",
   reduce: "reductions",
   map: "elementwise loops",
-  library: "Huawei's library",
-  conversion: "layout conversion",
   routine: "routine",
   fallback: "Python fallback",
   control: "control, on the host",

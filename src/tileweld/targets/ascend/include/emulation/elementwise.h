@@ -90,7 +90,7 @@ template <typename T, typename Second>
 void SelectAll(const LocalTensor<T>& dst, const LocalTensor<uint8_t>& mask, const LocalTensor<T>& src, int64_t count,
                Second second) {
     static_assert(ONE_OF<T, half, float>, "Select does not take this type");
-    const int64_t left = core->ub_bytes - core->ub_used;
+    const int64_t left = core->capacity[0] - core->used[0];
     Require(left >= 8192, "Select", "8 KiB of the unified buffer must be left free", left);
     T* const to = dst.Aligned("Select", count);
     const T* const first = Source("Select", to, src, count);

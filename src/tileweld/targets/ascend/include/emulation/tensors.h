@@ -1,4 +1,4 @@
-// Global memory, and the unified buffer with its allocator.
+// Global memory, and a core's own memories with their allocator.
 #pragma once
 
 #include "device.h"
@@ -61,42 +61,55 @@ template <typename T>
 class LocalTensor : public emulation::Elements<LocalTensor<T>, T> {
 public:
     LocalTensor() = default;
-    LocalTensor(int64_t address, int64_t start, int64_t end) : address_(address), start_(start), end_(end) {}
+    LocalTensor(TPosition position, int64_t address, int64_t start, int64_t end)
+        : position(position), address_(address), start_(start), end_(end) {}
 
-    LocalTensor operator[](int64_t offset) const { return {address_ + offset * int64_t(sizeof(T)), start_, end_}; }
+    LocalTensor operator[](int64_t offset) const {
+        return {position, address_ + offset * int64_t(sizeof(T)), start_, end_};
+    }
 
     template <typename U>
     LocalTensor<U> ReinterpretCast() const {
-        return {address_, start_, end_};
+        return {position, address_, start_, end_};
     }
 
     uint8_t* Bytes(const char* call, int64_t from, int64_t count) const {
         from += address_;
         emulation::Require(from >= start_ && from + count <= end_, call,
                            "the bytes from this address lie outside the buffer", from);
-        return emulation::core->ub + from;
+        return emulation::core->memory[int(position)] + from;
     }
 
     // The first `count` elements, as an operand of a copy or a vector call.
     T* Aligned(const char* call, int64_t count) const {
-        emulation::Require(address_ % emulation::BLOCK == 0, call, "an address must be a multiple of 32", address_);
         emulation::Require(count >= 1, call, "the count must be positive", count);
         emulation::core->vector_busy |= strncmp(call, "DataCopy", 8) != 0;
+        return In(TPosition::VECCALC, call, count);
+    }
+
+    // The same, for an operand that has to lie in that memory.
+    T* In(TPosition wanted, const char* call, int64_t count) const {
+        constexpr int64_t alignments[] = {32, 32, 512, 512, 64, 64};
+        emulation::Require(position == wanted, call, "an operand is in the wrong memory", int(position));
+        emulation::Require(address_ % alignments[int(position)] == 0, call,
+                           "an address must be a multiple of 32, and more on a cube core", address_);
         return reinterpret_cast<T*>(Bytes(call, 0, count * int64_t(sizeof(T))));
     }
+
+    int64_t Address() const { return address_; }
+
+    TPosition position = TPosition::VECCALC;
 
 private:
     int64_t address_ = 0, start_ = 0, end_ = 0;
 };
-
-enum class TPosition { VECCALC };
 
 template <TPosition position>
 class TBuf {
 public:
     template <typename T>
     LocalTensor<T> Get() const {
-        return {start_, start_, end_};
+        return {position, start_, start_, end_};
     }
 
 private:
@@ -109,18 +122,20 @@ public:
     TPipe() {
         emulation::Require(!emulation::core->has_pipe, "TPipe", "a core has one at a time", 2);
         emulation::core->has_pipe = true;
-        memset(emulation::core->ub, emulation::POISON, emulation::core->ub_bytes);
     }
     TPipe(const TPipe&) = delete;
-    ~TPipe() { emulation::core->has_pipe = false, emulation::core->ub_used = 0; }
+    ~TPipe() { emulation::core->has_pipe = false, memset(emulation::core->used, 0, sizeof emulation::core->used); }
 
     template <TPosition position>
     void InitBuffer(TBuf<position>& buffer, int64_t bytes) {
         using namespace emulation;
         Require(bytes >= 1, "InitBuffer", "the size must be positive", bytes);
-        buffer.start_ = core->ub_used;
-        buffer.end_ = core->ub_used += (bytes + BLOCK - 1) / BLOCK * BLOCK;
-        Require(buffer.end_ <= core->ub_bytes, "InitBuffer", "the buffers overflow the unified buffer", buffer.end_);
+        Require(core->is_cube == (position != TPosition::VECCALC), "InitBuffer", "this core lacks that memory", 0);
+        int64_t& used = core->used[int(position)];
+        if (!used) core->device->Memory(int(position));
+        buffer.start_ = used;
+        buffer.end_ = used += (bytes + BLOCK - 1) / BLOCK * BLOCK;
+        Require(used <= core->capacity[int(position)], "InitBuffer", "the buffers overflow their memory", used);
     }
 
     template <HardEvent event>

@@ -62,7 +62,7 @@ struct Solver {
 
     // Fills in the phases of a kernel's tiling data, and returns its block dimension.
     template <class Data>
-    uint32_t Report(const Result &result, const Solved &solved, Data *data) const {
+    uint32_t Report(const Result &result, const Solved &solved, int64_t helpers, Data *data) const {
         int64_t blocks = 1;
         for (int n = 0; n < result.groups; n++) {
             const Choice &choice = solved.choice[n];
@@ -76,17 +76,30 @@ struct Solver {
             phase.first_core = static_cast<uint32_t>(solved.first_core[n]);
             phase.wave = static_cast<uint32_t>(solved.wave[n]);
             phase.ub_bytes = static_cast<uint32_t>(choice.cores ? problem.UbBytes(choice.factors) : 0);
-            blocks = Most(blocks, solved.first_core[n] + choice.cores);
+            blocks = Most(blocks, DivideUp(solved.first_core[n] + choice.cores, problem.model.teams ? 1 : helpers));
         }
         data->cycles = static_cast<int64_t>(solved.cycles);
         return data->block_dim = static_cast<uint32_t>(blocks);
+    }
+
+    // The bytes that cube cores and their vector cores pass each other. Phases take turns in them.
+    int64_t Exchange(const Result &result, const Solved &solved) const {
+        int64_t bytes = 0;
+        for (int n = 0; n < result.groups; n++) {
+            const Problem problem = Pose(result.group[n], solved.slots);
+            const double each = problem.model.exchange(problem.sizes, solved.choice[n].factors.of);
+            bytes = Most(bytes, solved.choice[n].cores * static_cast<int64_t>(each));
+        }
+        return bytes;
     }
 
 private:
     static constexpr int kRounds = 3;  // of re-solving a phase for what it costs the others
     static constexpr double kUnfitCycles = 1e15;
 
-    Problem Pose(const Group &group, const Slots &slots) const { return {*group.model, group.slots, slots.of, capacity}; }
+    Problem Pose(const Group &group, const Slots &slots) const {
+        return {*group.model, group.slots, slots.of, capacity};
+    }
 
     Solved Solve(const Result &result, const Slots &slots) const {
         Solved ordered = InTurn(result, slots, false);
@@ -141,10 +154,11 @@ private:
         if (problem.oversize) return false;
         if (problem.empty) return true;
         if (!problem.Fits(problem.smallest)) return false;
-        *best = AxesReorder::Solve(problem, cores, refine && !result.parallel);
+        const int64_t limit = group.model->teams ? Least(group.model->teams, cores / group.model->helpers) : cores;
+        *best = AxesReorder::Solve(problem, limit, refine && !result.parallel);
         if (!searching) return true;
-        Search searched(problem, cores, *best);
-        Choice found = *best = searched.Best(cores);
+        Search searched(problem, limit, *best);
+        Choice found = *best = searched.Best(limit);
         if (!group.exports || searched.Parts(found.factors) == 1) return true;
         // More partial results cost the phases that combine them more, about in proportion.
         double floor = Later(result, number, Exported(group, slots, problem.whole)), cheapest = kInfinite;
@@ -156,7 +170,7 @@ private:
             double later = Later(result, number, Exported(group, slots, found.factors));
             if (found.cycles + later < cheapest) *best = found, cheapest = found.cycles + later;
             double more_parts = static_cast<double>(Most(searched.Parts(found.factors) - 1, 1));
-            found = searched.Best(cores, Max(later - floor, 0) / more_parts);
+            found = searched.Best(limit, Max(later - floor, 0) / more_parts);
         }
         return true;
     }
@@ -185,7 +199,9 @@ private:
         int64_t shares[TILEWELD_MOST_GROUPS];
         for (int n = 0; n < result.groups; n++) {
             shares[n] = cores;
-            if (solved.choice[n].cores) searches[n] = new Search(Pose(result.group[n], solved.slots), cores, solved.choice[n]);
+            if (solved.choice[n].cores) {
+                searches[n] = new Search(Pose(result.group[n], solved.slots), cores, solved.choice[n]);
+            }
         }
         for (int turn = 0; turn < kRounds; turn++) {
             if (turn) ShareOut(searches, result.groups, solved.wave, shares);
@@ -229,20 +245,22 @@ private:
             const Search &searched = *searches[dearest];
             int64_t better = 0;
             while (better < searched.limits.size() && searched.cheapest[better] >= cycles) better++;
-            if (better == searched.limits.size() || (free -= searched.limits[better] - shares[dearest]) < 0) return cycles;
+            if (better == searched.limits.size() || (free -= searched.limits[better] - shares[dearest]) < 0) {
+                return cycles;
+            }
             columns[dearest] = better, shares[dearest] = searched.limits[better];
         }
     }
 };
 
 // Places the workspace's buffers one after the other, and returns where they end.
-inline uint64_t LayOut(const double *bytes, int64_t alignment, int64_t *offsets) {
+inline int64_t LayOut(const double *bytes, int64_t alignment, int64_t *offsets) {
     int64_t end = 0;
     for (int n = 0; n < TILEWELD_MOST_BUFFERS; n++) {
         offsets[n] = end;
         end += DivideUp(static_cast<int64_t>(bytes[n]), alignment) * alignment;
     }
-    return static_cast<uint64_t>(end);
+    return end;
 }
 
 }  // namespace

@@ -74,7 +74,9 @@ private:
         int64_t align = p_.model.loop[loop].align, bytes = align * p_.model.loop[loop].width;
         size = p_.Legal(loop, size);
         bool exact = size * align == p_.extents[loop] && size * bytes <= kShortWholeBytes;
-        while (!exact && size > 1 && size * bytes > kShortBytes && size * bytes % kBlock) size = p_.Legal(loop, size - 1);
+        while (!exact && size > 1 && size * bytes > kShortBytes && size * bytes % kBlock) {
+            size = p_.Legal(loop, size - 1);
+        }
         return p_.Fits(factors.With(loop, size)) ? factors.With(loop, size) : factors;
     }
 

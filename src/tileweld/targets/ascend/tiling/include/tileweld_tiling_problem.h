@@ -86,6 +86,8 @@ struct Model {
     void (*describe)(const double *sizes, double *extents, double *scores);
     double (*ub_bytes)(const double *sizes, const int64_t *factors);
     double (*cycles)(const double *sizes, const int64_t *factors, double tiles_per_core);
+    int64_t teams, helpers;  // the cube cores that it may use, and the vector cores of each; 0 if it has no product
+    double (*exchange)(const double *sizes, const int64_t *factors);  // bytes of workspace for each of those
 };
 
 struct Choice {

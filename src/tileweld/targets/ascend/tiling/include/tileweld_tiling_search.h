@@ -100,7 +100,9 @@ private:
         Choice choice = {};
         double least = kInfinite;
         for (int64_t column = 0, tiles = p_.Tiles(factors); column < limits.size(); column++) {
-            if (DivideUp(tiles, limits[column]) != choice.tiles_per_core) choice = p_.Choose(0, factors, limits[column]);
+            if (DivideUp(tiles, limits[column]) != choice.tiles_per_core) {
+                choice = p_.Choose(0, factors, limits[column]);
+            }
             costs_.Add(choice.cycles);
             least = Min(least, choice.cycles);
             cheapest[column] = Min(cheapest[column], least);

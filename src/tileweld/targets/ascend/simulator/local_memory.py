@@ -1,4 +1,4 @@
-"""One core's unified buffer: its bytes, and for each the tensor that wrote it.
+"""One of a core's own memories: its bytes, and for each the tensor that wrote it.
 
 Tensors that are never alive together share addresses, so a byte counts as written only for the tensor that wrote it.
 """
@@ -16,12 +16,13 @@ from ....ir.dtypes import DType
 from ....ir.ops import Array
 from ...expressions import Values, value
 from ..chips import Chip
-from ..code import BLOCK, Compare, Function, Gather, Select, Tensor, per_block
+from ..code import BLOCK, Compare, Function, Gather, Memory, Select, Tensor, per_block
 from .global_memory import span, strided
 from .ordering import History
 from .refusals import Check, SimulationError
 
 _RESERVED_BYTES = 8 * 1024  # at the end of the buffer; Compare, Select and Gather use them
+_ALIGNMENTS = {Memory.L0A: 512, Memory.L0B: 512, Memory.L0C: 1024, Memory.BTBUF: 64}
 _BYTE = np.dtype(np.uint8)
 
 
@@ -43,20 +44,25 @@ class _Allocation:
     history: History  # shared with the tensors that overlap it
 
 
-class UnifiedBuffer:
-    def __init__(self, chip: Chip, function: Function, values: Values) -> None:
-        self.bytes = np.zeros(chip.ub_bytes, np.uint8)
-        self.marks = np.zeros(chip.ub_bytes, np.uint8)
-        self.mask_bits = np.zeros(chip.ub_bytes, np.uint8)  # which bits of a mask's bytes are defined
+class LocalMemory:
+    def __init__(self, chip: Chip, function: Function, values: Values, memory: Memory = Memory.UB) -> None:
+        capacity = chip.bytes_of(memory)
+        self.bytes = np.zeros(capacity, np.uint8)
+        self.marks = np.zeros(capacity, np.uint8)
+        self.mask_bits = np.zeros(capacity, np.uint8)  # which bits of a mask's bytes are defined
         self.allocations: dict[Tensor, _Allocation] = {}
-        places = {t: (value(address, values), value(t.bytes, values)) for t, address in function.addresses.items()}
+        places = {
+            t: (value(address, values), value(t.bytes, values))
+            for t, address in function.addresses.items()
+            if t.memory is memory
+        }
         top, history = 0, History()
         for number, (tensor, (address, size)) in enumerate(sorted(places.items(), key=lambda item: item[1])):
             end = address + size * tensor.buffers
-            if address < 0 or end > chip.ub_bytes:
+            if address < 0 or end > capacity:
                 raise SimulationError(
                     Check.OVERFLOW,
-                    f"{tensor} takes bytes {address} to {end} of the unified buffer, which has {chip.ub_bytes}",
+                    f"{tensor} takes bytes {address} to {end} of {memory.value}, which has {capacity}",
                 )
             if address % BLOCK:
                 raise SimulationError(Check.MISALIGNMENT, f"{tensor} is at byte {address}, which starts no block")
@@ -83,7 +89,7 @@ class Region:
 
     def __init__(
         self,
-        buffer: UnifiedBuffer,
+        buffer: LocalMemory,
         tensor: Tensor,
         form: Form,
         slot: int,
@@ -101,7 +107,8 @@ class Region:
         if offset < 0 or reach > capacity:
             raise SimulationError(
                 Check.BOUNDS,
-                f"it reaches elements {offset} to {reach - 1} of {tensor} in the unified buffer, which has {capacity}",
+                f"it reaches elements {offset} to {reach - 1} of {tensor} in {tensor.memory.value}, "
+                f"which has {capacity}",
             )
         if not 0 <= slot < tensor.buffers:
             raise SimulationError(Check.BOUNDS, f"it uses copy {slot} of {tensor}, which has {tensor.buffers}")
@@ -127,6 +134,9 @@ class Region:
             self.touched = strided(buffer.bytes, dtype, origin, shape, strides)
             self.touched_marks = strided(buffer.marks, words, origin, shape, strides)
         self.start = origin * dtype.itemsize
+        if self.start % _ALIGNMENTS.get(tensor.memory, 1):
+            detail = f"its view of {tensor} starts at byte {self.start}, no multiple of {_ALIGNMENTS[tensor.memory]}"
+            raise SimulationError(Check.MISALIGNMENT, detail)
         self.end = self.start + span(shape, strides) * dtype.itemsize
 
     def coincides_with(self, other: Region) -> bool:
