@@ -194,3 +194,8 @@ def test_a_function_may_write_to_its_arguments():
     jitted(both[0, ::2], both[1, ::2], 0.5)
     step(want[0, ::2], want[1, ::2], 0.5)
     np.testing.assert_allclose(both, want, rtol=1e-6)
+
+
+def test_a_gather_sees_what_its_own_kernel_has_just_stored():
+    a, b = normal(4), normal(6)  # outside arrays have fixed sizes, so the kernel is straight code
+    check(lambda: np.linalg.norm(np.stack([np.linalg.norm(a), np.linalg.norm(b)])), ())

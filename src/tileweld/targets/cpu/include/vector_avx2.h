@@ -89,11 +89,12 @@ TW_INLINE vu32 tw_read_if16(const void *p, vbool m) {
 }
 
 /* A gather clears its mask as it goes, and faults if any two of its registers are the same. It reads memory
- * that no operand can name, hence the clobber. */
+ * that no operand can name, hence the clobber; and unless it is volatile too, gcc drops stores that only it reads. */
 #define TW_GATHER(R, text, scale, p, offsets, mask)                                                                \
     ({                                                                                                             \
         R tw_r = {0}, tw_m = (R)(mask);                                                                            \
-        __asm__(text " %1, (%2, %3, " scale "), %0" : "+&x"(tw_r), "+&x"(tw_m) : "r"(p), "x"(offsets) : "memory"); \
+        __asm__ volatile(text " %1, (%2, %3, " scale "), %0"                                                       \
+                         : "+&x"(tw_r), "+&x"(tw_m) : "r"(p), "x"(offsets) : "memory");                            \
         tw_r;                                                                                                      \
     })
 

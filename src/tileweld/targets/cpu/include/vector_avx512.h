@@ -104,12 +104,14 @@ TW_DEFINE_PARTS(32, vu32, "vmovups", (vu32))
 #include "vector_by_lane.h"
 
 /* A gather clears its mask as it goes, and faults if its result shares a register with its offsets. It reads
- * memory that no operand can name, hence the clobber. */
+ * memory that no operand can name, hence the clobber; and unless it is volatile too, gcc drops stores that only
+ * it reads. */
 #define TW_GATHER(R, text, scale, p, offsets, mask)                                                                  \
     ({                                                                                                               \
         R tw_r = {0};                                                                                                \
         vhbool tw_m = mask;                                                                                          \
-        __asm__(text " (%2, %3, " scale "), %0%{%1%}" : "+&v"(tw_r), "+Yk"(tw_m) : "r"(p), "v"(offsets) : "memory"); \
+        __asm__ volatile(text " (%2, %3, " scale "), %0%{%1%}"                                                       \
+                         : "+&v"(tw_r), "+Yk"(tw_m) : "r"(p), "v"(offsets) : "memory");                              \
         tw_r;                                                                                                        \
     })
 
