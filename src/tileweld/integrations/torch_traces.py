@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 import io
 import logging
+import operator
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ from torch._functorch._aot_autograd import runtime_wrappers as wrappers
 from torch._functorch.aot_autograd import prepare_aot_module_simplified
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
+from torch.utils.checkpoint import CheckpointPolicy
 
 from ..errors import TileweldError, genuine, suppress
 from ..frontends.torch import corrected_kernels, decompositions
@@ -79,8 +81,9 @@ def _trace(
     graphs: list[AtenGraph] = []
     metadata = None
 
-    def partition(*arguments: Any, **keywords: Any) -> Any:
-        halves = min_cut_rematerialization_partition(*arguments, **keywords)
+    def partition(joint: GraphModule, *arguments: Any, **keywords: Any) -> Any:
+        _save_draws(joint)
+        halves = min_cut_rematerialization_partition(joint, *arguments, **keywords)
         graphs[:] = [AtenGraph(halves[1])]
         return halves
 
@@ -113,6 +116,14 @@ def _trace(
             _log.debug("a graph of torch.compile is traced in every process, since %s", reason)
     # Dynamo disables itself around a backend's function, and doing so twice is slow.
     return cast(Callable[..., Any], innermost_fn(compiled))
+
+
+def _save_draws(joint: GraphModule) -> None:
+    """A checkpoint would draw again from a saved state of PyTorch's generator, which kernels do not draw from."""
+    for node in joint.graph.nodes:
+        maker = node.args[0] if node.target is operator.getitem else node
+        if "recompute" in node.meta and torch.Tag.nondeterministic_seeded in getattr(maker.target, "tags", ()):
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
 def _take_sparse_gradients(metadata: Any) -> None:

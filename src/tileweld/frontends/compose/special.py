@@ -15,8 +15,9 @@ from numpy.polynomial import chebyshev
 
 from ...ir import ops
 from ...ir.dtypes import DType
-from .elementwise import exp, log
-from .tensor import Tensor
+from .binary import copy_sign
+from .elementwise import exp, log, sqrt, tan
+from .tensor import Tensor, concat
 
 _STIRLING = 10  # from here on, `_TERMS` terms of the series in Bernoulli's numbers reach float64's last digit
 _TERMS = 8
@@ -134,3 +135,58 @@ def log_gamma(x: Tensor) -> Tensor:
     sine = abs((part * math.pi).apply(ops.SIN)) / math.pi
     reflected = -log((size < 1e-100).select(size, size * sine)) - (size < 1e-100).select(0, positive)
     return size.equals(math.inf).select(size, (wide < 0).select(reflected, positive)).cast(x.dtype)
+
+
+def digamma(x: Tensor) -> Tensor:
+    wide = x.cast(DType.F64)
+    part = wide - wide.apply(ops.RINT)
+    start = (wide < 0).select(1 - wide, wide)
+    inverse = 1 / (start + _STIRLING)
+    square = inverse * inverse
+    total = log(start + _STIRLING) - inverse / 2 - polynomial(_even_bernoulli(lambda n: 1 / n), square) * square
+    for k in reversed(range(_STIRLING)):
+        total -= 1 / (start + k if k else start)
+    reflected = part.equals(0).select(math.nan, total - math.pi / tan(part * math.pi))
+    return (wide < 0).select(reflected, total).cast(x.dtype)
+
+
+def _positive_zeta(s: Tensor, q: Tensor) -> Tensor:
+    """By Euler and Maclaurin's formula."""
+    end = q + _STIRLING
+    last, rising = end.apply(ops.POW, -s), s / end
+    tail = end / (s - 1) + 0.5
+    for k, weight in enumerate(_even_bernoulli(lambda n: 1 / math.factorial(n))):
+        tail, rising = tail + rising * weight, rising * ((s + (2 * k + 1)) / end) * ((s + (2 * k + 2)) / end)
+    total = last.equals(0).select(0, last * tail)
+    for k in reversed(range(_STIRLING)):
+        total += (q + k).apply(ops.POW, -s)
+    return total
+
+
+def zeta(s: Tensor, q: Tensor) -> Tensor:
+    """Hurwitz's: the sum of (q + k) ** -s. A negative q needs a whole s."""
+    dtype, s, q = s.dtype, s.cast(DType.F64), q.cast(DType.F64)
+    part = q - q.apply(ops.FLOOR)
+    # The three sums are rows of one tensor, so that their code is there once.
+    starts = concat([x.unsqueeze([0]) for x in ((q < 0).select(part, q), 1 - part, 1 - q.at_most(0))], 0)
+    sums = _positive_zeta(s, starts.unsqueeze(range(1, 1 + s.rank - q.rank)))
+    above, below, beyond = (sums.slice(0, row, 1).squeeze([0]) for row in range(3))
+    signed = above + s.constant(-1).apply(ops.POW, s) * (below - beyond)
+    total = (q > 0).select(above, part.equals(0).select(math.inf, signed))
+    return s.equals(1).select(math.inf, (s < 1).select(math.nan, total)).cast(dtype)
+
+
+def inverse_erf(y: Tensor, tail: Tensor) -> Tensor:
+    """By Newton's method, in float64. `tail` is 1 - |y|, of which the caller may know more digits."""
+    size, is_small, target, half_root = abs(y), abs(y) < 0.5, log(tail), math.sqrt(math.pi) / 2
+    spread = -target - size.apply(ops.LOG1P)
+    middle = 4.33 - spread / 2  # Winitzki's approximation, which has three digits
+    z = is_small.select(
+        size * half_root * (1 + size * size * (math.pi / 12)), sqrt(sqrt(middle * middle + spread * 6.8) - middle)
+    )
+    for _ in range(3):
+        scaled = _erfcx_of_size(z)
+        z += half_root * is_small.select(
+            (size - z.apply(ops.ERF)) * exp(z * z), (log(scaled) - z * z - target) * scaled
+        )
+    return copy_sign(tail.equals(0).select(math.inf, z), y)

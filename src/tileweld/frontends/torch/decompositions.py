@@ -13,6 +13,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from .checks import ALL_BUT_SIGN, OUT_OF_RANGE, overflows, require_in_trace
 from .corrections import CORRECTED
 from .importer import TRANSLATORS, name_of
+from .rewrites import REWRITES
 
 _FURTHER = (
     *("_native_batch_norm_legit", "_native_batch_norm_legit_functional", "_native_batch_norm_legit_no_training"),
@@ -21,7 +22,8 @@ _FURTHER = (
     *("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d"),
     *("_upsample_nearest_exact1d", "_upsample_nearest_exact2d", "_upsample_nearest_exact3d", "dist", "aminmax"),
     *("upsample_nearest2d_backward", "reflection_pad1d_backward", "reflection_pad2d_backward", "empty_like", "norm"),
-    *("linalg_vector_norm", "logaddexp2", "lerp", "permute_copy", "narrow_copy"),
+    *("linalg_vector_norm", "logaddexp2", "lerp", "permute_copy", "narrow_copy", "view_copy", "unbind_copy"),
+    *("as_strided_copy", "new_empty_strided"),
 )
 
 
@@ -72,6 +74,6 @@ _CHECKED: dict[str, Callable[..., Any]] = {
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     further = get_decompositions([getattr(torch.ops.aten, name) for name in _FURTHER])
-    table = {**core_aten_decompositions(), **further, **CORRECTED}
+    table = {**core_aten_decompositions(), **further, **REWRITES, **CORRECTED}
     table |= {op: partial(_CHECKED[name_of(op)], rewrite) for op, rewrite in table.items() if name_of(op) in _CHECKED}
     return {op: rewrite for op, rewrite in table.items() if name_of(op) not in TRANSLATORS}

@@ -24,13 +24,13 @@ from ...ir.dtypes import DType
 from ...ir.graph import Graph, Origin
 from ...ir.sizes import Size, is_measured, maximum, minimum, product, total
 from ..compose.tensor import Tensor
-from . import cuda_attention, movement, pointwise, reductions, windows
+from . import cuda_attention, movement, pointwise, reductions, special, windows
 from .checks import CONVERTS_NUMBERS, overflows, wholly_computed
 from .context import DTYPES, TRANSLATORS, Context, name_of
 from .sizes import SYMBOLIC, Sizes
 
 __all__ = ["TRANSLATORS", "Imported", "Refusals", "Signature", "name_of", "to_graph"]
-_FAMILIES = cuda_attention, movement, pointwise, reductions, windows  # importing them fills the table
+_FAMILIES = cuda_attention, movement, pointwise, reductions, special, windows  # importing them fills the table
 _CHECKS = ("_assert_tensor_metadata",)  # Dynamo's guards have made them
 _WRITE = "copy_"
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...ir import ops
 from ...ir.dtypes import DType
-from ...ir.sizes import LARGEST, Size, maximum, minimum, product
+from ...ir.sizes import LARGEST, Size, maximum, minimum, product, total
 from ..compose import binary, indexing, masks, movement, scans, scatter
 from ..compose.indexing import Range
 from ..compose.tensor import Tensor, concat
@@ -127,6 +127,15 @@ def _unfold(c: Context, x: Tensor, dim: int, size: Size, step: Size) -> Tensor:
 @translates("as_strided")
 def _as_strided(c: Context, x: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None) -> Tensor:
     return c.importer.restrided(c.node.args[0], shape, strides, offset)  # type: ignore[no-any-return]
+
+
+@translates("as_strided_scatter")
+def _strided_scatter(c: Context, x: Tensor, new: Tensor, shape: Any, strides: Sequence[Size], offset: Any) -> Tensor:
+    example = c.examples[0]
+    if not example.is_contiguous() or c.sizes.code(example.storage_offset()) != "0":
+        c.unsupported("a tensor that is a view")
+    places = c.builder.iota(shape, lambda *i: (offset or 0) + total(j * n for j, n in zip(i, strides, strict=True)))
+    return scatter.scatter_flat(x, x.wrap(places), new.cast(x.dtype))
 
 
 @translates("constant_pad_nd")

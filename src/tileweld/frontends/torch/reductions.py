@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
 from ...ir import ops
 from ...ir.dtypes import DType
-from ...ir.sizes import Size, product
+from ...ir.sizes import Size, maximum, product
 from ..compose import elementwise, movement, scans, sorting, statistics
+from ..compose.determinant import determinant
+from ..compose.routines import is_at_most
 from ..compose.tensor import Tensor
+from .checks import checked_indices
 from .context import TRANSLATORS, Context, axes_of, axis_of, computed, translates
 
+_LARGEST_DETERMINANT = 32
 _LEAST_BATCHED_BLAS = 400  # multiplications in each matrix of a batch, below which eager PyTorch has loops of its own
 
 
@@ -76,6 +80,58 @@ def _sorted(c: Context, x: Tensor, dim: int, descending: bool, k: Size | None = 
     return sorting.sort(c.operand(x), dim % x.rank, descending, k) if x.rank else (x, c.tensor(0, DType.I64))
 
 
+def _running_extreme(extreme: ops.Reduction, c: Context, x: Tensor, dim: int) -> Sequence[Tensor]:
+    """With the last place that has it."""
+    if not x.rank:
+        return x, c.tensor(0, DType.I64)
+    x, axis = c.operand(x), dim % x.rank
+    values = scans.scan(extreme, x, axis)
+    return values, scans.scan(ops.MAXIMUM, (x.equals(values) | x.differs(x)).select(x.positions(axis), 0), axis)
+
+
+def _by_rank(c: Context, x: Tensor, dim: int | None, rank_of: Callable[[Tensor, int], Tensor]) -> Any:
+    """The element, and with a `dim` its index, whose rank a function finds from the sorted ones and their axis."""
+    x = c.operand(x).reshape([product(x.shape)]) if dim is None or not x.rank else c.operand(x)
+    axis = axis_of(dim or 0, x.rank)
+    c.builder.require_at_most(1, x.shape[axis], "it chooses among no elements. Check the shapes.")
+    ordered = sorting.sort(x, axis)
+    rank, shape = rank_of(ordered[0], axis), [1 if n == axis else size for n, size in enumerate(x.shape)]
+    found = [each.gather(shape, lambda *i: [*i[:axis], rank, *i[axis + 1 :]]).reshape(c.shape) for each in ordered]
+    return found[0] if dim is None else found
+
+
+def _median(skips_nan: bool, c: Context, x: Tensor, dim: int | None = None, keep: bool = False) -> Any:
+    def rank_of(ordered: Tensor, axis: int) -> Tensor:
+        numbers = ordered.equals(ordered).cast(DType.I64).sum([axis])
+        middle = (numbers - 1).at_least(0) / 2
+        return middle if skips_nan else (numbers < c.tensor(ordered.shape[axis], DType.I64)).select(numbers, middle)
+
+    return _by_rank(c, x, dim, rank_of)
+
+
+def _end_of_longest_run(ordered: Tensor, axis: int) -> Tensor:
+    before = ordered.view(ordered.shape, lambda *i: [*i[:axis], maximum(i[axis] - 1, 0), *i[axis + 1 :]])
+    starts = scans.scan(ops.MAXIMUM, ordered.equals(before).select(0, ordered.positions(axis)), axis)
+    return statistics.arg_extreme(ordered.positions(axis) - starts, axis, ops.MAXIMUM)
+
+
+@translates("kthvalue")
+def _kth_value(c: Context, x: Tensor, k: Size, dim: int, keep: bool) -> Any:
+    c.builder.require_at_most(1, k, "it is asked for element {right}, but counts from 1. Check the inputs.")
+    return _by_rank(c, x, dim, lambda *_: c.tensor(k - 1, DType.I64))
+
+
+@translates("searchsorted")
+def _search(c: Context, rows: Tensor, x: Any, narrow: bool, right: bool, side: Any = None, order: Any = None) -> Tensor:
+    common = c.promoted(2)
+    rows, x = (c.operand(c.tensor(each, common), common) for each in (rows, x))
+    if order is not None:
+        places = checked_indices(c, order, rows.shape[-1])
+        rows = rows.gather(rows.shape, lambda *i: [*i[:-1], places])
+    x = x.reshape([product(x.shape)]) if rows.rank == 1 else x
+    return sorting.search_sorted(rows, x, not (right or side == "right")).reshape(c.shape)
+
+
 def _multiply(c: Context, a: Tensor, b: Tensor) -> Tensor:
     return c.operand(a) @ c.operand(b)
 
@@ -105,6 +161,13 @@ def _add_product(c: Context, bias: Tensor, a: Tensor, b: Tensor, beta: Any, alph
     return reduce(operator.add, [term for term in terms if term] or [c.operand(0)])
 
 
+@translates("_linalg_det")
+def _determinant(c: Context, x: Tensor) -> list[Tensor]:
+    if not is_at_most(x.shape[-1], _LARGEST_DETERMINANT) or any(user.args[1] and user.users for user in c.node.users):
+        c.unsupported("large matrices or gradients, for which LAPACK serves")
+    return [determinant(x), c.tensor(0, x.dtype), c.tensor(0, DType.I32)]
+
+
 @translates("_cdist_forward")
 def _distances(c: Context, a: Tensor, b: Tensor, p: float, mode: Any) -> Tensor:
     gaps = abs(c.operand(a).unsqueeze([a.rank - 1]) - c.operand(b).unsqueeze([b.rank - 2]))
@@ -130,6 +193,12 @@ TRANSLATORS.update(
         "argmin": lambda c, x, dim, keep: _position(c, ops.MINIMUM, x, dim),
         "cumsum": partial(_running, ops.SUM),
         "cumprod": partial(_running, ops.PRODUCT),
+        "cummax": partial(_running_extreme, ops.MAXIMUM),
+        "cummin": partial(_running_extreme, ops.MINIMUM),
+        "median": partial(_median, False),
+        "nanmedian": partial(_median, True),
+        "mode": lambda c, x, dim, keep: _by_rank(c, x, dim, _end_of_longest_run),
+        "bucketize": lambda c, x, rows, narrow, right: _search(c, rows, x, narrow, right),
         "logcumsumexp": lambda c, x, dim: scans.log_cumsum_exp(x, dim % x.rank) if x.rank else x,
         "sort": lambda c, x, *rest: _sorted(c, x, *rest[-2:]),
         "topk": lambda c, x, k, dim, largest, ordered: _sorted(c, x, dim, largest, k),

@@ -189,14 +189,14 @@ def _windows_as_columns(
     return padded.view([*x.shape[:-2], *(s.taps for s in slides), *counts], index).reshape(c.shape)
 
 
-@translates("grid_sampler_2d")
+@translates("grid_sampler_2d", "grid_sampler_3d")
 def _grid_sample(c: Context, x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
     """PyTorch's decomposition reads the first pixel for each tap outside, which spreads an infinity there as NaN."""
     x, grid = x.widened(), grid.widened()
     kind, outside = ("linear", "nearest", "cubic")[mode], ("zeros", "border", "reflection")[padding]
 
     def taps(coordinate: int, extent: Size) -> list[sampling.Tap]:
-        given = grid.view([grid.shape[0], 1, *grid.shape[1:3]], lambda n, _, i, j: (n, i, j, coordinate))
+        given = grid.view([grid.shape[0], 1, *grid.shape[1:-1]], lambda n, _, *i: (n, *i, coordinate))
         size, last = c.tensor(extent, grid.dtype), c.tensor(extent - 1, grid.dtype)
         position = (given + 1) * (last / 2) if corners else (given + 1) * (size / 2) - 0.5
         if kind == "cubic":  # eager pads each of its taps, and for the other kinds moves the position
@@ -210,9 +210,8 @@ def _grid_sample(c: Context, x: Tensor, grid: Tensor, mode: int, padding: int, c
             position = (position > 0).select(position.at_most(last), 0)
         return sampling.taps(position, extent, kind, "zeros")
 
-    return sampling.interpolate(
-        x, c.shape, lambda n, channel, *_: (n, channel), [taps(1, x.shape[2]), taps(0, x.shape[3])]
-    )
+    axes = [taps(x.rank - 1 - axis, x.shape[axis]) for axis in range(2, x.rank)]
+    return sampling.interpolate(x, c.shape, lambda n, channel, *_: (n, channel), axes)
 
 
 for _count in 2, 3:
