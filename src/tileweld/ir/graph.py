@@ -341,6 +341,7 @@ class Graph:
     named: tuple[tuple[str, Node], ...] = ()
     state: tuple[tuple[str, str], ...] = ()  # the names of inputs, each with that of the output which replaces it
     lends_state: bool = False  # those inputs have room for their outputs, and are to be written to
+    source_ops: tuple[tuple[Origin, tuple[str, ...]], ...] = ()  # with those: each op, and its results' names
     nodes: tuple[Node, ...] = field(init=False)  # those that the outputs need, producers first
 
     def __post_init__(self) -> None:

@@ -50,6 +50,10 @@ class Invocation:
         return self.results
 
     @property
+    def rereads(self) -> tuple[Buffer, ...]:
+        return ()
+
+    @property
     def origins(self) -> tuple[Origin, ...]:
         return (self.node.origin,) if self.node.origin else ()
 
@@ -167,6 +171,7 @@ class Lowered:
     updates: Mapping[Buffer, int]  # buffers with the role of outputs, and the inputs whose new values they hold
     nodes: Mapping[Buffer, Node]  # what each holds, though maybe in another order, and without what merely repeats
     orders: Mapping[Buffer, tuple[Axis, ...]]  # that order, in the node's axes, unless it is row-major
+    packed: Mapping[Buffer, Node]  # the constant whose elements each set of panels holds
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.nests))

@@ -93,3 +93,4 @@ class ScheduledKernel:
     schedules: tuple[Schedule, ...]
     borders: tuple[tuple[int, str], ...]
     sizes: tuple[Symbol, ...] = ()  # that its host code takes first, used or not, where an interface fixes them
+    rereads: tuple[Buffer, ...] = ()  # those of its `writes` of which it also reads the parts that other kernels write

@@ -23,6 +23,7 @@ from .digits import within_tile
 
 Shared: TypeAlias = dict[int, Axis]  # one axis of a cluster: what each nest, by its number, calls it
 
+DETOUR = "another kernel has to run after one and before the other"
 LONG = 8192  # elements; from here on, one row is worth dividing among cores
 _MOST_NESTS, _MOST_VALUES = 96, 1500  # in a cluster; the time of a C compiler grows faster than a function
 _WORTHWHILE_SHARE = 8  # a cluster gives up an axis only to save traffic of at least 1/8 of its own size
@@ -210,7 +211,7 @@ class Clustering:
         if len(members) > _MOST_NESTS or sum(map(self._lengths.__getitem__, members)) > _MOST_VALUES:
             return "together they would be too long to compile quickly"
         if has_detour(a, b) or has_detour(b, a):
-            return "another kernel has to run after one and before the other"
+            return DETOUR
         passed = [buffer for x, y in ((a, b), (b, a)) for buffer in x.writes if buffer in y.reads]
         common = [buffer for buffer in a.reads | a.writes if buffer in b.reads or buffer in b.writes]
         if not passed and bool(self.contractions(a)) != bool(self.contractions(b)):

@@ -66,6 +66,7 @@ class Matrices(NamedTuple):
 class Constants:
     def __init__(self, table: Sequence[MatrixOp]) -> None:
         self.makers: dict[Buffer, Callable[[], Array]] = {}
+        self.sources: dict[Buffer, Node] = {}  # of panels
         self._table = table
         self._packed: dict[tuple[object, ...], Buffer] = {}
 
@@ -94,6 +95,7 @@ class Constants:
         if (key := (form, source, start, shape, steps)) not in self._packed:
             size = math.prod(shape[:-2]) * width * each
             self._packed[key] = self._add(form.dtype, size, Role.PANELS, lambda: packed(form, matrices.weights(read)))
+            self.sources[self._packed[key]] = source
         offset = (flat_index(batch, shape[:-2]) * width + column) * each + k
         return values.cast(values.load(self._packed[key], offset), read)
 

@@ -44,16 +44,25 @@ def fuse(lowered: Lowered, target: Target, enabled: bool = True) -> tuple[Group,
         for buffer in cluster.reads | cluster.writes:
             users[buffer].add(cluster)
     borders: dict[Cluster, dict[int, str]] = defaultdict(dict)
+    passing: dict[Cluster, dict[int, str]] = defaultdict(dict)
     for (first, second), reason in clustering.refusals.items():
         earlier, later = sorted((home[first], home[second]), key=position.__getitem__)
-        if earlier is not later:
+        # Two parts of a concat may have been kept apart before one of them came to read the other.
+        if earlier is not later and not set(lowered.nests[first].writes).isdisjoint(lowered.nests[second].reads):
+            passing[later].setdefault(position[earlier], reason)
+        elif earlier is not later:
             borders[later].setdefault(position[earlier], reason)
+    otherwise = "one needs a size that the other finds" if enabled else "fusion is off"
     return tuple(
         Group(
             tuple(lowered.nests[number] for number in cluster.members),
             frozenset(buffer for buffer in cluster.writes if buffer.role is Role.OUTPUT or len(users[buffer]) > 1),
             frozenset(b for b in cluster.writes if any(b in other.writes for other in users[b] - {cluster})),
-            tuple(sorted(({position[c]: "fusion is off" for c in cluster.upstream} | borders[cluster]).items())),
+            tuple(
+                sorted(
+                    ({position[c]: otherwise for c in cluster.upstream} | borders[cluster] | passing[cluster]).items()
+                )
+            ),
         )
         for cluster in ordered
     )

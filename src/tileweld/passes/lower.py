@@ -152,9 +152,8 @@ class _Lowering:
             if node in shared and not shared[node].in_one_nest and (load := _plain_load(self.terms[node].value)):
                 self.kept.add(load.buffer)
         nests, results, faults = tuple(self.live_nests()), tuple(self.results), tuple(self.faults)
-        return Lowered(
-            nests, self.inputs, results, self.constants.makers, faults, self.updates, self.nodes, self.orders
-        )
+        makers, packed = self.constants.makers, self.constants.sources
+        return Lowered(nests, self.inputs, results, makers, faults, self.updates, self.nodes, self.orders, packed)
 
     def is_narrower_than_its_product(self, node: Node) -> bool:
         """Inlined in a later nest, an epilogue that makes bytes would leave its wide sums to go through memory."""

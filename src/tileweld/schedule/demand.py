@@ -83,7 +83,7 @@ def _of_step(step: Step) -> _Work:
         node = step.node
         only_computes = isinstance(node, Routine) and node.pure and not node.binds and not node.faults
         return _Work(writes, dict.fromkeys(step.reads, ALWAYS), always=not only_computes)
-    reads = dict.fromkeys(step.reads, NEVER)
+    reads = dict.fromkeys(step.reads + step.rereads, NEVER)
     count = step.schedules[-1].if_zero
     for schedule in step.schedules:
         taken = ALWAYS if count is None or schedule.if_zero is not None else positive(count)

@@ -118,7 +118,10 @@ class Scheduler:
         written = dict.fromkeys(nest.buffer for nest in group.nests)
         reads = tuple(dict.fromkeys(x.buffer for nest in group.nests for x in nest.loads if x.buffer not in written))
         writes = tuple(buffer for buffer in written if buffer in group.results)
-        return ScheduledKernel(tuple(group.origins), reads, writes, repeated(schedules, first, own), group.borders)
+        loaded = {x.buffer for nest in group.nests for x in nest.loads} if group.co_written else ()
+        rereads = tuple(buffer for buffer in writes if buffer in group.co_written and buffer in loaded)
+        made = repeated(schedules, first, own)
+        return ScheduledKernel(tuple(group.origins), reads, writes, made, group.borders, rereads=rereads)
 
     def alternatives(self, group: Group) -> list[Schedule]:
         fused = Clustering(group.nests, self.target)

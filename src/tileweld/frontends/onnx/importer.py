@@ -76,7 +76,8 @@ def to_graph(
     graph = builder.finish(outputs)
     require_all_addressable(graph)
     tensors = tuple((name, x) for name, x in scope.values.items() if name and isinstance(x, Node)) if named else ()
-    return replace(graph, ports=Ports(ports.inputs, tuple(output_ports), ports.defaults), named=tensors)
+    ops = tuple(importer.ops) if named else ()
+    return replace(graph, ports=Ports(ports.inputs, tuple(output_ports), ports.defaults), named=tensors, source_ops=ops)
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class _Importer:
         self._source, self._strict = source, strict
         self._shape_tensors = {shape_tensors.builder: shape_tensors}
         self._position = 0
+        self.ops: list[tuple[Origin, tuple[str, ...]]] = []  # of the main graph
 
     def run(self, body: Body, scope: _Scope) -> list[Value | None]:
         b = scope.builder
@@ -105,6 +107,8 @@ class _Importer:
         for call in body.calls:
             origin = b.origin = Origin(self._position, call.op, call.name)
             self._position += 1
+            if not scope.depth:
+                self.ops.append((origin, tuple(filter(None, call.outputs))))
             require_few_nodes(self._position)
             results = self._call(call, scope)
             b.origin = origin

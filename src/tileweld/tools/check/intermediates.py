@@ -152,5 +152,6 @@ def _behind(buffers: Collection[Buffer], explained: Collection[Buffer], capture:
     while pending:
         for step in set(capture.writers.get(pending.pop(), ())) - steps:
             steps.add(step)
-            pending += (buffer for buffer in capture.plan.steps[step].reads if buffer not in explained)
+            found = capture.plan.steps[step]
+            pending += (buffer for buffer in found.reads + found.rereads if buffer not in explained)
     return tuple(sorted(steps))

@@ -15,6 +15,7 @@ class Tensor:
 
     buffer: str
     name: str  # the model's, if this is one of the model's own tensors
+    near: str  # or else that of the tensor that it leads to, or those of the weights that it is made from
     maker: str  # the source op that it comes from
     role: str
     dtype: str
@@ -101,6 +102,7 @@ class Page:
     untimed: str = ""  # why no step has a time
     roof: tuple[float, float] | None = None  # the most work and the most traffic in a unit of time
     steps: list[StepFacts] = field(default_factory=list)
+    removed: list[SourceOp] = field(default_factory=list)  # the ops that no step computes
     tensors: list[Tensor] = field(default_factory=list)
     graphs: list[GraphFacts] = field(default_factory=list)
     codes: list[str] = field(default_factory=list)  # each once

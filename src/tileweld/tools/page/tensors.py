@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from ...ir.blockwise import Blockwise
 from ...ir.conversions import Formatted, TransData
-from ...ir.graph import Call, Conversion, Graph, Node, Pointwise, View, axes_of
+from ...ir.graph import Call, Constant, Conversion, Copy, Graph, Node, Origin, Pointwise, View, axes_of
 from ...ir.layouts import AnyLayout, Layout
 from ...ir.plan import Plan
 from ...ir.sizes import Axis, Size, product
@@ -14,22 +16,52 @@ from ...targets.report import KnownSizes
 from .facts import Tensor
 
 
+class ModelNames:
+    """What the model calls each op's results and weights."""
+
+    def __init__(self, imported: Graph) -> None:
+        self.results: dict[Origin | None, tuple[str, ...]] = dict(imported.source_ops)
+        self.weights: dict[Origin | None, dict[str, Node]] = defaultdict(dict)
+        names = {node: name for name, node in reversed(imported.named)}
+        behind: dict[Node, dict[str, Node]] = {}  # the named constants that each constant node is made from
+        for node in imported.nodes:
+            found = {name: x for operand in node.inputs for name, x in behind.get(operand, {}).items()}
+            self.weights[node.origin] |= found
+            if isinstance(node, Constant | Blockwise):
+                behind[node] = {names[node]: node} if node in names else {}
+            elif node.inputs and all(operand in behind for operand in node.inputs):
+                behind[node] = found
+
+
 class Tensors:
-    def __init__(self, plan: Plan, sizes: KnownSizes, label: Callable[[Size], int | str]) -> None:
+    def __init__(self, plan: Plan, sizes: KnownSizes, label: Callable[[Size], int | str], model: ModelNames) -> None:
         graph, lowered = plan.graph, plan.lowered
         self._lowered, self._sizes, self._label = lowered, sizes, label
         self._layouts = _layouts(graph)
-        self._names = _names(graph)
+        self._names, self._model = _names(graph), model
+        self._readers: dict[Node, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            for operand in node.inputs:
+                self._readers[operand].append(node)
         updates = {**lowered.inputs, **lowered.updates}
         self._ports = {buffer: graph.parameters[position].name for buffer, position in updates.items()}
         self._ports |= {buffer: name for buffer, (name, _) in zip(lowered.outputs, graph.results, strict=True)}
 
+    def rename_input(self, position: int, name: str) -> None:
+        """A child graph's parameter takes the name of what its parent passes."""
+        self._ports |= {buffer: name for buffer, at in self._lowered.inputs.items() if at == position and name}
+
     def describe(self, buffer: Buffer) -> Tensor:
-        node = self._lowered.nodes.get(buffer)
+        node = self._lowered.nodes.get(buffer) or self._lowered.packed.get(buffer)
         shape, layout = self._storage(buffer, node)
+        name, near = self._ports.get(buffer) or (self._names.get(node, "") if node else ""), ""
+        if node and not name:
+            is_weight = buffer in self._lowered.constants
+            near = self._sources(node) if is_weight else next(iter(self._model.results.get(node.origin, ())), "")
         return Tensor(
             buffer=buffer.name,
-            name=self._ports.get(buffer) or (self._names.get(node, "") if node else ""),
+            name=name,
+            near=near,
             maker=str(node.origin) if node and node.origin else "",
             role="weights" if buffer in self._lowered.constants else buffer.role.value,
             dtype=str(buffer.dtype),
@@ -37,6 +69,17 @@ class Tensors:
             layout=layout,
             bytes=self.bytes(buffer),
         )
+
+    def _sources(self, constant: Node) -> str:
+        """The model's weights of the ops that read it. A pass has made it of those, most likely of one of its size."""
+        origins, pending = {}, [constant]
+        while pending:
+            readers = self._readers[pending.pop()]
+            origins |= dict.fromkeys(reader.origin for reader in readers)
+            pending += (reader for reader in readers if isinstance(reader, View))
+        found = {name: node for origin in origins for name, node in self._model.weights.get(origin, {}).items()}
+        alike = [name for name, node in found.items() if product(node.shape) == product(constant.shape)]
+        return ", ".join(alike or found)
 
     def bytes(self, buffer: Buffer) -> int | None:
         return self._sizes.of(buffer.size) * buffer.dtype.bytes if self._sizes.knows(buffer.size) else None
@@ -61,17 +104,21 @@ class Tensors:
 
 
 def _names(graph: Graph) -> dict[Node, str]:
-    """A tensor in another layout is still the same tensor."""
+    """A tensor in another layout or shape is still the same tensor."""
     names: dict[Node, str] = {}
     for name, node in graph.named:
         names.setdefault(node, name)
     for node, name in list(names.items()):
-        if _converts(node):
-            names.setdefault(node.inputs[0], name)
+        while _converts(node) or _rearranges(node):
+            names.setdefault(node := node.inputs[0], name)
     for node in graph.nodes:
         if _converts(node) and node.inputs[0] in names:
             names.setdefault(node, names[node.inputs[0]])
     return names
+
+
+def _rearranges(node: Node) -> bool:
+    return isinstance(node, View | Copy) and product(node.shape) == product(node.inputs[0].shape)
 
 
 def _converts(node: Node) -> bool:

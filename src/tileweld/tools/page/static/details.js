@@ -1,29 +1,14 @@
 // All that is known of the selected step.
 
+const PIPES = {
+  AIV_MTE2: "loads from global memory into the unified buffer",
+  AIV_MTE3: "stores to global memory",
+  AIV_VEC: "runs vector instructions",
+};
+
 function startDetails() {
   const details = byId("details");
   const section = (id, title, ...children) => html("section", { id }, html("h3", {}, title), children);
-
-  // A long list shows its start until the reader asks for the rest.
-  function listOf(items, itemOf, count = 8) {
-    const list = html("ul", {});
-    const show = (shown) =>
-      fill(
-        list,
-        shown.map((item) => html("li", {}, itemOf(item))),
-      );
-    const isLong = items.length > count + 2;
-    show(isLong ? items.slice(0, count) : items);
-    if (isLong)
-      list.append(
-        html(
-          "li",
-          {},
-          button(`Show all ${whole(items.length)}`, () => show(items), { class: "link" }),
-        ),
-      );
-    return list;
-  }
 
   // The steps in a step's branches or body, and in theirs.
   function stepsUnder({ children }) {
@@ -60,6 +45,10 @@ function startDetails() {
       );
       words.push(floor > total ? "; a kernel can beat that with data in the caches, or with narrower types." : ".");
     }
+    if (page.simulated) {
+      const explained = others.map(([pipe]) => `${pipe} ${PIPES[pipe] ?? "is another pipe"}`).join("; ");
+      words.push(`${explained}. The pipes work at once, so a phase takes as long as its busiest, and its launch.`);
+    }
     return section("time", title, barsElement(bars), remark(words));
   }
 
@@ -77,8 +66,7 @@ function startDetails() {
     }
     const item = ({ word, reason, others }) => [
       word === "after" ? "Starts after " : "Ends before ",
-      others.slice(0, 6).map((other, i) => [i > 0 && ", ", stepLink(other)]),
-      others.length > 6 && ` and ${whole(others.length - 6)} more`,
+      stepLinks(others),
       html("div", { class: "remark" }, reason),
     ];
     const outputs = step.writes.map((number) => tensors[number]).filter((tensor) => tensor.role === "output");
@@ -123,7 +111,7 @@ function startDetails() {
   }
 
   function tensorsSection(step) {
-    const storage = (x) => [shapeText(x), x.layout, x.bytes !== null && bytesText(x.bytes), x.name && x.buffer];
+    const storage = (x) => [shapeText(x), x.layout, x.bytes !== null && bytesText(x.bytes), tensorName(x) !== x.buffer && x.buffer];
     const item = ([verb, tensor]) => [
       html("span", { class: "tag" }, verb),
       html(
@@ -154,14 +142,22 @@ function startDetails() {
       folder = folder.slice(0, folder.slice(0, -1).lastIndexOf("/") + 1);
     }
     if (folder.length < 8) folder = "";
-    const item = ([op, name, results]) => [
-      html("b", {}, isFound([op, name, results]) ? html("mark", {}, op) : op),
-      html(
-        "code",
-        { title: printable(results.length ? `Gives ${results.join(", ")}` : "") },
-        name ? name.slice(folder.length) : results.length > 0 && `→ ${results.join(", ")}`,
-      ),
-    ];
+    const item = ([op, name, results]) => {
+      const others = (parts.get(opKey([op, name, results])) ?? []).filter((other) => other !== step);
+      return [
+        html("b", {}, isFound([op, name, results]) ? html("mark", {}, op) : op),
+        html(
+          "div",
+          {},
+          html(
+            "code",
+            { title: printable(results.length ? `Gives ${results.join(", ")}` : "") },
+            name ? name.slice(folder.length) : results.length > 0 && `→ ${results.join(", ")}`,
+          ),
+          others.length > 0 && html("div", { class: "remark parts" }, "Its other parts are in ", stepLinks(others)),
+        ),
+      ];
+    };
     return section("ops", "Source ops", folder && remark("All in ", html("code", {}, folder)), listOf(ops, item, 6));
   }
 
@@ -169,7 +165,7 @@ function startDetails() {
     const { step } = state;
     if (!step) return fill(details, remark("There is no kernel to show."));
     const { owner, name } = graphs[step.graph];
-    const open = (graph) => change({ graph, view: "graph", step: graph.count ? steps[graph.first] : step });
+    const open = (graph) => openGraph(graph, { view: "graph" });
     fill(
       details,
       html(

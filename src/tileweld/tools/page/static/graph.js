@@ -199,15 +199,14 @@ function startGraph() {
     return choices.filter((other) => other.step).sort((a, b) => distance(a) - distance(b))[0];
   }
 
-  function keydown(event) {
+  keys.graph = (event) => {
     const way = { ArrowUp: [0, 80], ArrowDown: [0, -80], ArrowLeft: [80, 0], ArrowRight: [-80, 0] }[event.key];
     const action = { "+": () => zoom(1.4), "=": () => zoom(1.4), "-": () => zoom(1 / 1.4), 0: fit }[event.key];
-    if (event.ctrlKey || event.metaKey || event.altKey || !(way || action)) return;
-    event.preventDefault();
     if (action) action();
-    else if (event.shiftKey) pan(...way);
-    else select(neighbour(event.key)?.step);
-  }
+    else if (way && event.shiftKey) pan(...way);
+    else if (way) select(neighbour(event.key)?.step);
+    return Boolean(way || action);
+  };
 
   function wheel(event) {
     event.preventDefault();
@@ -240,7 +239,7 @@ function startGraph() {
   }
 
   const release = (event) => pointers.delete(event.pointerId);
-  dress(drawing, { keydown, wheel, pointerdown, pointermove, pointerup: release, pointercancel: release });
+  dress(drawing, { wheel, pointerdown, pointermove, pointerup: release, pointercancel: release });
   hover(drawing, find);
   dress(byId("zoom-in"), { click: () => zoom(1.4) });
   dress(byId("zoom-out"), { click: () => zoom(1 / 1.4) });

@@ -26,9 +26,10 @@ function startList() {
   ];
   const cellText = (value) => (value === null ? "–" : page.simulated ? whole(value) : secondsText(value));
   let [sorting, direction, shown, words] = [columns[0], 1, steps, null];
+  let [ranks, isFresh] = [new Map(), false]; // of the matches, and whether Enter has yet to go to the first
 
   function allWordsOf(step) {
-    const names = [...step.reads, ...step.writes].flatMap((number) => [tensors[number].name, tensors[number].buffer]);
+    const names = [...step.reads, ...step.writes].flatMap((number) => [tensorName(tensors[number]), tensors[number].buffer]);
     return wordsOf([step.name, step.kinds, ...step.ops.flat(2), ...names]);
   }
 
@@ -36,12 +37,19 @@ function startList() {
     const terms = wordsOf([search.value]).split(" ").filter(Boolean);
     words ??= steps.map(allWordsOf);
     const found = steps.filter((step) => holdsTerms(words[step.number], terms));
+    const name = wordsOf([search.value.trim()]);
+    const removed = terms.length ? page.removed.filter((op) => holdsTerms(wordsOf(op.flat()), terms)) : [];
+    const isExact = ([, own, results]) => [own, ...results].some((each) => wordsOf([each]) === name);
+    removed.sort((a, b) => isExact(b) - isExact(a));
+    fill(byId("removed"), removed.length > 0 && listOf(removed, removedText, 1));
+    [ranks, isFresh] = [new Map(terms.length ? found.map((step) => [step, exactness(step, name)]) : []), true];
     change({ terms, matches: terms.length ? new Set(found) : null });
   }
 
   function arrange() {
     const keyed = steps.filter((step) => !isDimmed(step)).map((step) => [sorting.of(step), step]);
-    keyed.sort(([a], [b]) => (a === null) - (b === null) || direction * (a - b));
+    const rank = (step) => ranks.get(step) ?? 0;
+    keyed.sort(([a, x], [b, y]) => rank(x) - rank(y) || (a === null) - (b === null) || direction * (a - b));
     shown = keyed.map(([, step]) => step);
     for (const column of columns)
       column.button.dataset.sorted = column !== sorting ? "" : direction > 0 ? "up" : "down";
@@ -83,14 +91,15 @@ function startList() {
   }
 
   function move(event) {
-    const at = shown.indexOf(state.step);
+    const at = isFresh && state.matches && event.key === "Enter" ? -1 : shown.indexOf(state.step);
     const screenful = Math.floor(list.clientHeight / ROW);
     const places = { ArrowDown: at + 1, ArrowUp: at - 1, PageDown: at + screenful, PageUp: at - screenful };
-    if (event.target === list) Object.assign(places, { Home: 0, End: Infinity });
-    else places.Enter = (event.shiftKey ? Math.max(at, 0) - 1 + shown.length : at + 1) % shown.length;
-    if (!(event.key in places)) return;
-    event.preventDefault();
+    if (event.target !== search) Object.assign(places, { Home: 0, End: Infinity });
+    if (state.matches) places.Enter = (event.shiftKey ? Math.max(at, 0) - 1 + shown.length : at + 1) % shown.length;
+    if (!(event.key in places)) return false;
+    isFresh = false;
     select(shown[clamp(places[event.key], 0, shown.length - 1)]);
+    return true;
   }
 
   for (const column of columns) {
@@ -105,8 +114,9 @@ function startList() {
     columns.map((column) => column.button),
   );
   byId("kernels").classList.toggle("untimed", !timed.length);
-  dress(search, { input: find, keydown: move });
-  dress(list, { scroll: draw, keydown: move });
+  keys.list = move;
+  dress(search, { input: find });
+  dress(list, { scroll: draw });
   new ResizeObserver(draw).observe(list);
   watchers.push((changed) => (changed.has("matches") ? arrange() : changed.has("step") && reveal()));
   arrange();

@@ -1,4 +1,7 @@
-// The header, the tabs and the keys that work everywhere; and the start of it all.
+// The header, the tabs, the keys and the address; and the start of it all.
+
+const VIEWS = ["graph", "roofline", "memory", "stages"];
+let isRepeating = false; // a key that is held down leaves one entry in the history
 
 function drawHeader() {
   const kernels = steps.filter((step) => step.kind !== "control").length;
@@ -55,17 +58,7 @@ function startViews() {
     scope,
     graphs.map((graph) => html("option", {}, graph.name)),
   );
-  dress(scope, { change: () => change({ graph: graphs[scope.selectedIndex] }) });
-  document.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select") || byId("reader").open)
-      return;
-    const view = Object.keys(views)[Number(event.key) - 1];
-    if (view) change({ view });
-    if (event.key !== "/") return;
-    event.preventDefault();
-    byId("search").focus();
-    byId("search").select();
-  });
+  dress(scope, { change: () => openGraph(graphs[scope.selectedIndex]) });
   new ResizeObserver(draw).observe(byId("views"));
   watchers.push(draw);
   draw();
@@ -79,15 +72,72 @@ function switchTheme() {
   root.style.colorScheme = isDark ? "light" : "dark";
 }
 
-// An address that ends in a kernel's name, as in page.html#k3_matmul, selects it.
-const addressed = () => steps.find((step) => `#${step.name}` === location.hash);
+// Whatever was clicked last, a key goes to the part of the page that has a use for it.
+function startKeys() {
+  const search = byId("search");
+  let isInList = false;
+  for (const name of ["pointerdown", "focusin"])
+    document.addEventListener(name, ({ target }) => (isInList = byId("kernels").contains(target)), true);
+  // A clicked control would keep Enter and the arrows for itself.
+  document.addEventListener("click", ({ target, detail }) => detail && target.closest("button")?.blur());
+  byId("scope").addEventListener("change", ({ target }) => target.blur());
+
+  function press(event) {
+    const { key, target } = event;
+    if (target === search) return key === "Escape" ? !byId("list").focus() : keys.list(event);
+    const isOwn = key === "Enter" ? target.matches("button") : key.length > 1 && target.matches("select, .code");
+    if (isOwn) return false;
+    if (key === "/") [search.focus(), search.select()];
+    else if (VIEWS[Number(key) - 1]) change({ view: VIEWS[Number(key) - 1] });
+    else return (isInList && !event.shiftKey && keys.list(event)) || keys[state.view]?.(event) || keys.list(event);
+    return true;
+  }
+
+  document.addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || byId("reader").open) return;
+    isRepeating = event.repeat;
+    if (press(event)) event.preventDefault();
+    isRepeating = false;
+  });
+}
+
+// The address is page.html#k3_matmul, or page.html#k3_matmul?memory for another tab. It may name an op or a tensor.
+function startAddress(first) {
+  let isFollowing = false;
+  const address = () => `#${state.step?.name ?? ""}${state.view === "graph" ? "" : `?${state.view}`}`;
+
+  function follow() {
+    let [, name, view] = location.hash.match(new RegExp(`^#?(.*?)(?:\\?(${VIEWS.join("|")}))?$`));
+    try {
+      name = decodeURIComponent(name);
+    } catch {} // then it is meant as it stands
+    const wanted = wordsOf([name]);
+    const fits = (rank) => steps.find((step) => exactness(step, wanted) === rank);
+    const step = name ? (fits(0) ?? fits(1) ?? fits(2)) : first;
+    const removed = page.removed.find(([, own, results]) => [own, ...results].includes(name));
+    const problem = removed ? removedText(removed) : `No kernel, op or tensor is named “${name}”.`;
+    isFollowing = true;
+    select(step ?? state.step ?? first);
+    change({ view: view ?? "graph" });
+    isFollowing = false;
+    fill(byId("unknown"), name && !step && problem);
+  }
+
+  watchers.push((changed) => {
+    if (isFollowing || !(changed.has("step") || changed.has("view"))) return;
+    fill(byId("unknown"));
+    history[isRepeating ? "replaceState" : "pushState"](null, "", address());
+  });
+  addEventListener("hashchange", follow);
+  follow();
+}
 
 drawHeader();
 startViews();
 startList();
 startGraph();
 startDetails();
+startKeys();
 dress(byId("theme"), { click: switchTheme });
-addEventListener("hashchange", () => select(addressed()));
 const slower = (a, b) => (b.graph === 0 && b.spent.total > (a.spent?.total ?? 0) ? b : a);
-select(addressed() ?? timed.reduce(slower, steps[0]));
+startAddress(timed.reduce(slower, steps[0]));

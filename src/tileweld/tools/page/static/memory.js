@@ -28,6 +28,7 @@ let memoryZoom = 1;
 
 function drawMemory(width, redraw) {
   const { graph } = state;
+  keys.memory = null;
   if (!graph?.arenas.length) return remark("This graph needs no memory between its kernels.");
   const blocks = blocksOf(graph);
   const live = liveBytes(graph, blocks);
@@ -61,16 +62,18 @@ function drawMemory(width, redraw) {
     chosen === null ? [] : [...state.step.reads, ...state.step.writes].map((number) => tensors[number]),
   );
   const kindOf = ({ tensor, first }) => (isDimmed(steps[first]) ? "faint" : tensor ? steps[first].kind : "workspace");
-  const labelled = shown.filter(
-    ({ tensor, wide, thick }) => tensor && wide > 8 + 6.5 * tensor.buffer.length && thick > 14,
-  );
+  const labelled = shown.filter(({ tensor, wide, thick }) => tensor && wide > 40 && thick > 14);
+  const label = ({ tensor, wide }) => {
+    const [name, room] = [printable(tensorName(tensor)), Math.floor((wide - 8) / 6.5)];
+    return name.length > room ? `…${name.slice(1 - room)}` : name; // paths differ at their ends
+  };
   map.element.append(
     column(map),
     svg("g", { class: "blocks" }, solids(shown, kindOf, shape)),
     svg(
       "g",
       { class: "labels" },
-      labelled.map((b) => svg("text", { x: b.left + b.wide / 2, y: b.top + b.thick / 2 + 4 }, b.tensor.buffer)),
+      labelled.map((b) => svg("text", { x: b.left + b.wide / 2, y: b.top + b.thick / 2 + 4 }, label(b))),
     ),
     svg("path", {
       class: "ring",
@@ -108,6 +111,17 @@ function drawMemory(width, redraw) {
     memoryZoom = clamp(memoryZoom * factor, 1, Math.max(graph.count / 8, 1));
     redraw();
   };
+  keys.memory = ({ key }) => {
+    const factor = { "+": 3, "=": 3, "-": 1 / 3, 0: 0 }[key];
+    if (factor !== undefined) zoom(factor)();
+    return factor !== undefined;
+  };
+  const alive = blocks.filter(({ first, last }) => first <= peakStep.number && peakStep.number <= last);
+  const aliveItem = ({ tensor, bytes, first, last }) => [
+    html("b", {}, bytesText(bytes)),
+    html("code", {}, tensor ? tensorName(tensor) : "workspace and scratch"),
+    html("span", { class: "remark" }, stepLink(steps[first]), last > first && [" to ", stepLink(steps[last])]),
+  ];
   const unknown = blocks.filter(({ tensor }) => tensor?.bytes === null).length;
   const arenas = page.simulated
     ? "Tensors would fit in"
@@ -133,8 +147,8 @@ function drawMemory(width, redraw) {
       html(
         "div",
         { class: "buttons" },
-        button("+", zoom(3), { id: "memory-in", title: "Zoom in" }),
-        button("−", zoom(1 / 3), { id: "memory-out", title: "Zoom out" }),
+        button("+", zoom(3), { id: "memory-in", title: "Zoom in (+)" }),
+        button("−", zoom(1 / 3), { id: "memory-out", title: "Zoom out (-)" }),
       ),
     ),
     map.element,
@@ -145,6 +159,15 @@ function drawMemory(width, redraw) {
       hasWorkspace && html("span", {}, swatch("workspace"), "workspace and scratch"),
     ),
     curve.element,
+    html(
+      "section",
+      { id: "alive" },
+      html("h3", {}, "Alive at the peak"),
+      listOf(
+        alive.sort((a, b) => b.bytes - a.bytes),
+        aliveItem,
+      ),
+    ),
     remark(
       "A block has the colour of the kernel that writes it. Inputs, outputs, weights and the results of branches and loops lie elsewhere.",
     ),

@@ -28,7 +28,11 @@ function kindsText(step) {
 
 const sharers = page.codes.map(() => 0);
 steps.forEach((step, number) => Object.assign(step, { number, later: [], kinds: kindsText(step) }));
+// The steps that compute each source op. One with neither a name nor results cannot be told from its like.
+const opKey = ([op, name, results]) => (name || results.length ? JSON.stringify([op, name, results]) : null);
+const parts = new Map();
 for (const step of steps) {
+  for (const key of new Set(step.ops.map(opKey).filter(Boolean))) (parts.get(key) ?? parts.set(key, []).get(key)).push(step);
   for (const [earlier, reason] of step.borders) steps[earlier].later.push([step.number, reason]);
   for (const child of step.children) graphs[child].owner ??= step;
   for (const [, code] of step.listings) sharers[code]++;
@@ -37,6 +41,8 @@ for (const step of steps) {
 // `matches` is the set of steps that hold all the search's `terms`, or null if there are none.
 const state = { step: null, graph: graphs[0] ?? null, view: "graph", terms: [], matches: null };
 const watchers = [];
+// What each part of the page does for a key: it gives whether it took it. main.js decides whom to ask.
+const keys = {};
 
 // Tells each watcher which fields have changed.
 function change(fields) {
@@ -48,9 +54,26 @@ function change(fields) {
 const wordsOf = (texts) => texts.map(printable).join("\n").toLowerCase();
 const holdsTerms = (words, terms) => terms.every((term) => words.includes(term));
 const select = (step) => step && change({ step, graph: graphs[step.graph] });
+const openGraph = (graph, more) => change({ graph, step: graph.count ? steps[graph.first] : state.step, ...more });
 const isDimmed = (step) => state.matches !== null && !state.matches.has(step);
 const stepLink = (step) => button(step.name, () => select(step), { class: "link" });
+const stepLinks = (some) => [
+  some.slice(0, 6).map((step, i) => [i > 0 && ", ", stepLink(step)]),
+  some.length > 6 && ` and ${whole(some.length - 6)} more`,
+];
 const swatch = (kind) => html("i", { class: `swatch ${kind}` });
+
+// How well a whole name fits a step: 0 for its own, 1 for what it computes, 2 for what it reads, and 3 for none.
+function exactness(step, name) {
+  const has = (names) => names.some((each) => each && printable(each).toLowerCase() === name);
+  const named = (numbers) => numbers.map((number) => tensors[number].name);
+  if (has([step.name, step.name.split("_")[0]])) return 0;
+  if (has([...step.ops.flatMap(([, own, results]) => [own, ...results]), ...named(step.writes)])) return 1;
+  return has(named(step.reads)) ? 2 : 3;
+}
+
+const removedText = ([op, name, results]) =>
+  `${op} ${name || `→ ${results.join(", ")}`} was removed: it is constant, changes no element, or no output needs it.`;
 
 function legendOf(shown) {
   const present = new Set(shown.map((step) => step.kind));

@@ -54,4 +54,20 @@ const bytesText = (count) => scaled(count, [" B", " kB", " MB", " GB", " TB"]);
 const secondsText = (seconds) => (seconds ? scaled(seconds * 1e9, [" ns", " µs", " ms", " s"]) : "0");
 const flopsText = (count) => scaled(count, [" FLOP", " kFLOP", " MFLOP", " GFLOP", " TFLOP"]);
 const shapeText = (tensor) => `${tensor.dtype}[${tensor.shape.join(", ")}]`;
-const tensorName = (tensor) => tensor.name || tensor.buffer;
+const tensorName = ({ name, near, role, buffer }) =>
+  name || (near ? `${role === "weights" ? "from" : "toward"} ${near}` : buffer);
+
+// A long list shows its start until the reader asks for the rest.
+function listOf(items, itemOf, count = 8) {
+  const list = html("ul", {});
+  const show = (shown) =>
+    fill(
+      list,
+      shown.map((item) => html("li", {}, itemOf(item))),
+    );
+  const isLong = items.length > count + 2;
+  show(isLong ? items.slice(0, count) : items);
+  const more = button(`Show all ${whole(items.length)}`, () => show(items), { class: "link" });
+  if (isLong) list.append(html("li", {}, more));
+  return list;
+}
