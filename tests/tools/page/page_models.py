@@ -105,6 +105,32 @@ def with_fallback():
     return build([*nodes, node("Cast", ["u"], ["y"], to=1)], {"x": [4, 8]}, {"y": [4, 8]})
 
 
+def mixed():
+    """A loop, a routine, a fallback op, a removed op, a split one, and a kernel that writes and reads a concat."""
+    kinds = {"turn": (TensorProto.INT64, []), "on": (TensorProto.BOOL, [])}
+    turn, on, old, new = (
+        helper.make_tensor_value_info(n, *kinds.get(n, (TensorProto.FLOAT, [6, 32])))
+        for n in ("turn", "on", "old", "new")
+    )
+    body = helper.make_graph([node("Tanh", ["old"], ["new"], "step")], "body", [turn, on, old], [on, new])
+    nodes = [
+        node("Loop", ["three", "", "x"], ["looped"], "loop", body=body),
+        node("Cast", ["looped"], ["whole"], "shrink_in", to=7),
+        node("Shrink", ["whole"], ["shrunk"], "shrink"),
+        node("Cast", ["shrunk"], ["floats"], "shrink_out", to=1),
+        node("CumSum", ["floats", "one"], ["sums"], "sum"),
+        node("Identity", ["sums"], ["same"], "idle"),
+        node("MatMul", ["same", "key_weights"], ["key"], "project"),
+        node("Concat", ["past", "key"], ["keys"], "append", axis=0),
+        node("Exp", ["keys"], ["grown"], "grow"),
+        node("Transpose", ["grown"], ["turned"], "turn_over"),
+        node("MatMul", ["grown", "turned"], ["scores"], "score"),
+        node("Softmax", ["scores"], ["y"], "weigh", axis=0),
+    ]
+    constants = {"three": np.array(3), "one": np.array(1), "key_weights": numbers(32, 32)}
+    return build(nodes, {"x": [6, 32], "past": ["seen", 32]}, {"y": None, "keys": None}, **constants)
+
+
 def never_running():
     """Its indices are out of range, whatever integers are made up."""
     nodes = [node("Add", ["tokens", "far"], ["shifted"]), node("Gather", ["table", "shifted"], ["y"], "look_up")]

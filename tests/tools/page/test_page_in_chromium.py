@@ -11,6 +11,7 @@ from page_models import (
     dense_layer,
     facts_of,
     image_block,
+    mixed,
     never_running,
     oddly_named,
     with_control,
@@ -92,6 +93,11 @@ def reader(session):
 @pytest.fixture(scope="module")
 def block(tmp_path_factory):
     return write_page(tmp_path_factory.mktemp("block"), image_block())
+
+
+@pytest.fixture(scope="module")
+def mix(tmp_path_factory):
+    return write_page(tmp_path_factory.mktemp("mix"), mixed())
 
 
 def name_with(facts, op):
@@ -220,8 +226,86 @@ def test_a_chips_cycles_are_labelled_as_a_models(reader, tmp_path):
     assert {"in all", "AIV_MTE2", "AIV_MTE3", "AIV_VEC"} <= set(reader.texts("#time .bars span"))
     reader.find("#code .buttons button:nth-child(2)").click()
     assert "hivm." in reader.text("#code pre")
+    for step in facts_of(page)["steps"]:
+        reader.open(page, fragment=f"#{step['name']}")
+        for pipe in reader.texts("#time .bars span")[1:]:
+            assert re.search(rf"{pipe} (loads|stores|runs|moves|multiplies) ", reader.text("#time .remark"))
     reader.open(page, fragment=f"#{name_with(facts_of(page), 'matmul')}")
     assert "packed in panels" in reader.text("#layouts") and "L0C" in reader.text("#tiles")
+
+
+def test_the_address_follows_the_selection(reader, mix):
+    scan, step, shrink = (name_with(facts_of(mix), name) for name in ("sum", "step", "shrink"))
+    reader.open(mix, fragment=f"#{scan}")
+    reader.press("/", "shrink", Keys.ENTER, Keys.ESCAPE, "3")
+    assert reader.ask("location.hash") == f"#{shrink}?memory"
+    reader.session.refresh()
+    assert reader.selected == shrink and reader.find("#memory").is_displayed()
+    for _ in range(2):
+        reader.session.back()
+        settle(reader.session)
+    assert reader.selected == scan and reader.find("#graph").is_displayed()
+    reader.open(mix, fragment="#step")
+    assert reader.selected == reader.text(".box.selected .name") == step and not reader.text("#unknown")
+    reader.open(mix, fragment="#k99%20<b>")
+    assert reader.text("#unknown") == "No kernel, op or tensor is named “k99 <b>”."
+    reader.open(mix, fragment="#idle")
+    assert reader.text("#unknown").startswith("Identity idle was removed")
+
+
+def test_every_dependency_has_a_wire_and_a_reason_with_names(reader, mix):
+    facts, nodes = facts_of(mix), mixed().graph.node
+    graph, steps = facts["graphs"][0], facts["steps"]
+    wires = {(graph["boxes"][source][2], graph["boxes"][sink][2]) for source, sink, _ in graph["wires"]}
+    homes = {x.name: {n for n, step in enumerate(steps) if any(op[1] == x.name for op in step["ops"])} for x in nodes}
+    assert len(homes["append"]) == 2 and not homes.pop("idle")
+    makers = {x.output[0]: homes.get(x.name, homes["sum"]) for x in nodes}
+    for x in nodes:
+        for operand in makers.keys() & x.input if x.name in homes else ():
+            assert all(a in homes[x.name] or any((a, b) in wires for b in homes[x.name]) for a in makers[operand])
+    for step in steps:
+        assert all(steps[other]["name"] in why or step["name"] in why for other, why in step["borders"])
+    first, second = (steps[n]["name"] for n in sorted(homes["append"]))
+    reader.open(mix, fragment=f"#{second}")
+    assert f"Starts after {first}{first} and {second} " in reader.text("#borders")
+    assert reader.texts("#ops .parts") == [f"Its other parts are in {first}"]
+
+
+def test_an_exact_name_wins_the_search(reader, mix):
+    facts = facts_of(mix)
+    reader.open(mix)
+    for words, op in ("shrink", "shrink"), ("weigh", "weigh"), ("key_weights", "project"), ("sums", "sum"):
+        reader.press("/", words, Keys.ENTER)
+        assert reader.selected == reader.texts(".row b")[0] == name_with(facts, op)
+        assert len(reader.texts(".row b")) > 1 or words in reader.text("#layouts")
+        reader.press(Keys.ESCAPE)
+    reader.press("/", "idle")
+    assert reader.text("#removed").startswith("Identity idle was removed")
+
+
+def test_the_peak_lists_its_tensors_and_a_name_stays_in_sight(reader, mix):
+    facts = facts_of(mix)
+    reader.open(mix, height=500, fragment=f"#{name_with(facts, 'score')}?memory")
+    peak = [step["name"] for step in facts["steps"]].index(reader.text("#peak .link"))
+    blocks = [block for arena in facts["graphs"][0]["arenas"] for block in arena["blocks"]]
+    alive = [facts["tensors"][x]["name"] for x, _, _, first, last in blocks if x is not None and first <= peak <= last]
+    assert "scores" in alive and set(reader.texts("#alive code")) - {"workspace and scratch"} == set(alive)
+    top = reader.find("#details h2").rect["y"]
+    assert reader.ask("(details.scrollTop = 1e6, details.scrollTop)") > 100
+    assert reader.find("#details h2").rect["y"] == pytest.approx(top, abs=2)
+
+
+@pytest.mark.parametrize("clicked", ["#title", "#theme", "#tab-graph", "#zoom-fit", "#details h2", "#columns button"])
+def test_the_keys_work_after_any_click(reader, mix, clicked):
+    scan, cast = (name_with(facts_of(mix), name) for name in ("sum", "shrink_out"))
+    reader.open(mix, fragment=f"#{scan}")
+    reader.click(clicked)
+    reader.press(Keys.DOWN if clicked == "#columns button" else Keys.UP)  # that click reverses the list
+    assert reader.selected == cast
+    reader.press("2")
+    assert reader.find("#roofline").is_displayed()
+    reader.press("/", "weigh", Keys.ENTER)
+    assert reader.selected == name_with(facts_of(mix), "weigh")
 
 
 def test_a_loops_body_opens_and_leads_back(reader, tmp_path):

@@ -4,6 +4,10 @@ const PIPES = {
   AIV_MTE2: "loads from global memory into the unified buffer",
   AIV_MTE3: "stores to global memory",
   AIV_VEC: "runs vector instructions",
+  AIC_MTE2: "loads the Cube's operands from global memory into L1",
+  AIC_MTE1: "moves them from L1 to L0A and L0B",
+  AIC_MAC: "multiplies them into L0C",
+  AIC_FIXPIPE: "stores L0C to global memory",
 };
 
 function startDetails() {
@@ -46,7 +50,7 @@ function startDetails() {
       words.push(floor > total ? "; a kernel can beat that with data in the caches, or with narrower types." : ".");
     }
     if (page.simulated) {
-      const explained = others.map(([pipe]) => `${pipe} ${PIPES[pipe] ?? "is another pipe"}`).join("; ");
+      const explained = others.map(([pipe]) => `${pipe} ${PIPES[pipe]}`).join("; ");
       words.push(`${explained}. The pipes work at once, so a phase takes as long as its busiest, and its launch.`);
     }
     return section("time", title, barsElement(bars), remark(words));
