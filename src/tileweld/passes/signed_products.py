@@ -17,7 +17,8 @@ _SHIFT = 128
 
 
 def signed_products(graph: Graph, target: Target) -> Graph:
-    if not any(op.a is DType.I8 for op in target.matrix_ops):
+    lefts = {op.a for op in target.matrix_ops}
+    if DType.U8 in lefts or DType.I8 not in lefts:
         return graph
     b = Builder()
     new: dict[Node, Node] = {}

@@ -19,7 +19,7 @@ from .tiler import Tiler, arguments, exports
 _POSITIONS = {Position.ORIGINAL: "ORIGIN", Position.INNER: "INNER", Position.OUTER: "OUTER", Position.MERGED: "MERGED"}
 _UINT32 = 2**32
 _CACHE_LINES = {3510: 128}  # bytes, by arch, where they are not a 910B's
-_LONGEST_REPEATED = 200  # characters
+_LONGEST_REPEATED = 24  # characters
 
 
 def model_info(tiler: Tiler, kernel: ScheduledKernel) -> str:
