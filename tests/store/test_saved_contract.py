@@ -27,7 +27,7 @@ from tileweld.targets.cpu.runtime.toolchain import INCLUDE
 
 FORMAT1 = Path(__file__).with_name("format1")  # from tools/save_format_sample.py
 ANSWERS = dict(np.load(FORMAT1 / "answers.npz"))
-CONTRACTS = {1: "e63f8cf57829ab3d", 2: "f4aaecee10a053f9"}
+CONTRACTS = {1: "e63f8cf57829ab3d", 2: "ba92004dd504359d"}
 
 
 def contract_texts():

@@ -79,8 +79,8 @@ def _recurrence(c: Context, x: Tensor, degree: Tensor, first: Tensor, step: _Ste
 
 
 def _degree(c: Context, n: Any) -> Tensor:
-    n = c.operand(n)
-    return (abs(n) < 2.0**63).select(n, -1).cast(DType.I64)
+    degree = c.operand(n)
+    return (abs(degree) < 2.0**63).select(degree, -1).cast(DType.I64)
 
 
 def _polynomial(first: Callable[[Tensor], Tensor], step: _Step, c: Context, x: Any, n: Any) -> Tensor:
@@ -96,7 +96,7 @@ def _hermite(factor: int, c: Context, x: Any, n: Any) -> Tensor:
 
 def _chebyshev(kind: str, is_shifted: bool, c: Context, x: Any, n: Any) -> Tensor:
     x, degree = c.operand(x) * 2 - 1 if is_shifted else c.operand(x), _degree(c, n)
-    angle, in_closed_form = elementwise.acos(x.cast(DType.F64)), (abs(x) < 1) & (degree > 8)
+    angle, in_closed_form = elementwise.acos(x.cast(DType.F64)), (degree > 8) & (abs(x) < 1)
     lead, wave = {"t": (0, ops.COS), "u": (1, ops.SIN), "v": (0.5, ops.COS), "w": (0.5, ops.SIN)}[kind]
     closed = ((degree.cast(DType.F64) + lead) * angle).apply(wave) / (angle * lead).apply(wave)
     first = x if kind == "t" else x + x + {"u": 0, "v": -1, "w": 1}[kind]

@@ -72,7 +72,8 @@ class Tensors:
 
     def _sources(self, constant: Node) -> str:
         """The model's weights of the ops that read it. A pass has made it of those, most likely of one of its size."""
-        origins, pending = {}, [constant]
+        origins: dict[Origin | None, None] = {}
+        pending: list[Node] = [constant]
         while pending:
             readers = self._readers[pending.pop()]
             origins |= dict.fromkeys(reader.origin for reader in readers)
