@@ -94,9 +94,9 @@ def _hermite(factor: int, c: Context, x: Any, n: Any) -> Tensor:
     return beyond.select(math.nan, result)
 
 
-def _chebyshev(kind: str, is_shifted: bool, c: Context, x: Any, n: Any) -> Tensor:
-    x, degree = c.operand(x) * 2 - 1 if is_shifted else c.operand(x), _degree(c, n)
-    angle, in_closed_form = elementwise.acos(x.cast(DType.F64)), (degree > 8) & (abs(x) < 1)
+def _chebyshev(kind: str, is_shifted: bool, c: Context, given: Any, n: Any) -> Tensor:
+    x, degree = c.operand(given) * 2 - 1 if is_shifted else c.operand(given), _degree(c, n)
+    angle, in_closed_form = elementwise.acos(x.cast(DType.F64)), (abs(x) < 1) & (degree > 8)
     lead, wave = {"t": (0, ops.COS), "u": (1, ops.SIN), "v": (0.5, ops.COS), "w": (0.5, ops.SIN)}[kind]
     closed = ((degree.cast(DType.F64) + lead) * angle).apply(wave) / (angle * lead).apply(wave)
     first = x if kind == "t" else x + x + {"u": 0, "v": -1, "w": 1}[kind]
