@@ -32,7 +32,10 @@ def test_special_functions_agree_in_float64():
     x = torch.cat([torch.tensor([0, 1, -1, 2, 5, 8, 1e-9, 300, math.nan]), 9 * torch.randn(200)]).double()
     p = torch.cat([torch.tensor([0, 1, 0.5, 2, 1e-300], dtype=x.dtype), torch.rand(99) ** 9, 1 - torch.rand(99) ** 9])
     arguments = x, p, torch.randint(-1, 14, x.shape)
-    assert_close(compiled(function)(*arguments), function(*arguments), rtol=1e-11, atol=1e-13, equal_nan=True)
+    want = function(*arguments)
+    for polynomial in want[3]:  # at NaN, eager skips its recurrence and returns a variable that it never set
+        polynomial[x.isnan() & (arguments[2] > 0)] = math.nan
+    assert_close(compiled(function)(*arguments), want, rtol=1e-11, atol=1e-13, equal_nan=True)
 
 
 def test_bessel_functions_agree_with_scipy():
