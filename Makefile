@@ -20,6 +20,7 @@ conformance: $(VENV)/.installed-test
 	$(BIN)/python conformance/node_tests.py --symbolic --min-share 0.9558
 	$(BIN)/python conformance/node_tests.py conformance/cases
 	$(BIN)/python conformance/stress.py
+	$(BIN)/python -m pytest -n auto tests/targets/gpu/sweep_gpu.py
 
 # It downloads nothing: $(PYTHON) needs our dependencies, the gpu extra, transformers, pytest-xdist, hypothesis and onnxruntime.
 gpu:
