@@ -154,7 +154,7 @@ def multiply(request, routines):
 def widths(isa):
     """Around the edges of a vector, of a panel, of each flat tile and of the blocks on the stack."""
     columns = table(isa)[0].columns
-    edges = {*range(isa.lanes, columns, isa.lanes), *(panels * columns for panels in (1, 2, 3, 4)), 64, 128}
+    edges = {*range(isa.lanes, columns, isa.lanes), *(panels * columns for panels in (1, 2, 3, 4, 5, 7)), 64, 128}
     return sorted({0, 1, 2, 9 * columns + 5} | {edge + offset for edge in edges for offset in (-1, 0, 1)})
 
 
@@ -282,7 +282,7 @@ def test_neon_tiles_multiply_by_lane_and_spill_nothing(op, instruction, compiler
     built = build(tmp_path, isa, sources([row(isa, op)]), "-c", compiler=compiler())
     listing = subprocess.check_output([require("aarch64-linux-gnu-objdump"), "-d", built], text=True)
     tiles = [function for function in listing.split("\n\n") if re.match(r"\w+ <(stack|flat)_", function)]
-    assert len(tiles) == 6 * 4 + 3
+    assert len(tiles) == 6 * 4 + 6
     for tile in tiles:
         products = re.findall(rf"\t{instruction}\t.*", tile)
         assert products and all(product.endswith("]") for product in products)

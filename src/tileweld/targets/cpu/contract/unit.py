@@ -43,7 +43,7 @@ class Unit:
         elements, vectors = self.elements, op.columns // op.n
         heights, widths = range(1, op.rows + 1), range(1, vectors + 1)
         # A flat tile spends the registers of the rows that it lacks on more panels.
-        flat = {rows: min(_MOST_STREAMS, op.rows // rows) for rows in range(1, op.rows // 2 + 1)}
+        flat = {rows: range(2, min(_MOST_STREAMS, op.rows // rows) + 1) for rows in range(1, op.rows // 2 + 1)}
         lines = [
             f"/* Matrix products on register tiles of up to {op.rows} x {op.columns}. */",
             f"enum {{ TILE_ROWS = {op.rows}, TILE_COLUMNS = {op.columns} }};",
@@ -57,15 +57,16 @@ class Unit:
             # Every product of more than a few rows is mostly made of two tiles, so only they repay a second loop.
             unrolled = rows >= op.rows - 1 and width == vectors
             lines += ["", *_stacked_tiles(_Tile(rows, width, op.n, elements), unrolled)]
-        for rows, panels in flat.items():
-            lines += ["", *_flat_tile(_Tile(rows, panels * vectors, op.n, elements), vectors)]
+        for rows, spans in flat.items():
+            for panels in spans:
+                lines += ["", *_flat_tile(_Tile(rows, panels * vectors, op.n, elements), vectors)]
         lines += [
             "",
             "static stacked_tiles *const stacks[TILE_ROWS][TILE_VECTORS] = {",
             *("    {" + ", ".join(f"stack_{rows}x{width}" for width in widths) + "}," for rows in heights),
             "};",
-            "static const flat_tile flats[TILE_ROWS / 2] = {",
-            *(f"    {{flat_{rows}, {panels * op.columns}}}," for rows, panels in flat.items()),
+            f"static flat_tile *const flats[TILE_ROWS / 2][{_MOST_STREAMS}] = {{",
+            *("    {" + ", ".join(f"flat_{rows}x{n * vectors}" for n in spans) + "}," for rows, spans in flat.items()),
             "};",
             "",
             *(f'#include "contract_{header}.h"' for header in self.loops),
@@ -174,7 +175,7 @@ def _flat_tile(tile: _Tile, panel_vectors: int) -> list[str]:
         for j, place in enumerate(places):
             sums = (add.format(sum=f"c{i}_{j}", a=f"a{i}[p]") for i in range(tile.rows))
             step.append(", ".join([f"y = panel_{elements.b}({place})", *sums]) + ";")
-    head = f"static void flat_{tile.rows}(const strip *s, int64_t b_panel, const factor *a, float *c)"
+    head = f"static void flat_{tile.rows}x{tile.vectors}(const strip *s, int64_t b_panel, const factor *a, float *c)"
     return _block(head, _accumulate(tile, _block(_EACH_ROW_OF_B, step)))
 
 

@@ -33,11 +33,13 @@ static inline void multiply_strip(const strip *s, row_split split, int64_t width
 /* Does as many of the n columns as whole flat tiles cover, and returns how many that is. m <= FLAT_ROWS. */
 COMPILED_ONCE int64_t multiply_flat(strip s, int64_t m, int64_t n, int64_t b_panel, const factor *a, float *c) {
     int64_t rows = m <= TILE_ROWS / 2 ? m : m / 2, j = 0;
-    flat_tile tile = flats[rows - 1];
-    const weight *b = s.b;
-    for (; j + tile.columns <= n; j += tile.columns) {
-        s.b = b + j / TILE_COLUMNS * b_panel;
-        for (int64_t i = 0; i < m; i += rows) tile.run(&s, b_panel, a + i * s.a_row, c + i * s.c_row + j);
+    flat_tile *const *const tiles = flats[rows - 1]; /* of 2 panels, 3 and so on, and then a null */
+    for (int64_t left = n / TILE_COLUMNS; left >= 2;) {
+        int64_t panels = 2;
+        while (panels < left && tiles[panels - 1]) panels++;
+        panels -= left - panels == 1 && panels > 2; /* so 5 is 3 + 2, and no panel is read alone */
+        for (int64_t i = 0; i < m; i += rows) tiles[panels - 2](&s, b_panel, a + i * s.a_row, c + i * s.c_row + j);
+        left -= panels, j += panels * TILE_COLUMNS, s.b += panels * b_panel;
     }
     return j;
 }

@@ -41,10 +41,7 @@ typedef uintptr_t stacked_tiles(const strip *s, int64_t count, const factor *a, 
 
 /* A tile of few rows that spans several panels, `b_panel` elements apart. It leaves prefetching to the hardware,
  * which is quicker when there is next to no arithmetic to hide behind (21.5 against 18.5 GB/s on Zen 3). */
-typedef struct flat_tile {
-    void (*run)(const strip *s, int64_t b_panel, const factor *a, float *c);
-    int64_t columns;
-} flat_tile;
+typedef void flat_tile(const strip *s, int64_t b_panel, const factor *a, float *c);
 
 /* Vector j of a panel's row. */
 TW_INLINE vf32 panel_f32(const float *row, int j) { return tw_load_f32(row + j * TW_LANES); }
