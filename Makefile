@@ -19,6 +19,7 @@ conformance: $(VENV)/.installed-test
 	$(BIN)/python conformance/node_tests.py --min-share 0.977
 	$(BIN)/python conformance/node_tests.py --symbolic --min-share 0.9558
 	$(BIN)/python conformance/node_tests.py conformance/cases
+	TRITON_INTERPRET=1 $(BIN)/python conformance/node_tests.py --target cuda:sm_90 --min-share 0.978
 	$(BIN)/python conformance/stress.py
 	$(BIN)/python -m pytest -n auto tests/targets/gpu/sweep_gpu.py
 
