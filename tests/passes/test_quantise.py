@@ -10,14 +10,22 @@ import tileweld
 from tileweld.inspection import replan
 from tileweld.ir import byte_weights
 from tileweld.ir.dtypes import DType
-from tileweld.targets.cpu.isa import runnable
+from tileweld.targets.cpu import isa as isas
 
-FAST = [isa.name for isa in runnable() if isa.name in ("avx512", "avx2", "neon-dot")]
+FAST = [isa.name for isa in isas.runnable() if isa.name in ("avx512", "avx2", "neon-dot")]
 pytestmark = pytest.mark.skipif(not FAST, reason="bytes are no faster than floats on this CPU")
-EACH_ISA = pytest.mark.parametrize("isa", FAST)
 K, N = 259, 200
 NOISE = 0.02  # of two normal operands in 8 bits, at most
 UNSEEN, ROUNDED = 1e-5, 0.0035  # what float32 leaves, and bfloat16
+
+
+@pytest.fixture(params=FAST + ["avx2 without avx_vnni"] * (not isas.lacking(["avx_vnni"])))
+def isa(request, monkeypatch):
+    """Without VNNI the instruction saturates, so the weights get other codes."""
+    name, _, hidden = request.param.partition(" without ")
+    features = isas._cpu_features() - {hidden}
+    monkeypatch.setattr(isas, "_cpu_features", lambda: features)
+    return name
 
 
 def normal(rng, shape):
@@ -46,7 +54,6 @@ def nests_of(model, feeds):
     return replan(model._dispatcher, model._dispatcher.run_with(feeds)[1])[1].plan.lowered.nests
 
 
-@EACH_ISA
 def test_each_row_and_column_has_its_own_scale_and_no_row_depends_on_another(isa):
     w = floats(K, N) * np.logspace(-6, 6, N, dtype=np.float32)
     x = floats(50, K) * np.logspace(-20, 20, 50, dtype=np.float32)[:, None]
@@ -60,7 +67,6 @@ def test_each_row_and_column_has_its_own_scale_and_no_row_depends_on_another(isa
         np.testing.assert_array_equal(run(x[rows].copy()), got[rows])
 
 
-@EACH_ISA
 def test_odd_rows_stay_sound_and_leave_the_others_alone(isa):
     w, x = floats(K, N) / 100, floats(16, K)
     run = times(w, isa=isa)
@@ -112,9 +118,15 @@ def test_the_lowest_float_is_never_rounded_to_an_infinity(precision):
     assert error(got, x.astype(np.float64) @ w) < UNSEEN
 
 
+def test_a_column_of_equal_weights_has_no_bias(isa):
+    """As one that takes a mean. Each product's rounding is left, and those cancel out."""
+    x = np.abs(floats(50, K))
+    assert error(times(np.full((K, N), 1 / K, np.float32), isa=isa)(x), x.mean(1, keepdims=True).repeat(N, 1)) < 1e-3
+
+
 @pytest.mark.parametrize("depth", [66_311, 66_400])
-def test_no_sum_overflows(depth):
-    got = times(np.ones((depth, 64), np.float32))(np.ones((2, depth), np.float32) * np.float32([[1], [-1]]))
+def test_no_sum_overflows(depth, isa):
+    got = times(np.ones((depth, 64), np.float32), isa=isa)(np.ones((2, depth), np.float32) * np.float32([[1], [-1]]))
     np.testing.assert_allclose(got, np.broadcast_to([[depth], [-depth]], (2, 64)), rtol=4e-3)
 
 

@@ -15,6 +15,7 @@ LARGEST_CODE = 127
 LEAST_SCALE = float(np.finfo(np.float32).tiny)  # its reciprocal is finite
 _MOST_SAY = 4  # times a typical column's. A transformer's outlier channels come from larger ones.
 _MOST_SHIFT = 0.25  # before rounding: too little to take a code, or a pair, out of range
+_NUDGE = 2**-10  # parts neighbours that lie halfway between two codes, as all of a column of equal weights can
 _FEW, _HUGE = 1 / 8, 1 << 13  # a share of a column's weights, and a ratio to the others
 
 
@@ -50,8 +51,11 @@ def column_codes(weights: Array, factors: Array, scales: Array) -> Array:
     """A column's errors add up to about 0. Otherwise the mean of the rows would shift all its results alike."""
     steps = _smoothed(weights, factors)
     steps /= scales
+    steps[::2] += _NUDGE
+    steps[1::2] -= _NUDGE
     errors = np.rint(steps)
-    steps -= np.clip(np.subtract(errors, steps, out=errors).mean(0), -_MOST_SHIFT, _MOST_SHIFT)
+    paired = np.subtract(errors, steps, out=errors)[len(errors) % 2 :]  # an odd one out would outweigh the nudge
+    steps -= np.clip(paired.sum(0) / len(errors), -_MOST_SHIFT, _MOST_SHIFT)
     return np.rint(steps, out=steps).astype(np.int8)
 
 
