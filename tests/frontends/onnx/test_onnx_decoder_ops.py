@@ -182,7 +182,7 @@ def test_multimodal_rotary_embedding():
     s, tables = Sketch(), (normal(9, 8), normal(9, 8, seed=1))
     x = s.input(normal(2, 5, 40), [2, "t", 40])
     positions = s.input(np.random.default_rng(0).integers(0, 9, (3, 2, 5)), [3, 2, "t"])
-    for layout, interleaved in (0, 1), (1, 0):
+    for layout, interleaved in np.ndindex(2, 2):
         kind = {"mrope_layout": layout, "interleaved": interleaved, "mrope_section": [4, 3, 1]}
         s.output(MS + "MRotaryEmbedding", x, positions, *tables, num_heads=2, rotary_embedding_dim=16, **kind)
     s.check(by_onnxruntime)

@@ -70,7 +70,7 @@ def test_labels_and_maps_outlast_saving_and_reach_the_fallback(tmp_path):
         assert repr([list(x) for x in s.run()]) == repr(want)
 
 
-@pytest.mark.parametrize("keywords", [{}, {"ngram_range": (1, 2), "stop_words": ["is"]}])
+@pytest.mark.parametrize("keywords", [{}, {"ngram_range": (1, 2), "stop_words": ["is"]}, {"analyzer": "char"}])
 def test_a_pipeline_on_text(keywords):
     words = feature_extraction.text.TfidfVectorizer(**keywords)
     lines = np.array(

@@ -83,7 +83,8 @@ def test_a_file_in_the_layout_of_one_cpu_says_so():
         s.run()
 
 
-def test_a_dynamically_quantised_encoder(tmp_path):
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_dynamically_quantised_encoder(tmp_path, per_channel):
     s, rng = Sketch(17), np.random.default_rng(0)
     words, segments = (s.input(rng.integers(0, n, (2, 5), np.int32), ["n", "t"]) for n in (11, 2))
     mask = s.input(np.array([[1] * 5, [1, 1, 1, 0, 0]], np.int32), ["n", "t"])
@@ -96,7 +97,7 @@ def test_a_dynamically_quantised_encoder(tmp_path):
     onnx.save(typed(s), tmp_path / "float.onnx")
     quantization.quantize_dynamic(
         *(tmp_path / "float.onnx", tmp_path / "quantised.onnx"),
-        per_channel=True,
+        per_channel=per_channel,
         reduce_range=True,  # or ONNX Runtime's sums saturate on some CPUs
         extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
     )
@@ -115,8 +116,8 @@ def test_the_levels_of_bitsandbytes(kind):
     assert_close(quantiser.model.model, s.feeds, 1e-7)
 
 
-def test_ops_on_codes_differ_at_most_at_ties():
-    dtype = np.int8
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_ops_on_codes_differ_at_most_at_ties(dtype):
     s, one = Sketch(), (np.float32(0.043), dtype(7))
     x, low = s.input(codes(dtype, 2, 5, 7, 6), ["n", 5, 7, 6]), dtype(np.iinfo(dtype).min)
     for opset, axis in (12, {"axis": 2}), (12, {}), (13, {"axis": 1}), (13, {}):
