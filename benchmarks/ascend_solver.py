@@ -68,8 +68,7 @@ class Exhaustive:
     def _costed(self, model: Model, sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For every tile that fits, the counts along its loops and its least cost; the least cost on 1, 2... cores."""
         problem, limits = Problem(model, sizes, self.tiler.solver.capacity), np.arange(1.0, self.cores + 1)
-        if model.teams:  # each has a cube core and its vector cores
-            limits = np.minimum(limits, min(model.teams, self.cores // max(model.helpers, 1)))
+        limits = np.minimum(limits, model.usable_cores(self.cores))
         if problem.empty:
             return np.array([problem.whole]), np.zeros(1), np.zeros(self.cores)
         points = fitting(problem)

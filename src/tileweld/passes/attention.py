@@ -228,7 +228,6 @@ def attend(b: Builder, found: Attention, new: dict[Node, Node], keys: Cache, val
     results = [(DType.F32, (batch, length, heads, width)), (DType.F32, (parts,))]
     steps = (0 if size == 1 else step for size, step in zip(rows, strides_of(rows), strict=True))
     sizes = batch, cached, length, group, depth, width, count, keys.room, values.room, keys.block, *steps
-    y = routine(b, "attend", keys.buffer.dtype, operands, results, (*sizes, int(found.clears), int(may_round)))[
-        0
-    ].transpose((0, 2, 1, 3))
+    flags = int(found.clears), int(may_round)
+    y = routine(b, "attend", keys.buffer.dtype, operands, results, (*sizes, *flags))[0].transpose((0, 2, 1, 3))
     return (at(found.blank, (*shape[:3], 1)).select(0, y) if found.blank else y).node

@@ -44,13 +44,12 @@ class _Dequantised(NamedTuple):
 def quantised_products(graph: Graph, target: Target) -> Graph:
     if not target.matrix_ops or not any(node.dtype in BYTES for node in graph.nodes):
         return graph
-    rewriter = _Rewriter()
+    rewriter, in_blocks = _Rewriter(), any(op.panels.blockwise for op in target.matrix_ops)
     new: dict[Node, Node] = {}
     for old in graph.nodes:
         node = replace(old, inputs=tuple(new[x] for x in old.inputs))
         rewriter.b.origin = node.origin
         if isinstance(node, MatMul):
-            in_blocks = any(op.panels.blockwise for op in target.matrix_ops)
             node = rewriter.integer_matmul(node) or (rewriter.blockwise_matmul(node) if in_blocks else None) or node
         elif isinstance(node, Conv) and node.layout is Layout.PLAIN:
             node = rewriter.integer_conv(node) or node

@@ -10,7 +10,6 @@ from ...ir.graph import Routine
 from ...ir.sizes import Size, minimum, product
 from .tensor import Tensor
 
-# How a routine combines two elements. None keeps the later one.
 _MOST_WORKERS = 64
 
 

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ....ir.blocked import FRACTAL_ROWS
 from ....ir.dtypes import DType
 from ....ir.graph import Conv
 from ....ir.matrix import MatrixOp, PanelFormat, Windows
 from ....ir.sizes import proves
 from ..code import BLOCK
 
-SIDE = 16  # rows of a fractal, each of one block
+SIDE = FRACTAL_ROWS  # each of one block
 NO_WINDOWS = Windows((1, 1), (1, 1), (1, 1))
 MOST_PADDING, MOST_STRIDE, MOST_TAPS = 255, 63, 255  # of a LoadData that unfolds windows
 

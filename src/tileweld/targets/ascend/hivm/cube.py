@@ -12,7 +12,7 @@ from ..code import Memory, Tensor, View
 from ..cube import code as cube
 from ..cube.rows import NO_WINDOWS, SIDE
 from ..tiling.solution import PhaseTiling
-from .operands import Operands, Value, listed
+from .operands import Operands, Value, listed, static
 from .text import element_type
 
 
@@ -69,7 +69,7 @@ class CubePrinter:
     def _sizes(self, shape: Sequence[Size]) -> tuple[str, str]:
         """As the sizes of a slice, and as the dimensions of its type."""
         sizes = [self.out.mixed(self.bounds.tiled(size)) for size in shape]
-        return ", ".join(sizes), "x".join("?" if size.startswith("%") else size for size in sizes)
+        return ", ".join(sizes), "x".join(map(static, sizes))
 
     def _fetch(self, source: View, is_bias: bool) -> None:
         """Weights in FRACTAL_NZ come one block of columns at a time."""

@@ -81,13 +81,14 @@ class Operands:
                 steps[axis] = steps[axis - 1] if axis and steps[axis - 1] != 1 else self.bounds.elements(view.base)
         strides = [out.index(0) if step == 0 else out.mixed(step) for step in steps]  # a literal 0 is an error
         offset = out.mixed(view.offset)
-        layout = f"strided<[{', '.join(map(_static, strides))}], offset: {_static(offset)}>"
-        kind = f"memref<{'x'.join(map(_static, extents))}x{element_type(view.dtype)}, {layout}>"
+        layout = f"strided<[{', '.join(map(static, strides))}], offset: {static(offset)}>"
+        kind = f"memref<{'x'.join(map(static, extents))}x{element_type(view.dtype)}, {layout}>"
         where = f"offset: [{offset}], sizes: [{', '.join(extents)}], strides: [{', '.join(strides)}]"
         return Value(out.pure(f"memref.reinterpret_cast {base.name} to {where} : {base.type} to {kind}", "view"), kind)
 
 
-def _static(entry: str) -> str:
+def static(entry: str) -> str:
+    """As a type has it."""
     return "?" if entry.startswith("%") else entry
 
 

@@ -72,6 +72,11 @@ class Model:
         return evaluator([self.need])
 
     @cached_property
+    def use(self) -> Callable[[Mapping[str, Any]], list[Any]]:
+        """The bytes of each of a cube core's memories."""
+        return evaluator([*self.formulas.use.values()])
+
+    @cached_property
     def cycles(self) -> Callable[[Mapping[str, Any]], list[Any]]:
         """Those of the phase, then of each pipe."""
         return evaluator([self.formulas.cycles, *self.formulas.pipes.values()])
@@ -99,6 +104,10 @@ class Model:
             if len(axes) > 1:
                 along[stored] += (n for n in axes if stride(offset, self.phase.loops[n].axis) == 1)
         return next(((load, store) for load in along[False] for store in along[True] if load != store), ())
+
+    def usable_cores(self, cores: int) -> int:
+        """Given so many vector cores. With a product, it counts cube cores that have their helpers."""
+        return min(self.teams, cores // self.helpers) if self.teams else cores
 
     def trade_off(self, settings: Settings) -> tuple[int, int] | None:
         """The least share of the buffer and the target share of the cores, in per cent, or None outside that mode."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ....ir.sizes import Var
 from ..code import Memory
-from .formulas import Scope, evaluator
+from .formulas import Scope
 from .model import Model
 
 Factors: TypeAlias = tuple[int, ...]
@@ -91,8 +91,7 @@ class Problem:
 
     def use(self, factors: Factors) -> dict[Memory, int]:
         """Bytes of a cube core's memories."""
-        use = self.model.formulas.use
-        return dict(zip(use, map(int, evaluator([*use.values()])(self.variables(factors))), strict=True))
+        return dict(zip(self.model.formulas.use, map(int, self.model.use(self.variables(factors))), strict=True))
 
     def fits(self, factors: Factors) -> bool:
         return self.ub_bytes(factors) <= self.capacity

@@ -93,7 +93,7 @@ class Solver:
             return Choice(problem.cases[-1], problem.smallest, 1, 0, 0)
         if not problem.fits(problem.smallest):
             return None
-        cores = min(group.model.teams, self.cores // group.model.helpers) if group.model.teams else self.cores
+        cores = group.model.usable_cores(self.cores)
         start = axes_reorder(problem, cores, self.settings, parallel=result.parallel)
         if not search:
             return start
