@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 from ..frontends.compose import movement
 from ..frontends.compose.routines import routine
@@ -20,7 +21,7 @@ from ..ir.program import Guess
 from ..ir.sizes import Size, Symbol, product, round_up
 from ..ir.state import buffer_name
 from ..ir.target import Target
-from .attention import KEY_BLOCK, KEY_TILE, Attention, Cache, attend, attention_at
+from .attention import KEY_BLOCK, KEY_TILE, Attention, Cache, attend, attention_at, in_cache
 
 _Grown = Concat | Splice
 _MISFIT = "the lengths of sequence {left} do not fit its past and its new rows. Check the inputs."
@@ -31,7 +32,7 @@ def keep_state(graph: Graph, target: Target) -> Graph:
     if not grown and not any(isinstance(node, Splice) for node in graph.nodes):
         return graph
     caches = {node for node in grown if node.axis == 2}
-    found = {node: each for node in graph.nodes if caches and (each := attention_at(node, caches))}
+    found = {node: each for node in graph.nodes if caches and (each := attention_at(node, partial(in_cache, caches)))}
     while wasted := [node for read in [_read(graph, grown, found)] for node, x in found.items() if x.scores in read]:
         found = {node: each for node, each in found.items() if node not in wasted}
     read = _read(graph, grown, found)
