@@ -176,9 +176,11 @@ def _slope(read: Read, axis: Size, steps: int = _DEEPEST) -> Size | None:
         own = {a: i for a, i in zip(axes_of(node.shape), read.index, strict=True) if isinstance(a, Axis)}
         return stride(substitute(node.value, own), axis)
     if isinstance(node, Constant) and node.dtype in _POSITIONS and isinstance(axis, Axis):  # a folded iota
-        values, strides = compact(node.value), [stride(i, axis) for i in read.index]
-        gaps = {int(x) for n, step in enumerate(strides) if step != 0 for x in np.unique(np.diff(values, axis=n))}
-        return gaps.pop() if len(gaps) == 1 and [step for step in strides if step != 0] == [1] else None
+        strides = [stride(i, axis) for i in read.index]
+        if [step for step in strides if step != 0] != [1]:
+            return None
+        gaps = np.unique(np.diff(compact(node.value), axis=strides.index(1)))
+        return int(gaps[0]) if len(gaps) == 1 else None
     if not (isinstance(node, Pointwise) and steps):
         return None
     slopes = []

@@ -22,6 +22,7 @@ from ..ir.sizes import Size, Symbol, product, round_up
 from ..ir.state import buffer_name
 from ..ir.target import Target
 from .attention import KEY_BLOCK, KEY_TILE, Attention, Cache, attend, attention_at, in_cache
+from .reads import still_read
 
 _Grown = Concat | Splice
 _MISFIT = "the lengths of sequence {left} do not fit its past and its new rows. Check the inputs."
@@ -90,13 +91,10 @@ def _grown(graph: Graph) -> dict[_Grown, str]:
 
 def _read(graph: Graph, grown: dict[_Grown, str], found: dict[Node, Attention]) -> set[Node]:
     """The nodes that are read as ordinary tensors."""
-    read = {node for name, node in graph.outputs if name not in grown.values()}
-    for node in reversed(graph.nodes):
-        if node in grown:
-            read.update(node.inputs[1:])
-        elif node in read:
-            read.update(found[node].operands if node in found else node.inputs)
-    return read
+    outputs = [node for name, node in graph.outputs if name not in grown.values()]
+    appended = [x for node in grown for x in node.inputs[1:]]
+    operands = {node: each.operands for node, each in found.items()} | {node: list[Node]() for node in grown}
+    return still_read(graph, outputs + appended, operands)
 
 
 class _Buffers:

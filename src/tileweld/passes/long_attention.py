@@ -14,7 +14,7 @@ from ..ir.matrix import Operands, pick
 from ..ir.sizes import round_up
 from ..ir.target import Target
 from .attention import KEY_BLOCK, KEY_TILE, MOST_WIDTH, Attention, Cache, attend, attention_at
-from .reads import Read
+from .reads import Read, still_read
 
 _LEAST_SIDE = 256  # of the scores, to repay the copies
 _LEAST_KEYS = 1024  # at which the two tie, in float32 with no mask
@@ -27,12 +27,11 @@ def long_attention(graph: Graph, target: Target) -> Graph:
         each = attention_at(node, lambda operand, _: (operand, 1))
         if each and isinstance(node, MatMul) and (dtype := _operand_type(each, node, target)):
             found[node] = each, dtype
-    read = {node for _, node in graph.outputs}
-    for node in reversed(graph.nodes if found else ()):
-        if node in read:
-            each = found[node][0] if node in found else None
-            read.update([*each.operands, each.keys, each.values] if each else node.inputs)
-    if not (found := {node: pair for node, pair in found.items() if pair[0].scores not in read}):
+    if found:  # scores that something else reads would be computed twice
+        operands = {node: [*each.operands, each.keys, each.values] for node, (each, _) in found.items()}
+        read = still_read(graph, (node for _, node in graph.outputs), operands)
+        found = {node: (each, dtype) for node, (each, dtype) in found.items() if each.scores not in read}
+    if not found:
         return graph
 
     b, new = Builder(), dict[Node, Node]()
