@@ -1,11 +1,15 @@
 """The cases that the tests' feeds launch compile well. `sweep_gpu.py` compiles all the others."""
 
+import gc
+import time
+
 import pytest
 from cubins import check_cubin, launched
 from gpu_models import MODELS
 from onnx_sketch import Sketch, normal
 
 import tileweld
+from tileweld.targets.gpu.compiling import compile_all
 
 
 @pytest.mark.parametrize("chip", ["sm_80", "sm_90"])
@@ -16,6 +20,23 @@ def test_compiles(name, chip):
     for code in launched(model, feeds):
         check_cubin(code, model._dispatcher.backend.gpu)
         assert ("dot(" in code.text) == code.name.startswith(("matmul", "attention"))
+
+
+def test_kernels_compile_side_by_side_though_collections_switch_threads(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    s = Sketch()
+    for width in range(20, 32):
+        s.output("Softmax", s.step("MatMul", s.input(normal(3, width)), normal(width, 24)))
+    model = tileweld.compile(s.model(), target="cuda:sm_90")
+    codes, usual = launched(model, s.feeds), gc.get_threshold()
+    gc.callbacks.append(lambda *_: time.sleep(1e-4))  # as a finaliser may
+    gc.set_threshold(5, 1000, 1000)
+    try:
+        kernels = compile_all(codes, model._dispatcher.backend.gpu)
+    finally:
+        gc.callbacks.pop()
+        gc.set_threshold(*usual)
+    assert len(codes) > 1 and all(kernels[code].asm["cubin"].startswith(b"\x7fELF") for code in codes)
 
 
 def test_a_fold_of_folds_compiles_in_its_order():

@@ -15,6 +15,7 @@ from triton.compiler import ASTSource
 from triton.language.extra import libdevice
 
 from ...errors import UnsupportedError
+from ...system.collector import collecting_seldom
 from ...system.digests import digest
 from ...system.machine import usable_cores
 from . import prelude
@@ -53,5 +54,6 @@ def compiled(code: Code, gpu: Gpu) -> Any:
 
 def compile_all(codes: Iterable[Code], gpu: Gpu) -> dict[Code, Any]:
     distinct = list(dict.fromkeys(codes))
-    with ThreadPoolExecutor(usable_cores()) as pool:
+    # Triton calls `ast.parse`, which fails on Python 3.11 if a collection lets a second thread into it.
+    with collecting_seldom(), ThreadPoolExecutor(usable_cores()) as pool:
         return dict(zip(distinct, pool.map(lambda code: compiled(code, gpu), distinct), strict=True))
