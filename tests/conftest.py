@@ -26,3 +26,17 @@ def pytest_configure(config: pytest.Config) -> None:
     cache = tempfile.mkdtemp(prefix="tileweld-test-cache-")
     os.environ["TILEWELD_CACHE_DIR"] = cache
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+
+
+@pytest.fixture
+def only_running(monkeypatch: pytest.MonkeyPatch) -> None:
+    """A kernel that can run in steps has no other schedule, so that a small case takes it on a chip."""
+    from tileweld.schedule.schedules import Scheduler
+
+    alternatives = Scheduler.alternatives
+
+    def fewer(self, group):
+        schedules = alternatives(self, group)
+        return [schedule for schedule in schedules if schedule.name == "running"] or schedules
+
+    monkeypatch.setattr(Scheduler, "alternatives", fewer)

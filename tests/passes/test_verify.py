@@ -92,7 +92,7 @@ def test_a_reduction_across_tiles_needs_partial_results():
 
 def test_the_scheduler_verifies_what_it_builds(monkeypatch):
     lay_out = schedules.lay_out
-    monkeypatch.setattr(schedules, "lay_out", lambda *arguments: replace(lay_out(*arguments), scratch=()))
+    monkeypatch.setattr(schedules, "lay_out", lambda *x, **keywords: replace(lay_out(*x, **keywords), scratch=()))
     with pytest.raises(CompilerBug, match=r"'schedule'.*not declared"):
         phases(centred_product)
 

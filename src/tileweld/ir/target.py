@@ -38,7 +38,8 @@ class Target:
     hard_capacity: bool = False  # a tile that overflows fast memory cannot run at all
     line_bytes: int = 64  # rows of scratch, and tiles along the lanes, start on a multiple of it where they can
     fuses_products: bool = False  # its kernels know `ops.FUSIBLE_MUL` and `ops.SHORT_MUL`
-    keeps_state: bool = False  # it has the routines of `keep_state`, which `long_attention` calls too
+    keeps_state: bool = False  # it has the routines of `keep_state`
+    step_size: int = 0  # the scores of a row that attention takes at a time, if its tiles are in scratch
     register_elements: int = 0  # of one value, if a core keeps its tiles in registers, and so has no scratch to index
     widest_tile: int = 0  # on such a machine, the longest axis that a tile may have to hold whole
     sum_type: DType = DType.F64  # of the partial sums of floats that one phase leaves for the next

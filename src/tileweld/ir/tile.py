@@ -16,7 +16,7 @@ from typing import TypeAlias
 
 from .matrix import MatrixOp
 from .ops import Reduction
-from .sizes import Axis, Size, Symbol, ceil_div, stride, substitute, terms_of
+from .sizes import LARGEST, Axis, Size, Symbol, ceil_div, interval, maximum, minimum, stride, substitute, terms_of
 from .values import Buffer, Load, Value, rewrite, show, walk
 
 
@@ -71,6 +71,49 @@ class TileLoop:
         return Axis(f"t{self.position}", self.grains * self.grain)
 
 
+STEP = Symbol("step")
+PARITY = Symbol("parity", 0, 1)  # of the step
+LAST_STEP = Symbol("last_step", -LARGEST, 0)  # 0 in the last step, and negative before it
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A tile runs its phase's body once for each step along a reduced axis, in order, and at least once.
+
+    Carried scratch has two halves. A step writes one, and reads from the other what the step before it wrote.
+    """
+
+    extent: Size
+    size: int
+    last: Size | None = None  # an index past which the tile needs nothing
+    mean_last: Size | None = None  # over all tiles
+    carried: tuple[Buffer, ...] = ()
+
+    @staticmethod
+    def earlier(carried: Buffer) -> Buffer:
+        """What a draft calls the half that is read."""
+        return replace(carried, name=f"{carried.name}_earlier")
+
+    @property
+    def span(self) -> Symbol:
+        """The valid extent of the current step."""
+        return Symbol("span", 0, int(min(self.size, interval(self.extent)[1])))
+
+    @property
+    def most(self) -> Size:
+        return minimum(self.extent, self.size)
+
+    def needed(self, last: Size | None) -> Size:
+        return self.extent if last is None else minimum(maximum(last + 1, 0), self.extent)
+
+    def count(self, needed: Size) -> Size:
+        return maximum(ceil_div(needed, self.size), 1)
+
+    def known(self, needed: Size, count: Size) -> dict[Symbol, Size]:
+        """The symbols that follow from `STEP`."""
+        return {self.span: minimum(needed - STEP * self.size, self.size), PARITY: STEP % 2, LAST_STEP: STEP + 1 - count}
+
+
 @dataclass(frozen=True)
 class Store:
     """Converts the value to the buffer's type. With a reduction, it first combines over the sweep's reduced axes."""
@@ -92,6 +135,7 @@ class Sweep:
     lane: Axis | None = None  # the axis that vectors lie along
     block: Axis | None = None  # an axis to take four steps at a time, so that strided accesses become transposes
     prefetches: tuple[tuple[Buffer, Size], ...] = ()  # elements that will be wanted soon; they need not exist
+    when: tuple[Size, ...] = ()  # it runs only in the steps in which these are >= 0
 
     @cached_property
     def values(self) -> list[Value]:
@@ -115,7 +159,8 @@ class Sweep:
         for store in self.stores:
             over = f"{store.reduction} over {list(self.reduced)} of " if store.reduction else ""
             lines.append(f"{store.buffer}[{store.offset}] = {over}{names[store.value]}")
-        return "\n    ".join([f"sweep {_ranges(self.axes)}, lanes along {self.lane}:", *lines])
+        when = "".join(f", if {condition} >= 0" for condition in self.when)
+        return "\n    ".join([f"sweep {_ranges(self.axes)}, lanes along {self.lane}{when}:", *lines])
 
 
 @dataclass(frozen=True)
@@ -173,9 +218,22 @@ class Phase:
     body: tuple[Statement, ...]
     partials: tuple[Partial, ...]
     held: frozenset[Axis] = frozenset()  # of its sweeps and folds: a loop over one of these would repeat a fold
+    steps: Steps | None = None
+
+    def whole(self, axis: Axis) -> Size:
+        """Its extent over all tiles and steps."""
+        if self.steps and axis.extent == self.steps.span:
+            return self.steps.extent
+        return next((loop.extent for loop in self.loops if loop.axis == axis), axis.extent)
+
+    def most(self, size: Size) -> Size:
+        """In any step."""
+        return substitute(size, {self.steps.span: self.steps.most}) if self.steps else size
 
     def __str__(self) -> str:
         loops = ", ".join(f"{loop.number} over {loop.extent} by {loop.size}" for loop in self.loops)
+        if steps := self.steps:
+            loops = f"{loops or 'one tile'}, {STEP} over {steps.needed(steps.last)} by {steps.size}"
         scratch = [f"scratch {buffer}: {buffer.dtype}[{buffer.size}]" for buffer, _ in self.scratch]
         return "\n  ".join([f"for {loops or 'one tile'}:", *scratch, *map(str, self.body)])
 

@@ -367,6 +367,14 @@ def rewrite(roots: Iterable[Value], rule: Callable[[Value], Value]) -> list[Valu
     return list(map(rewritten, roots))
 
 
+def replaced(roots: Iterable[Value], replacements: Mapping[Value, Value]) -> list[Value]:
+    """Unlike `rewrite`, it finds a value even if one of its inputs is replaced too."""
+    roots, new = list(roots), dict[Value, Value]()
+    for value in _walk(*roots):
+        new[value] = replacements.get(value) or remake(value, inputs=tuple(new[x] for x in value.inputs))
+    return [new[root] for root in roots]
+
+
 def relocated(value: Load, buffer: Buffer, offset: Size) -> Load:
     """A load of another place, under the same conditions."""
     return interned(Load, buffer.dtype, value.inputs, buffer, offset, value.where, value.via)

@@ -1,4 +1,4 @@
-"""Finds attention, and calls the routine that computes it with a running softmax.
+"""Finds attention over keys and values that are kept as state, and calls the routine that computes it.
 
 It knows no op: only a product, scales, a cap, masks, a softmax and a product, however an exporter wrote them.
 """
@@ -6,29 +6,26 @@ It knows no op: only a product, scales, a cap, masks, a softmax and a product, h
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
-
-import numpy as np
 
 from ..frontends.compose.routines import routine
 from ..frontends.compose.tensor import Tensor, concat
 from ..ir import ops
 from ..ir.build.builder import Builder
-from ..ir.build.folding import compact
 from ..ir.dtypes import HALVES, DType
-from ..ir.graph import Constant, Iota, MatMul, Node, Pointwise, Reduce, Shape, View, axes_of, strides_of
+from ..ir.graph import Iota, MatMul, Node, Pointwise, Reduce, Shape, View, axes_of, strides_of
 from ..ir.sizes import Axis, Size, minimum, product, stride, substitute
 from .reads import Read
 from .simplify import uniform
 
 # The limits of include/routines/attend.h.
 KEY_BLOCK, KEY_TILE = 16, 64
-MOST_WIDTH, _FEW_QUERIES, _MOST_PARTS, _PART_EXTRA = 256, 4, 32, 32
+_MOST_WIDTH, _FEW_QUERIES, _MOST_PARTS, _PART_EXTRA = 256, 4, 32, 32
 
-_SINGLE, _POSITIONS = (DType.F32, *HALVES), (DType.I32, DType.I64)
+_SINGLE = (DType.F32, *HALVES)
 _HIDING = -1e30  # added to any score that has a meaning, a lower number stays as it is
 _DEEPEST = 24  # steps that a search follows
 
@@ -63,16 +60,6 @@ class Attention:
             *([self.blank.node] if self.blank else []),
         ]
 
-    @property
-    def mask_rows(self) -> Shape:
-        """Its batch, heads and length, but 1 for those along which no mask varies."""
-        sides = zip(self.scores.shape[:3], axes_of(self.scores.shape), strict=False)
-        return tuple(n if any(_slope(mask.read, axis) != 0 for mask in self.masks) else 1 for n, axis in sides)
-
-    @property
-    def comparisons(self) -> list[tuple[Read, Read, bool, bool]] | None:
-        return _comparisons(self.masks, axes_of(self.scores.shape)[3])
-
 
 class Cache(NamedTuple):
     buffer: Node
@@ -80,15 +67,11 @@ class Cache(NamedTuple):
     block: int
 
 
-# Given a product's second operand, and whether that is transposed: what may stand for it, and a factor on that.
-Source = Callable[[Node, bool], tuple[Node | None, float]]
-
-
-def attention_at(node: Node, source: Source) -> Attention | None:
+def attention_at(node: Node, caches: Container[Node]) -> Attention | None:
     """If the node is its last product."""
     if not isinstance(node, MatMul) or node.rank != 4 or node.dtype not in _SINGLE or 0 in node.shape:
         return None
-    values, factor = source(node.inputs[1], False)
+    values, factor = _cached(node.inputs[1], caches, is_transposed=False)
     weights, clears, blank = _uncast(node.inputs[0]), False, None
     while values and (parts := _operands(weights, ops.SELECT)) and uniform(parts[1]) == 0:
         condition, weights = Read.whole(parts[0]), _uncast(parts[2])
@@ -106,7 +89,7 @@ def attention_at(node: Node, source: Source) -> Attention | None:
                 View(where=(), inputs=(Reduce(reduction=ops.SUM, axes=(3,)) as total,)) as spread,
             ),
         ) if values and factor == 1 and (total.inputs[0], total.shape) == (grown, peak.shape):
-            found = _scores(scores, values, source, _DEEPEST // 2) if spread.index == axes_of(total.shape) else None
+            found = _scores(scores, values, caches, _DEEPEST // 2) if spread.index == axes_of(total.shape) else None
             return found and replace(found, clears=clears, blank=blank)
     return None
 
@@ -121,7 +104,7 @@ def _uncast(node: Node) -> Node:
     return node
 
 
-def in_cache(caches: Container[Node], operand: Node, is_transposed: bool) -> tuple[Node | None, float]:
+def _cached(operand: Node, caches: Container[Node], is_transposed: bool) -> tuple[Node | None, float]:
     """The cache whose first rows it is, each head repeated for a group; and a factor on that."""
     read, factor = Read.whole(operand), 1.0
     while read.node not in caches:
@@ -138,20 +121,20 @@ def in_cache(caches: Container[Node], operand: Node, is_transposed: bool) -> tup
         return None, 1
     if not (isinstance(heads, int) and isinstance(own := cache.shape[1], int) and own and heads % own == 0):
         return None, 1
-    fits = isinstance(width, int) and 0 < width <= MOST_WIDTH and read.index == (b, h // (heads // own), t, d)
+    fits = isinstance(width, int) and 0 < width <= _MOST_WIDTH and read.index == (b, h // (heads // own), t, d)
     return cache if fits else None, factor
 
 
-def _scores(node: Node, values: Node, source: Source, steps: int) -> Attention | None:
+def _scores(node: Node, values: Node, caches: Container[Node], steps: int) -> Attention | None:
     node = _uncast(node)
     if isinstance(node, MatMul):
-        keys, scale = source(node.inputs[1], True)
+        keys, scale = _cached(node.inputs[1], caches, is_transposed=True)
         is_pair = keys and (keys.dtype, keys.shape[1]) == (values.dtype, values.shape[1])
         return Attention(node, keys, values, scale) if keys and is_pair else None
     if not (isinstance(node, Pointwise) and steps):
         return None
     for position in range(node.op is ops.SELECT, len(node.inputs)):
-        if not (found := _scores(node.inputs[position], values, source, steps - 1)):
+        if not (found := _scores(node.inputs[position], values, caches, steps - 1)):
             continue
         others = [x for n, x in enumerate(node.inputs) if n != position]
         number = uniform(others[-1]) if others else None
@@ -175,12 +158,6 @@ def _slope(read: Read, axis: Size, steps: int = _DEEPEST) -> Size | None:
     if isinstance(node, Iota) and isinstance(axis, Axis):
         own = {a: i for a, i in zip(axes_of(node.shape), read.index, strict=True) if isinstance(a, Axis)}
         return stride(substitute(node.value, own), axis)
-    if isinstance(node, Constant) and node.dtype in _POSITIONS and isinstance(axis, Axis):  # a folded iota
-        strides = [stride(i, axis) for i in read.index]
-        if [step for step in strides if step != 0] != [1]:
-            return None
-        gaps = np.unique(np.diff(compact(node.value), axis=strides.index(1)))
-        return int(gaps[0]) if len(gaps) == 1 else None
     if not (isinstance(node, Pointwise) and steps):
         return None
     slopes = []
@@ -190,7 +167,7 @@ def _slope(read: Read, axis: Size, steps: int = _DEEPEST) -> Size | None:
         slopes.append(slope)
     if all(slope == 0 for slope in slopes):
         return 0
-    if node.dtype not in _POSITIONS or node.op not in (ops.CAST, ops.ADD, ops.SUB):
+    if node.dtype not in (DType.I32, DType.I64) or node.op not in (ops.CAST, ops.ADD, ops.SUB):
         return None
     return slopes[0] if node.op is ops.CAST else slopes[0] + slopes[1] * (1 if node.op is ops.ADD else -1)
 
@@ -219,7 +196,7 @@ def _comparisons(masks: tuple[_Mask, ...], column: Size) -> list[tuple[Read, Rea
 def attend(b: Builder, found: Attention, new: dict[Node, Node], keys: Cache, values: Cache, may_round: bool) -> Node:
     """The last product, in float32. `new` has what the operands have become."""
     shape, axes = found.scores.shape, axes_of(found.scores.shape)
-    (batch, heads, length, count), (_, cached, _, depth, *_), width = shape, keys.buffer.shape, values.buffer.shape[3]
+    (batch, heads, length, count), (_, cached, _, depth), width = shape, found.keys.shape, found.values.shape[3]
     group = heads // cached
 
     def at(read: Read, part: Shape) -> Tensor:
@@ -228,9 +205,10 @@ def attend(b: Builder, found: Attention, new: dict[Node, Node], keys: Cache, val
         index = tuple(substitute(i, fixed) for i in read.index)
         return Tensor(b, View(read.node.dtype, part, (new[read.node],), b.origin, index))
 
-    rows = found.mask_rows
+    reads = [mask.read for mask in found.masks]
+    rows = tuple(n if any(_slope(x, a) != 0 for x in reads) else 1 for n, a in zip(shape[:3], axes, strict=False))
     bias = zero = Tensor(b, b.constant(0, DType.F32))
-    if (comparisons := found.comparisons) is None:
+    if (comparisons := _comparisons(found.masks, axes[3])) is None:
         for mask in found.masks:
             x = at(mask.read, (*rows, count))
             choices = (mask.fill or 0, bias)[:: 1 if mask.hides else -1]

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from functools import partial
 
 from ..frontends.compose import movement
 from ..frontends.compose.routines import routine
@@ -21,8 +20,7 @@ from ..ir.program import Guess
 from ..ir.sizes import Size, Symbol, product, round_up
 from ..ir.state import buffer_name
 from ..ir.target import Target
-from .attention import KEY_BLOCK, KEY_TILE, Attention, Cache, attend, attention_at, in_cache
-from .reads import still_read
+from .attention import KEY_BLOCK, KEY_TILE, Attention, Cache, attend, attention_at
 
 _Grown = Concat | Splice
 _MISFIT = "the lengths of sequence {left} do not fit its past and its new rows. Check the inputs."
@@ -33,7 +31,7 @@ def keep_state(graph: Graph, target: Target) -> Graph:
     if not grown and not any(isinstance(node, Splice) for node in graph.nodes):
         return graph
     caches = {node for node in grown if node.axis == 2}
-    found = {node: each for node in graph.nodes if caches and (each := attention_at(node, partial(in_cache, caches)))}
+    found = {node: each for node in graph.nodes if caches and (each := attention_at(node, caches))}
     while wasted := [node for read in [_read(graph, grown, found)] for node, x in found.items() if x.scores in read]:
         found = {node: each for node, each in found.items() if node not in wasted}
     read = _read(graph, grown, found)
@@ -91,10 +89,13 @@ def _grown(graph: Graph) -> dict[_Grown, str]:
 
 def _read(graph: Graph, grown: dict[_Grown, str], found: dict[Node, Attention]) -> set[Node]:
     """The nodes that are read as ordinary tensors."""
-    outputs = [node for name, node in graph.outputs if name not in grown.values()]
-    appended = [x for node in grown for x in node.inputs[1:]]
-    operands = {node: each.operands for node, each in found.items()} | {node: list[Node]() for node in grown}
-    return still_read(graph, outputs + appended, operands)
+    read = {node for name, node in graph.outputs if name not in grown.values()}
+    for node in reversed(graph.nodes):
+        if node in grown:
+            read.update(node.inputs[1:])
+        elif node in read:
+            read.update(found[node].operands if node in found else node.inputs)
+    return read
 
 
 class _Buffers:

@@ -41,6 +41,7 @@ from ..ir.target import Target
 from ..ir.values import Buffer, Literal, Load, Map, Role, Value
 from . import recompute
 from .constants import Constants, Matrices
+from .patterns import in_indices
 from .sharing import Sharing, shared_nodes
 
 _MOST_VALUES = 96  # in one nest; keeps compile time linear on long chains
@@ -286,6 +287,8 @@ class _Lowering:
                 return _Term(self.whole(buffer, node.shape))
             case Constant() if node.value.size == 1:
                 return _Term(values.widened(values.literal(node.dtype, node.value.item())))
+            case Constant() if pattern := in_indices(node):
+                return _Term(pattern)
             case Constant():
                 self.nodes[buffer := self.constants.plain(node)] = node
                 return _Term(self.whole(buffer, node.shape))

@@ -22,7 +22,6 @@ from .expand_windows import expand_windows
 from .fold_scales import fold_scales
 from .fusible_products import fusible_products
 from .keep_state import keep_state
-from .long_attention import long_attention
 from .look_up_rows import look_up_rows
 from .lower import lower
 from .needed_rows import needed_rows
@@ -45,7 +44,6 @@ GRAPH_PASSES: tuple[Callable[..., Graph], ...] = (
     quantised_products,
     simplify,
     keep_state,  # before any pass changes the softmax that it looks for
-    long_attention,  # likewise
     requantise,
     fold_scales,
     look_up_rows,

@@ -1,13 +1,13 @@
-"""What nodes read, for the passes that match what an operand is made of and replace it."""
+"""Looks through views, for the passes that match what an operand is made of."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..ir import ops
 from ..ir.dtypes import DType
-from ..ir.graph import Graph, Node, Pointwise, Shape, View, axes_of
+from ..ir.graph import Node, Pointwise, Shape, View, axes_of
 from ..ir.sizes import Axis, Size, leaves, substitute
 
 
@@ -40,12 +40,3 @@ class Read:
 
     def before_cast(self, types: Sequence[DType]) -> Read | None:
         return next((x for x in self.operands(ops.CAST) if x.node.dtype in types), None)
-
-
-def still_read(graph: Graph, roots: Iterable[Node], operands: Mapping[Node, Sequence[Node]]) -> set[Node]:
-    """The nodes that the roots would need, if some had those operands for their inputs."""
-    read = set(roots)
-    for node in reversed(graph.nodes):
-        if node in read:
-            read.update(operands.get(node, node.inputs))
-    return read

@@ -14,7 +14,7 @@ from ..ir.blockwise import Blockwise
 from ..ir.conversions import Formatted
 from ..ir.nests import Lowered
 from ..ir.sizes import Axis, Size, Var, bounded, leaves, total
-from ..ir.tile import Contract, Phase, Statement, Sweep
+from ..ir.tile import PARITY, STEP, Contract, Phase, Statement, Sweep
 from ..ir.values import Buffer, Checked, Fold, Holds, Index, Literal, Load, Map, Role, Value
 
 
@@ -108,9 +108,10 @@ def _problem_in_nests(lowered: Lowered) -> str | None:
 def _problems_in_phase(phase: Phase) -> Iterator[str]:
     """It asks the prover nothing, so it is cheap, and cannot tell whether an index is in range."""
     tiles = (var for loop in phase.loops for var in (loop.factor, loop.number, loop.grains))
-    bound: set[Var] = {*phase.sizes, *tiles}
+    bound: set[Var] = {*phase.sizes, *tiles, *((STEP, PARITY, phase.steps.span) if phase.steps else ())}
     declared = {*phase.buffers, *(buffer for buffer, _ in phase.scratch)}
-    lives: dict[Buffer, tuple[int, int]] = {}  # of scratch: the first statement that writes it, the last that uses it
+    carried = dict.fromkeys(phase.steps.carried if phase.steps else (), (-1, len(phase.body)))
+    lives = dict(carried)  # of scratch: the first statement that writes it, and the last that uses it
     for position, statement in enumerate(phase.body):
         if problem := _problem_in_statement(statement, phase, bound):
             yield f"{problem}, in:\n{statement}"
@@ -119,7 +120,7 @@ def _problems_in_phase(phase: Phase) -> Iterator[str]:
         yield from (f"{x} is read before it is written" for x in reads if x.role is Role.SCRATCH and x not in lives)
         yield from (f"{x} is written" for x in statement.written if x.role not in (Role.SCRATCH, Role.OUTPUT))
         for buffer in (x for x in reads.union(statement.written) if x.role is Role.SCRATCH):
-            lives[buffer] = lives.get(buffer, (position,))[0], position
+            lives[buffer] = carried.get(buffer) or (lives.get(buffer, (position,))[0], position)
     slots: dict[Size, list[Buffer]] = defaultdict(list)
     for buffer, offset in phase.scratch:
         slots[offset] += [buffer] if buffer in lives and buffer.size != 0 else []

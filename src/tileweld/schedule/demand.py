@@ -109,13 +109,12 @@ def _of_launch(launch: Launch) -> _Work:
 def _accesses(tiled: TiledPhase) -> tuple[Mapping[str, Condition], Mapping[str, Condition]]:
     """The writes and the reads, by the phase's own names."""
     phase = tiled.phase
-    whole = {loop.axis: loop.extent for loop in phase.loops}
     writes: dict[str, Condition] = {}
     reads: dict[str, Condition] = {}
     for statement in phase.body:
         for store in statement.stores if isinstance(statement, Sweep) else ():
             axes = (a for a in statement.axes if not (store.reduction and a in cast(Sweep, statement).reduced))
-            when = positive(product(whole.get(axis, axis.extent) for axis in axes))
+            when = positive(product(map(phase.whole, axes)))
             writes[store.buffer.name] = any_of([writes.get(store.buffer.name, NEVER), when])
         for name, where in dict.fromkeys((load.buffer.name, load.where) for load in statement.loads):
             if reads.get(name) != ALWAYS:

@@ -25,6 +25,7 @@ _Place: TypeAlias = tuple[Buffer, Size]
 class Draft:
     nests: tuple[Nest, ...]
     outer: tuple[Axis, ...]  # tiled, and in every nest; the slowest first
+    whole_rows: bool = False  # it is not to run in steps
 
     @property
     def contractions(self) -> list[Nest]:
@@ -140,6 +141,7 @@ def canonical(original: Draft, passes_named_sizes: bool) -> tuple[Draft, Binding
     result = Draft(
         tuple(nest.substitute(renamed, lambda buffer, offset: (buffers[buffer], offset)) for nest in nests),
         tuple(Axis(axis.name, substitute(axis.extent, renamed)) for axis in original.outer),
+        original.whole_rows,
     )
     passed = {new: old for old, new in buffers.items() if new.role is not Role.SCRATCH}
     return result, Bindings({new: old for old, new in sizes.items()}, passed, tuple(faults))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from ..ir import values
@@ -26,7 +26,7 @@ def written(statement: DraftStatement) -> list[Buffer]:
     return statement.written if isinstance(statement, Sweep) else [statement.buffer]
 
 
-def jam(body: Iterable[DraftStatement]) -> list[DraftStatement]:
+def jam(body: Iterable[DraftStatement], carried: Collection[Buffer] = ()) -> list[DraftStatement]:
     done: list[DraftStatement] = []
     for statement in body:
         needs = {load.buffer for load in statement.loads}
@@ -37,11 +37,11 @@ def jam(body: Iterable[DraftStatement]) -> list[DraftStatement]:
                 break
         else:
             done.append(statement)
-    return _without_unread_scratch(done)
+    return _without_unread_scratch(done, {*carried})
 
 
 def _together(first: DraftStatement, second: DraftStatement) -> Sweep | None:
-    if not (isinstance(first, Sweep) and isinstance(second, Sweep)):
+    if not (isinstance(first, Sweep) and isinstance(second, Sweep) and first.when == second.when):
         return None
     same_loops = set(first.axes) == set(second.axes) and (first.lane, first.block) == (second.lane, second.block)
     if not same_loops or (first.reduced and second.reduced and set(first.reduced) != set(second.reduced)):
@@ -64,8 +64,7 @@ def _together(first: DraftStatement, second: DraftStatement) -> Sweep | None:
     return replace(first, stores=stores, reduced=first.reduced or second.reduced)
 
 
-def _without_unread_scratch(body: list[DraftStatement]) -> list[DraftStatement]:
-    read: set[Buffer] = set()
+def _without_unread_scratch(body: list[DraftStatement], read: set[Buffer]) -> list[DraftStatement]:
     live: list[DraftStatement] = []
     for statement in reversed(body):
         if isinstance(statement, Sweep):

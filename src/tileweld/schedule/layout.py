@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..ir import ops, values
 from ..ir.graph import flat_index
 from ..ir.nests import Nest, typical
-from ..ir.sizes import Axis, Size, Symbol, constant_term, maximum, product, round_up, stride, substitute, total
+from ..ir.sizes import Axis, Size, Symbol, constant_term, maximum, product, proves, round_up, stride, substitute, total
 from ..ir.target import Target
-from ..ir.tile import Contract, Partial, Phase, Statement, Store, Sweep, TileLoop
+from ..ir.tile import PARITY, Contract, Partial, Phase, Statement, Steps, Store, Sweep, TileLoop
 from ..ir.values import Buffer, Load, Role, Value
 from ..passes.clusters import is_stack
 from .hoist import hoist
@@ -29,24 +30,27 @@ def lay_out(
     sizes: tuple[Symbol, ...],
     buffers: tuple[Buffer, ...],
     adjust: Callable[[Axis, TileLoop], TileLoop] = lambda axis, loop: loop,
+    steps: Steps | None = None,
 ) -> Phase:
     loops = {axis: adjust(axis, _tile_loop(position, axis, body, lanes)) for position, axis in enumerate(lanes.outer)}
-    placer = _Placer(lanes, loops)
+    placer = _Placer(lanes, loops, steps)
     placed: list[Statement] = []
     for statement in body:
         if isinstance(statement, Sweep):
             sweep = placer.sweep(statement)
             # Where each value is a tile over its own axes, no row repeats anything.
             hoists = not lanes.target.values_are_tiles
-            placed += hoist(sweep, tuple(loops.values()), placer.row, f"hoisted{len(placed)}_") if hoists else [sweep]
+            placed += hoist(sweep, placer.most, placer.row, f"hoisted{len(placed)}_") if hoists else [sweep]
         else:
             placed.append(placer.contract(statement))
     if lanes.target.prefetches:
         placed = with_prefetches(placed, tuple(loops.values()))
-    scratch, scratch_bytes = _allocate(placed, lanes.target)
+    steps = steps and placer.placed_steps(steps)
+    scratch, scratch_bytes = _allocate(placed, lanes.target, steps.carried if steps else ())
     partials = {partial.buffer.name: partial for partial in placer.partials}
     parameters = tuple(partials[b.name].buffer if b.name in partials else b for b in buffers)
-    return Phase(sizes, parameters, tuple(loops.values()), scratch, scratch_bytes, tuple(placed), (*partials.values(),))
+    tiles = tuple(loops.values())
+    return Phase(sizes, parameters, tiles, scratch, scratch_bytes, tuple(placed), (*partials.values(),), steps=steps)
 
 
 def _rows(nest: Nest) -> Axis | None:
@@ -83,13 +87,27 @@ def _tile_loop(position: int, axis: Axis, body: list[DraftStatement], lanes: Lan
 
 
 class _Placer:
-    def __init__(self, lanes: Lanes, loops: dict[Axis, TileLoop]) -> None:
+    def __init__(self, lanes: Lanes, loops: dict[Axis, TileLoop], steps: Steps | None) -> None:
         # A machine that keeps values in tiles orders their dimensions itself, and needs only the untiled offsets.
         self.lanes, self.loops = replace(lanes, across=None) if lanes.target.values_are_tiles else lanes, loops
         self.row = lanes.row
         self.tiled: list[tuple[Size, Size]] = [(loops[a].axis, loops[a].size) for a in self.lanes.layout]
         self.partials: list[Partial] = []
         self.moved: dict[Axis, Size] = {axis: loop.start + loop.axis for axis, loop in loops.items()}
+        self.most: dict[Any, Size] = dict(self.tiled) | ({steps.span: steps.most} if steps else {})
+        self.halves: dict[Buffer, tuple[Buffer, Size]] = {}
+        for carried in steps.carried if steps else ():
+            self.halves |= {carried: (carried, PARITY), Steps.earlier(carried): (carried, 1 - PARITY)}
+
+    def placed_steps(self, steps: Steps) -> Steps:
+        """A tile needs what its last row does, in whole blocks of vectors, so that its sums keep their order."""
+        steps, last = replace(steps, carried=tuple(self.scratch(x, 0)[0] for x in steps.carried)), steps.last
+        if last is None or any((slope := stride(last, axis)) is None or not proves(slope) for axis in self.loops):
+            return replace(steps, last=None)
+        ends = {axis: loop.start + loop.axis.extent - 1 for axis, loop in self.loops.items()}
+        middles = {axis: (loop.extent + loop.axis.extent) // 2 for axis, loop in self.loops.items()}
+        rounded = round_up(substitute(last, ends) + 1, _BLOCK * self.row) - 1
+        return replace(steps, last=rounded, mean_last=substitute(last, middles))
 
     def axis(self, axis: Axis) -> Axis:
         return self.loops[axis].axis if axis in self.loops else axis
@@ -99,6 +117,9 @@ class _Placer:
         dims = list(self.tiled)
         if buffer.size != 1 or not dims:
             dims.insert(len(dims) - bool(self.lanes.across), (offset, buffer.size))
+        if buffer in self.halves:
+            buffer, half = self.halves[buffer]
+            dims.insert(0, (half, 2))
         shape = [*(size for _, size in dims[:-1]), round_up(dims[-1][1], self.row)]
         return replace(buffer, size=product(shape)), flat_index([index for index, _ in dims], shape)
 
@@ -115,6 +136,7 @@ class _Placer:
             tuple(map(self.axis, sweep.reduced)),
             sweep.lane and self.axis(sweep.lane),
             sweep.block and self.axis(sweep.block),
+            when=sweep.when,
         )
 
     def store(self, store: Store, sweep: Sweep) -> Store:
@@ -122,7 +144,7 @@ class _Placer:
             if sweep.lane in self.loops:
                 padded = sweep.lane == self.lanes.layout[-1] and (bool(self.lanes.across) or store.buffer.size == 1)
             else:
-                whole_row = sweep.lane is not None and sweep.lane.extent == store.buffer.size
+                whole_row = sweep.lane is not None and substitute(sweep.lane.extent, self.most) == store.buffer.size
                 padded = whole_row and not self.lanes.across and store.offset == sweep.lane
             buffer, offset = self.scratch(store.buffer, store.offset)
             return replace(store, buffer=buffer, offset=offset, padded=padded)
@@ -149,11 +171,14 @@ class _Placer:
         return Contract(nest.row, batch, rows, self.axis(columns), depth, a, b, result, offset)
 
 
-def _allocate(body: list[Statement], target: Target) -> tuple[tuple[tuple[Buffer, Size], ...], Size]:
+def _allocate(
+    body: list[Statement], target: Target, carried: Sequence[Buffer]
+) -> tuple[tuple[tuple[Buffer, Size], ...], Size]:
     """Buffers that are never alive together share a slot."""
     last_use = {load.buffer: position for position, statement in enumerate(body) for load in statement.loads}
-    slot_of: dict[Buffer, int] = {}
-    slots: list[tuple[Size, int]] = []  # bytes, and the last statement that reads it
+    slot_of = {buffer: slot for slot, buffer in enumerate(carried)}
+    # Bytes, and the last statement that reads it.
+    slots = [(round_up(buffer.size * buffer.dtype.bytes, target.line_bytes), len(body)) for buffer in carried]
     for position, statement in enumerate(body):
         for buffer in statement.written:
             if buffer.role is Role.SCRATCH and buffer not in slot_of:

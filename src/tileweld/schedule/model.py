@@ -12,6 +12,7 @@ from ..ir.nests import typical, volume
 from ..ir.sizes import (
     Axis,
     Size,
+    Symbol,
     ceil_div,
     constant_term,
     leaves,
@@ -19,10 +20,11 @@ from ..ir.sizes import (
     product,
     round_up,
     stride,
+    substitute,
     total,
 )
 from ..ir.target import Target
-from ..ir.tile import Contract, Phase, Sweep, lane_stride
+from ..ir.tile import LAST_STEP, STEP, Contract, Phase, Statement, Sweep, lane_stride
 from ..ir.tiling import Case, Costs, ModelAxis, Position, TiledPhase
 from ..ir.values import Buffer, Role
 
@@ -78,21 +80,23 @@ def _costs(phase: Phase, target: Target) -> Costs:
     visits: Counter[tuple[Buffer, Size]] = Counter()
     repeated: set[tuple[Buffer, Size]] = set()
     gathered = {axis for statement in phase.body for load in statement.loads for axis in load.via}
+    count, evenly = _mean_steps(phase)
     for statement in phase.body:
         if not statement.written:
             continue
+        times = _times(statement, count)
         if isinstance(statement, Sweep):
-            pipes["vector"] += _instructions(statement, target.lanes)
+            pipes["vector"] += times * _instructions(statement, target.lanes)
             accesses = [
                 *((x.buffer, x.offset) for x in statement.loads),
                 *((x.buffer, x.offset) for x in statement.stores),
             ]
         else:
-            pipes["matrix"] += volume(statement.batch) * _multiplications(statement, statement.op, target.lanes)
+            pipes["matrix"] += times * volume(statement.batch) * _multiplications(statement, statement.op, target.lanes)
             accesses = [*((x.buffer, x.offset) for x in statement.loads), (statement.result, statement.offset)]
         for buffer, offset in accesses:
             if buffer.role is Role.SCRATCH:
-                pipes["cache"] += _touched(buffer, offset, gathered)
+                pipes["cache"] += times * _touched(buffer, offset, gathered)
         # Accesses a constant apart touch about the same memory, as in a stencil, or all of it between them.
         for key in dict.fromkeys(
             (b, offset - constant_term(offset)) for b, offset in accesses if b.role is not Role.SCRATCH
@@ -105,18 +109,31 @@ def _costs(phase: Phase, target: Target) -> Costs:
         if isinstance(statement, Contract) and statement.a.buffer.role is not Role.SCRATCH:
             repeated.add((statement.a.buffer, statement.a.offset - constant_term(statement.a.offset)))
     fast_memory = phase.scratch_bytes
-    for (buffer, offset), count in visits.items():
-        size = _touched(buffer, offset, gathered)
+    for (buffer, offset), again in visits.items():
+        size, times = _touched(buffer, offset, gathered), count if STEP in leaves(offset) else 1
         moves = not phase.loops or phase.loops[-1].number in leaves(offset)
-        pipes["memory" if moves else "kept"] += size + _RUN_BYTES * _runs(offset, gathered, phase)
-        pipes["cache"] += size * (count - 1)
-        if count > 1 or (buffer, offset) in repeated:
+        pipes["memory" if moves else "kept"] += times * (size + _RUN_BYTES * _runs(offset, gathered, phase))
+        pipes["cache"] += times * size * (again - 1)
+        if again > 1 or (buffer, offset) in repeated:
             fast_memory += size
     sizes = {buffer: buffer.size * buffer.dtype.bytes for buffer in phase.buffers}
     written = total(size for buffer, size in sizes.items() if buffer.role is Role.OUTPUT)
-    whole = {loop.axis: loop.extent for loop in phase.loops}
-    flops = total(2 * product(whole.get(a, a.extent) for a in s.axes) for s in phase.body if isinstance(s, Contract))
-    return Costs(pipes, fast_memory, total(sizes.values()), written, flops)
+    flops = total(2 * product(map(phase.whole, s.axes)) for s in phase.body if isinstance(s, Contract))
+    pipes = {name: substitute(cost, evenly) for name, cost in pipes.items()}
+    return Costs(pipes, phase.most(fast_memory), total(sizes.values()), written, flops)
+
+
+def _mean_steps(phase: Phase) -> tuple[Size, dict[Symbol, Size]]:
+    """How many steps a tile takes, and their span if all were alike."""
+    if not (steps := phase.steps):
+        return 1, {}
+    count = steps.count(needed := steps.needed(steps.mean_last))
+    return count, {steps.span: ceil_div(needed, count)}
+
+
+def _times(statement: Statement, steps: Size) -> Size:
+    when = statement.when if isinstance(statement, Sweep) else ()
+    return 1 if LAST_STEP in when else steps - len(when)
 
 
 def _loops_of(offset: Size, gathered: set[Axis]) -> list[Axis]:

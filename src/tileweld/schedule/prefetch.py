@@ -40,7 +40,7 @@ def _within(sweep: Sweep) -> list[Sweep]:
             steps = {axis: abs(typical(stride(offset, axis) or 0)) for axis in sweep.axes}
             axes = sorted(steps, key=steps.__getitem__, reverse=True)
             if stride(offset, axes[-1]) == 1:
-                ahead.append(Sweep(tuple(axes), (), lane=axes[-1], prefetches=((buffer, offset),)))
+                ahead.append(Sweep(tuple(axes), (), lane=axes[-1], prefetches=((buffer, offset),), when=sweep.when))
         return [*ahead, sweep]
     rows = [axis for axis in sweep.axes if axis in sweep.reduced]
     if rows and sweep.lane not in sweep.reduced and typical(rows[-1].extent) > 2 * ROW_BLOCK:

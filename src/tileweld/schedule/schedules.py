@@ -2,6 +2,7 @@
 
 "fused" keeps each row in one tile, so that its reductions read it once from memory. "split" gives no long axis up,
 so that a few long rows, or a reduction down columns, can use every core. It exists only where it differs.
+"running" takes attention's rows in steps. It replaces "fused", but for a machine whose steps pass through memory.
 "staged" runs each nest as a phase, with no scratch. It exists only where a hard capacity could rule both out.
 "empty" serves when a reduction over several axes has no elements, so that nothing walks the long ones among them.
 """
@@ -42,6 +43,7 @@ from .layout import lay_out
 from .merge_axes import merge_axes
 from .model import with_model
 from .repeats import Outline, outline, repeated
+from .steps import in_steps
 from .vectorize import vectorize
 
 _AMPLE_ROWS = 64  # with this many known at compile time, there is no need to divide a row among cores
@@ -78,10 +80,9 @@ def _reduced_in_a_nest(schedules: Sequence[Schedule]) -> Size | None:
     """The length of the last reduction whose loops did not merge, if one of them may be empty and the others long."""
     for launch in (launch for schedule in schedules for launch in reversed(schedule.launches)):
         phase = launch.tiled.phase
-        whole = {loop.axis: loop.extent for loop in phase.loops}
         for sweep in (statement for statement in reversed(phase.body) if isinstance(statement, Sweep)):
             sizes = dict(zip(phase.sizes, launch.sizes, strict=True))
-            extents = [substitute(whole.get(a, a.extent), sizes) for a in sweep.reduced]
+            extents = [substitute(phase.whole(a), sizes) for a in sweep.reduced]
             others = (product(extents[:n] + extents[n + 1 :]) for n, x in enumerate(extents) if interval(x)[0] <= 0)
             if any(interval(size)[1] > _MOST_IDLE_TURNS for size in others):
                 return product(extents)
@@ -127,6 +128,9 @@ class Scheduler:
         fused = Clustering(group.nests, self.target)
         plans = [[(cluster, tiled_axes(fused, cluster, False)) for cluster in fused.clusters]]
         schedules = [self.schedule("fused", group, plans[0], 0)]
+        if any(launch.tiled.phase.steps for launch in schedules[0].launches):
+            whole = [self.schedule("fused", group, plans[0], 0, whole_rows=True)] if self.target.matrix_cores else []
+            schedules = [*whole, replace(schedules[0], name="running")]
         if any(needs_split(fused, *pair) for pair in plans[0]) or not self.always_fits(schedules[0]):
             split = Clustering(group.nests, self.target, keep_long_axes=True) if fused.weighed_long_axes else fused
             plans.append([(cluster, tiled_axes(split, cluster, True)) for cluster in split.clusters])
@@ -160,7 +164,9 @@ class Scheduler:
 
         return not self.target.hard_capacity or all(fits(launch.tiled.phase) for launch in schedule.launches)
 
-    def schedule(self, name: str, group: Group, plan: list[tuple[Cluster, list[Shared]]], score: Size) -> Schedule:
+    def schedule(
+        self, name: str, group: Group, plan: list[tuple[Cluster, list[Shared]]], score: Size, whole_rows: bool = False
+    ) -> Schedule:
         launches: list[Launch] = []
         workspace: dict[Buffer, None] = {}
         users = Counter(buffer for cluster, _ in plan for buffer in cluster.reads | cluster.writes)
@@ -170,7 +176,7 @@ class Scheduler:
         for cluster, outer in plan:
             first = draft(group.nests, cluster, outer, visible, co_written, self.keeps_order)
             workspace |= dict.fromkeys(b for b in cluster.writes if users[b] > 1 and b not in group.results)
-            launches += self.launches(first, workspace)
+            launches += self.launches(replace(first, whole_rows=whole_rows), workspace)
         return Schedule(name, tuple(launches), tuple(workspace), score)
 
     def launches(self, original: Draft, workspace: dict[Buffer, None]) -> list[Launch]:
@@ -193,9 +199,12 @@ class Scheduler:
 
     def phase(self, key: Draft, sizes: tuple[Symbol, ...], buffers: tuple[Buffer, ...]) -> TiledPhase:
         merged, parents = merge_axes(key)
-        body, lanes = vectorize(jam(map(as_statement, merged.nests)), merged.outer, self.target)
+        stepped = self.target.step_size and not key.whole_rows and in_steps(merged, self.target.step_size)
+        body, steps = stepped or ([*map(as_statement, merged.nests)], None)
+        carried = steps.carried if steps else ()
+        body, lanes = vectorize(jam(body, carried), merged.outer, self.target, carried)
         extents = [tuple(parent.extent for parent in parents[tiled]) for tiled in merged.outer]
-        return with_model(lay_out(body, lanes, sizes, buffers), extents, self.target)
+        return with_model(lay_out(body, lanes, sizes, buffers, steps=steps), extents, self.target)
 
 
 def _finish(partial: Partial, parts: Buffer, count: Symbol, result: Buffer) -> Draft:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -80,7 +80,7 @@ class Lanes:
 
 
 def vectorize(
-    body: list[DraftStatement], outer: tuple[Axis, ...], target: Target
+    body: list[DraftStatement], outer: tuple[Axis, ...], target: Target, carried: Collection[Buffer] = ()
 ) -> tuple[list[DraftStatement], Lanes]:
     sweeps = [statement for statement in body if isinstance(statement, Sweep)]
     has_scratch = any(buffer.role is Role.SCRATCH for sweep in sweeps for buffer in sweep.written)
@@ -94,7 +94,7 @@ def vectorize(
         key=lambda candidate: sum(candidate.best(sweep)[0] for sweep in sweeps),
     )
     body = [_unrolled(replace(s, lane=lanes.best(s)[1]), lanes) if isinstance(s, Sweep) else s for s in body]
-    return [_ordered(statement, lanes) if isinstance(statement, Sweep) else statement for statement in jam(body)], lanes
+    return [_ordered(s, lanes) if isinstance(s, Sweep) else s for s in jam(body, carried)], lanes
 
 
 def _likely_length(lane: Axis, sweep: Sweep) -> int:
@@ -153,7 +153,8 @@ def _unrolled(sweep: Sweep, lanes: Lanes) -> Sweep:
     inner = sorted(set(sweep.axes) - {*chosen, *lanes.outer}, key=lambda axis: axis.name)
     names = {axis: axis for axis in lanes.outer} | {a: Axis(f"j{n}", a.extent) for n, a in enumerate(inner)}
     axes = tuple(names[axis] for axis in sweep.axes if axis not in chosen)
-    return at(Sweep(axes, tuple(stores), tuple(names[axis] for axis in reduced), names[sweep.lane]), {**names})
+    reduced = tuple(names[axis] for axis in reduced)
+    return at(Sweep(axes, tuple(stores), reduced, names[sweep.lane], when=sweep.when), {**names})
 
 
 def at(sweep: Sweep, mapping: Mapping[Any, Size]) -> Sweep:

@@ -343,6 +343,32 @@ def test_tiles_are_near_the_best_and_keep_the_cube_busy(build, least_share):
     assert largest.peak_cycles / CHIP.cube_cores >= least_share * largest.cycles
 
 
+def attention(net):
+    scores = net("MatMul", net.x("m", 16), net("Transpose", net.x("s", 16)))
+    return net.model([net("MatMul", net("Softmax", scores), net.x("s", 24))])
+
+
+@pytest.mark.parametrize(("keys", "runs"), [(300, False), (50000, True)])
+def test_attention_takes_steps_when_its_rows_do_not_fit(keys, runs):
+    whole = compiled(attention(net := Net()))
+    sizes = sizes_of(whole, {name: x.shape for name, x in net.feeds({"m": 4096, "s": keys}).items()})
+    assert (whole.tiler.solve(*whole.plan.kernels, sizes).schedule.name == "running") is runs
+
+
+@pytest.mark.usefixtures("only_running")
+def test_ascend_c_and_hivm_of_a_running_softmax(tmp_path):
+    proto, sizes = attention(net := Net()), {"m": 37, "s": 1100}
+    proto.ir_version, feeds = 10, net.feeds(sizes)
+    (got,) = export(proto, tmp_path / "out").run(feeds)
+    np.testing.assert_allclose(
+        got, *onnxruntime.InferenceSession(proto.SerializeToString()).run(None, feeds), atol=1e-4
+    )
+    whole = compiled(proto)
+    known = sizes_of(whole, {name: x.shape for name, x in feeds.items()})
+    (pair,) = solutions(whole, known)
+    assert pair[0].phase.steps and has_ops(*pair) and not complaints(print_function("kernel", *pair))
+
+
 def test_ascend_c_and_hivm_of_every_kind_of_product(tmp_path):
     net, sizes = Net(), {"m": 37, "k": 50}
     image = net("Conv", net.x(1, 19, "m", 9), net.w(21, 19, 3, 2), net.w(21), strides=[2, 1], pads=[1, 0, 2, 1])

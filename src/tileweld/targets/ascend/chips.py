@@ -171,6 +171,7 @@ def _target(chip: Chip, precision: str) -> Target:
         whole_graph=False,
         hard_capacity=True,
         line_bytes=BLOCK_BYTES,
+        step_size=max(chip.ub_bytes // 384 // 64, 1) * 64,  # a few rows of scores fit with their temporaries
         sum_type=DType.F32,
     )
 

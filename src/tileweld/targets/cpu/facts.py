@@ -12,6 +12,7 @@ from .contract.table import matrix_ops
 from .isa import Isa
 
 _LEAST_L2_BYTES = 256 * 1024  # of any core that has AVX2
+_STEP_SIZE = 512  # on Zen 5, half and twice as many are up to 3% slower
 
 _SUPPORTS: dict[type, Support] = {
     Conv: Support(((Layout.CHANNELS_LAST, Layout.OUTPUTS_LAST),), frozenset({DType.F32, DType.F64, DType.I32})),
@@ -33,4 +34,5 @@ def cpu_target(isa: Isa) -> Target:
         conversions=frozenset(permutations(Layout, 2)),
         fuses_products=True,
         keeps_state=True,
+        step_size=_STEP_SIZE,
     )

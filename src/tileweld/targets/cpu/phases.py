@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import re
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from ...errors import UnsupportedError
 from ...ir.program import PhaseCode
-from ...ir.sizes import Size, minimum, stride, substitute
-from ...ir.tile import Contract, Phase, TileLoop
+from ...ir.sizes import Size, Symbol, minimum, stride, substitute
+from ...ir.tile import PARITY, STEP, Contract, Phase, Steps, TileLoop
 from ...ir.tiling import TiledPhase
 from ...ir.values import Role
 from ...system.digests import digest
 from ..c_text import Writer, comment, integer, operand, real
+from .body import all_hold
 from .c_text import declare_size
 from .contract.table import CpuOp
 from .sweeps import print_sweep
@@ -143,24 +145,36 @@ def _print_task(phase: Phase, width: int, sweeps: _Sweeps) -> str:
                 declare_size(out, f"rest{loop.position}", f"{rest} / {count}")
                 declare_size(out, loop.grains, _grains(loop, loop.start))
                 rest = f"rest{loop.position}"
-            for statement in phase.body:
-                out(
-                    comment(
-                        f"to {names}"
-                        if (names := ", ".join(dict.fromkeys(b.name for b in statement.written)))
-                        else "prefetch"
-                    )
-                )
-                if isinstance(statement, Contract):
-                    _print_contraction(out, statement)
-                else:
+            with _steps(out, phase.steps, sweeps):
+                for statement in phase.body:
+                    names = ", ".join(dict.fromkeys(b.name for b in statement.written))
+                    out(comment(f"to {names}" if names else "prefetch"))
+                    if isinstance(statement, Contract):
+                        _print_contraction(out, statement)
+                        continue
                     print_sweep(block := Writer(), statement, width, may_stream)
-                    out(*sweeps.statement(str(block)))
+                    with out.block(f"if ({all_hold(statement.when)})") if statement.when else nullcontext():
+                        out(*sweeps.statement(str(block)))
         rows = (each.op for each in phase.body if isinstance(each, Contract))
         for function in dict.fromkeys(op.afterwards for op in rows if isinstance(op, CpuOp) and op.afterwards):
             out(f"{function}();")
         out("if (stream) tw_fence();")
     return str(out)
+
+
+@contextmanager
+def _steps(out: Writer, steps: Steps | None, sweeps: _Sweeps) -> Iterator[None]:
+    if not steps:
+        yield
+        return
+    needed, count = Symbol("needed"), Symbol("steps")
+    declare_size(out, needed, integer(steps.needed(steps.last)))
+    declare_size(out, count, integer(steps.count(needed)))
+    with out.block(f"for (int64_t {STEP} = 0; {STEP} < {count}; {STEP}++)"):
+        for symbol, size in steps.known(needed, count).items():
+            declare_size(out, symbol, integer(size))
+        sweeps.types |= dict.fromkeys(map(str, (STEP, PARITY, steps.span)), "int64_t ")
+        yield
 
 
 def _print_contraction(out: Writer, contract: Contract) -> None:

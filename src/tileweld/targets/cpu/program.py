@@ -145,11 +145,10 @@ def _rows_of(tiled: TiledPhase) -> list[CpuOp]:
 
 def _products_of(tiled: TiledPhase) -> Iterator[tuple[CpuOp, tuple[int, ...]]]:
     """Each one's row, and its typical m, n and k over all tiles."""
-    whole = {loop.axis: loop.extent for loop in tiled.phase.loops}
     for each in tiled.phase.body:
         if isinstance(each, Contract) and isinstance(each.op, CpuOp):
             axes = each.rows, each.columns, each.depth
-            yield each.op, tuple(typical(whole.get(axis, axis.extent)) if axis else 1 for axis in axes)
+            yield each.op, tuple(typical(tiled.phase.whole(axis)) if axis else 1 for axis in axes)
 
 
 def step_name(step: Step, number: int) -> str:

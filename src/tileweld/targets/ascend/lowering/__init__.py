@@ -7,6 +7,7 @@ contractions, `stages` gives them to a cube core, whose code `products` emits, a
 
 from __future__ import annotations
 
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from ....errors import UnsupportedError
@@ -75,10 +76,13 @@ def _tile(out: Emitter, phase: Phase, stages: Stages | None, chip: Chip, chunk: 
             lowering.lower(sweep)
         return lowering.scratch.reserved
     rows = []
-    for stage in (stage for stage in stages.stages if stage.sweeps):
-        out.body += stage.before
-        rows += in_pieces(out, phase, stage.sweeps, chip.helpers, chunk)
-        out.body += stage.after
+    with out.steps(phase.steps):
+        for stage in (stage for stage in stages.stages if stage.sweeps):
+            out.body += stage.before
+            for when, sweeps in groupby(stage.sweeps, lambda sweep: sweep.when):
+                with out.when(when):
+                    rows += in_pieces(out, phase, [*sweeps], chip.helpers, chunk)
+            out.body += stage.after
     return rows
 
 

@@ -76,13 +76,13 @@ class Blocks:
         widest = min(_WIDEST, l0b // (self.grain * size), room(chip, Memory.L0C) // (4 * SIDE))
         widest = min(widest, room(chip, Memory.L1) // (2 * self.grain * size * self.taps))
         self.widest = max(widest // self.grain, 1) * self.grain
-        self.width = self._most(x.columns, minimum(self.widest, x.columns.extent))
+        self.width = self._most(x.columns, minimum(self.widest, phase.most(x.columns.extent)))
         self.n = round_up(maximum(self.width, 1), self.grain)
         self.m = round_up(maximum(product(slide.most for slide in self.slides), 1), SIDE)
         self.pixels = self.m if self.a_transposed else product(slide.span(slide.most) for slide in self.slides)
 
         across = maximum(self.pixels, 1) + self.taps * self.n
-        deepest = minimum(round_up(self.channels, self.grain), _DEEPEST_PANEL_BYTES // size // self.taps)
+        deepest = minimum(round_up(phase.most(self.channels), self.grain), _DEEPEST_PANEL_BYTES // size // self.taps)
         panel = self._grains(minimum(room(chip, Memory.L1) // size // across, deepest))
         self.step = self._grains(minimum(minimum(l0a // size // self.m, l0b // size // self.n), panel * self.taps))
         self.panel = panel  # channels in L1 at a time; `step` is the depth in L0

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 
 from ....ir.dtypes import DType
 from ....ir.graph import strides_of
-from ....ir.sizes import Axis, Size, Symbol, maximum, product, proves, round_up, total
+from ....ir.sizes import Axis, Size, Symbol, maximum, product, proves, round_up, substitute, total
+from ....ir.tile import STEP, Steps
 from .. import code
 from ..code import Instruction, Register, Scalar, Tensor, View
 
@@ -76,6 +77,7 @@ class Emitter:
         self.body: list[Instruction] = []
         self.order: Axes = ()  # of the dimensions of every tile that is made now
         self.capacities: dict[Axis, Size] = {}  # the most that an axis's extent can be, where that differs from it
+        self.bounds: dict[Symbol, Size] = {}  # the most that a symbol of a loop can be
         self.known: ChainMap[Any, Any] = ChainMap()  # results that are in scope, by what they are
         self._numbers = itertools.count()
 
@@ -86,7 +88,7 @@ class Emitter:
         return tuple(axis for axis in self.order if axis in axes) or (UNIT,)
 
     def capacity(self, axis: Axis) -> Size:
-        return self.capacities.get(axis, axis.extent)
+        return substitute(self.capacities.get(axis, axis.extent), self.bounds)
 
     def tile(self, dtype: DType, axes: Axes, hint: str = "v") -> Tile:
         *rows, row = map(self.capacity, axes)
@@ -138,6 +140,19 @@ class Emitter:
     def loops(self, axes: Iterable[Axis]) -> Iterator[dict[Axis, Size]]:
         with ExitStack() as stack:
             yield {axis: stack.enter_context(self.loop(axis.extent)) for axis in axes}
+
+    @contextmanager
+    def steps(self, steps: Steps | None) -> Iterator[None]:
+        if not steps:
+            yield
+            return
+        needed = self.let("needed", steps.needed(steps.last))
+        count = self.let("steps", steps.count(needed), 1)
+        self.bounds[steps.span] = steps.most
+        with self.block() as body:
+            body += [code.Let(*pair) for pair in steps.known(needed, count).items()]
+            yield
+        self(code.Loop(STEP, count, tuple(body)))
 
     @contextmanager
     def when(self, conditions: Iterable[Size]) -> Iterator[None]:

@@ -24,7 +24,7 @@ def in_pieces(out: Emitter, phase: Phase, sweeps: Sequence[Sweep], helpers: int,
     tiled, loops = {loop.axis for loop in phase.loops}, [loop for loop in phase.loops if not is_one_index(loop)]
     columns = {x.columns for x in phase.body if isinstance(x, Contract)}
     shared = max(loops, key=lambda loop: (loop.axis not in columns, loop.position), default=None)
-    inside = reduce(maximum, [1, *(volume(a for a in sweep.axes if a not in tiled) for sweep in sweeps)])
+    inside = reduce(maximum, [1, *(phase.most(volume(set(sweep.axes) - tiled)) for sweep in sweeps)])
     padding = per_block(F32)
     lengths: dict[Axis, Size] = {}
     for loop in reversed(loops):

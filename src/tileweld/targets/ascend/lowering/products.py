@@ -37,22 +37,22 @@ def mixed(phase: Phase, stages: Stages, chip: Chip) -> code.Mixed:
     }
     lowering = _Products(chip, minimum(room(chip, Memory.L0C) // use[Memory.L0C], 1))
     out, written = lowering.out, set[Buffer]()
-    for stage in (stage for stage in stages.stages if stage.products):
-        out.body += stage.before
-        for x in stage.products:
-            if written.intersection(load.buffer for load in x.loads):
-                lowering.order(_FIX, _MTE2)
-            lowering.lower(blocks[x], TURN * len(blocks) + [*blocks].index(x))
-            written.add(x.result)
-        out.body += stage.after
+    with out.steps(phase.steps):
+        for stage in (stage for stage in stages.stages if stage.products):
+            out.body += stage.before
+            for x in stage.products:
+                if written.intersection(load.buffer for load in x.loads):
+                    lowering.order(_FIX, _MTE2)
+                lowering.lower(blocks[x], TURN * len(blocks) + [*blocks].index(x))
+                written.add(x.result)
+            out.body += stage.after
     rings = [(*pipes, half) for pipes in ((_MTE1, _MTE2), (_M, _MTE1), (_FIX, _M)) for half in (0, 1)]
     rings += [(_MTE1, _MTE2, _BIAS), (_M, _MTE1, _BIAS)] * any(x.bias for x in blocks)
     before, after = stages.around(cube=True)
     prologue, epilogue = ([kind(*flag) for flag in rings] for kind in (code.SetFlag, code.WaitFlag))
     addresses = dict.fromkeys(lowering.tensors.values(), 0)
     function = code.Function(phase, addresses, 0, (*prologue, *before), tuple(out.body), (*epilogue, *after))
-    whole = {loop.axis: loop.extent for loop in phase.loops}
-    peak = total(product(whole.get(a, a.extent) for a in x.axes) // int(x.op.per_cycle) for x in blocks)
+    peak = total(product(map(phase.whole, x.axes)) // int(x.op.per_cycle) for x in blocks)
     helpers = chip.helpers * any(stage.sweeps for stage in stages.stages)
     return code.Mixed(function, chip.helpers, helpers, use, stages.exchange, len(stages.stages) > 2, peak)
 

@@ -1,6 +1,6 @@
 """Divides a phase with contractions between a cube core and its vector cores, in stages that take turns.
 
-What passes from one stage to another goes through global memory, which has room for two tiles.
+What passes from one stage or step to another goes through global memory, which has room for two tiles.
 """
 
 from __future__ import annotations
@@ -60,7 +60,8 @@ def in_stages(phase: Phase) -> Stages:
         for buffer in (*statement.written, *(load.buffer for load in statement.loads)):
             used[buffer] |= {level, 0} if isinstance(statement, Product) else {level}
     crossing = (buffer for buffer, where in used.items() if buffer.role is Role.SCRATCH and len(where) > 1)
-    exchange = {buffer: replace(buffer, size=2 * buffer.size, role=Role.OUTPUT) for buffer in crossing}
+    carried = phase.steps.carried if phase.steps else ()
+    exchange = {buffer: replace(buffer, size=2 * buffer.size, role=Role.OUTPUT) for buffer in (*crossing, *carried)}
 
     def place(buffer: Buffer, offset: Size) -> tuple[Buffer, Size]:
         return (exchange[buffer], offset + TURN % 2 * buffer.size) if buffer in exchange else (buffer, offset)

@@ -36,6 +36,16 @@ Action: TypeAlias = Callable[[], None]
 _WRITTEN = frozenset({"result", "workspace"})  # the fields that an instruction writes
 
 
+class _Waiting(NamedTuple):
+    """A loop whose body waits for other cores."""
+
+    loop: code.Loop
+    body: list[_Stretch]
+
+
+_Stretch: TypeAlias = Action | code.Await | _Waiting
+
+
 class Spent(NamedTuple):
     """The cycles of one core, or of a cube core with its helpers."""
 
@@ -140,17 +150,26 @@ class _Core:
             meter.repeat(cost, times)
         return cast(dict[str, float], meter.pipes)
 
-    def _stretches(self, body: code.Body) -> list[Action | code.Await]:
-        """Only these, at the top of a body, may wait for other cores."""
-        found: list[Action | code.Await] = []
-        for waits, some in groupby(body, lambda x: isinstance(x, code.Await)):
-            stretch = tuple(some)
-            found += [x for x in stretch if isinstance(x, code.Await)] if waits else [self._block(stretch)]
+    def _stretches(self, body: code.Body) -> list[_Stretch]:
+        """An `Await` stands at the top of a body, or of loops there."""
+        found: list[_Stretch] = []
+        for waits, some in groupby(body, lambda x: any(isinstance(y, code.Await) for y in code.walk([x]))):
+            if not waits:
+                found.append(self._block(tuple(some)))
+                continue
+            for x in some:
+                assert isinstance(x, code.Await | code.Loop)
+                found.append(x if isinstance(x, code.Await) else _Waiting(x, self._stretches(x.body)))
         return found
 
-    def _through(self, stretches: list[Action | code.Await], place: str) -> Iterator[str | None]:
-        place = f"vector core {self.member - 1}, {place}" if self.member else place
+    def _through(self, stretches: list[_Stretch], where: str) -> Iterator[str | None]:
+        place = f"vector core {self.member - 1}, {where}" if self.member else where
         for stretch in stretches:
+            if isinstance(stretch, _Waiting):
+                for index in range(value(stretch.loop.count, self.values)):
+                    self.values[stretch.loop.index.key] = index
+                    yield from self._through(stretch.body, f"{where}, {stretch.loop.index} {index}")
+                continue
             if isinstance(stretch, code.Await):
                 yield None
                 while not self.pipes.received(self.member, stretch.flag):

@@ -132,9 +132,8 @@ def _accesses(phase: Phase) -> Iterator[tuple[Buffer, Size, bool]]:
 
 def _is_strided(offset: Size, phase: Phase) -> bool:
     """Whether the whole phase's access leaves gaps."""
-    whole = {loop.axis: loop.extent for loop in phase.loops}
     axes = [var for var in leaves(offset) if isinstance(var, Axis)]
-    extents = {stride(offset, axis): whole.get(axis, axis.extent) for axis in axes}
+    extents = {stride(offset, axis): phase.whole(axis) for axis in axes}
     step: Size = 1
     while step in extents:
         step = step * extents.pop(step)

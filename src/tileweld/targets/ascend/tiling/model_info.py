@@ -49,7 +49,7 @@ def _rows(phase: Phase) -> Iterator[tuple[str, Size]]:
     copies = [("load", x.buffer, x.offset, sweep.axes) for sweep in sweeps for x in sweep.loads]
     copies += [("store", x.buffer, x.offset, sweep.axes) for sweep in sweeps for x in sweep.stores]
     for number, (kind, buffer, offset, axes) in enumerate(x for x in copies if x[1].role is not Role.SCRATCH):
-        row = next((whole.get(axis, axis.extent) for axis in axes if stride(offset, axis) == 1), 1)
+        row = next((whole.get(axis, phase.most(axis.extent)) for axis in axes if stride(offset, axis) == 1), 1)
         yield f"{kind}{number}", row * buffer.dtype.bytes
 
 
