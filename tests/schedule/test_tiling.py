@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 import subgraphs
 from sketch import F32, Sketch
@@ -98,3 +99,17 @@ def test_explain_shows_tiles_traffic_and_time():
     text = explain(dispatcher_of(model), s.feeds(dict(n=2048, m=1000)))
     for words in "ReduceMax", "schedule fused", "case 0", "of 2048", "MB moved", "predicted", "split, not chosen":
         assert words in text
+
+
+def test_a_stack_of_products_needs_room_for_one_operand_at_a_time():
+    """Winograd's 16 operands overflow L2 together, but a second tile of rows would read all the filters again."""
+
+    def convolution(s):
+        filters = s.constant(np.random.default_rng(0).normal(size=(256, 256, 3, 3)), F32)
+        return [s.op("Conv", [s.input(("n", 256, 14, 14), F32, normal), filters], None, pads=[1] * 4)]
+
+    s = Sketch()
+    build = tileweld.compile(s.model(convolution(s)), isa="portable16")._dispatcher.first
+    solutions = solve(dataclasses.replace(build, machine=MACHINE._replace(threads=1)), [[1, 256, 14, 14]])
+    phases = [phase for found in solutions for phase in found.phases[found.schedule] if phase.tiling.flops]
+    assert [phase.tile[0] for phase in phases] == [phase.extents[0] for phase in phases] != []

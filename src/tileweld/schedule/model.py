@@ -79,6 +79,7 @@ def _costs(phase: Phase, target: Target) -> Costs:
     pipes: dict[str, Size] = dict.fromkeys(("vector", "matrix", "memory", "kept", "cache"), 0)
     visits: Counter[tuple[Buffer, Size]] = Counter()
     repeated: set[tuple[Buffer, Size]] = set()
+    one_of_stack: dict[tuple[Buffer, Size], Size] = {}  # bytes; a stack's matrices pass through the cache in turn
     gathered = {axis for statement in phase.body for load in statement.loads for axis in load.via}
     count, evenly = _mean_steps(phase)
     for statement in phase.body:
@@ -106,16 +107,18 @@ def _costs(phase: Phase, target: Target) -> Costs:
                 statement.block or not (leaves(key[1]) >= set(statement.axes) or key[0].role is Role.OUTPUT)
             ):
                 repeated.add(key)
-        if isinstance(statement, Contract) and statement.a.buffer.role is not Role.SCRATCH:
-            repeated.add((statement.a.buffer, statement.a.offset - constant_term(statement.a.offset)))
+        if isinstance(statement, Contract) and (a := statement.a).buffer.role is not Role.SCRATCH:
+            repeated.add(key := (a.buffer, a.offset - constant_term(a.offset)))
+            if stack := a.axes.intersection(statement.batch).difference(loop.axis for loop in phase.loops):
+                one_of_stack[key] = _touched(*key, gathered | stack)
     fast_memory = phase.scratch_bytes
     for (buffer, offset), again in visits.items():
         size, times = _touched(buffer, offset, gathered), count if STEP in leaves(offset) else 1
-        moves = not phase.loops or phase.loops[-1].number in leaves(offset)
+        moves = not phase.loops or phase.loops[-1].number in leaves(offset) or (buffer, offset) in one_of_stack
         pipes["memory" if moves else "kept"] += times * (size + _RUN_BYTES * _runs(offset, gathered, phase))
         pipes["cache"] += times * size * (again - 1)
         if again > 1 or (buffer, offset) in repeated:
-            fast_memory += size
+            fast_memory += one_of_stack.get((buffer, offset), size)
     sizes = {buffer: buffer.size * buffer.dtype.bytes for buffer in phase.buffers}
     written = total(size for buffer, size in sizes.items() if buffer.role is Role.OUTPUT)
     flops = total(2 * product(map(phase.whole, s.axes)) for s in phase.body if isinstance(s, Contract))
