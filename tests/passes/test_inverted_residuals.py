@@ -1,6 +1,7 @@
 """Expansion, depthwise convolution and projection, as in MobileNetV2, against PyTorch in float64."""
 
 import numpy as np
+import onnx_sketch
 import pytest
 import torch
 from sketch import F32, Sketch
@@ -41,3 +42,23 @@ def test_the_depthwise_convolution_shares_a_kernel_with_the_projection(height, w
 
         with observing(model._dispatcher.first, lambda ranges, tiling: None, ranked):
             s.compare(model, outputs, dict(n=2))
+
+
+@pytest.mark.parametrize(
+    ("size", "attributes"),
+    [
+        (3, {"pads": [1, 1, 1, 1]}),
+        (3, {"pads": [0, 3, 2, 0], "strides": [1, 2]}),
+        (3, {"pads": [2, 2, 2, 2], "dilations": [2, 2]}),
+        (5, {"pads": [2, 4, 2, 1]}),
+    ],
+)
+def test_neighbouring_windows_share_loads_but_not_padding(size, attributes):
+    s, sides = onnx_sketch.Sketch(), [(6, width) for width in range(2, 15)]
+    x = s.input(onnx_sketch.normal(2, 20, 7, 7), ["n", 20, "h", "w"])
+    s.output("Conv", x, onnx_sketch.normal(20, 1, size, size), group=20, **attributes)
+    s.output("Conv", s.outputs.pop(), onnx_sketch.normal(8, 20, 1, 1))
+    feeds = [{x: onnx_sketch.normal(2, 20, *side)} for side in sides]
+    for each in feeds:
+        each[x][0, 3, 2, -1] = np.nan  # next in memory to the start of the row below
+    s.check(onnx_sketch.by_onnxruntime, *feeds, atol=1e-4)

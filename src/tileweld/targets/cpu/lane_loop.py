@@ -30,7 +30,7 @@ def lane_loop(
         return emit(body, 0)
     x = lane.name
     begin, end = span or ("0", integer(lane.extent))
-    conditions = [c for c in interior(body, {*bound, lane}) if not (body.at_edge and stride(c, lane) == 0)]
+    conditions = [c for c in _interior(body, {*bound, lane}) if not (body.at_edge and stride(c, lane) == 0)]
     streamed, aligned = _streamed(body, may_stream)
     peeled = bool(streamed) and not aligned
 
@@ -90,7 +90,7 @@ def lane_loop(
     return None
 
 
-def interior(body: Body, known: set[Axis]) -> list[Size]:
+def _interior(body: Body, known: set[Axis]) -> list[Size]:
     """The conditions that hold away from the edges, as those of padding do, and unlike a concat's two sides."""
     lane = body.sweep.lane
     assert lane

@@ -12,23 +12,21 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from ...ir import ops
-from ...ir.build.quantised import BYTES
 from ...ir.dtypes import DType
 from ...ir.nests import volume
-from ...ir.sizes import Axis, Size, constant_term, exact_quotient, interval, leaves
+from ...ir.sizes import Axis, exact_quotient, interval, leaves
 from ...ir.tile import Store, Sweep
 from ...ir.values import Buffer, Holds, Load, Value, literal
 from ...schedule.prefetch import ROW_BLOCK
-from ...schedule.vectorize import at
 from ..c_text import Writer, integer
-from .body import Body, apply
+from .body import Body, all_hold, apply
 from .c_text import computed, converted, splat
-from .lane_loop import interior, lane_loop
+from .lane_loop import lane_loop
 from .moves import print_moves
+from .neighbours import neighbours, repeated
 from .quotients import Quotients
 
 _BLOCK = 4
-_WORTHWHILE_LOADS, _MOST_REPEATED_VALUES = 60, 80  # a 3 x 3 window of floats saves 45, and gains nothing
 _LIGHT_BODY = 8  # instructions. Below this, one accumulator's latency would bound the loop.
 _SHORT_SUM = 4096  # elements. A longer float sum moves its accumulators into float64 as it goes.
 _ADDITIONS = 16  # to each accumulator between those moves, as in NumPy's pairwise sum
@@ -84,47 +82,19 @@ def _rows(body: Body, axes: Sequence[Axis]) -> Iterator[Body]:
 
 
 def _last_rows(body: Body, kept: list[Axis], row: Callable[[Body], None]) -> None:
-    """The innermost loop over rows. Where neighbours share many loads, as windows do, it takes several at a time."""
+    """The innermost loop over rows, which may take several at a time."""
     out, axis = body.out, kept[-1]
     quotients = Quotients(body, kept[:-1], axis)
     with out.block(_loop(axis)):
         body = quotients.inside(body)
-        if len(quotients.rises) == len(quotients.symbols) and (several := _neighbours(body.sweep, axis)):
-            block = body.inner(sweep=several, abreast=_BLOCK)
-            conditions = interior(block, set(kept))
+        if len(quotients.rises) == len(quotients.symbols) and (several := neighbours(body.sweep, axis, _BLOCK)):
             tests = [f"{axis} + {_BLOCK} <= {end}" for end in (integer(axis.extent), *quotients.rises.values())]
-            tests += [f"{integer(condition)} >= 0" for condition in _tightest(conditions)]
-            with out.block(f"if ({' && '.join(tests)})"):
-                row(block.inner(assumed=frozenset(conditions)))
-                out(f"{axis} += {_BLOCK - 1};", "continue;")
+            tests += [all_hold([condition]) for condition in several.conditions]
             body = body.inner(at_edge=True)
+            with out.block(f"if ({' && '.join(tests)})"):
+                row(body.inner(sweep=several.sweep, abreast=_BLOCK))
+                out(f"{axis} += {_BLOCK - 1};", "continue;")
         row(body)
-
-
-def _repeated(sweep: Sweep, axis: Axis) -> Sweep:
-    return replace(sweep, stores=tuple(x for step in range(_BLOCK) for x in at(sweep, {axis: axis + step}).stores))
-
-
-def _neighbours(sweep: Sweep, axis: Axis) -> Sweep | None:
-    """The sweep for several steps of the axis at once, if that saves enough loads."""
-    taps = interval(volume(sweep.reduced))[1]
-    if not sweep.lane or sweep.lane in sweep.reduced or taps > _FEW_ROWS or len(sweep.values) > _MOST_REPEATED_VALUES:
-        return None
-    if _loading(sweep) * taps * _BLOCK < 2 * _WORTHWHILE_LOADS or any(x.via for x in sweep.loads):
-        return None
-    several = _repeated(sweep, axis)
-    return several if (_loading(sweep) * _BLOCK - _loading(several)) * taps >= _WORTHWHILE_LOADS else None
-
-
-def _loading(sweep: Sweep) -> int:
-    """Bytes have to be widened too, in the pipes that multiply them."""
-    return sum(3 if load.dtype in BYTES else 1 for load in sweep.loads)
-
-
-def _tightest(conditions: list[Size]) -> list[Size]:
-    """Those that imply the rest."""
-    ordered = sorted(conditions, key=constant_term, reverse=True)
-    return list({condition - constant_term(condition): condition for condition in ordered}.values())
 
 
 @contextmanager
@@ -142,7 +112,7 @@ def _loops(body: Body, bound: Sequence[Axis], axes: Sequence[Axis]) -> Iterator[
 def _blocked(body: Body, kept: list[Axis], block: Axis, may_stream: Collection[Buffer]) -> None:
     sweep, out, name = body.sweep, body.out, block.name
     variants = [
-        (_repeated(sweep, block), _BLOCK),
+        (repeated(sweep, block, _BLOCK), _BLOCK),
         *([(sweep, 1)] if exact_quotient(block.extent, _BLOCK) is None else []),
     ]
     with _loops(body, [], kept) as inside:
