@@ -104,6 +104,21 @@ def test_keys_past_a_causal_mask_are_not_read(target):
         np.testing.assert_allclose(model.run(feeds)[0], want, atol=5e-6)
 
 
+@pytest.mark.parametrize("fill", [LOWEST, -np.inf])
+def test_keys_that_a_mask_hides_to_the_end_are_not_read_unless_a_row_sees_nothing(fill):
+    proto, feeds, visible = written_out(guarded=True), operands(400, 1100), np.tri(400, 1100, 300, dtype=bool)
+    model = tileweld.compile(proto)
+    feeds["mask"] = np.where(visible, normal(400, 1100), np.float32(fill))
+    (want,) = by_onnxruntime(proto, feeds)
+    spoilt = feeds["x2"].copy()
+    spoilt[:, :, 768:] = np.nan
+    np.testing.assert_allclose(model.run(feeds | {"x2": spoilt})[0], want, atol=2e-5)
+    feeds["mask"][[0, 250, 399]], feeds["mask"][251, 5], feeds["mask"][398, :600] = fill, np.nan, -1e32
+    agrees(proto, model, feeds)
+    feeds["mask"][:] = fill
+    agrees(proto, model, feeds)
+
+
 @pytest.mark.parametrize("reach", [-5, 0, 40])
 @pytest.mark.parametrize("kind", ["added", "visible", "hidden", "nearly"])
 def test_a_constant_mask_is_causal_only_if_every_element_says_so(kind, reach):
@@ -117,8 +132,8 @@ def test_a_constant_mask_is_causal_only_if_every_element_says_so(kind, reach):
         scores = s.step("Where", *((~visible, -np.inf, scores) if kind == "hidden" else (visible, scores, -np.inf)))
     s.output("MatMul", s.step("Softmax", scores), v)
     agrees(s.model(), model := tileweld.compile(s.model()), feeds)
-    feeds["x2"][:, :, 699] = np.nan  # no row sees it, and the first rows' tiles do not read it
-    assert np.isnan(model.run(feeds)[0][:, :, 5]).all() == (kind == "nearly")
+    feeds["x2"][:, :, 699] = np.nan  # no row sees it, and a tile reads it only if one sees 650
+    assert np.isnan(model.run(feeds)[0][:, :, 300]).all() == (kind == "nearly")
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("exact", 5e-6), ("bf16", 0.03)])

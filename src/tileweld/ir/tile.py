@@ -74,6 +74,17 @@ class TileLoop:
 STEP = Symbol("step")
 PARITY = Symbol("parity", 0, 1)  # of the step
 LAST_STEP = Symbol("last_step", -LARGEST, 0)  # 0 in the last step, and negative before it
+PROBED = Symbol("probed")
+HIDING = -1e30  # added to any score that has a meaning, a lower number stays as it is
+
+
+@dataclass(frozen=True)
+class Probe:
+    """How a running tile may find that it needs no scores past some index: from its mask, in blocks from the end."""
+
+    mask: Value  # at most `HIDING` where a score is hidden; of one span from `PROBED` on
+    peak: Value  # of a row, so far. If one ends as low as a hidden score, the tile needs them all
+    size: int = 0  # of a block
 
 
 @dataclass(frozen=True)
@@ -87,6 +98,7 @@ class Steps:
     size: int
     last: Size | None = None  # an index past which the tile needs nothing
     mean_last: Size | None = None  # over all tiles
+    probe: Probe | None = None
     carried: tuple[Buffer, ...] = ()
 
     @staticmethod

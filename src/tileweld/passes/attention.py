@@ -18,6 +18,7 @@ from ..ir.build.builder import Builder
 from ..ir.dtypes import HALVES, DType
 from ..ir.graph import Iota, MatMul, Node, Pointwise, Reduce, Shape, View, axes_of, strides_of
 from ..ir.sizes import Axis, Size, minimum, product, stride, substitute
+from ..ir.tile import HIDING
 from .reads import Read
 from .simplify import uniform
 
@@ -26,7 +27,6 @@ KEY_BLOCK, KEY_TILE = 16, 64
 _MOST_WIDTH, _FEW_QUERIES, _MOST_PARTS, _PART_EXTRA = 256, 4, 32, 32
 
 _SINGLE = (DType.F32, *HALVES)
-_HIDING = -1e30  # added to any score that has a meaning, a lower number stays as it is
 _DEEPEST = 24  # steps that a search follows
 
 
@@ -140,7 +140,7 @@ def _scores(node: Node, values: Node, caches: Container[Node], steps: int) -> At
         number = uniform(others[-1]) if others else None
         if node.op is ops.ADD:
             return replace(found, masks=(*found.masks, _Mask(Read.whole(others[0]))))
-        if node.op is ops.SELECT and number is not None and number <= _HIDING:
+        if node.op is ops.SELECT and number is not None and number <= HIDING:
             return replace(found, masks=(*found.masks, _Mask(Read.whole(others[0]), number, position == 2)))
         if node.op is ops.TANH and not (found.masks or found.cap):
             return replace(found, cap=1)

@@ -12,7 +12,7 @@ from ..ir.graph import flat_index
 from ..ir.nests import Nest, typical
 from ..ir.sizes import Axis, Size, Symbol, constant_term, maximum, product, proves, round_up, stride, substitute, total
 from ..ir.target import Target
-from ..ir.tile import PARITY, Contract, Partial, Phase, Statement, Steps, Store, Sweep, TileLoop
+from ..ir.tile import PARITY, Contract, Partial, Phase, Probe, Statement, Steps, Store, Sweep, TileLoop
 from ..ir.values import Buffer, Load, Role, Value
 from ..passes.clusters import is_stack
 from .hoist import hoist
@@ -102,12 +102,15 @@ class _Placer:
     def placed_steps(self, steps: Steps) -> Steps:
         """A tile needs what its last row does, in whole blocks of vectors, so that its sums keep their order."""
         steps, last = replace(steps, carried=tuple(self.scratch(x, 0)[0] for x in steps.carried)), steps.last
+        block = _BLOCK * self.row
         if last is None or any((slope := stride(last, axis)) is None or not proves(slope) for axis in self.loops):
-            return replace(steps, last=None)
+            if probe := steps.probe:
+                probe = Probe(values.reindex(probe.mask, self.moved), self.value(probe.peak), block)
+            return replace(steps, last=None, probe=probe)
         ends = {axis: loop.start + loop.axis.extent - 1 for axis, loop in self.loops.items()}
         middles = {axis: (loop.extent + loop.axis.extent) // 2 for axis, loop in self.loops.items()}
-        rounded = round_up(substitute(last, ends) + 1, _BLOCK * self.row) - 1
-        return replace(steps, last=rounded, mean_last=substitute(last, middles))
+        rounded = round_up(substitute(last, ends) + 1, block) - 1
+        return replace(steps, last=rounded, mean_last=substitute(last, middles), probe=None)
 
     def axis(self, axis: Axis) -> Axis:
         return self.loops[axis].axis if axis in self.loops else axis

@@ -1,7 +1,7 @@
 """Takes a softmax and the product after it in steps along their row, so that no row of scores has to fit a tile.
 
 From step to step a tile carries each row's peak, the sum of its weights, and the mean of the values under those. The
-mean, unlike their sum, cannot overflow. Steps that a causal mask rules out are not taken.
+mean, unlike their sum, cannot overflow. Steps that a mask rules out are not taken.
 """
 
 from __future__ import annotations
@@ -15,14 +15,14 @@ from ..ir import ops, values
 from ..ir.dtypes import DType
 from ..ir.nests import Nest
 from ..ir.sizes import Axis, Size, interval, leaves
-from ..ir.tile import LAST_STEP, STEP, Steps, Sweep
-from ..ir.values import Buffer, Fold, Load, Map, Role, Value, compute
+from ..ir.tile import HIDING, LAST_STEP, PROBED, STEP, Probe, Steps, Sweep
+from ..ir.values import Buffer, Checked, Fold, Literal, Load, Map, Role, Value, compute
 from .draft import Draft
 from .jam import DraftStatement, as_statement
 from .running import last_visible, with_running_peak
 
 _ZERO, _ONE, _HIDDEN = (values.literal(DType.F32, x) for x in (0, 1, -math.inf))
-_LEAST_CAUSAL = 128  # scores in a row; with fewer, a mask rules out no whole vectors of a tile
+_LEAST_MASKED = 128  # scores in a row; with fewer, a mask rules out no whole vectors of a tile
 
 
 class _Unsuitable(Exception):
@@ -30,7 +30,7 @@ class _Unsuitable(Exception):
 
 
 def in_steps(draft: Draft, size: int) -> tuple[list[DraftStatement], Steps] | None:
-    """The statements of one step. The steps' `last` is still in the draft's tiled axes."""
+    """The statements of one step. The steps' `last` and `probe` are still in the draft's tiled axes."""
     for product in draft.contractions[-1:]:
         earlier = reversed(draft.nests[: draft.nests.index(product)])
         if peak := next((nest for nest in earlier if nest.reduction is ops.MAXIMUM), None):
@@ -76,8 +76,11 @@ class _Stepper:
         (weight,) = values.rewrite([a], self._inlined)
         (result,) = values.rewrite([values.fold(ops.SUM, [key], weight, b, row=product.row)], with_running_peak)
         before = self._before_softmax()
-        last = self._last_visible(before)
-        _require(interval(key.extent)[1] > (self.steps.size if last is None else _LEAST_CAUSAL))
+        score = self._whole_score(before)
+        last, mask = last_visible(score, key), _mask_of(score)
+        last = None if last is None or key in leaves(last) else last
+        mask = mask if mask and key in mask.axes else None
+        _require(interval(key.extent)[1] > (_LEAST_MASKED if mask else self.steps.size))
 
         running = _Running(self.draft.outer, product, self.steps, self._in_step(self._scores()))
         closing = self._by_rows(running.finished(result, self.score, key))
@@ -89,7 +92,9 @@ class _Stepper:
         each = [*(self._in_step(nest) if nest.buffer in self.rows else nest for nest in before), *running.nests]
         each.append(self._in_step(product, running.weights, running.sums))
         body = [*map(as_statement, each), *_only_if([running.mean], -1 - LAST_STEP), *_only_if(closing, LAST_STEP)]
-        return body, replace(self.steps, last=last, carried=running.carried)
+        block = {key: PROBED + Axis("j0", self.steps.span)}
+        probe = Probe(values.reindex(mask, block), running.peak) if mask else None
+        return body, replace(self.steps, last=last, probe=probe, carried=running.carried)
 
     def _inlined(self, load: Value) -> Value:
         """A rule for `values.rewrite`, which makes the softmax's reductions folds."""
@@ -150,7 +155,8 @@ class _Stepper:
             found.append(nest)
         return found[::-1]
 
-    def _last_visible(self, before: Sequence[Nest]) -> Size | None:
+    def _whole_score(self, before: Sequence[Nest]) -> Value:
+        """In terms of products and of memory."""
         plain = {nest.buffer: nest for nest in before if nest.buffer in self.rows and not nest.reduced}
 
         def rule(value: Value) -> Value:
@@ -158,8 +164,7 @@ class _Stepper:
                 return value
             return values.rewrite([values.reindex(nest.value, {nest.offset: self.key})], rule)[0]
 
-        last = last_visible(values.rewrite([self.score], rule)[0], self.key)
-        return None if last is None or self.key in leaves(last) else last
+        return values.rewrite([self.score], rule)[0]
 
     def _in_step(self, nest: Nest, weights: Buffer | None = None, sums: Buffer | None = None) -> Nest:
         """A row's part, or with those two the product's."""
@@ -174,6 +179,24 @@ class _Stepper:
             return sums if sums and buffer is nest.buffer else buffer, offset
 
         return nest.substitute({along: start + Axis(along.name if nest.row else "j0", self.steps.span)}, move)
+
+
+def _mask_of(score: Value) -> Value | None:
+    """The score's biases, and what replaces it where it is hidden, if they need nothing that the tile computes."""
+
+    def is_free(value: Value) -> bool:
+        parts = values.walk([value])
+        return not any(isinstance(x, Checked) or (isinstance(x, Load) and x.buffer.role is Role.SCRATCH) for x in parts)
+
+    match score:
+        case Map(op=ops.ADD, inputs=terms):
+            masks = [mask for term in terms if (mask := term if is_free(term) else _mask_of(term))]
+            return compute(ops.ADD, *masks) if len(masks) == 2 else next(iter(masks), None)
+        case Map(op=ops.SELECT, inputs=(test, *sides)) if is_free(test):
+            hides = [isinstance(x, Literal) and x.value <= HIDING for x in sides]
+            masks = [x if is_hidden else _mask_of(x) or _ZERO for x, is_hidden in zip(sides, hides, strict=True)]
+            return compute(ops.SELECT, test, *masks) if any(hides) else None
+    return None
 
 
 def _only_if(nests: Iterable[Nest], condition: Size) -> list[DraftStatement]:

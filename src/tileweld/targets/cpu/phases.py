@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, nullcontext
 
 from ...errors import UnsupportedError
 from ...ir.program import PhaseCode
-from ...ir.sizes import Size, Symbol, minimum, stride, substitute
-from ...ir.tile import PARITY, STEP, Contract, Phase, Steps, TileLoop
+from ...ir.sizes import Size, minimum, stride, substitute
+from ...ir.tile import PARITY, STEP, Contract, Phase, Sweep, TileLoop
 from ...ir.tiling import TiledPhase
 from ...ir.values import Role
 from ...system.digests import digest
@@ -18,6 +17,7 @@ from ..c_text import Writer, comment, integer, operand, real
 from .body import all_hold
 from .c_text import declare_size
 from .contract.table import CpuOp
+from .steps import each_step
 from .sweeps import print_sweep
 
 _MOST_LOOPS = 12  # TW_MOST_LOOPS
@@ -119,6 +119,7 @@ def _grains(loop: TileLoop, start: Size) -> str:
 def _print_task(phase: Phase, width: int, sweeps: _Sweeps) -> str:
     out = Writer()
     sizes = (*phase.sizes, *(size for loop in phase.loops for size in (loop.factor, loop.number, loop.grains)))
+    sizes += (STEP, PARITY, phase.steps.span) if phase.steps else ()
     sweeps.types |= dict.fromkeys(map(str, sizes), "int64_t ")
     sweeps.types |= {str(buffer): f"tw_{buffer.dtype} *" for buffer, _ in phase.scratch}
     read = {load.buffer for statement in phase.body for load in statement.loads}
@@ -145,8 +146,11 @@ def _print_task(phase: Phase, width: int, sweeps: _Sweeps) -> str:
                 declare_size(out, f"rest{loop.position}", f"{rest} / {count}")
                 declare_size(out, loop.grains, _grains(loop, loop.start))
                 rest = f"rest{loop.position}"
-            with _steps(out, phase.steps, sweeps):
+            with each_step(out, phase, width) as check:
+                closing = next((x for x in phase.body if isinstance(x, Sweep) and x.when), None)
                 for statement in phase.body:
+                    if statement is closing:
+                        check()
                     names = ", ".join(dict.fromkeys(b.name for b in statement.written))
                     out(comment(f"to {names}" if names else "prefetch"))
                     if isinstance(statement, Contract):
@@ -160,21 +164,6 @@ def _print_task(phase: Phase, width: int, sweeps: _Sweeps) -> str:
             out(f"{function}();")
         out("if (stream) tw_fence();")
     return str(out)
-
-
-@contextmanager
-def _steps(out: Writer, steps: Steps | None, sweeps: _Sweeps) -> Iterator[None]:
-    if not steps:
-        yield
-        return
-    needed, count = Symbol("needed"), Symbol("steps")
-    declare_size(out, needed, integer(steps.needed(steps.last)))
-    declare_size(out, count, integer(steps.count(needed)))
-    with out.block(f"for (int64_t {STEP} = 0; {STEP} < {count}; {STEP}++)"):
-        for symbol, size in steps.known(needed, count).items():
-            declare_size(out, symbol, integer(size))
-        sweeps.types |= dict.fromkeys(map(str, (STEP, PARITY, steps.span)), "int64_t ")
-        yield
 
 
 def _print_contraction(out: Writer, contract: Contract) -> None:
