@@ -83,6 +83,7 @@ class MatrixOp:
     efficiency: float = 1  # the share of its peak that estimates of a kernel's time count on
     overheads: Overheads = _NO_OVERHEADS
     fallback: MatrixOp | None = None  # takes the same operands, and runs instead at the sizes where it is faster
+    finishes: bool = False  # with panels, it can apply an `Epilogue` in registers, and store anywhere
     saturates: bool = False  # it is slower unless each two weights that are neighbours along k add up to at most 128
 
     def __repr__(self) -> str:

@@ -176,6 +176,15 @@ class Sweep:
 
 
 @dataclass(frozen=True)
+class Epilogue:
+    """min(max(sums + bias, low), high). The bias is the same in every row."""
+
+    bias: Load | None = None
+    low: float = -math.inf
+    high: float = math.inf
+
+
+@dataclass(frozen=True)
 class Contract:
     """result[offset] = sum over `depth` of a * b, as one matrix product for each index of `batch`."""
 
@@ -186,8 +195,9 @@ class Contract:
     depth: Axis
     a: Load
     b: Load
-    result: Buffer  # scratch, with padded rows
+    result: Buffer  # scratch, with padded rows, unless it has an epilogue
     offset: Size
+    epilogue: Epilogue | None = None
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -195,15 +205,21 @@ class Contract:
 
     @property
     def loads(self) -> list[Load]:
-        return [self.a, self.b]
+        return [self.a, self.b, *filter(None, [self.bias])]
+
+    @property
+    def bias(self) -> Load | None:
+        return self.epilogue.bias if self.epilogue else None
 
     @property
     def written(self) -> list[Buffer]:
         return [self.result]
 
     def __str__(self) -> str:
-        a, b = (f"{load.buffer}[{load.offset}]" for load in self.loads)
-        return f"contract {_ranges(self.axes)}:\n    {self.result}[{self.offset}] = sum over {self.depth} of {a} * {b}"
+        a, b, *added = (f"{load.buffer}[{load.offset}]" for load in self.loads)
+        text = ", plus ".join([f"{self.result}[{self.offset}] = sum over {self.depth} of {a} * {b}", *added])
+        bounds = f", within {self.epilogue.low} and {self.epilogue.high}" if self.epilogue else ""
+        return f"contract {_ranges(self.axes)}:\n    {text}{bounds}"
 
 
 Statement: TypeAlias = Sweep | Contract

@@ -163,7 +163,7 @@ def _problem_in_sweep(sweep: Sweep, phase: Phase) -> str | None:
 
 
 def _problem_in_contraction(contract: Contract) -> str | None:
-    if contract.result.role is not Role.SCRATCH:
+    if contract.result.role is not Role.SCRATCH and not contract.epilogue:
         return "the result is not in scratch"
     if contract.columns in contract.a.axes or contract.rows in contract.b.axes:
         return "the first operand varies along the columns, or the second along the rows"

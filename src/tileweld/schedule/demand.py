@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 from ..ir.graph import Routine
 from ..ir.nests import Invocation
@@ -112,10 +112,13 @@ def _accesses(tiled: TiledPhase) -> tuple[Mapping[str, Condition], Mapping[str, 
     writes: dict[str, Condition] = {}
     reads: dict[str, Condition] = {}
     for statement in phase.body:
-        for store in statement.stores if isinstance(statement, Sweep) else ():
-            axes = (a for a in statement.axes if not (store.reduction and a in cast(Sweep, statement).reduced))
-            when = positive(product(map(phase.whole, axes)))
-            writes[store.buffer.name] = any_of([writes.get(store.buffer.name, NEVER), when])
+        if isinstance(statement, Sweep):
+            stores = [(x.buffer.name, statement.reduced if x.reduction else ()) for x in statement.stores]
+        else:
+            stores = [(statement.result.name, (statement.depth,))]
+        for name, reduced in stores:
+            when = positive(product(phase.whole(axis) for axis in statement.axes if axis not in reduced))
+            writes[name] = any_of([writes.get(name, NEVER), when])
         for name, where in dict.fromkeys((load.buffer.name, load.where) for load in statement.loads):
             if reads.get(name) != ALWAYS:
                 reads[name] = any_of([reads.get(name, NEVER), _satisfiable(where, phase.sizes)])

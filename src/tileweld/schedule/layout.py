@@ -15,6 +15,7 @@ from ..ir.target import Target
 from ..ir.tile import PARITY, Contract, Partial, Phase, Probe, Statement, Steps, Store, Sweep, TileLoop
 from ..ir.values import Buffer, Load, Role, Value
 from ..passes.clusters import is_stack
+from .epilogues import in_registers, with_epilogues
 from .hoist import hoist
 from .jam import DraftStatement
 from .prefetch import with_prefetches
@@ -35,14 +36,15 @@ def lay_out(
     loops = {axis: adjust(axis, _tile_loop(position, axis, body, lanes)) for position, axis in enumerate(lanes.outer)}
     placer = _Placer(lanes, loops, steps)
     placed: list[Statement] = []
-    for statement in body:
-        if isinstance(statement, Sweep):
-            sweep = placer.sweep(statement)
-            # Where each value is a tile over its own axes, no row repeats anything.
-            hoists = not lanes.target.values_are_tiles
-            placed += hoist(sweep, placer.most, placer.row, f"hoisted{len(placed)}_") if hoists else [sweep]
+    statements = [placer.sweep(x) if isinstance(x, Sweep) else placer.contract(x) for x in body]
+    if any(isinstance(x, Contract) and x.op.finishes for x in statements):
+        statements = with_epilogues(statements, {loop.axis for loop in loops.values()}, in_registers)
+    for x in statements:
+        # Where each value is a tile over its own axes, no row repeats anything.
+        if isinstance(x, Sweep) and not lanes.target.values_are_tiles:
+            placed += hoist(x, placer.most, placer.row, f"hoisted{len(placed)}_")
         else:
-            placed.append(placer.contract(statement))
+            placed.append(x)
     if lanes.target.prefetches:
         placed = with_prefetches(placed, tuple(loops.values()))
     steps = steps and placer.placed_steps(steps)

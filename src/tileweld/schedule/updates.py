@@ -66,7 +66,7 @@ def _within_phase(old: Buffer, new: Buffer, phase: Phase) -> bool:
     A sweep makes its loads at an offset before its store at that offset.
     """
     stores = [(n, x) for n, s in enumerate(phase.body) if isinstance(s, Sweep) for x in s.stores if x.buffer == new]
-    if len(stores) != 1 or stores[0][1].reduction:
+    if len(stores) != 1 or sum(s.written.count(new) for s in phase.body) != 1 or stores[0][1].reduction:
         return False
     last, store = stores[0]
     loads = [

@@ -29,7 +29,7 @@ def compiled(sketch, **options):
 
 
 def calls(model, routine):
-    return sum(f"{routine}(" in kernel.source for kernel in model.kernels)
+    return sum(f"{routine}(" in kernel.source.replace("_finished(", "(") for kernel in model.kernels)
 
 
 def test_integer_products_are_exact_for_all_signs_and_zero_points():

@@ -39,17 +39,17 @@ def computed(dtype: DType) -> DType:
     return DType.F32 if dtype in HALVES else DType.I32 if dtype in SHORT_INTEGERS else dtype
 
 
-def splat(dtype: DType, value: float) -> str:
-    kind = computed(dtype)
+def number(kind: DType, value: float) -> str:
     if not kind.is_float:
-        text = (
-            "INT64_MIN" if value == -(2**63) else f"{int(value)}{'' if kind.is_signed or kind is DType.BOOL else 'u'}"
-        )
-    elif math.isfinite(value):
-        text = f"{np.float32(value)!s}f" if kind is DType.F32 else repr(float(value))
-    else:
-        text = '__builtin_nanf("")' if math.isnan(value) else f"{'-' * (value < 0)}__builtin_inff()"
-    return f"tw_splat_{kind}({text})"
+        suffix = "" if kind.is_signed or kind is DType.BOOL else "u"
+        return "INT64_MIN" if value == -(2**63) else f"{int(value)}{suffix}"
+    if math.isfinite(value):
+        return f"{np.float32(value)!s}f" if kind is DType.F32 else repr(float(value))
+    return '__builtin_nanf("")' if math.isnan(value) else f"{'-' * (value < 0)}__builtin_inff()"
+
+
+def splat(dtype: DType, value: float) -> str:
+    return f"tw_splat_{computed(dtype)}({number(computed(dtype), value)})"
 
 
 def converted(text: str, source: DType, dtype: DType) -> str:

@@ -7,6 +7,7 @@ import re
 from contextlib import ExitStack, nullcontext
 
 from ...errors import UnsupportedError
+from ...ir.dtypes import DType
 from ...ir.program import PhaseCode
 from ...ir.sizes import Size, minimum, stride, substitute
 from ...ir.tile import PARITY, STEP, Contract, Phase, Sweep, TileLoop
@@ -14,6 +15,7 @@ from ...ir.tiling import TiledPhase
 from ...ir.values import Role
 from ...system.digests import digest
 from ..c_text import Writer, comment, integer, operand, real
+from . import c_text
 from .body import all_hold
 from .c_text import declare_size
 from .contract.table import CpuOp
@@ -182,7 +184,12 @@ def _print_contraction(out: Writer, contract: Contract) -> None:
         *matrix(contract.b.buffer.name, contract.b.offset, *(() if packed else (contract.depth, contract.columns))),
         *matrix(contract.result.name, contract.offset, contract.rows),
     ]
+    routine = contract.op.routines[not packed]
+    if epilogue := contract.epilogue:
+        routine += "_finished"
+        arguments += matrix(epilogue.bias.buffer.name, epilogue.bias.offset) if epilogue.bias else ["0"]
+        arguments += (c_text.number(DType.F32, x) for x in (epilogue.low, epilogue.high))
     with ExitStack() as stack:
         for axis in contract.batch:
             stack.enter_context(out.block(f"for (int64_t {axis} = 0; {axis} < {integer(axis.extent)}; {axis}++)"))
-        out(f"{contract.op.routines[not packed]}({', '.join(arguments)});")
+        out(f"{routine}({', '.join(arguments)});")

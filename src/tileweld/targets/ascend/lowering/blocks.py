@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from ....errors import CompilerBug
 from ....ir.sizes import Axis, Size, exact_quotient, maximum, minimum, product, proves, round_up, stride, substitute
-from ....ir.tile import Phase, TileLoop
+from ....ir.tile import Contract, Phase, TileLoop
 from ....ir.values import Role
 from ..chips import Chip
 from ..code import Memory, per_block
 from ..cube.rows import NO_WINDOWS, SIDE, CubeOp
-from .stages import Product
 
 L1_KEPT_BYTES = 2048  # at its end: for a bias, and what Huawei's library reserves
 _MOST_L0_BYTES = 1 << 16  # of one copy, so that no side of an Mmad is too long
@@ -60,7 +59,7 @@ class Slide(NamedTuple):
 
 
 class Blocks:
-    def __init__(self, x: Product, phase: Phase, chip: Chip) -> None:
+    def __init__(self, x: Contract, phase: Phase, chip: Chip) -> None:
         assert isinstance(x.op, CubeOp)
         self.product, self.windows, self.dtype = x, x.op.windows, x.op.a
         self.loops = {loop.axis: loop for loop in phase.loops}

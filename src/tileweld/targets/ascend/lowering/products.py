@@ -149,10 +149,10 @@ class _Products:
         self.order(_M, _FIX)
         steps = (stride(x.offset, slide.axis) if slide.axis else 0 for slide in blocks.slides)
         result = View(x.result, substitute(x.offset, point), (height, across, width), (*(s or 0 for s in steps), 1))
-        shape = ceil_div(width, SIDE), height, across, SIDE
+        shape, relu = (ceil_div(width, SIDE), height, across, SIDE), bool(x.epilogue and x.epilogue.low == 0)
         out(
             cube.Fixpipe(
-                result, self.view(Memory.L0C, x.op.sum, half, shape, 0, sums.strides[0]), x.relu, 1 - self.halves_l0c
+                result, self.view(Memory.L0C, x.op.sum, half, shape, 0, sums.strides[0]), relu, 1 - self.halves_l0c
             )
         )
 

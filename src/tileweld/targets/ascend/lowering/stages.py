@@ -5,36 +5,26 @@ What passes from one stage or step to another goes through global memory, which 
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+import math
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from ....ir import ops, values
 from ....ir.dtypes import HALVES, DType
-from ....ir.sizes import Axis, Size, proves, stride, substitute
+from ....ir.sizes import Size, proves, stride
 from ....ir.tile import Contract, Phase, Statement, Store, Sweep
 from ....ir.values import Buffer, Literal, Load, Map, Role, Value
+from ....schedule.epilogues import finished, with_epilogues
 from .. import code
 from ..code import TURN, Body, Pipe
 
 _FREE = 0  # the flag that says that the second of two stages has read a tile; the others count on from it
 
 
-@dataclass(frozen=True)
-class Product(Contract):
-    """A contraction with the epilogue that the Cube can do itself. Its result is in global memory."""
-
-    bias: Load | None = None
-    relu: bool = False
-
-    @property
-    def loads(self) -> list[Load]:
-        return [self.a, self.b, *filter(None, [self.bias])]
-
-
 class Stage(NamedTuple):
-    products: list[Product]  # it has these or the sweeps
+    products: list[Contract]  # it has these or the sweeps
     sweeps: list[Sweep]
     before: Body  # flags between the cores
     after: Body
@@ -53,12 +43,12 @@ class Stages(NamedTuple):
 
 
 def in_stages(phase: Phase) -> Stages:
-    body = _with_epilogues(phase)
+    body = with_epilogues(phase.body, {loop.axis for loop in phase.loops}, _on_the_cube)
     levels = _levels(body)
     used: dict[Buffer, set[int]] = defaultdict(set)
     for statement, level in zip(body, levels, strict=True):
         for buffer in (*statement.written, *(load.buffer for load in statement.loads)):
-            used[buffer] |= {level, 0} if isinstance(statement, Product) else {level}
+            used[buffer] |= {level, 0} if isinstance(statement, Contract) else {level}
     crossing = (buffer for buffer, where in used.items() if buffer.role is Role.SCRATCH and len(where) > 1)
     carried = phase.steps.carried if phase.steps else ()
     exchange = {buffer: replace(buffer, size=2 * buffer.size, role=Role.OUTPUT) for buffer in (*crossing, *carried)}
@@ -73,11 +63,10 @@ def in_stages(phase: Phase) -> Stages:
     for number, level in enumerate(order):
         products, sweeps = [], []
         for x in (x for x, own in zip(body, levels, strict=True) if own == level):
-            if isinstance(x, Product):
+            if isinstance(x, Contract):
                 result, offset = place(x.result, x.offset)
                 products.append(replace(x, a=moved(x.a), b=moved(x.b), result=result, offset=offset))
             else:
-                assert isinstance(x, Sweep)
                 x = x.rewritten(lambda value: moved(value) if isinstance(value, Load) else value)
                 stores = (Store(*place(s.buffer, s.offset), s.value, s.reduction) for s in x.stores)
                 sweeps.append(replace(x, stores=tuple(stores)))
@@ -103,55 +92,27 @@ def _levels(body: Sequence[Statement]) -> list[int]:
         later = zip(body[number + 1 :], levels[number + 1 :], strict=True)
         readers = (level for x, level in later if any(load.buffer in statement.written for load in x.loads))
         level = min(readers, default=0)
-        levels[number] = level - (level + isinstance(statement, Product)) % 2
+        levels[number] = level - (level + isinstance(statement, Contract)) % 2
     return levels
 
 
-def _with_epilogues(phase: Phase) -> list[Statement]:
-    """Each contraction takes over the one store that reads its result, if that is no more than the Cube can do."""
-    stores = [(x, store) for x in phase.body if isinstance(x, Sweep) for store in x.stores]
-    readers = Counter(load.buffer for _, store in stores for load in values.loads(store.value))
-    readers.update(load.buffer for x in phase.body if isinstance(x, Contract) for load in x.loads)
-    tiled, taken, body = {loop.axis for loop in phase.loops}, [], list[Statement]()
-    for statement in phase.body:
-        if isinstance(statement, Contract):
-            product = Product(**vars(statement))
-            for sweep, store in stores if readers[statement.result] == 1 else ():
-                if folded := _folded(product, store, [axis for axis in sweep.axes if axis not in tiled]):
-                    product = folded
-                    taken.append(store)
-                    break
-            body.append(product)
-        elif rest := tuple(store for store in statement.stores if store not in taken):
-            body.append(replace(statement, stores=rest, reduced=statement.reduced * any(s.reduction for s in rest)))
-    return body
-
-
-def _folded(product: Product, store: Store, untiled: Sequence[Axis]) -> Product | None:
+def _on_the_cube(product: Contract, store: Store) -> Contract | None:
+    """With the store for its epilogue, if that is no more than a bias, a ReLU and a cast."""
     dtype, total, columns = store.buffer.dtype, product.op.sum, product.columns
-    if store.reduction or not (dtype is total or (dtype in HALVES and total is DType.F32)):
+    if not (dtype is total or (dtype in HALVES and total is DType.F32)):
         return None
-    if [axis.extent for axis in untiled] not in ([], [columns.extent]):
-        return None
-    own = dict.fromkeys(untiled, columns)
-    value, offset, relu = values.reindex(store.value, own), substitute(store.offset, own), False
+    value, low = store.value, -math.inf
     while isinstance(value, Map):
         if _is_relu(value):
-            relu = True
+            low = 0
         elif value.op is not ops.CAST or not {value.dtype, value.inputs[0].dtype} <= {dtype, total}:
             break
         value = value.inputs[0]
-    terms = value.inputs if isinstance(value, Map) and value.op is ops.ADD else (value,)
-    sums = values.load(product.result, product.offset)
-    biases = [x for x in terms if isinstance(x, Load) and x.buffer.role is Role.INPUT and not x.where and not x.via]
-    if sums not in terms or len(biases) != len(terms) - 1:
+    steps = [stride(store.offset, axis) for axis in product.axes[:-2] if axis not in product.b.axes]
+    folded = finished(product, store, value, low, math.inf)
+    if not folded or (folded.bias and folded.bias.axes != {columns}):
         return None
-    if any(x.axes != {columns} or stride(x.offset, columns) != 1 for x in biases):
-        return None
-    steps = [stride(offset, axis) for axis in product.axes[:-2] if axis not in product.b.axes]
-    if stride(offset, columns) != 1 or not all(step and proves(step) for step in steps):
-        return None
-    return replace(product, result=store.buffer, offset=offset, bias=next(iter(biases), None), relu=relu)
+    return folded if all(step and proves(step) for step in steps) else None
 
 
 def _is_relu(value: Value) -> bool:

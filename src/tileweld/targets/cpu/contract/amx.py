@@ -109,6 +109,7 @@ def _on_tiles(name: str, plain: CpuOp) -> CpuOp:
             *(costs if cuts else (_COPY_CYCLES, _COPY_CYCLES, _STORE_CYCLES)), _CALL_CYCLES, _PACK_CYCLES
         ),
         fallback=plain,
+        finishes=False,
         routines=routines,
         units=(_Routines(routines, plain, a, b), AmxUnit()),
         needs=(*plain.needs, *AMX),

@@ -54,8 +54,9 @@ def table(isa: Isa) -> tuple[CpuOp, ...]:
     def fma(name: str, b: DType, panels: PanelFormat, *loops: str) -> CpuOp:
         splat, add = (None, "add_lane_product") if isa.is_neon else ("tw_splat_f32", "add_product")
         packed = f"tw_contract_packed_{panels.dtype}".removesuffix("_f32")
-        units = (Unit(Elements("f32", str(b), b.bytes, splat, add), packed, loops),)
-        return row(name, F32, F32, F32, k=1, per_cycle=isa.fma_rate, panels=panels, routines=(packed,), units=units)
+        unit = Unit(Elements("f32", str(b), b.bytes, splat, add), packed, loops, finishes="packed" in loops)
+        op = row(name, F32, F32, F32, k=1, per_cycle=isa.fma_rate, panels=panels, routines=(packed,), units=(unit,))
+        return replace(op, finishes=unit.finishes)
 
     def quads(name: str, elements: Elements, speed: int, *settings: str, saturates: bool = False) -> CpuOp:
         unit = Unit(elements, "tw_multiply_quads", ("bytes",), (f"#define EXACT_QUADS {int(not saturates)}", *settings))

@@ -38,6 +38,7 @@ class Unit:
     name: str  # of the function that runs them on panels
     loops: tuple[str, ...]  # each is `contract_<name>.h`
     settings: tuple[str, ...] = ()
+    finishes: bool = False  # its two tallest kinds of tile can apply an epilogue
 
     def source(self, op: MatrixOp) -> str:
         elements, vectors = self.elements, op.columns // op.n
@@ -48,6 +49,7 @@ class Unit:
             f"/* Matrix products on register tiles of up to {op.rows} x {op.columns}. */",
             f"enum {{ TILE_ROWS = {op.rows}, TILE_COLUMNS = {op.columns} }};",
             f"#define CONTRACT_PACKED {self.name}",
+            *[f"#define CONTRACT_FINISHED {self.name}_finished"] * self.finishes,
             f"#define FACTOR tw_{elements.a}",
             f"#define WEIGHT tw_{elements.b}",
             *self.settings,
@@ -55,8 +57,9 @@ class Unit:
         ]
         for rows, width in product(heights, widths):
             # Every product of more than a few rows is mostly made of two tiles, so only they repay a second loop.
-            unrolled = rows >= op.rows - 1 and width == vectors
-            lines += ["", *_stacked_tiles(_Tile(rows, width, op.n, elements), unrolled)]
+            tall = rows >= op.rows - 1
+            tile = _Tile(rows, width, op.n, elements)
+            lines += ["", *_stacked_tiles(tile, tall and width == vectors, tall and self.finishes)]
         for rows, spans in flat.items():
             for panels in spans:
                 lines += ["", *_flat_tile(_Tile(rows, panels * vectors, op.n, elements), vectors)]
@@ -100,13 +103,14 @@ class _Tile:
         return -(-steps * self.vectors * self.lanes * self.elements.b_bytes // _LINE_BYTES)
 
 
-def _stacked_tiles(tile: _Tile, unrolled: bool) -> list[str]:
+def _stacked_tiles(tile: _Tile, unrolled: bool, finishes: bool) -> list[str]:
     """A `stacked_tiles` function; see `contract_tile.h`."""
     prefetches = ["prefetch(ahead), ahead += ahead_step;"] * tile.lines_of_b(1)
     loops = [
         "const int64_t ahead_step = s->ahead_step;",
         *(_unrolled_loop(tile) if unrolled else []),
         *_block(_EACH_ROW_OF_B, [*prefetches, *_step(tile, 0)]),
+        *(_epilogue(tile) if finishes else []),
     ]
     each_tile = f"for (; count > 0; count--, a += {tile.rows} * s->a_row, c += {tile.rows} * s->c_row)"
     parameters = "const strip *s, int64_t count, const factor *a, float *c, uintptr_t ahead"
@@ -114,6 +118,17 @@ def _stacked_tiles(tile: _Tile, unrolled: bool) -> list[str]:
     return _block(
         f"{'static' if unrolled else 'AS_WRITTEN'} uintptr_t stack_{tile.rows}x{tile.vectors}({parameters})", body
     )
+
+
+def _epilogue(tile: _Tile) -> list[str]:
+    columns = [[f"c{i}_{j}" for i in range(tile.rows)] for j in range(tile.vectors)]
+    biases = [
+        ", ".join([f"bias = tw_load_f32(s->bias + {j * tile.lanes})", *(f"{x} += bias" for x in column)]) + ";"
+        for j, column in enumerate(columns)
+    ]
+    clamps = [", ".join(f"{x} = clamped({x}, low, high)" for x in column) + ";" for column in columns]
+    bounds = "const vf32 low = tw_splat_f32(s->low), high = tw_splat_f32(s->high);"
+    return [*_block("if (s->bias)", ["vf32 bias;", *biases]), *_block("if (s->clamps)", [bounds, *clamps])]
 
 
 def _unrolled_loop(tile: _Tile) -> list[str]:

@@ -20,6 +20,12 @@ void tw_contract_packed_f16(int64_t m, int64_t n, int64_t k, const float *a, int
 void tw_contract_packed_bf16(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const uint16_t *panels,
                              float *c, int64_t c_row);
 
+/* Those three, and then c = min(max(c + bias, low), high) while the sums are in registers. n is a multiple of
+ * TW_LANES, and C is any memory. The bias is one row, or NULL. */
+typedef void tw_finished_product(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const void *panels,
+                                 float *c, int64_t c_row, const float *bias, float low, float high);
+tw_finished_product tw_contract_packed_finished, tw_contract_packed_f16_finished, tw_contract_packed_bf16_finished;
+
 /* B is codes with a scale for each block, from `pack_blocks`. */
 void tw_contract_packed_u8(int64_t m, int64_t n, int64_t k, const float *a, int64_t a_row, const uint8_t *panels,
                            float *c, int64_t c_row);

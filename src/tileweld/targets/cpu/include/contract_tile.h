@@ -33,6 +33,9 @@ typedef struct strip {
     int64_t adds;       /* whether C already holds the sums of earlier rows of B */
     int64_t unrolls;    /* whether b_row is TILE_COLUMNS, and prefetches twice as far apart would skip no line */
     int64_t ahead_step; /* bytes between prefetches; a tile makes one for each cache line of B that it reads */
+    const float *bias;  /* if not NULL, the tiles that can apply an epilogue add this row to their sums */
+    int64_t clamps;     /* whether they then keep them between these two */
+    float low, high;
 } strip;
 
 /* Does `count` tiles, one below another, and meanwhile prefetches from `ahead` on. Returns where that stopped.
@@ -98,6 +101,9 @@ TW_INLINE float *next_row(float *row, int64_t stride) {
 
 /* Into L2, since what is prefetched is needed only a whole strip later. */
 TW_INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
+
+/* Neither bound is NaN. */
+TW_INLINE vf32 clamped(vf32 x, vf32 low, vf32 high) { return tw_below_f32(high, tw_above_f32(low, x)); }
 
 static inline int64_t least(int64_t x, int64_t y) { return x < y ? x : y; }
 static inline int64_t ceil_div(int64_t x, int64_t y) { return (x + y - 1) / y; }
