@@ -11,6 +11,8 @@ from onnx import helper, numpy_helper, parser
 from programs import require
 
 import tileweld
+from tileweld.targets.cpu.contract.table import table
+from tileweld.targets.cpu.export.names import private_symbols
 from tileweld.targets.cpu.isa import ISAS
 from tileweld.targets.cpu.runtime.toolchain import FLAGS
 
@@ -127,3 +129,9 @@ def test_it_gives_the_bits_of_the_python_api_with_seeded_noise_and_sizes_from_da
     np.testing.assert_array_equal(sums, x + np.sort(-x))
     # One distinct value broadcasts, which the Python API's first build would leave to a second.
     np.testing.assert_array_equal(export.run({"x": x, "y": np.ones_like(x)})[1], x + 1)
+
+
+def test_every_matrix_routine_gets_the_prefix_of_the_export():
+    rows = [op for isa in ISAS.values() for op in table(isa)]
+    routines = {name for op in rows for name in (*op.routines, *[f"{op.routines[0]}_finished"] * op.finishes)}
+    assert routines and routines <= set(private_symbols([]))

@@ -26,7 +26,8 @@ _PRIVATE = {
     "library.h": "create destroy infer release check_inputs message refuse explain load_weights cpu_has this_machine",
     "tiling.h": "observer account rank solve choose spread launch raise is_planned mark_planned",
     "contract.h": "contract contract_i8 contract_packed contract_packed_f16 contract_packed_bf16 contract_packed_u8 "
-    "contract_packed_i8 contract_pairs contract_packed_pairs multiply_quads multiply_duos",
+    "contract_packed_i8 contract_pairs contract_packed_pairs contract_packed_nibbles multiply_quads multiply_duos "
+    "contract_packed_finished contract_packed_f16_finished contract_packed_bf16_finished",
     "amx.h": "amx_begin amx_end amx_contract amx_contract_i8 amx_contract_pairs amx_contract_packed "
     "amx_contract_packed_f16 amx_contract_packed_bf16 amx_contract_packed_i8 amx_contract_packed_pairs",
 }
