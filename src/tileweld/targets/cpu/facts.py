@@ -12,7 +12,7 @@ from .contract.table import matrix_ops
 from .isa import Isa
 
 _LEAST_L2_BYTES = 256 * 1024  # of any core that has AVX2
-_STEP_SIZE = 512  # on Zen 5, half and twice as many are up to 3% slower
+_STEP_SIZE = 512  # on Zen 5 with no mask, half and twice as many are within 4%
 
 _SUPPORTS: dict[type, Support] = {
     Conv: Support(((Layout.CHANNELS_LAST, Layout.OUTPUTS_LAST),), frozenset({DType.F32, DType.F64, DType.I32})),
